@@ -1,4 +1,7 @@
-"""Tests that need something heavy or outside the repository skip without it, but fail in CI."""
+"""Tests that need something heavy or outside the repository skip without it.
+
+In CI they fail instead, unless what they need is the folder of samples, which a plain clone does not have.
+"""
 
 import os
 from pathlib import Path
@@ -19,6 +22,9 @@ def unavailable(reason):
 def samples(name):
     """A file or folder of other people's real documents, which are not part of this repository."""
     path = _SAMPLES / name
+    reason = f"no sample {name}; point MODELYARD_SAMPLES at a folder that has it"
+    if not _SAMPLES.exists():
+        pytest.skip(reason, allow_module_level=True)
     if not path.exists():
-        unavailable(f"no sample {name}; point MODELYARD_SAMPLES at a folder that has it")
+        unavailable(reason)
     return path
