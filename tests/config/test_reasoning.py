@@ -113,6 +113,67 @@ async def test_the_clients_controls_stay_where_no_decision_speaks(sent):
     assert await sent("vllm", family("qwen3"), ON, asked="m", **CLIENTS) == CLIENTS
 
 
+@pytest.mark.parametrize(
+    "client",
+    [
+        {"reasoning_effort": "high"},
+        {"reasoning": {"effort": "high"}},
+        {"thinking": {"type": "enabled"}},
+        {"enable_thinking": True},
+        {KWARGS: {"enable_thinking": True}},
+    ],
+)
+async def test_a_decision_without_use_reasoning_keeps_what_the_client_asked_for(sent, client):
+    assert await sent("vllm", family("qwen3"), {}, **client) == client
+
+
+async def test_reasoning_is_off_if_neither_speaks_or_the_decision_says_so(sent):
+    off = {KWARGS: {"other": 1, "enable_thinking": False}}
+    assert await sent("vllm", family("qwen3"), {}, reasoning_effort=None, **{KWARGS: {"other": 1}}) == off
+    choice = {"reasoning_mode": "disabled"}
+    assert (
+        await sent("vllm", family("qwen3"), choice, reasoning_effort="high", **{KWARGS: {"other": 1}}) == off
+    )
+
+
+THINKING_CLIENTS = [
+    ("/v1/chat/completions", {"messages": HELLO, "reasoning_effort": "high"}),
+    ("/v1/chat/completions", {"messages": HELLO, "thinking": {"type": "enabled"}}),
+    ("/v1/responses", {"input": "Hi", "reasoning": {"effort": "high"}}),
+    ("/v1/messages", {"messages": HELLO, "max_tokens": 4000, "thinking": {"type": "adaptive"}}),
+    ("/api/chat", {"messages": HELLO, "think": True, "stream": False}),
+]
+
+
+@pytest.mark.parametrize(("path", "body"), THINKING_CLIENTS)
+@pytest.mark.parametrize(
+    ("provider", "model"),
+    [
+        ("vllm", family("qwen3")),
+        ("openai", listed("openai/gpt-5.5", api_format="responses")),
+        ("anthropic", listed("anthropic/claude-opus-5")),
+    ],
+)
+async def test_a_silent_decision_sends_what_naming_the_model_would(
+    serve, backend, provider, model, path, body
+):
+    gateway = await serve(asking(one_model({"provider": provider, "endpoint": backend.endpoint}, **model)))
+    for name in ("auto", "m"):
+        await gateway.http.post(path, json={"model": name, **body})
+    routed, named = backend.requests
+    assert routed.json == named.json
+
+
+async def test_a_blocked_control_does_not_keep_reasoning_on(serve, backend):
+    document = asking(one_model({"provider": "vllm", "endpoint": backend.endpoint}, **family("qwen3")))
+    blocking = {"type": "request_params", "configuration": {"blocked_params": ["reasoning_effort"]}}
+    document["routing"]["decisions"][0]["plugins"] = [blocking]
+    gateway = await serve(document)
+    body = {"model": "auto", "messages": HELLO, "reasoning_effort": "high"}
+    await gateway.http.post("/v1/chat/completions", json=body)
+    assert backend.requests[-1].json[KWARGS] == {"enable_thinking": False}
+
+
 @pytest.mark.parametrize(("usual", "effort"), [("low", "low"), ("max", "medium")])
 async def test_the_documents_usual_effort_applies_if_the_family_has_it(sent, usual, effort):
     wire = await sent("vllm", family("gpt-oss"), ON, {"reasoning_effort": usual})

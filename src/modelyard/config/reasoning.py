@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from modelyard.config.catalog import Family, Mode, Transport
-from modelyard.config.reasoning_wire import Wish, chat_controls, write_controls
+from modelyard.config.reasoning_wire import Wish, chat_controls, has_controls, write_controls
 from modelyard.config.report import choices
+from modelyard.protocols.translation import Translation
 
 if TYPE_CHECKING:
     from modelyard.config.report import Report
     from modelyard.config.schema.model_ref import ModelRef
+    from modelyard.protocols.call import Call
     from modelyard.protocols.exchange import Exchange
 
 _OFF = Wish("disabled", None)
@@ -48,11 +50,11 @@ class Reasoning:
     def off_on_chat(self) -> dict[str, Any] | None:
         return chat_controls(self.transport, self.family, _OFF) if self._can_be_off() else None
 
-    def apply(self, choice: ModelRef, exchange: Exchange) -> None:
+    def apply(self, choice: ModelRef, call: Call, exchange: Exchange) -> None:
         if choice.use_reasoning:
             effort = (choice.reasoning_effort or self.default_effort) if self.family.has_efforts else None
             wish = Wish(choice.reasoning_mode or self.default_mode, effort)
-        elif self._can_be_off():
+        elif self._can_be_off() and (choice.sets_reasoning or not self._client_asks(call, exchange)):
             wish = _OFF
         else:
             return  # the client's own controls stay
@@ -74,6 +76,15 @@ class Reasoning:
             self._check_mode(choice, choice.reasoning_mode, report.at("reasoning_mode"))
         if choice.reasoning_effort is not None:
             self._check_effort(choice, choice.reasoning_effort, report.at("reasoning_effort"))
+
+    def _client_asks(self, call: Call, exchange: Exchange) -> bool:
+        """Whether it said anything about reasoning, apart from what `request_params` has blocked."""
+        if exchange.body is not None and has_controls(exchange.body.get, self.family):
+            return True
+        if not isinstance(exchange, Translation):
+            return False
+        # A translation leaves out what the backend has no words for.
+        return call.request.thinking is not None or has_controls(call.request.sampling.get, self.family)
 
     def _can_be_off(self) -> bool:
         return "disabled" in self.modes if self.modes else not self.family.is_always_on

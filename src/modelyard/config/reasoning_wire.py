@@ -8,6 +8,11 @@ from modelyard.protocols.body import Body
 
 _KWARGS = "chat_template_kwargs"
 _Fields = dict[str, Any]
+# What clients write for any model, at the top level or among the template's arguments.
+_USUAL_CONTROLS = (
+    *("reasoning", "reasoning_effort", "thinking", "think", "enable_thinking"),
+    *("thinking_budget", "thinking_budget_tokens", "reasoning_budget_tokens"),
+)
 
 
 class Wish(NamedTuple):
@@ -17,6 +22,16 @@ class Wish(NamedTuple):
     @property
     def is_on(self) -> bool:
         return self.mode != "disabled"
+
+
+def has_controls(member: Callable[[str], Any], family: Family) -> bool:
+    """Whether a request, whose members this gives by name, says anything about reasoning."""
+    names = [*_USUAL_CONTROLS, *_own_names(family)]
+    values = [member(name) for name in names]
+    for holder, keys in ((_KWARGS, names), ("output_config", ["effort"])):
+        if isinstance(held := member(holder), dict):
+            values += map(held.get, keys)
+    return any(value not in (None, {}) for value in values)
 
 
 def write_controls(body: Body, dialect: str, transport: Transport, family: Family, wish: Wish) -> None:
@@ -30,12 +45,12 @@ def write_controls(body: Body, dialect: str, transport: Transport, family: Famil
         fields = chat_controls(transport, family, wish)
     else:
         return
-    ours = (family.parameter, family.activation_parameter, *family.effort_flags.values())
+    ours = _own_names(family)
     if _KWARGS in fields:
         fields[_KWARGS] = _without(body, _KWARGS, *ours) | fields[_KWARGS]
     if output_config := _without(body, "output_config", "effort") | fields.get("output_config", {}):
         fields["output_config"] = output_config
-    for key in ("reasoning_effort", "reasoning", "thinking", "output_config", _KWARGS, *filter(None, ours)):
+    for key in ("reasoning_effort", "reasoning", "thinking", "output_config", _KWARGS, *ours):
         body.remove(key)
     for key, value in fields.items():
         body[key] = value
@@ -45,7 +60,11 @@ def chat_controls(transport: Transport, family: Family, wish: Wish) -> _Fields:
     return _TRANSPORTS[transport](family, wish)
 
 
-def _without(body: Body, member: str, *keys: str | None) -> _Fields:
+def _own_names(family: Family) -> list[str]:
+    return list(filter(None, (family.parameter, family.activation_parameter, *family.effort_flags.values())))
+
+
+def _without(body: Body, member: str, *keys: str) -> _Fields:
     value = body.get(member)
     return {key: each for key, each in value.items() if key not in keys} if isinstance(value, dict) else {}
 

@@ -11,6 +11,7 @@ from modelyard.config.schema.document import Document
 from modelyard.config.schema.model_ref import ModelRef
 from modelyard.config.schema.providers import Pricing
 from modelyard.config.schema.reliability import Reliability
+from modelyard.protocols.call import Call
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.target import Traits
 
@@ -54,7 +55,7 @@ class Origin:
 class ReasoningControls(Protocol):
     """A model's reasoning family, bound to the way that one provider carries it."""
 
-    def apply(self, choice: ModelRef, exchange: Exchange) -> None: ...
+    def apply(self, choice: ModelRef, call: Call, exchange: Exchange) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contra
     for edit in candidate.edits:
         edit(exchange)
     if candidate.ref is not None and replica.reasoning is not None:
-        replica.reasoning.apply(candidate.ref, exchange)
+        replica.reasoning.apply(candidate.ref, call, exchange)
     for edit in contract.edits:
         edit(exchange)
     return exchange

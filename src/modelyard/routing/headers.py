@@ -45,5 +45,7 @@ async def debug_headers(plan: RoutedPlan) -> Headers:
         injects = any(isinstance(each, SystemPrompt) for each in plan.decision.reshapers)
         headers.append((b"x-vsr-injected-system-prompt", b"true" if injects else b"false"))
     if plan.candidates and (ref := plan.candidates[0].ref):
-        headers.append((b"x-vsr-selected-reasoning", b"on" if ref.use_reasoning else b"off"))
+        asked = None if ref.sets_reasoning else evaluation.view.call.request.thinking
+        is_on = asked.mode != "disabled" if asked else ref.use_reasoning
+        headers.append((b"x-vsr-selected-reasoning", b"on" if is_on else b"off"))
     return headers

@@ -17,6 +17,10 @@ class ModelRef(Section):
     reasoning_description: str | None = None
     max_completion_tokens: PositiveInt | None = None
 
+    @property
+    def sets_reasoning(self) -> bool:
+        return "use_reasoning" in self.model_fields_set or self.reasoning_mode is not None
+
     def check(self, report: Report) -> None:
         if not report.at("model").check_model_name(self.model):
             return
