@@ -1,11 +1,12 @@
 import json
 
+from modelyard.local.engine_client import EngineClient
 from modelyard.local.prompt_cache import PromptCache
 
 BYTES_PER_TOKEN = 100
 
 
-class Engine:
+class Engine(EngineClient):
     """Answers as llama-server does after computing `longest` tokens, of which its used slot holds `held`."""
 
     def __init__(self, folder, longest=1000, held=None, tokens_per_second=100):

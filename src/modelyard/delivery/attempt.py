@@ -96,22 +96,30 @@ class Attempt(Struct, eq=False):
     ) -> tuple[int, bytes, bytes]:
         """The status and media type of the reply, and all of it that the client has yet to be sent."""
         call, exchange, pool = self._reply.call, self._exchange, lease.pool
+        waiting_since = self._began
         try:
-            self._sent_at = now = loop.time()
-            call.trace.lease_seconds += now - self._began
-            connection = self._connection = await pool.request(
-                *self._encode(contract, pool.host_header), self._timeouts.policy.connect_timeout, now
-            )
-            status, media_type = connection.status, connection.headers.get(b"content-type", b"")
-            if status >= 400:
-                raise read_backend_error(status, await self._read_whole(_LARGEST_ERROR))
-            if status >= 300:
-                place = connection.headers.get(b"location", b"nowhere").partition(b"?")[0][:200]
-                raise unreadable_reply(
-                    f"it redirects to {place.decode(errors='replace')}. Correct its address"
+            while True:
+                if lease.takes_turns:
+                    await lease.take_turn(exchange)
+                self._sent_at = now = loop.time()
+                call.trace.lease_seconds += now - waiting_since
+                connection = self._connection = await pool.request(
+                    *self._encode(contract, pool.host_header), self._timeouts.policy.connect_timeout, now
                 )
-            if connection.headers.get(b"content-encoding", b"") not in (b"", b"identity"):
-                raise unreadable_reply("it is compressed, which was not asked for")
+                status, media_type = connection.status, connection.headers.get(b"content-type", b"")
+                if status < 400:
+                    break
+                error = read_backend_error(status, await self._read_whole(_LARGEST_ERROR))
+                if not lease.gives_another_turn(error):
+                    raise error
+                pool.release(connection)
+                self._connection, self._sent_at, self._has_body, waiting_since = (
+                    None,
+                    None,
+                    False,
+                    loop.time(),
+                )
+            _check_readable(connection)
             if not connection.is_complete and exchange.starts_flowing(connection.headers):
                 model = self._candidate.model
                 self._stream = Stream(self._reply, model, exchange, is_last=True, is_local=False)
@@ -207,3 +215,11 @@ class Attempt(Struct, eq=False):
             else deadline.failure()
         )
         self._task.cancel()
+
+
+def _check_readable(connection: Connection) -> None:
+    if connection.status >= 300:
+        place = connection.headers.get(b"location", b"nowhere").partition(b"?")[0][:200]
+        raise unreadable_reply(f"it redirects to {place.decode(errors='replace')}. Correct its address")
+    if connection.headers.get(b"content-encoding", b"") not in (b"", b"identity"):
+        raise unreadable_reply("it is compressed, which was not asked for")

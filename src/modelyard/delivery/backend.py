@@ -14,7 +14,7 @@ from modelyard.config.specs import BackendSpec
 from modelyard.delivery.pool import ConnectionPool
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.exchange import Edit
+from modelyard.protocols.exchange import Edit, Exchange
 from modelyard.protocols.target import Offered
 
 LoadState = Literal["loaded", "loading", "unloaded"]
@@ -35,8 +35,17 @@ class Contract:
 class Lease:
     """The right to send one request. It holds the backend until it is released, exactly once."""
 
+    takes_turns = False  # `take_turn` must come before the request is sent
+
     def __init__(self, pool: ConnectionPool) -> None:
         self.pool = pool
+
+    async def take_turn(self, exchange: Exchange) -> None:
+        """Wait until the request fits beside the others that the backend is working on."""
+
+    def gives_another_turn(self, error: GatewayError) -> bool:
+        """Whether the request failed only because of those others, and should be sent again."""
+        return False
 
     def release(self) -> None:
         """Called when the reply has ended, has failed or was abandoned."""

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.local.engine_client import EngineClient
-from modelyard.protocols.body import decode_json, encode_json
+from modelyard.protocols.body import encode_json
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class PromptCache:
                 )
                 if longest * gain < _LEAST_GAIN_SECONDS or longest * bytes_per_token > self.limit:
                     return
-                for slot in await _ask(engine, "GET", "/slots"):
+                for slot in await engine.ask("GET", "/slots"):
                     if "id_task" in slot:  # it has been used since the start
                         await self._trim(self.limit - longest * bytes_per_token)
                         await self._save_slot(engine, (key, slot["id"]), folder, gain)
@@ -113,11 +113,4 @@ async def _remove(file: Path) -> None:
 
 
 async def _move(engine: EngineClient, action: str, slot: int, file: Path) -> Any:
-    return await _ask(engine, "POST", f"/slots/{slot}?action={action}", encode_json({"filename": file.name}))
-
-
-async def _ask(engine: EngineClient, method: str, target: str, body: bytes = b"") -> Any:
-    status, reply = await engine.request(method, target, body)
-    if status != 200:
-        raise ValueError(f"{target} answered {status}: {reply[:200]!r}")
-    return decode_json(reply)
+    return await engine.ask("POST", f"/slots/{slot}?action={action}", encode_json({"filename": file.name}))

@@ -20,6 +20,7 @@ from modelyard.local.parts import Part, Startup, load_failed
 from modelyard.local.processes.child import Child
 from modelyard.local.processes.workspace import Workspace
 from modelyard.local.prompt_cache import PromptCache
+from modelyard.local.shared_context import SharedContext
 from modelyard.telemetry.engine_logs import note_engine_line
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ class EngineLog:
 class Run:
     pool: ConnectionPool
     startup: Startup
-    _client: EngineClient
+    client: EngineClient
 
     def __init__(
         self, part: Part, estimate: Estimate, workspace: Workspace, cache: PromptCache, output: EngineLog
@@ -68,6 +69,7 @@ class Run:
         self.estimate = estimate
         self.output = output
         self.child: Child | None = None
+        self.shared_context: SharedContext | None = None
         self.ran_out_of_memory = False
         self._workspace = workspace
         self._cache = cache
@@ -116,7 +118,7 @@ class Run:
 
     async def save_prompts(self) -> None:
         if key := self.startup.cache_key:
-            await self._cache.save(self._client, key, self._slots, self.estimate.cache_per_token)
+            await self._cache.save(self.client, key, self._slots, self.estimate.cache_per_token)
 
     async def close(self) -> None:
         if self.child is not None:
@@ -150,7 +152,9 @@ class Run:
             self._scratch, self._slots = self._workspace.new_scratch(), self._workspace.folder("slots")
             startup = self.startup = self.part.prepare(port, self._scratch, self._slots)
             self.pool = ConnectionPool(Origin(self.part.host, port))
-            self._client = EngineClient(self.pool, startup.headers)
+            self.client = EngineClient(self.pool, startup.headers)
+            if (shared_tokens := startup.launch.shared_context) is not None:
+                self.shared_context = SharedContext(self.client, shared_tokens)
             self.child = Child(
                 self._loop,
                 startup.launch,
@@ -181,13 +185,13 @@ class Run:
             self._sounds_ready.clear()
         self._is_up = True
         if key := self.startup.cache_key:
-            await self._cache.restore(self._client, key)
+            await self._cache.restore(self.client, key)
 
     async def _is_ready(self) -> bool:
         status, path = None, self.startup.probe_path
         with contextlib.suppress(AttemptFailed, TimeoutError):
             async with asyncio.timeout(_PROBE_SECONDS):
-                status, _ = await self._client.request("GET", path)
+                status, _ = await self.client.request("GET", path)
         if status in _NO_SUCH_ROUTE and not self._probe_complaint:
             self._probe_complaint = f" It answers {status} to GET {path}. {self.part.probe_remedy}"
             log.warning(

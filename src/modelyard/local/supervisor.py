@@ -32,7 +32,9 @@ from modelyard.local.scheduling.scheduler import (
     Stop,
 )
 from modelyard.local.scheduling.state import Batch, Budget, Load, Rules, Runtime, Ticket
+from modelyard.local.shared_context import Turn, turn_for
 from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.exchange import Exchange
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +62,20 @@ class EngineLease(Lease):
         self._is_borrowed = is_borrowed
         self._run = supervisor.runs[runtime]
         self.pool = self._run.pool
+        self.takes_turns = self._run.shared_context is not None
+        self._turn: Turn | None = None
+
+    async def take_turn(self, exchange: Exchange) -> None:
+        self._turn = self._turn or turn_for(exchange)
+        if self._turn and self._run.shared_context:
+            await self._run.shared_context.enter(self._turn)
+
+    def gives_another_turn(self, error: GatewayError) -> bool:
+        return self._turn is not None and self._turn.goes_again_alone(error)
 
     def release(self) -> None:
+        if self._turn and self._run.shared_context:
+            self._run.shared_context.leave(self._turn)
         self._supervisor.leave(self._runtime, was_borrowed=self._is_borrowed)
 
     async def explain_loss(self) -> str | None:

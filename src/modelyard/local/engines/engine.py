@@ -59,6 +59,7 @@ class Launch:
     folder: Path
     warnings: tuple[str, ...] = ()  # settings that were not applied
     secrets: tuple[str, ...] = field(default=(ENGINE_KEY,), repr=False)  # hidden in its output
+    shared_context: int | None = None  # the tokens that all running requests share; 0 if the engine decides
 
 
 class Engine(ABC):

@@ -1,6 +1,8 @@
 """llama-server: one process for a config's text model, and another for its embedding model."""
 
 import contextlib
+import itertools
+from dataclasses import replace
 from pathlib import Path
 
 from modelyard.delivery.backend import Contract
@@ -67,7 +69,8 @@ class LlamaText(Engine):
             llama_flags.add_named_keys(command)
             _add_template(command)
             command.cannot_express(*_KOBOLD_ONLY)
-            return command.finish(LLAMA_API_KEY=ENGINE_KEY)
+            launch = command.finish(LLAMA_API_KEY=ENGINE_KEY)
+            return replace(launch, shared_context=_shared_context(command, launch.arguments))
 
     def contract(self, config: Kcpps, call: Call, *, injects_defaults: bool = True) -> Contract:
         defaults = generation_defaults(config) if injects_defaults else ()
@@ -78,6 +81,26 @@ class LlamaText(Engine):
 
     def context_size(self, config: Kcpps) -> int | None:
         return config.values.positive(f"{_PREFIX}contextsize") or config.context_size
+
+
+def _shared_context(command: Command, arguments: tuple[str, ...]) -> int | None:
+    """Read from the finished command, since extra arguments may have changed it."""
+
+    def last_number(*flags: str) -> int:
+        given = [value for flag, value in itertools.pairwise(arguments) if flag in flags]
+        return int(given[-1]) if given and given[-1].isdecimal() else 0
+
+    slots = last_number("--parallel", "-np")
+    switches = [each for each in arguments if each in ("--kv-unified", "-kvu", "--no-kv-unified", "-no-kvu")]
+    # With no number of slots, llama-server makes four and unifies their cache, whatever it was told.
+    is_unified = not slots or (bool(switches) and "no-" not in switches[-1])
+    if slots == 1 or not (is_unified and command.knows("--kv-unified")):
+        return None
+    if last_number(
+        "--kv-unified-per-slot"
+    ):  # the engine reports a slot's share; with no size, each has its own
+        return last_number("--ctx-size", "-c") or None
+    return 0
 
 
 def _add_template(command: Command) -> None:
