@@ -35,6 +35,8 @@ class MockHub:
     # Each takes one download's bytes and returns those to send; fewer cut the connection. Or a status.
     faults: list = field(default_factory=list)
     refusals: list = field(default_factory=list)  # the statuses of the next look-ups of a file
+    # Each is a part of a path, and the headers of the 429 that the next request for such a path gets.
+    rate_limits: list = field(default_factory=list)
     stall: threading.Event | None = None  # a cut connection stays open until this is set
     requests: list = field(default_factory=list)
     downloads: list = field(default_factory=list)  # (path, first byte, Authorization header)
@@ -66,7 +68,9 @@ class _Handler(BaseHTTPRequestHandler):
         name = next((each for each in hub.repositories if each.lower() == name.lower()), name)
         files = hub.files(name, revision)
         is_allowed = name not in hub.tokens or self.headers["Authorization"] == f"Bearer {hub.tokens[name]}"
-        if area == "storage/" or (area == "api/resolve-cache/" and is_allowed):
+        if hub.rate_limits and hub.rate_limits[0][0] in path:
+            self._reply(429, hub.rate_limits.pop(0)[1])
+        elif area == "storage/" or (area == "api/resolve-cache/" and is_allowed):
             self._send_file(hub, file, files[file])
         elif files is None or not (is_allowed or name in hub.gated):
             self._reply(401, {"X-Error-Code": "RepoNotFound"})

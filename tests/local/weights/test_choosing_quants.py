@@ -40,10 +40,26 @@ def test_quants_are_read_from_names(name, quant):
         ("m-00001-of-00002.gguf m-00002-of-00002.gguf", "m-00002-of-00002.gguf", "m-00001-of-00002.gguf"),
         ("m-BF16.gguf eagle3-m-Q8_0.gguf dflash-m-Q4_0.gguf mtp-m-Q4_0.gguf", None, "m-BF16.gguf"),
         ("m-NVFP4.gguf m-Q8_0.gguf", "nvfp4", "m-NVFP4.gguf"),
+        ("m-Q4_K_M-imatrix.gguf m-Q8_0.gguf", None, "m-Q4_K_M-imatrix.gguf"),
+        ("m.imatrix.IQ4_XS.gguf m.imatrix.gguf", None, "m.imatrix.IQ4_XS.gguf"),
+        ("m-Q4_K_M-imat.gguf m-Q4_K_M.gguf m.i1-Q4_K_M.gguf", None, "m-Q4_K_M.gguf"),
+        ("m-Q2_K.gguf m-BF16-imatrix.gguf imatrix-m-Q8_0.gguf m-imatrix_v2.gguf", None, "m-Q2_K.gguf"),
+        ("m-Q4_0.gguf MTP/m-Q4_0-MTP.gguf", "Q4_0", "m-Q4_0.gguf"),
+        ("m-Q8_0.gguf draft/tiny-Q4_0.gguf m-Q4_0-mtp.gguf m-DFlash-b16-Q4_K_M.gguf", None, "m-Q8_0.gguf"),
+        ("m-MTP-Q4_K_M.gguf m-MTP-Q8_0.gguf", None, "m-MTP-Q4_K_M.gguf"),
+        ("my-assistant-Q4_0.gguf other-Q8_0.gguf", None, "my-assistant-Q4_0.gguf"),
+        ("m-IQ1_S.gguf m-IQ2_XXS.gguf m-Q2_K.gguf m-Q2_K_S.gguf", None, "m-Q2_K.gguf"),
+        ("m-UD-IQ1_M.gguf m-UD-IQ2_M.gguf m-UD-IQ2_XXS.gguf m-UD-TQ1_0.gguf", None, "m-UD-IQ2_M.gguf"),
+        ("m-IQ1_S.gguf m-NVFP4.gguf", None, "m-NVFP4.gguf"),
     ],
 )
 def test_the_file_that_is_chosen(files, wanted, chosen):
     assert choose(files, wanted) == chosen
+
+
+def test_a_drafter_does_not_stand_in_for_a_quant_that_the_model_lacks():
+    with pytest.raises(UserError, match=r"has no Q4_0\. It has: Q4_K_M\."):
+        choose("m-Q4_K_M.gguf MTP/m-Q4_0-MTP.gguf", "Q4_0")
 
 
 def test_a_missing_quant_lists_the_others():

@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -90,8 +91,31 @@ def test_a_storage_server_that_falters_is_asked_again(one_file):
 
 
 def test_a_hub_that_is_busy_for_a_moment_is_asked_again(one_file):
-    one_file.refusals = [429]
+    one_file.refusals = [429, 503]
     assert (pull_model(NAME).model.read_bytes(), one_file.refusals) == (WEIGHTS, [])
+
+
+@pytest.mark.parametrize("place", ["/api/models/", "/resolve/", "/storage/"])
+def test_a_rate_limit_is_waited_out_for_as_long_as_the_hub_says(one_file, monkeypatch, place):
+    slept, steps = [], set()
+    monkeypatch.setattr("modelyard.local.weights.download.time", SimpleNamespace(sleep=slept.append))
+    said = [{"RateLimit": '"api";r=0;t=200'}, *[{"Retry-After": 10}] * 6, {}]
+    one_file.rate_limits = [(place, headers) for headers in said]
+    assert pull_model(NAME, lambda step, *_: steps.add(step)).model.read_bytes() == WEIGHTS
+    assert sum(slept) == 200 + 6 * 10 + 60
+    assert "Waiting 200s for a rate limit to lift" in steps
+
+
+@pytest.mark.parametrize("place", ["/api/models/", "/resolve/", "/storage/"])
+def test_a_rate_limit_of_hours_is_reported_at_once(one_file, place):
+    one_file.rate_limits = [(place, {"Retry-After": 7200})]
+    with pytest.raises(UserError, match=r"limiting your requests.*HF_TOKEN"):
+        pull_model(NAME)
+
+
+def test_a_drafter_can_be_pulled_by_its_name(one_file):
+    one_file.repositories[NAME]["MTP/thing-Q4_0-MTP.gguf"] = b"drafter"
+    assert pull_model(f"{NAME}:thing-Q4_0-MTP.gguf").model.read_bytes() == b"drafter"
 
 
 def test_a_second_pull_says_that_it_waits_and_downloads_nothing(one_file):

@@ -125,7 +125,7 @@ class Resolver:
     def _search(self, piece: Piece, digest: str, size: int | None, progress: Progress) -> Found:
         failures: list[str] = []
         offers = self.offers(digest)
-        remote = None if offers else self._on_hub(piece, digest, failures)
+        remote = None if offers else self._on_hub(piece, digest, failures, progress)
         # Knowing the size spares reading every file that might be this one under another name.
         sizes = {offer.size for offer in offers} | ({size, remote and remote.size} - {None})
         # A file whose size the hub does not tell is small, and sooner downloaded than looked for.
@@ -140,15 +140,15 @@ class Resolver:
                     return Found(
                         self._shared.download(digest, name, offer.size, offer.opener, progress), "peer"
                     )
-            if remote := self._on_hub(piece, digest, failures) if offers else remote:
+            if remote := self._on_hub(piece, digest, failures, progress) if offers else remote:
                 with _noting(failures, str(remote.origin)):
                     return Found(self._from_hub(remote, digest, name, progress), "huggingface")
         raise _nowhere(piece, failures)
 
-    def _on_hub(self, piece: Piece, digest: str, failures: list[str]) -> "HubFile | None":
+    def _on_hub(self, piece: Piece, digest: str, failures: list[str], progress: Progress) -> "HubFile | None":
         for origin in filter(None, dict.fromkeys((piece.origin, self.index.origin_of(digest)))):
             with _noting(failures, str(origin)):
-                remote = _pinned(origin)
+                remote = _pinned(origin, progress)
                 if remote.digest not in (None, digest):
                     raise UserError(f"that file's SHA-256 is {remote.digest}, so it was not downloaded.")
                 return remote
@@ -174,7 +174,7 @@ class Resolver:
                 f"the shard {piece.name} has no hash in this file, and is not beside {first}. "
                 "Put it there, or export the config again with `modelyard export`."
             )
-        _pinned(piece.origin)
+        _pinned(piece.origin, progress)
         return self._into_hub_cache([piece], progress, is_quick)[0]
 
     def _into_hub_cache(self, pieces: Sequence[Piece], progress: Progress, is_quick: bool) -> list[Found]:
@@ -211,10 +211,10 @@ class Resolver:
             raise self._shared.cannot_write(error) from error
 
 
-def _pinned(origin: Origin) -> "HubFile":
+def _pinned(origin: Origin, progress: Progress) -> "HubFile":
     from modelyard.local.weights.hub import HubFile
 
-    remote = HubFile.look_up(origin)
+    remote = HubFile.look_up(origin, progress)
     if not remote.origin.revision.startswith(origin.revision):
         raise UserError(f"the hub answers with another commit, {remote.origin.revision}.")
     return remote

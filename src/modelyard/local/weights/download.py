@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import itertools
+import math
 import os
 import time
 from collections import deque
@@ -11,13 +12,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlsplit, urlunsplit
 
 from modelyard.base.problems import UserError
 from modelyard.delivery.dial import tls_context
 from modelyard.local.install.progress import Progress
 
+T = TypeVar("T")
+
 _TRIES_WITHOUT_PROGRESS = 4
+_LONGEST_RATE_LIMIT_SECONDS = 900  # three of the hub's windows
 _SILENCE_SECONDS = 30
 _CHUNK = 2**20
 _CHUNKS_AHEAD = 8
@@ -28,6 +33,28 @@ Opener = Callable[[int], AbstractContextManager[tuple[int, Iterable[bytes | memo
 
 class Interrupted(UserError):
     """The connection failed. What had arrived is kept."""
+
+
+class RateLimited(Interrupted):
+    def __init__(self, message: str, seconds: float | None) -> None:
+        super().__init__(message)
+        self.seconds = seconds  # until the limit lifts, if the server said
+
+
+def waiting_out_rate_limits(ask: Callable[[], T], progress: Progress) -> T:
+    """Blocks. Raises RateLimited, without waiting, for a limit that would last too long."""
+    waited = 0.0
+    while True:
+        try:
+            return ask()
+        except RateLimited as limit:
+            seconds = max(limit.seconds or min(waited, 60), 1)
+            waited += seconds
+            if waited > _LONGEST_RATE_LIMIT_SECONDS:
+                raise
+        for _ in range(math.ceil(seconds)):  # a pull is cancelled through its progress
+            progress(f"Waiting {seconds:.0f}s for a rate limit to lift", 0, None)
+            time.sleep(1)
 
 
 class Damaged(UserError):
@@ -78,7 +105,9 @@ class _Transfer:
         failures, furthest = 0, held
         while self._done < download.size:
             try:
-                self._append()
+                waiting_out_rate_limits(self._append, self._progress)
+            except RateLimited:
+                raise
             except Interrupted:
                 failures, furthest = 0 if self._done > furthest else failures + 1, max(furthest, self._done)
                 if failures == _TRIES_WITHOUT_PROGRESS:

@@ -7,11 +7,13 @@ and files so large that the hub serves them only through the client's own protoc
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
 import huggingface_hub as client
@@ -20,26 +22,33 @@ from huggingface_hub.file_download import are_symlinks_supported, repo_folder_na
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
     build_hf_headers,
     hf_raise_for_status,
+    parse_ratelimit_headers,
     silent_tqdm,
 )
 
 from modelyard.base.files import write_atomically
+from modelyard.base.long_paths import extended, plain_if_short
 from modelyard.base.problems import UserError
 from modelyard.kcpps.portable import Origin, is_digest, name_fault
 from modelyard.local.assets.index import HashIndex
-from modelyard.local.install.progress import Progress
+from modelyard.local.install.progress import Progress, silent
 from modelyard.local.weights.disk import is_disk_full, require_space, sole_writer
 from modelyard.local.weights.download import (
     Damaged,
     Download,
     Interrupted,
+    RateLimited,
     first_byte,
     is_passing,
     range_headers,
+    waiting_out_rate_limits,
 )
+
+T = TypeVar("T")
 
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 _LISTING_TIMEOUT = 60
+_PAUSES_AFTER_FAULTS = (0.5, 1.0, 2.0)
 
 
 @dataclass(frozen=True)
@@ -52,9 +61,9 @@ class Repository:
     revision: str = "main"  # what the commit was asked for by
 
     @classmethod
-    def look_up(cls, name: str, revision: str | None = None) -> "Repository":
-        with _explained(name):
-            info = client.HfApi().model_info(name, revision=revision, timeout=_LISTING_TIMEOUT)
+    def look_up(cls, name: str, revision: str | None = None, progress: Progress = silent) -> "Repository":
+        ask = partial(client.HfApi().model_info, name, revision=revision, timeout=_LISTING_TIMEOUT)
+        info = _patiently(name, ask, progress)
         if not _COMMIT.fullmatch(info.sha or ""):
             raise UserError(f"{constants.ENDPOINT} names no commit for {name}. Check HF_ENDPOINT.")
         # The hub ignores case, and its cache does not.
@@ -65,7 +74,7 @@ class Repository:
     @property
     def _cache(self) -> Path:
         folder = repo_folder_name(repo_id=self.name, repo_type="model")
-        return Path(constants.HF_HUB_CACHE).absolute() / folder
+        return extended(Path(constants.HF_HUB_CACHE).absolute()) / folder
 
     @property
     def snapshot(self) -> Path:
@@ -79,7 +88,7 @@ class Repository:
         if absent := [name for name in names if name not in self.files]:
             raise UserError(f"{self.name} lacks {absent[0]}, a part of this model. Pull another one.")
         lacking = [name for name in names if not (self.snapshot / name).is_file()]
-        files = [HubFile.look_up(Origin(self.name, self.commit, name), retries=True) for name in lacking]
+        files = [HubFile.look_up(Origin(self.name, self.commit, name), progress) for name in lacking]
         with _explained(self.name):
             if files:
                 downloads = (each for each in map(self._download_of, files) if not each.target.exists())
@@ -90,12 +99,12 @@ class Repository:
             for ref in {self.revision, f"modelyard-{self.commit[:12]}"} - {self.commit}:
                 with suppress(OSError):
                     write_atomically(self._cache / "refs" / ref, self.commit.encode())
-        return [self.snapshot / name for name in names]
+        return [plain_if_short(self.snapshot / name) for name in names]
 
     def _download_of(self, file: "HubFile") -> Download:
         blob = self._cache / "blobs" / file.etag
-        partial = blob.with_name(f"{blob.name}.incomplete")
-        return Download(file.origin.path, blob, partial, file.size or 0, file.digest)
+        incomplete = blob.with_name(f"{blob.name}.incomplete")
+        return Download(file.origin.path, blob, incomplete, file.size or 0, file.digest)
 
     def _fetch(self, file: "HubFile", progress: Progress, index: HashIndex) -> None:
         download, name = self._download_of(file), file.origin.path
@@ -105,20 +114,21 @@ class Repository:
                 return
             if download.target.exists() or not file.is_resumable:
                 progress(f"Downloading {name}", 0, None)
-                self._leave_to_client(file)
+                self._leave_to_client(file, progress)
                 return
             download.run(file.open, progress)
             if are_symlinks_supported() or any(map(name_fault, name.split("/"))):
-                self._leave_to_client(file)
+                self._leave_to_client(file, progress)
             else:  # as on Windows, where the client would make a copy
                 filed.parent.mkdir(parents=True, exist_ok=True)
                 download.target.replace(filed)
             if file.digest:
-                index.add_verified(filed, file.digest, file.origin)
+                index.add_verified(plain_if_short(filed), file.digest, file.origin)
 
-    def _leave_to_client(self, file: "HubFile") -> None:
+    def _leave_to_client(self, file: "HubFile", progress: Progress) -> None:
         bars: Any = None if file.size else silent_tqdm
-        client.hf_hub_download(self.name, file.origin.path, revision=self.commit, tqdm_class=bars)
+        fetch = partial(client.hf_hub_download, self.name, file.origin.path, revision=self.commit)
+        _patiently(self.name, partial(fetch, cache_dir=self._cache.parent, tqdm_class=bars), progress)
 
 
 @dataclass(frozen=True)
@@ -128,10 +138,11 @@ class HubFile:
     size: int | None
 
     @classmethod
-    def look_up(cls, origin: Origin, *, retries: bool = False) -> "HubFile":
-        """`retries` waits out a rate limit or a fault, for a hub that is known to be in reach."""
+    def look_up(cls, origin: Origin, progress: Progress | None = None) -> "HubFile":
+        """With a `progress` to show it on, a rate limit is waited out."""
+        ask = partial(client.get_hf_file_metadata, _url_of(origin))
         with _explained(origin.repository):
-            metadata = client.get_hf_file_metadata(_url_of(origin), retry_on_errors=retries)
+            metadata = ask() if progress is None else _patiently(origin.repository, ask, progress)
         commit, etag = metadata.commit_hash or "", metadata.etag or ""
         if not re.fullmatch(r"[\w-]+", etag) or not _COMMIT.fullmatch(commit):
             raise UserError(
@@ -158,6 +169,8 @@ class HubFile:
                 timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
                 follow_redirects=True,
             ) as response:
+                if response.status_code == 429:
+                    raise _rate_limited(response)
                 if is_passing(response.status_code):
                     raise Interrupted(f"HTTP {response.status_code}")
                 with _explained(self.origin.repository):
@@ -171,7 +184,8 @@ class HubFile:
 def fetch_into_cache(origins: Sequence[Origin], progress: Progress, index: HashIndex) -> list[Path]:
     """Files of one repository and revision."""
     first, names = origins[0], tuple(origin.path for origin in origins)
-    repository = Repository(first.repository, HubFile.look_up(first).origin.revision, names, first.revision)
+    commit = HubFile.look_up(first, progress).origin.revision
+    repository = Repository(first.repository, commit, names, first.revision)
     return repository.download(names, progress, index)
 
 
@@ -179,11 +193,51 @@ def _url_of(origin: Origin) -> str:
     return client.hf_hub_url(origin.repository, origin.path, revision=origin.revision)
 
 
+def _patiently(name: str, ask: Callable[[], T], progress: Progress) -> T:
+    """Waits out rate limits, and asks again after a fault of the hub's."""
+
+    def ask_through_faults() -> T:
+        for pause in _PAUSES_AFTER_FAULTS:
+            try:
+                return ask()
+            except (errors.HfHubHTTPError, httpx2.RemoteProtocolError, httpx2.ReadError) as error:
+                if isinstance(error, errors.HfHubHTTPError) and error.response.status_code < 500:
+                    raise
+                time.sleep(pause)
+        return ask()
+
+    return waiting_out_rate_limits(_explained(name)(ask_through_faults), progress)
+
+
+def _rate_limited(response: httpx2.Response) -> RateLimited:
+    window, after = parse_ratelimit_headers(response.headers), response.headers.get("Retry-After", "")
+    seconds = int(after) if after.isdecimal() else window.reset_in_seconds if window else None
+    return RateLimited(
+        f"{constants.ENDPOINT} is limiting your requests (HTTP 429). Set HF_TOKEN for a higher limit, "
+        "or try again later, and it goes on where it stopped.",
+        seconds,
+    )
+
+
+@contextmanager
+def _telling_rate_limits() -> Iterator[None]:
+    try:
+        yield
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+        for each in (error, error.__cause__):  # the client's download wraps it
+            if isinstance(each, errors.HfHubHTTPError) and each.response.status_code == 429:
+                raise _rate_limited(each.response) from error
+        raise
+
+
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
     page, again = f"{constants.ENDPOINT}/{name}", "Try again, and it goes on where it stopped."
     try:
-        yield
+        with _telling_rate_limits():
+            yield
+    except RateLimited:
+        raise
     except Damaged as error:
         raise UserError(f"{error} Try again.") from error
     except errors.GatedRepoError as error:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from modelyard.base.folders import models_folder
+from modelyard.base.long_paths import extended, plain_if_short
 from modelyard.base.problems import UserError
 from modelyard.local.install.progress import Progress, silent
 from modelyard.local.weights.configs import ModelFiles
@@ -17,6 +18,7 @@ from modelyard.local.weights.pulled import Pull, Reference, read_pulls, record_p
 from modelyard.local.weights.quants import (
     choose_model,
     choose_projector,
+    gguf_files,
     gguf_models,
     model_stem,
     shard_names,
@@ -60,15 +62,20 @@ def pull_model(text: str, progress: Progress = silent, *, update: bool = False) 
     if pull is None:
         from modelyard.local.weights.hub import Repository
 
-        found = Repository.look_up(reference.repository, reference.revision or None)
-        pull = (_download if gguf_models(found.files) else _convert)(found, reference, progress)
+        found = Repository.look_up(reference.repository, reference.revision or None, progress)
+        pull = (_download if _candidates(found, reference) else _convert)(found, reference, progress)
         record_pull(pull)
     return ModelFiles(pull.name, Path(pull.shards[0]), Path(pull.projector) if pull.projector else None)
 
 
+def _candidates(repository: "Repository", reference: Reference) -> list[str]:
+    """A file that is asked for by name may be a drafter."""
+    return (gguf_files if reference.wanted.lower().endswith(".gguf") else gguf_models)(repository.files)
+
+
 def _download(repository: "Repository", reference: Reference, progress: Progress) -> Pull:
     wanted = reference.wanted
-    model = choose_model(repository.name, gguf_models(repository.files), wanted or None)
+    model = choose_model(repository.name, _candidates(repository, reference), wanted or None)
     shards, projector = shard_names(model), choose_projector(repository.files, model)
     paths = [*map(str, repository.download([*shards, *filter(None, [projector])], progress))]
     name = model_stem(model) if wanted.lower().endswith(".gguf") else _name(repository, wanted)
@@ -80,14 +87,16 @@ def _convert(repository: "Repository", reference: Reference, progress: Progress)
 
     conversion = prepare_conversion(repository, reference.wanted or None)
     filename = f"{_name(repository, conversion.quant)}.gguf"
-    target = models_folder() / repository.name / repository.commit[:12] / filename
+    target = extended(models_folder()) / repository.name / repository.commit[:12] / filename
     with sole_writer(target.with_name(f".{filename}.lock"), filename, progress):
         if not target.exists():
             for left_by_a_kill in target.parent.glob(f".{filename}.*.partial"):
                 left_by_a_kill.unlink()
             repository.download(conversion.weight_files, progress)
             conversion.run(target, progress)
-    return Pull(reference, repository.commit, _name(repository, reference.wanted), [str(target)])
+    return Pull(
+        reference, repository.commit, _name(repository, reference.wanted), [str(plain_if_short(target))]
+    )
 
 
 def _name(repository: "Repository", quant: str) -> str:

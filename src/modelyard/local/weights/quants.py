@@ -11,11 +11,19 @@ _QUANT = re.compile(
     r"(?<![a-z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[a-z0-9]{1,3}(?![a-z0-9]))*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![a-z0-9])",
     re.IGNORECASE,
 )
-# Projectors, calibration data, and the small drafters that some publishers put beside a model.
-_NO_MODEL = re.compile(r"mmproj|projector|^imatrix|imatrix[^-_]*\.gguf$|^(mtp|eagle3|dflash|dspark)-", re.I)
+_PROJECTOR = re.compile(r"mmproj|projector", re.I)
+# Small files that work only beside a model: drafters for speculation, and adapters.
+_COMPANION_WORDS = {"mtp", "eagle", "eagle3", "dflash", "dspark", "draft", "drafter", "assistant", "lora"}
+_DRAFTER_PREFIX = re.compile(r"(mtp|eagle3|dflash|dspark)[-_]", re.I)
+_SAME_MODEL_WORDS = {"imatrix", "imat", "i1"}  # they tell how it was quantized
+_FLOATS = ("F16", "BF16", "F32")
 NAMELESS = ("", "model", "ggml-model")  # base names that fit any model
 # Four bits are the usual bargain. Failing that, more bits are safer than fewer.
-_PREFERRED = ("Q4_K_M", "Q4_K", "IQ4", "Q4", "MXFP4", "Q5_K_M", "Q5", "Q6", "Q8", "F16", "BF16", "Q3", "IQ3")
+_PREFERRED = (
+    *("Q4_K_M", "Q4_K", "IQ4_NL", "IQ4_XS", "Q4", "MXFP4", "NVFP4", "IQ4"),
+    *("Q5_K_M", "Q5_K", "Q5", "Q6", "Q8", "F16", "BF16"),
+    *("Q3", "IQ3", "F32", "Q2", "IQ2", "TQ2", "IQ1", "TQ1", "Q1"),
+)
 _PREFERRED_PROJECTORS = ("F16", "BF16", "Q8", "F32")
 
 
@@ -35,13 +43,40 @@ def model_stem(name: str) -> str:
 
 def base_name(name: str) -> str:
     """A file's name without quant, shard number, suffix and projector mark: the same for all of a model's."""
-    return "-".join(re.findall(r"[a-z0-9]+", _QUANT.sub("", model_stem(name)).lower().replace("mmproj", "")))
+    words = _words(_QUANT.sub("", model_stem(name)).lower().replace("mmproj", ""))
+    return "-".join(word for word in words if word not in _SAME_MODEL_WORDS)
+
+
+def gguf_files(files: Iterable[str]) -> list[str]:
+    """The first shard of each that is neither a projector nor calibration data."""
+    ggufs = {shard_names(name)[0] for name in files if name.lower().endswith(".gguf")}
+    return sorted(name for name in ggufs if not (_PROJECTOR.search(Path(name).name) or _is_calibration(name)))
 
 
 def gguf_models(files: Iterable[str]) -> list[str]:
-    """The first shard of each."""
-    ggufs = [name for name in files if name.lower().endswith(".gguf")]
-    return sorted({shard_names(name)[0] for name in ggufs if not _NO_MODEL.search(Path(name).name)})
+    """Those of `gguf_files` that a quant can stand for: no drafters or adapters."""
+    ggufs = [name for name in gguf_files(files) if not _DRAFTER_PREFIX.match(Path(name).name)]
+    base_names = {*map(base_name, ggufs)}
+    return [name for name in ggufs if not _is_companion(name, base_names)] or ggufs
+
+
+def _is_calibration(name: str) -> bool:
+    """A model that was quantized with an importance matrix may say so too, beside its quant."""
+    before, mark, after = model_stem(name).lower().partition("imatrix")
+    return bool(mark) and not (before and (quant_of(after) or quant_of(name) not in ("", *_FLOATS)))
+
+
+def _is_companion(name: str, base_names: set[str]) -> bool:
+    """Whole models have such words too, as in `NAME-MTP-Q4_0`. A companion has `NAME` itself beside it."""
+    if any(folder.lower() in _COMPANION_WORDS for folder in Path(name).parent.parts):
+        return True
+    words = _words(base_name(name))
+    marks = (index for index, word in enumerate(words) if word in _COMPANION_WORDS)
+    return any({"-".join(words[:at]), "-".join(words[:at] + words[at + 1 :])} & base_names for at in marks)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", name)
 
 
 def choose_model(repository: str, models: Sequence[str], wanted: str | None) -> str:
