@@ -1,5 +1,6 @@
 """`modelyard pull` and `add`."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,23 +13,44 @@ from modelyard.cli.output import printable, remark
 
 if TYPE_CHECKING:
     from modelyard.config.schema.document import Document
-    from modelyard.local.weights.configs import Added, ConfigFolder
+    from modelyard.local.weights.configs import Added
 
 app = typer.Typer()
 
 _NameOption = Annotated[str | None, typer.Option(help="The ID that clients will ask for.")]
+_LEAST_CONTEXT = 256  # engines round a smaller one up to this
+
+
+def _tokens(written: str) -> int:
+    match = re.fullmatch(r"(\d{1,9})\s*(k?)", re.sub(r"(?<=\d)[,_](?=\d{3})", "", written.strip().lower()))
+    tokens = int(match[1]) * (1024 if match[2] else 1) if match else 0
+    if tokens < _LEAST_CONTEXT:
+        raise typer.BadParameter(f"write a number of tokens from {_LEAST_CONTEXT} up, such as 32768 or 32k.")
+    return tokens
+
+
+ContextOption = Annotated[
+    int | None,
+    typer.Option(
+        parser=_tokens,
+        metavar="TOKENS",
+        help="The context size, such as 32k.",
+        show_default="chosen for speed",
+    ),
+]
 
 
 @app.command()
 def pull(
     repository: Annotated[str, typer.Argument(metavar="OWNER/REPO[:QUANT]", show_default=False)],
     name: _NameOption = None,
+    context: ContextOption = None,
     update: Annotated[bool, typer.Option("--update", help="Look for a newer commit.")] = False,
     config: ConfigOption = None,
     models: ModelsOption = None,
 ) -> None:
     """Download a model from Hugging Face and write its .kcpps."""
-    pull_into(load_document(config, models), repository, name, update=update)
+    pull_into(load_document(config, models), repository, name, context=context, update=update)
 
 
 @app.command()
@@ -39,16 +61,18 @@ def add(
     ] = None,
     mmproj: Annotated[Path | None, typer.Option(help="The model's projector.")] = None,
     name: _NameOption = None,
+    context: ContextOption = None,
     config: ConfigOption = None,
     models: ModelsOption = None,
 ) -> None:
     """Write a .kcpps for each model that you already have. The files stay where they are."""
+    from modelyard.local.weights.configs import ConfigFolder
     from modelyard.local.weights.libraries import scan_library
     from modelyard.local.weights.scan import scan_path
 
     if not paths and not library:
         raise UserError("Name a file or a folder, or use --from ollama, lmstudio or hf.")
-    folder = _config_folder(load_document(config, models))
+    folder = ConfigFolder.of(load_document(config, models))
     if library:
         scans = [scan_library(library, path) for path in paths or ()] or [scan_library(library)]
     else:
@@ -60,7 +84,8 @@ def add(
     usable = 0
     for files in found:
         try:
-            _report(folder.add(replace(files, name=name or files.name, projector=mmproj or files.projector)))
+            chosen = replace(files, name=name or files.name, projector=mmproj or files.projector)
+            _report(folder.add(chosen, context))
             usable += 1
         except UserError as error:
             skipped.append(str(error))
@@ -70,22 +95,22 @@ def add(
 
 
 def pull_into(
-    document: "Document", reference: str, name: str | None = None, *, update: bool = False
+    document: "Document",
+    reference: str,
+    name: str | None = None,
+    *,
+    context: int | None = None,
+    update: bool = False,
 ) -> "Added":
     from modelyard.cli.progress import showing_progress
+    from modelyard.local.weights.configs import ConfigFolder
     from modelyard.local.weights.pull import pull_model
 
     with showing_progress() as progress:
         files = pull_model(reference, progress, update=update)
-    added = _config_folder(document).add(replace(files, name=name or files.name))
+    added = ConfigFolder.of(document).add(replace(files, name=name or files.name), context)
     _report(added)
     return added
-
-
-def _config_folder(document: "Document") -> "ConfigFolder":
-    from modelyard.local.weights.configs import ConfigFolder
-
-    return ConfigFolder(document.models.config_dir, document.backend.mode)
 
 
 def _report(added: "Added") -> None:

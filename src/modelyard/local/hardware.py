@@ -2,13 +2,21 @@
 
 import contextlib
 import functools
+import os
 import platform
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from modelyard.local.visible_gpus import visible_to_cuda, visible_to_rocm
+
 GpuKind = Literal["nvidia", "amd", "intel", "apple"]
+
+# The rest is left to the system and to other programs.
+USABLE_RAM = 0.75
+USABLE_VRAM = 0.95
 
 # Integrated GPUs report a small slice of RAM as their own, and are no quicker than the CPU.
 _LEAST_VRAM = 2 * 2**30 + 1
@@ -42,12 +50,12 @@ class MemoryUse:
     vram: int
 
 
-def detect_hardware() -> Hardware:
+def detect_hardware(environment: Mapping[str, str] = os.environ) -> Hardware:
     import psutil
 
     memory = psutil.virtual_memory()
     total = min(memory.total, container_limit() or memory.total)
-    return Hardware(total, min(memory.available, total), detect_gpus())
+    return Hardware(total, min(memory.available, total), detect_gpus(environment))
 
 
 def container_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
@@ -55,13 +63,14 @@ def container_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
     return _number_in(cgroup / "memory.max") or _number_in(cgroup / "memory" / "memory.limit_in_bytes")
 
 
-def detect_gpus() -> tuple[Gpu, ...]:
+def detect_gpus(environment: Mapping[str, str] = os.environ) -> tuple[Gpu, ...]:
+    """Those that an engine with this environment may use."""
     if sys.platform == "darwin":
         return _apple_gpus()
     elif sys.platform == "win32":  # noqa: RET505 - mypy skips other platforms' code only in such a chain
-        return (*_nvidia_gpus(), *_registry_gpus())
+        return (*_nvidia_gpus(environment), *_registry_gpus(environment))
     else:
-        return (*_nvidia_gpus(), *drm_gpus())
+        return (*_nvidia_gpus(environment), *drm_gpus(environment=environment))
 
 
 def memory_use(pid: int) -> MemoryUse:
@@ -95,10 +104,25 @@ def _nvml() -> tuple[Any, list[Any]]:
         return pynvml, []
 
 
-def _nvidia_gpus() -> list[Gpu]:
+def _visible_nvidia_handles(environment: Mapping[str, str]) -> list[Any]:
     nvml, handles = _nvml()
+    first = environment.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0].strip()
+    if handles and first.startswith("MIG-"):  # a slice of a card, of which a process gets one
+        with contextlib.suppress(nvml.NVMLError):
+            return [nvml.nvmlDeviceGetHandleByUUID(first)]
+    uuids, speeds = [""] * len(handles), [0] * len(handles)
+    for place, handle in enumerate(handles):
+        with contextlib.suppress(nvml.NVMLError):
+            uuids[place] = nvml.nvmlDeviceGetUUID(handle)
+            clock = nvml.nvmlDeviceGetMaxClockInfo(handle, nvml.NVML_CLOCK_SM)
+            speeds[place] = nvml.nvmlDeviceGetNumGpuCores(handle) * clock
+    return [handles[place] for place in visible_to_cuda(uuids, speeds, environment)]
+
+
+def _nvidia_gpus(environment: Mapping[str, str]) -> list[Gpu]:
+    nvml, _ = _nvml()
     gpus = []
-    for handle in handles:
+    for handle in _visible_nvidia_handles(environment):
         name, total, free = "NVIDIA GPU", 0, 0
         with contextlib.suppress(nvml.NVMLError):  # those that share the CPU's memory report none
             name = nvml.nvmlDeviceGetName(handle)
@@ -118,17 +142,28 @@ def _apple_gpus() -> tuple[Gpu, ...]:
     return (Gpu("apple", "Apple GPU", share, min(share, memory.available)),)
 
 
-def drm_gpus(cards: Path = Path("/sys/class/drm")) -> list[Gpu]:
+def drm_gpus(cards: Path = Path("/sys/class/drm"), environment: Mapping[str, str] = os.environ) -> list[Gpu]:
     """AMD and Intel cards, as Linux shows them."""
-    gpus = []
+    gpus, uuids = [], []
     for vendor in sorted(cards.glob("renderD*/device/vendor")):
         kind, device = _PCI_VENDORS.get(f"{_number_in(vendor) or 0:x}"), vendor.parent
         total = _number_in(device / "mem_info_vram_total") or 0
-        if kind == "amd" and total >= _LEAST_VRAM:
+        if kind == "amd":
             gpus.append(Gpu(kind, "AMD GPU", total, total - (_number_in(device / "mem_info_vram_used") or 0)))
+            uuids.append(f"GPU-{_number_in(device / 'unique_id', 16) or 0:016x}")
         elif kind == "intel" and device.resolve().name != "0000:00:02.0":  # the integrated one's address
             gpus.append(Gpu(kind, "Intel GPU", 0, 0))
-    return gpus
+    return _usable(gpus, uuids, environment)
+
+
+def _usable(gpus: list[Gpu], amd_uuids: list[str], environment: Mapping[str, str]) -> list[Gpu]:
+    """ROCm's indices count integrated GPUs, so those are left out only afterwards."""
+    amd = [gpu for gpu in gpus if gpu.kind == "amd"]
+    visible = (amd[place] for place in visible_to_rocm(amd_uuids, environment))
+    return [
+        *(gpu for gpu in visible if gpu.total >= _LEAST_VRAM),
+        *(gpu for gpu in gpus if gpu.kind != "amd"),
+    ]
 
 
 if sys.platform == "win32":
@@ -136,7 +171,7 @@ if sys.platform == "win32":
 
     _DISPLAY_ADAPTERS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
 
-    def _registry_gpus() -> list[Gpu]:
+    def _registry_gpus(environment: Mapping[str, str]) -> list[Gpu]:
         """AMD and Intel cards. The registry does not know how much of their memory is in use."""
         gpus = []
         for number in range(16):
@@ -149,13 +184,13 @@ if sys.platform == "win32":
                     for value in ("MatchingDeviceId", "DriverDesc", "HardwareInformation.qwMemorySize")
                 )
                 kind = _PCI_VENDORS.get(device.lower().partition("ven_")[2][:4])
-                if kind and isinstance(total, int) and total >= _LEAST_VRAM:
+                if kind and isinstance(total, int) and (kind == "amd" or total >= _LEAST_VRAM):
                     gpus.append(Gpu(kind, name, total, total))
-        return gpus
+        return _usable(gpus, ["" for gpu in gpus if gpu.kind == "amd"], environment)
 
 
-def _number_in(file: Path) -> int | None:
+def _number_in(file: Path, base: int = 0) -> int | None:
     try:
-        return int(file.read_bytes(), 0)
+        return int(file.read_bytes(), base)
     except (OSError, ValueError):
         return None

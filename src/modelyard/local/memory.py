@@ -7,18 +7,17 @@ from typing import Literal
 
 from modelyard.kcpps.assets import shards
 from modelyard.kcpps.config import ASSET_PREFIXES, MODEL_KEYS, Kcpps
+from modelyard.kcpps.values import Values
+from modelyard.local.engines.llama_server import llama_values
 from modelyard.local.engines.model_files import embedding_context, find_file, header_of
-from modelyard.local.hardware import Hardware, MemoryUse
+from modelyard.local.hardware import USABLE_RAM, USABLE_VRAM, Hardware, MemoryUse
 from modelyard.local.scheduling.state import Budget
-from modelyard.local.weights.footprint import estimate_footprint
+from modelyard.local.weights.footprint import CacheSettings, estimate_footprint
 from modelyard.local.weights.header import GgufHeader
 from modelyard.protocols.dialect import Task
 
 _WORKING_SHARE = 0.25  # of the weights, for models whose header tells us nothing
 _VLLM_CLAIM = 0.92
-# The rest is left to the system and to other programs.
-_USABLE_RAM = 0.75
-_USABLE_VRAM = 0.95
 
 
 @dataclass(frozen=True)
@@ -29,10 +28,12 @@ class Estimate:
     vram_claim: float = 0.0  # the share of all VRAM that the engine takes whatever the model needs
     cache_per_token: int = 0
     is_stated: bool = False  # by the operator, who may know of memory that we cannot see
+    visible_vram: int | None = None  # if its own environment chooses the GPUs
 
     def on(self, hardware: Hardware) -> MemoryUse:
-        vram = min(int(self.total * self.gpu_share), int(hardware.vram_total * _USABLE_VRAM))
-        return MemoryUse(self.total - vram, max(vram, int(hardware.vram_total * self.vram_claim)))
+        there_is = hardware.vram_total if self.visible_vram is None else self.visible_vram
+        vram = min(int(self.total * self.gpu_share), int(there_is * USABLE_VRAM))
+        return MemoryUse(self.total - vram, max(vram, int(there_is * self.vram_claim)))
 
     def corrected(self, hardware: Hardware, measured: MemoryUse | None) -> MemoryUse:
         guess = self.on(hardware)
@@ -44,10 +45,10 @@ class Estimate:
 
 
 def budget_for(setting: Literal["auto"] | int, hardware: Hardware) -> Budget:
-    vram = hardware.vram_total * _USABLE_VRAM
+    vram = hardware.vram_total * USABLE_VRAM
     if setting != "auto":
         return Budget(setting, vram=vram)
-    ram = hardware.ram_total * _USABLE_RAM
+    ram = hardware.ram_total * USABLE_RAM
     return Budget(ram + vram, ram, vram)
 
 
@@ -58,13 +59,15 @@ def model_header(config: Kcpps, task: Task) -> GgufHeader | None:
     return header_of(path) if path else None
 
 
-def estimate_config(config: Kcpps, tasks: Iterable[Task], context: int | None) -> Estimate:
+def estimate_config(
+    config: Kcpps, tasks: Iterable[Task], context: int | None, engine: str = "llama.cpp"
+) -> Estimate:
     """Blocks."""
     if config.vllm:
         weights = _size_of(config.vllm.snapshot.glob("*"))
         claim = config.vllm.settings.get("gpu_memory_utilization", _VLLM_CLAIM)
         return Estimate(int(weights * (1 + _WORKING_SHARE)), weights, vram_claim=claim)
-    parts = [_estimate_task(config, task, context) for task in tasks]
+    parts = [_estimate_task(config, task, context, engine) for task in tasks]
     total = sum(part.total for part in parts)
     return Estimate(
         total,
@@ -74,8 +77,8 @@ def estimate_config(config: Kcpps, tasks: Iterable[Task], context: int | None) -
     )
 
 
-def _estimate_task(config: Kcpps, task: Task, context: int | None) -> Estimate:
-    values = config.values
+def _estimate_task(config: Kcpps, task: Task, context: int | None, engine: str) -> Estimate:
+    values = llama_values(config) if engine == "llama.cpp" else config.values
     assets = [config.model_for(task)] + [
         asset
         for key, group in config.assets.items()
@@ -91,17 +94,30 @@ def _estimate_task(config: Kcpps, task: Task, context: int | None) -> Estimate:
     if task == "embeddings":
         context = embedding_context(values, header)
     context = context or header.trained_context or 1
-    both = values.text("quantkv") or "f16"
-    footprint = estimate_footprint(
-        header, context, values.text("cache_type_k") or both, values.text("cache_type_v") or both
-    )
+    footprint = estimate_footprint(header, context, _cache_settings(values, engine))
+    total = weights + footprint.kv_cache + footprint.overhead
     layers = values.integer("gpulayers") if task == "text" else None
     share = 1.0 if layers is None or layers < 0 else min(layers / (header.layers + 1), 1.0)
+    experts_in_ram = header.expert_size * min((values.positive("moecpu") or 0) / (header.layers or 1), 1.0)
     return Estimate(
-        weights + footprint.kv_cache + footprint.overhead,
+        total,
         weights,
-        0.0 if is_on_cpu else share,
+        0.0 if is_on_cpu else min(share, 1 - experts_in_ram / total),
         cache_per_token=footprint.kv_cache // context,
+    )
+
+
+def _cache_settings(values: Values, engine: str) -> CacheSettings:
+    both, slots = (
+        values.text("quantkv") or "f16",
+        values.positive("parallel") or values.positive("parallelrequests"),
+    )
+    return CacheSettings(
+        values.text("cache_type_k") or both,
+        values.text("cache_type_v") or both,
+        slots or (CacheSettings.slots if engine == "llama.cpp" else 1),
+        values.positive("ubatchsize") or values.positive("batchsize") or CacheSettings.batch,
+        keeps_whole_windows=bool(values.flag("swa_full" if values.has("swa_full") else "noswa")),
     )
 
 

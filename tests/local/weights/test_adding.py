@@ -184,3 +184,23 @@ def test_mistakes_are_explained_and_write_nothing(run, tmp_path, words, message)
     with pytest.raises(UserError, match=message):
         run(*words.split())
     assert not configs(tmp_path)
+
+
+def test_a_context_can_be_chosen_also_for_a_model_that_has_a_config(run, tmp_path):
+    write_model(tmp_path / "m.gguf")
+    for written in ("8k", "16,384", "16K", "8192"):
+        run("m.gguf", "--context", written)
+    assert {name: each.context_size for name, each in configs(tmp_path).items()} == {
+        "m": 8192,
+        "m-16k": 16384,
+    }
+    assert "32k" in run("m.gguf", "--context", "lots")
+    with pytest.raises(UserError, match="trained on 131072 tokens"):
+        run("m.gguf", "--context", "256k")
+
+
+def test_the_chosen_context_keeps_within_a_memory_budget(run, tmp_path):
+    write_model(tmp_path / "m.gguf")
+    (tmp_path / "config.yaml").write_text("models: {memory_budget: 1GB}")
+    assert "--context 32k" in run("m.gguf", "--config", "config.yaml")
+    assert configs(tmp_path)["m"].context_size == 6144

@@ -17,7 +17,7 @@ def test_a_chat_model_behind_a_long_vocabulary(tmp_path):
     }
     header = read_header(write_model(tmp_path / "m.gguf", vocabulary))
     assert (header.architecture, header.trained_context, header.vocabulary_size) == ("llama", 131072, 5000)
-    assert (header.kv_heads, header.key_length, header.value_length) == ((8,) * 32, 128, 128)
+    assert header.cache.keys == header.cache.values == 32 * 8 * 128
     assert (header.chat_template, header.file_type, header.parameters) == ("{{ messages }}", "Q4_K_M", 64)
     assert not (header.is_embedding or header.is_reranker or header.is_projector)
 

@@ -2,22 +2,24 @@
 
 import itertools
 import json
+import math
 import os
 import re
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
+from modelyard.config.schema.document import Document
 from modelyard.config.schema.local import Family
 from modelyard.kcpps.config import MODEL_KEYS
 from modelyard.kcpps.discovery import SUFFIX, list_ids, read_folder
 from modelyard.local.hardware import Hardware, detect_hardware
-from modelyard.local.weights.footprint import fits_at_all, largest_context
+from modelyard.local.weights.footprint import AGENT_CONTEXT, choose_context, fits_at_all
 from modelyard.local.weights.header import GgufHeader, read_header
 
 Kind = Literal["chat", "embedding", "reranking", "transcription"]
@@ -59,35 +61,70 @@ def is_whisper_model(path: Path) -> bool:
 class ConfigFolder:
     """For one command's worth of additions: it reads the folder once."""
 
-    def __init__(self, folder: Path, family: Family | None = None, hardware: Hardware | None = None) -> None:
-        self._folder, self._family, self._hardware = folder, family, hardware
+    def __init__(
+        self,
+        folder: Path,
+        family: Family | None = None,
+        hardware: Hardware | None = None,
+        budget: float = math.inf,
+    ) -> None:
+        self._folder, self._family, self._hardware, self._budget = folder, family, hardware, budget
 
-    def add(self, files: ModelFiles) -> Added:
-        """Raises UserError for a file that is not a model to be served."""
+    @classmethod
+    def of(cls, document: Document) -> "ConfigFolder":
+        budget = document.models.memory_budget
+        stated = budget if budget and budget != "auto" else math.inf
+        return cls(document.models.config_dir, document.backend.mode, budget=stated)
+
+    def add(self, files: ModelFiles, context: int | None = None) -> Added:
+        """Raises UserError for a file that is not a model to be served.
+
+        A model that has a config gets another only for a `context` that none of its configs has.
+        """
         header = None if is_whisper_model(files.model) else _language_model(files.model)
         kind, identity = _kind(header), _identity(files.model, files.adapter)
-        if known := self._known.get(identity):
-            return Added(known.stem, known, kind, is_new=False)
+        if context:
+            _check_context(context, files.model, header)
+            files = replace(files, settings={**files.settings, "contextsize": context})
+        known = self._known.setdefault(identity, {})
+        if file := known.get(context) if context else next(iter(known.values()), None):
+            return Added(file.stem, file, kind, is_new=False)
+        if context and known and files.name.casefold() in self._taken:
+            files = replace(
+                files, name=f"{files.name}-{f'{context // 1024}k' if context % 1024 == 0 else context}"
+            )
         values: dict[str, Any] = {"whispermodel": str(files.model.absolute())}
         context, notes = None, list(files.notes)
         if header is not None:
             self._hardware = hardware = self._hardware or detect_hardware()
             beside = _projector(files.projector).size if files.projector else 0
-            context = files.settings.get("contextsize") or largest_context(header, hardware, beside)
+            if not (context := files.settings.get("contextsize")):
+                context = choose_context(header, hardware, beside, self._budget)
+                is_short = kind == "chat" and context < min(AGENT_CONTEXT, header.trained_context)
+                if is_short and fits_at_all(header, hardware, AGENT_CONTEXT, beside):
+                    notes.append(
+                        "A longer context would cost speed here. For a coding agent, add --context 32k."
+                    )
             values = (_embedding_values if header.is_embedding else _chat_values)(files, header, context)
             notes += _cautions(header, hardware, context, beside)
         if self._family == "vllm" or kind == "reranking":  # vLLM takes no GGUF; KoboldCpp does not rerank
             values["backend_mode"] = "llama_sdcpp"
-        file = self._known[identity] = self._write(_free_names(files.name, header), values)
+        file = known[context] = self._write(_free_names(files.name, header), values)
         return Added(file.stem, file, kind, True, context, tuple(notes))
 
     @cached_property
-    def _known(self) -> dict[tuple[str, ...], Path]:
-        known: dict[tuple[str, ...], Path] = {}
+    def _known(self) -> dict[tuple[str, ...], dict[int | None, Path]]:
+        """Configs, by their model's files and then by their context."""
+        known: dict[tuple[str, ...], dict[int | None, Path]] = {}
         for config in read_folder(self._folder).configs.values():
             adapter = config.asset("lora")
-            for model in filter(None, map(config.model_for, MODEL_KEYS)):
-                known.setdefault(_identity(model.path, adapter.path if adapter else None), config.file)
+            for task in MODEL_KEYS:
+                if model := config.model_for(task):
+                    context = config.values.positive(
+                        "embeddingsmaxctx" if task == "embeddings" else "contextsize"
+                    )
+                    configs = known.setdefault(_identity(model.path, adapter.path if adapter else None), {})
+                    configs.setdefault(context, config.file)
         return known
 
     @cached_property
@@ -130,6 +167,15 @@ def _language_model(path: Path) -> GgufHeader:
             "Write its .kcpps by hand or with KoboldCpp."
         )
     return header
+
+
+def _check_context(context: int, model: Path, header: GgufHeader | None) -> None:
+    if header is None:
+        raise UserError(f"{model} transcribes speech, and has no context to choose. Leave --context out.")
+    if context > header.trained_context > 0:
+        raise UserError(
+            f"{model} was trained on {header.trained_context} tokens. Give --context that or less."
+        )
 
 
 def _projector(path: Path) -> GgufHeader:

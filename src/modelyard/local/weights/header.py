@@ -5,22 +5,20 @@ import functools
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from modelyard.base.files import replacing
 from modelyard.base.folders import cache_folder
 from modelyard.kcpps.assets import shards
+from modelyard.local.weights.cache_layout import CacheLayout, cache_layout, number
 from modelyard.local.weights.gguf_file import BadGguf, GgufFile, read_gguf
 
 __all__ = ["BadGguf", "GgufHeader", "read_header"]
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _MOST_LAYERS = 4096
 _POOLING = {1: "mean", 2: "cls", 3: "last", 4: "rank"}
-# Every Nth layer sees the whole context. Files of these architectures do not say so.
-_FULL_LAYER_EVERY = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "cohere2": 4, "gpt-oss": 2}
 _FILE_TYPE_RUNS = {
     0: "F32 F16 Q4_0 Q4_1",
     7: "Q8_0 Q5_0 Q5_1 Q2_K Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ2_XXS IQ2_XS Q2_K_S",
@@ -40,13 +38,7 @@ class GgufHeader:
     layers: int
     embedding_length: int
     vocabulary_size: int
-    kv_heads: tuple[int, ...]
-    """For each layer; 0 where a layer keeps no KV cache."""
-    key_length: int
-    value_length: int
-    sliding_window: int
-    sliding_layers: tuple[int, ...]
-    """The layers that keep only `sliding_window` tokens."""
+    cache: CacheLayout
     pooling: str
     """`mean`, `cls`, `last` or `rank`."""
     is_embedding: bool
@@ -64,6 +56,8 @@ class GgufHeader:
     parameters: int
     size: int
     """In bytes, over all shards."""
+    expert_size: int
+    """The part of `size` that is a mixture's experts, by their share of the parameters."""
 
 
 def read_header(path: Path) -> GgufHeader:
@@ -94,65 +88,37 @@ def _summarise(files: list[GgufFile]) -> GgufHeader:
     tensors = {name: size for file in files for name, size in file.tensor_sizes.items()}
     architecture = _text(metadata.get("general.architecture"))
     own = {key.removeprefix(f"{architecture}."): value for key, value in metadata.items()}
-    layers = min(_number(own.get("block_count")), _MOST_LAYERS)
-    width = _number(own.get("embedding_length"))
-    head_length = width // (_number(own.get("attention.head_count")) or 1)
-    pooling = _POOLING.get(_number(own.get("pooling_type")), "")
+    layers = min(number(own.get("block_count")), _MOST_LAYERS)
+    width = number(own.get("embedding_length"))
+    pooling = _POOLING.get(number(own.get("pooling_type")), "")
     is_reranker = pooling == "rank" or "cls.output.weight" in tensors or "cls.weight" in tensors
     is_encoder = own.get("attention.causal") is False
     tokens = metadata.get("tokenizer.ggml.tokens")
-    has_latent_cache = "attention.key_length_mla" in own  # values are read from the keys
+    size, parameters = sum(file.size for file in files), sum(tensors.values())
+    in_experts = sum(count for name, count in tensors.items() if "_exps." in name)
     return GgufHeader(
         architecture=architecture,
         name=_text(metadata.get("general.name")),
-        trained_context=_number(own.get("context_length")),
+        trained_context=number(own.get("context_length")),
         layers=layers,
         embedding_length=width,
         vocabulary_size=len(tokens) if isinstance(tokens, list | range) else 0,
-        kv_heads=(0,) * layers if is_encoder else _kv_heads(own, layers),
-        key_length=_number(own.get("attention.key_length")) or head_length,
-        value_length=0 if has_latent_cache else _number(own.get("attention.value_length")) or head_length,
-        sliding_window=_number(own.get("attention.sliding_window")),
-        sliding_layers=_sliding_layers(own, architecture, layers),
+        cache=CacheLayout() if is_encoder else cache_layout(own, architecture, layers),
         pooling=pooling,
         is_embedding=bool(pooling) or is_reranker or is_encoder,
         is_reranker=is_reranker,
         is_projector=architecture == "clip" or metadata.get("general.type") == "mmproj",
         is_adapter=metadata.get("general.type") == "adapter",
         has_vision_inside=layers > 0 and "vision.block_count" in own,
-        projected_length=_number(own.get("vision.projection_dim") or own.get("audio.projection_dim")),
+        projected_length=number(own.get("vision.projection_dim") or own.get("audio.projection_dim")),
         chat_template=_text(metadata.get("tokenizer.chat_template")),
-        file_type=_FILE_TYPES.get(_number(metadata["general.file_type"]), "")
+        file_type=_FILE_TYPES.get(number(metadata["general.file_type"]), "")
         if "general.file_type" in metadata
         else "",
-        parameters=sum(tensors.values()),
-        size=sum(file.size for file in files),
+        parameters=parameters,
+        size=size,
+        expert_size=size * in_experts // (parameters or 1),
     )
-
-
-def _kv_heads(own: dict[str, Any], layers: int) -> tuple[int, ...]:
-    heads = own.get("attention.head_count_kv", own.get("attention.head_count"))
-    if isinstance(heads, list):
-        return tuple(map(_number, heads))
-    every = _number(own.get("full_attention_interval")) or 1  # the layers between are recurrent
-    return tuple(0 if (layer + 1) % every else _number(heads) for layer in range(layers))
-
-
-def _sliding_layers(own: dict[str, Any], architecture: str, layers: int) -> tuple[int, ...]:
-    if not _number(own.get("attention.sliding_window")):
-        return ()
-    pattern = own.get("attention.sliding_window_pattern")
-    if isinstance(pattern, list):
-        return tuple(layer for layer, slides in enumerate(pattern) if slides)
-    every = _number(pattern) or _FULL_LAYER_EVERY.get(architecture, 1)
-    return tuple(layer for layer in range(layers) if (layer + 1) % every)
-
-
-def _number(value: object) -> int:
-    """The largest, where a file gives one for each layer."""
-    if isinstance(value, list):
-        return max(map(_number, value), default=0)
-    return max(int(value), 0) if isinstance(value, int) else 0
 
 
 def _text(value: object) -> str:
