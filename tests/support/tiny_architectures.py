@@ -49,6 +49,8 @@ def _gemma4():
         "attention.sliding_window": 512,
         "attention.sliding_window_pattern": slides,
         "attention.shared_kv_layers": 2,
+        "rope.dimension_count": 2 * HEAD,
+        "rope.dimension_count_swa": HEAD,
         "embedding_length_per_layer_input": 0,
         **{f"attention.{part}_length": 2 * HEAD for part in ("key", "value")},
         **{f"attention.{part}_length_swa": HEAD for part in ("key", "value")},
