@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.backend import ScriptedBackend
 from tests.support.gateway import running_gateway
+from tests.support.releases import NO_MIRROR
 
 pytest_plugins = ["tests.support.real"]
 
@@ -12,6 +13,7 @@ pytest_plugins = ["tests.support.real"]
 def home(tmp_path, monkeypatch):
     """No test touches the user's own engines, keys or databases."""
     monkeypatch.setenv("MODELYARD_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("MODELYARD_ENGINE_MIRROR", NO_MIRROR)
     return tmp_path / "home"
 
 

@@ -1,6 +1,7 @@
 """`modelyard serve --pull`, as the README has it, and the curl line that it prints."""
 
 import json
+import platform
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,8 @@ import pytest
 from modelyard.cli.engines import install_if_no_engine
 from modelyard.cli.options import load_document
 from tests.support.needs import LOOPBACK_ONLY, unavailable
-from tests.support.real import CACHE, CHAT_REPOSITORY
+from tests.support.real import CHAT_REPOSITORY
+from tests.support.releases import Mirror, tar_of
 
 # An empty PATH hides any engine that this machine has.
 SERVE = ["env", "PATH=", sys.executable, "-m", "modelyard", "serve", "--pull", CHAT_REPOSITORY, "--port", "0"]
@@ -30,14 +32,18 @@ def serve_and_try(folder, wrapper=()):
 
 
 @pytest.mark.engine
-@pytest.mark.usefixtures("llama_server", "chat_gguf")  # they fill the download caches
-def test_one_command_serves_a_model_and_needs_no_network_the_second_time(tmp_path, home):
+@pytest.mark.usefixtures("chat_gguf")  # it fills the download cache
+def test_one_command_serves_a_model_and_needs_no_network_the_second_time(
+    tmp_path, home, llama_server, monkeypatch
+):
     if not all(map(shutil.which, ("unshare", "ip", "curl"))) or subprocess.call([*LOOPBACK_ONLY, "true"]):
         unavailable("needs curl, and a network namespace of Linux")
-    (home / "cache").mkdir(parents=True)
-    (home / "cache" / "conda").symlink_to(CACHE / "conda")
-
-    log, answer = serve_and_try(tmp_path)
+    archive = tar_of({"llama-server": f'#!/bin/sh\nexec "{llama_server}" "$@"'})
+    cpu = "x64" if platform.machine() == "x86_64" else "arm64"
+    with Mirror() as mirror:
+        mirror.publish_llama("b1", {f"llama-b1-bin-ubuntu-{cpu}.tar.gz": archive})
+        monkeypatch.setenv("MODELYARD_ENGINE_MIRROR", mirror.url)
+        log, answer = serve_and_try(tmp_path)
     assert f"llama.cpp: {home / 'engines'}" in log
     assert answer["model"] == "SmolLM2-135M-Instruct"
     assert answer["usage"]["completion_tokens"] > 0
@@ -47,7 +53,6 @@ def test_one_command_serves_a_model_and_needs_no_network_the_second_time(tmp_pat
     config.write_text(json.dumps(json.loads(config.read_text()) | edits))
     log, answer = serve_and_try(tmp_path, LOOPBACK_ONLY)
     assert answer["choices"][0]["message"]["content"] == "The capital of France is Paris."
-    shutil.rmtree(home / "engines")  # a gigabyte, which pytest would keep
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the stand-in programs have no .exe")
@@ -67,6 +72,6 @@ def test_an_engine_is_installed_only_if_none_would_run_a_gguf(
     (tmp_path / "config.yaml").write_text(document)
     monkeypatch.setenv("PATH", str(tmp_path))
     installed = []
-    monkeypatch.setattr("modelyard.cli.engines._install", installed.append)
+    monkeypatch.setattr("modelyard.cli.engines._install", lambda engine, how: installed.append(engine))
     install_if_no_engine(load_document(tmp_path / "config.yaml", None))
     assert installed == installs

@@ -18,9 +18,11 @@ import pytest
 
 from modelyard.base.files import replacing
 from modelyard.base.problems import UserError
-from modelyard.local.install.binaries import installed_binary, installed_build
+from modelyard.local.install.binaries import installed_binary
 from modelyard.local.install.progress import silent
+from modelyard.local.install.store import Store
 from tests.support.needs import unavailable
+from tests.support.releases import NO_MIRROR
 
 CACHE = Path(os.environ.get("MODELYARD_TEST_CACHE") or platformdirs.user_cache_path("modelyard-tests"))
 CHAT_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -49,10 +51,13 @@ def get_whisper_model():
 
 def _engine(engine, version):
     folder = CACHE / "engines"
-    if not (installed_build(folder / engine, engine) or "").startswith(f"{version}-"):
-        from modelyard.local.install.conda import install_engine
+    current = Store(folder, engine).current()
+    if not (current and current.label.startswith(f"{version}-")):
+        from modelyard.local.install.installer import Installer
+        from modelyard.local.install.releases import Releases
 
-        install_engine(engine, version=version, build="cpu", folder=folder, cache=CACHE / "conda")
+        # conda-forge's build, so that every machine tests the same one.
+        Installer(engine, releases=Releases(NO_MIRROR), folder=folder, cache=CACHE).install("cpu", version)
     return installed_binary(engine, folder).path
 
 

@@ -1,5 +1,6 @@
 """`modelyard engine`."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +12,7 @@ from modelyard.cli.output import remark
 if TYPE_CHECKING:
     from modelyard.config.schema.document import Document
     from modelyard.local.install.binaries import Binary
+    from modelyard.local.install.installer import Installer
 
 app = typer.Typer()
 _engine = typer.Typer(help="Install and list the programs that run local models.", no_args_is_help=True)
@@ -19,25 +21,44 @@ app.add_typer(_engine, name="engine")
 
 @_engine.command()
 def install(
-    engine: Annotated[str, typer.Argument(metavar="llama.cpp|whisper.cpp", show_default=False)],
+    engine: Annotated[
+        str,
+        typer.Argument(help="llama.cpp, koboldcpp, stable-diffusion.cpp or whisper.cpp.", show_default=False),
+    ],
     build: Annotated[
-        str | None, typer.Option(help="cuda, vulkan, metal or cpu.", show_default="what suits the GPU")
+        str | None,
+        typer.Option(
+            help="cuda, rocm, vulkan, metal or cpu; or native, to compile llama.cpp for this machine.",
+            show_default="what suits the GPU",
+        ),
     ] = None,
     version: Annotated[str | None, typer.Option(help="Its version.", show_default="the newest")] = None,
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="TAG|URL|FOLDER", help="What to compile.", show_default="the newest release"),
+    ] = None,
+    mirror: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Where to get releases.", show_default="MODELYARD_ENGINE_MIRROR, or GitHub"
+        ),
+    ] = None,
     config: ConfigOption = None,
     models: ModelsOption = None,
 ) -> None:
-    """Install or update an engine from conda-forge."""
-    document = load_document(config, models)
-    installed = _install(engine, version, build)
-    _warn_of_slow_build(installed)
-    if (used := _find(engine, document)) and used.source != "installed":
-        from modelyard.local.install.binaries import binary_setting
+    """Install or update an engine: its makers' release for this machine, or else conda-forge's."""
+    from modelyard.base.folders import engines_folder
+    from modelyard.local.install.binaries import binary_setting
 
+    document = load_document(config, models)
+    _warn_of_slow_build(_install(engine, lambda installer: installer.install(build, version, source), mirror))
+    if (used := _find(engine, document)) and used.source != "installed":
         remark(
             f"{used.path} ({used.source}) is still the one that runs. "
-            f"To use the new one, set {binary_setting(engine)} to {installed.path}."
+            f"To use the new one, set {binary_setting(engine)} to {engines_folder() / engine}."
         )
+    if engine == "koboldcpp" and document.backend.mode is None:
+        remark("KoboldCpp now runs the configs that name no engine. Set backend.mode to choose otherwise.")
 
 
 @_engine.command("list")
@@ -66,15 +87,16 @@ def install_if_no_engine(document: "Document") -> None:
     from modelyard.local.survey import lacks_gguf_engine
 
     if lacks_gguf_engine(document):
-        _install("llama.cpp")
+        _install("llama.cpp", lambda installer: installer.install_fastest())
 
 
-def _install(engine: str, version: str | None = None, build: str | None = None) -> "Binary":
+def _install(engine: str, how: Callable[["Installer"], "Binary"], mirror: str | None = None) -> "Binary":
     from modelyard.cli.progress import showing_progress
-    from modelyard.local.install.conda import install_engine
+    from modelyard.local.install.installer import Installer
+    from modelyard.local.install.releases import Releases
 
     with showing_progress() as progress:
-        binary = install_engine(engine, progress, version=version, build=build)
+        binary = how(Installer(engine, progress, remark, Releases(mirror)))
     print(f"{engine}: {_describe(engine, binary)}", flush=True)
     return binary
 
@@ -88,14 +110,15 @@ def _find(engine: str, document: "Document") -> "Binary | None":
 
 def _describe(engine: str, binary: "Binary | None") -> str:
     from modelyard.base.folders import engines_folder
-    from modelyard.local.install.binaries import ENGINES, binary_setting, installed_build
+    from modelyard.local.install.binaries import ENGINES, binary_setting
+    from modelyard.local.install.store import Store
 
     if binary is None and ENGINES[engine].is_installable:
         return f"not found; run `modelyard engine install {engine}`"
     if binary is None:
         return f"not found; put it on PATH or set {binary_setting(engine)}"
-    if binary.source == "installed":
-        return f"{binary.path} (installed, {installed_build(engines_folder() / engine, engine)})"
+    if binary.source == "installed" and (current := Store(engines_folder(), engine).current()):
+        return f"{binary.path} (installed, {current.label} from {current.origin})"
     return f"{binary.path} ({binary.source})"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from modelyard.local.install.progress import Progress
+from modelyard.local.install.progress import COMPILING, Progress
 
 if TYPE_CHECKING:
     import rich.progress
@@ -28,9 +28,11 @@ class _Display:
         self._announced: set[str] = set()
 
     def announce(self, step: str, done: int, total: int | None) -> None:
-        if step not in self._announced:
-            self._announced.add(step)
-            print(step, file=sys.stderr, flush=True)
+        tenths = 10 * done // total if step == COMPILING and total else 0
+        line = f"{step}: {tenths}0%" if tenths else step
+        if line not in self._announced:
+            self._announced.add(line)
+            print(line, file=sys.stderr, flush=True)
 
     def show(self, step: str, done: int, total: int | None) -> None:
         self.bars = self.bars or _start_bars()
@@ -41,13 +43,25 @@ class _Display:
 
 def _start_bars() -> "rich.progress.Progress":
     """Not before there is something to show: a start that downloads nothing should not load the library."""
-    from rich import console, progress
+    from rich import console, progress, text
+
+    class Amount(progress.DownloadColumn):
+        def render(self, task: progress.Task) -> text.Text:
+            return (
+                text.Text(f"{task.percentage:.0f}%")
+                if task.description == COMPILING
+                else super().render(task)
+            )
+
+    class Speed(progress.TransferSpeedColumn):
+        def render(self, task: progress.Task) -> text.Text:
+            return text.Text() if task.description == COMPILING else super().render(task)
 
     bars = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
+        Amount(),
+        Speed(),
         progress.TimeRemainingColumn(),
         console=console.Console(stderr=True),
     )

@@ -6,9 +6,11 @@ from typer.testing import CliRunner
 
 from modelyard.base.problems import UserError
 from modelyard.cli.main import app
+from modelyard.local.engines.flags import known_flags
 from modelyard.local.engines.slow_builds import slow_build_warning
 from modelyard.local.hardware import Gpu
 from modelyard.local.install.binaries import Binary, find_binary
+from tests.support.real import CACHE
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in programs are shell scripts")
 
@@ -47,6 +49,20 @@ def test_a_configured_path_that_cannot_run_is_not_passed_over(tmp_path):
         find_binary("whisper.cpp", tmp_path / "server")
 
 
+def test_llama_is_found_and_run_as_llama_serve(tmp_path):
+    llama = program(tmp_path / "bin" / "llama")
+    llama.write_text('#!/bin/sh\n[ "$1" = serve ] && printf -- "-m, --model FILE\\n-c, --ctx-size N\\n"')
+    for configured in (None, llama, llama.parent):
+        binary = find_binary("llama.cpp", configured)
+        assert binary.command == (str(llama), "serve") and "--ctx-size" in known_flags(binary)
+
+
+def test_another_program_called_llama_is_passed_over(tmp_path, home):
+    program(tmp_path / "bin" / "llama", "usage: llama {model,stack,download}")
+    ours = program(home / "engines" / "llama.cpp" / "bin" / "llama-server")
+    assert find_binary("llama.cpp", None).path == ours
+
+
 def test_only_koboldcpp_is_looked_for_beside_the_configs(tmp_path):
     kobold = program(tmp_path / "koboldcpp-linux-x64")
     program(tmp_path / "llama-server")
@@ -67,7 +83,7 @@ def test_a_release_archive_finds_its_libraries(tmp_path, monkeypatch):
 
 @pytest.mark.engine
 def test_a_real_cpu_build_beside_a_gpu_is_pointed_out(whisper_server, monkeypatch):
-    monkeypatch.setenv("MODELYARD_HOME", str(whisper_server.parents[3]))
+    monkeypatch.setenv("MODELYARD_HOME", str(CACHE))
     binary = find_binary("whisper.cpp", None)
     assert "cannot use the RTX 9000" in slow_build_warning(binary, CARD)
     assert slow_build_warning(binary, []) is None
@@ -77,9 +93,10 @@ def test_a_real_cpu_build_beside_a_gpu_is_pointed_out(whisper_server, monkeypatc
     ("features", "warns"),
     [("SSE3 = 1 | LLAMAFILE = 1 |", True), ("SSE3 = 1 | AVX = 1 | AVX2 = 1 |", False), ("NEON = 1 |", False)],
 )
-def test_an_installed_build_without_avx_is_pointed_out(tmp_path, features, warns):
+def test_an_installed_build_without_avx_is_pointed_out(tmp_path, monkeypatch, features, warns):
+    monkeypatch.setattr("modelyard.local.engines.slow_builds.has_avx2", lambda: True)
     binary = Binary("llama.cpp", program(tmp_path / "server", f"CPU : {features}"), "installed")
-    assert ("no AVX" in (slow_build_warning(binary, []) or "")) == warns
+    assert ("engine install llama.cpp --build native" in (slow_build_warning(binary, []) or "")) == warns
 
 
 @pytest.mark.parametrize(

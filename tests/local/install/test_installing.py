@@ -9,8 +9,11 @@ import rattler
 
 from modelyard.base.problems import UserError
 from modelyard.local.hardware import Gpu
-from modelyard.local.install import conda
-from modelyard.local.install.binaries import find_binary, installed_build
+from modelyard.local.install import conda, installer
+from modelyard.local.install.binaries import find_binary
+from modelyard.local.install.installer import Installer
+from modelyard.local.install.machine import Machine
+from modelyard.local.install.store import Store
 from tests.support.real import CACHE
 
 CUDA_12, CUDA_13 = ["__cuda >=12"], ["__cuda >=13"]
@@ -24,6 +27,10 @@ PACKAGES = [
     ("llama.cpp", "1200", "cpu_mkl_h1_0", []),
     ("libvulkan-loader", "1", "h1_0", []),
 ]
+
+
+def builds_for(*gpus):
+    return [*Machine("linux", "x64", tuple(Gpu(kind, kind, 0, 0) for kind in gpus)).gpu_builds, "cpu"]
 
 
 def write_channel(folder, records):
@@ -68,7 +75,7 @@ def choose(tmp_path, monkeypatch):
     ],
 )
 async def test_the_newest_build_that_can_use_the_gpu_is_chosen(choose, gpus, driver, package):
-    assert await choose(conda.builds_for([Gpu(kind, kind, 0, 0) for kind in gpus]), driver) == package
+    assert await choose(builds_for(*gpus), driver) == package
 
 
 async def test_a_build_that_was_asked_for_is_not_swapped_for_another(choose):
@@ -88,9 +95,7 @@ async def test_conda_forge_still_has_gpu_builds_under_the_names_we_know(tmp_path
             rattler.PackageName("__cuda"), rattler.Version(driver), rattler.BuildString("0")
         )
     )
-    records = await conda.choose_packages(
-        "llama.cpp", conda.builds_for([Gpu(gpu, gpu, 0, 0)]), None, tmp_path, system
-    )
+    records = await conda.choose_packages("llama.cpp", builds_for(gpu), None, tmp_path, system)
     assert needs in {each.name.normalized for each in records}
 
 
@@ -99,7 +104,7 @@ def install(whisper_server, tmp_path, monkeypatch):
     records = [json.loads(file.read_bytes()) for file in whisper_server.parents[1].glob("conda-meta/*.json")]
     records = [{key: value for key, value in record.items() if key != "url"} for record in records]
     monkeypatch.setattr(conda, "_CHANNEL", write_channel(tmp_path / "channel", records))
-    return lambda *progress: conda.install_engine("whisper.cpp", *progress, cache=CACHE / "conda")
+    return lambda *progress: Installer("whisper.cpp", *progress, cache=CACHE).install()
 
 
 @pytest.mark.engine
@@ -109,7 +114,7 @@ def test_two_installs_at_once_give_one_engine_that_runs(install, home):
         first, second = pool.map(lambda seen: install(lambda step, *size: seen.update({step: size})), steps)
     assert first == second
     assert subprocess.run([first.path, "--help"], capture_output=True).returncode == 0
-    [(done, total)] = [seen["Installing whisper.cpp"] for seen in steps if len(seen) == 2]
+    [(done, total)] = [seen["Installing whisper.cpp"] for seen in steps if "Installing whisper.cpp" in seen]
     assert done == total > 0
 
 
@@ -120,20 +125,20 @@ def test_an_interrupted_install_leaves_what_was_there(install, home, monkeypatch
 
     def install_interrupted():
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(conda, "_check_runs", interrupt)
+            patch.setattr(installer, "_fault_of", interrupt)
             install()
 
     monkeypatch.setenv("PATH", "")
-    prefix = home / "engines" / "whisper.cpp"
+    store = Store(home / "engines", "whisper.cpp")
     install_interrupted()
     assert find_binary("whisper.cpp", None) is None
     install()
-    next(prefix.glob("conda-meta/whisper.cpp-*")).rename(prefix / "conda-meta" / "whisper.cpp-1.0-old.json")
+    store.make_current(find_binary("whisper.cpp", None).path, "conda-forge", "1.0-old")
     install_interrupted()
-    assert installed_build(prefix, "whisper.cpp") == "1.0-old"
+    assert store.current().label == "1.0-old"
     assert install() == find_binary("whisper.cpp", None)
-    assert installed_build(prefix, "whisper.cpp").startswith("1.8.3-")
-    assert [each.name for each in prefix.parent.iterdir() if each.is_dir()] == ["whisper.cpp"]
+    assert store.current().label.startswith("1.8.3-")
+    assert len(list((store.root / "builds").iterdir())) == 1
 
 
 @pytest.mark.parametrize(
@@ -142,11 +147,12 @@ def test_an_interrupted_install_leaves_what_was_there(install, home, monkeypatch
         ("vllm", None, "vllm.binary_path"),
         ("llama", None, "can install llama.cpp"),
         ("llama.cpp", "tpu", "cuda"),
+        ("koboldcpp", "native", "Only llama.cpp"),
     ],
 )
 def test_what_cannot_be_installed_is_explained(engine, build, message):
     with pytest.raises(UserError, match=message):
-        conda.install_engine(engine, build=build)
+        Installer(engine).install(build)
 
 
 def test_a_channel_that_cannot_be_read_is_explained(tmp_path, monkeypatch):
@@ -154,4 +160,4 @@ def test_a_channel_that_cannot_be_read_is_explained(tmp_path, monkeypatch):
     (tmp_path / "gone" / str(rattler.Subdir.current())).mkdir(parents=True)
     (tmp_path / "gone" / str(rattler.Subdir.current()) / "repodata.json").write_text("<html>")
     with pytest.raises(UserError, match="could not be installed"):
-        conda.install_engine("llama.cpp")
+        Installer("llama.cpp").install()

@@ -35,7 +35,7 @@ class Command:
         self.setup = setup
         self.values = config.values if values is None else values
         self.flags: Mapping[str, str] | None = known_flags(setup.binary) if reads_help else None
-        self.arguments = [str(setup.binary.path)]
+        self.arguments = [*setup.binary.command]
         self.folder = setup.settings.data_dir or setup.scratch
         self.warnings: list[str] = []
 

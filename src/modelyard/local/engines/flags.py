@@ -72,7 +72,7 @@ def _help(binary: Binary) -> str:
 def _ask(binary: Binary, *arguments: str) -> str:
     try:
         return subprocess.run(
-            [binary.path, *arguments],
+            [*binary.command, *arguments],
             env=environment_for(binary),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from modelyard.local.engines.flags import SilentBinary, cpu_features, known_devices
 from modelyard.local.hardware import Gpu, detect_gpus
 from modelyard.local.install.binaries import Binary, binary_setting
+from modelyard.local.install.machine import has_avx2
+
+NATIVE_COMMAND = "modelyard engine install llama.cpp --build native"
 
 
 def slow_build_warning(binary: Binary, gpus: Sequence[Gpu] | None = None) -> str | None:
@@ -20,11 +23,10 @@ def slow_build_warning(binary: Binary, gpus: Sequence[Gpu] | None = None) -> str
             return (
                 f"{binary.path} cannot use the {gpus[0].name}, so its models will run on the CPU. {remedy}."
             )
-        if not gpus and _lacks_avx(binary):
+        if not gpus and lacks_avx(binary):
             return (
-                "This build of llama.cpp from conda-forge uses no AVX instructions, so it is several times "
-                "slower than it could be. For more speed, unpack a release from "
-                f"https://github.com/ggml-org/llama.cpp/releases and set {setting} to its llama-server."
+                "This build of llama.cpp uses no AVX instructions, so it is several times slower than it "
+                f"could be. For one that is compiled for this machine, run `{NATIVE_COMMAND}`."
             )
     return None
 
@@ -33,14 +35,19 @@ def _lacks_gpu_support(binary: Binary) -> bool:
     """False where there is no way to tell."""
     if binary.engine == "llama.cpp":
         return known_devices(binary) == frozenset()
-    if binary.source == "installed":
-        libraries = [each.name for each in binary.path.parents[1].glob("*/*ggml-*") if each.suffix != ".h"]
-        return not any(kind in name for name in libraries for kind in ("cuda", "vulkan", "metal", "hip"))
+    if binary.source == "installed" and binary.engine != "koboldcpp":  # whose one file has every backend
+        folder = binary.path.parent
+        files = [*folder.glob("*ggml-*"), *folder.parent.glob("lib/*ggml-*")]
+        kinds = ("cuda", "vulkan", "metal", "hip")
+        return bool(files) and not any(kind in file.name for file in files for kind in kinds)
     return False
 
 
-def _lacks_avx(binary: Binary) -> bool:
-    if (binary.engine, binary.source) != ("llama.cpp", "installed"):
+def lacks_avx(binary: Binary) -> bool:
+    """Whether it leaves this CPU's vector instructions unused. May block for seconds."""
+    # Asking takes a start, which someone's own wrapper may not expect.
+    is_known = binary.source == "installed" or (binary.path.parent.parent / "conda-meta").is_dir()
+    if binary.engine != "llama.cpp" or not is_known or not has_avx2():
         return False
     features = cpu_features(binary)
     return "SSE3" in features and "AVX" not in features

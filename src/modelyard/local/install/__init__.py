@@ -1,1 +1,1 @@
-"""Finding engine binaries, and installing the ones that conda-forge has."""
+"""Finding engine binaries, and installing them: from a release, from conda-forge or from source."""

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from typing import Literal
 
 from modelyard.base.folders import engines_folder
 from modelyard.base.problems import UserError
+from modelyard.local.engines.remembered import remembered
+from modelyard.local.install.store import Store
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,13 @@ class Distribution:
     section: str
     """The document's section that holds its `binary_path`."""
     programs: tuple[str, ...]
-    is_installable: bool = False
+    repository: str | None = None
+    """On GitHub, where its releases have builds."""
+    is_on_conda_forge: bool = False
+
+    @property
+    def is_installable(self) -> bool:
+        return self.is_on_conda_forge or self.repository is not None
 
 
 _KOBOLD_RELEASES = (
@@ -33,12 +42,16 @@ _KOBOLD_RELEASES = (
     "koboldcpp_rocm",
 )
 ENGINES = {
-    "llama.cpp": Distribution("llama", ("llama-server",), is_installable=True),
-    "whisper.cpp": Distribution("whispercpp", ("whisper-server",), is_installable=True),
-    "stable-diffusion.cpp": Distribution("sdcpp", ("sd-server",)),
-    "koboldcpp": Distribution("kobold", _KOBOLD_RELEASES),
+    "llama.cpp": Distribution(
+        "llama", ("llama-server", "llama"), "ggml-org/llama.cpp", is_on_conda_forge=True
+    ),
+    "whisper.cpp": Distribution("whispercpp", ("whisper-server",), is_on_conda_forge=True),
+    "stable-diffusion.cpp": Distribution("sdcpp", ("sd-server",), "leejet/stable-diffusion.cpp"),
+    "koboldcpp": Distribution("kobold", _KOBOLD_RELEASES, "LostRuins/koboldcpp"),
     "vllm": Distribution("vllm", ("vllm",)),
 }
+
+_LONGEST_HELP_SECONDS = 60  # a CUDA build sets up every GPU first
 
 Source = Literal["configured", "PATH", "beside the configs", "installed"]
 
@@ -50,60 +63,97 @@ class Binary:
     source: Source
     environment: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Variables to lay over the child's environment."""
+    subcommand: tuple[str, ...] = ()
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """What comes before the server's flags."""
+        return (str(self.path), *self.subcommand)
 
 
 def find_binary(engine: str, configured: Path | None, beside: Path | None = None) -> Binary | None:
     """`beside` is the folder of configs, where KoboldCpp's users keep its single file."""
     if configured is not None:
-        return _binary(engine, _check_configured(engine, configured), "configured")
-    if path := _program_in(engine, os.get_exec_path()):
-        return _binary(engine, path, "PATH")
-    if engine == "koboldcpp" and beside and (path := _program_in(engine, [beside])):
-        return _binary(engine, path, "beside the configs")
-    return installed_binary(engine, engines_folder())
+        return _installed_at(engine, configured) or _configured(engine, configured)
+    return (
+        binary_in(engine, os.get_exec_path(), "PATH")
+        or (binary_in(engine, [beside], "beside the configs") if engine == "koboldcpp" and beside else None)
+        or installed_binary(engine, engines_folder())
+    )
 
 
 def binary_setting(engine: str) -> str:
     return f"{ENGINES[engine].section}.binary_path"
 
 
-def installed_binary(engine: str, folder: Path) -> Binary | None:
-    path = _program_in(engine, [folder / engine / "bin", folder / engine / "Library" / "bin"])
-    return _binary(engine, path, "installed") if path else None
+def installed_binary(engine: str, engines: Path) -> Binary | None:
+    store = Store(engines, engine)
+    current = store.current()
+    return binary_in(engine, [store.root / current.folder], "installed") if current else None
 
 
-def installed_build(prefix: Path, engine: str) -> str | None:
-    """The version and build in a prefix, such as `9222-cuda129_heccb243_0`."""
-    records = (prefix / "conda-meta").glob(f"{engine}-[0-9]*.json")
-    return next((record.stem.removeprefix(f"{engine}-") for record in records), None)
+def program_names(engine: str) -> list[str]:
+    return [program + (".exe" if sys.platform == "win32" else "") for program in ENGINES[engine].programs]
 
 
-def _check_configured(engine: str, configured: Path) -> Path:
+def binary_in(engine: str, folders: Sequence[str | Path], source: Source) -> Binary | None:
+    for program in program_names(engine):
+        for folder in filter(None, folders):
+            path = Path(folder, program)
+            if os.access(path, os.X_OK) and path.is_file():
+                binary = _binary(engine, path.absolute(), source)
+                if path.stem != "llama" or binary.subcommand:
+                    return binary
+    return None
+
+
+def _installed_at(engine: str, configured: Path) -> Binary | None:
+    """A path into the engine's own folder means the current build, so that it outlives an update."""
+    is_ours = configured.absolute().is_relative_to(engines_folder() / engine)
+    return installed_binary(engine, engines_folder()) if is_ours else None
+
+
+def _configured(engine: str, configured: Path) -> Binary:
     setting = binary_setting(engine)
-    if configured.is_dir() and (path := _program_in(engine, [configured])):
-        return path
+    if configured.is_dir() and (binary := binary_in(engine, [configured], "configured")):
+        return binary
     if found := shutil.which(str(configured.absolute())):
-        return Path(found)
+        return _binary(engine, Path(found), "configured")
     if configured.is_file():
         raise UserError(f"{setting} is {configured}, which is not executable. Run `chmod +x` on it.")
     raise UserError(f"{setting} is {configured}, where there is no such program. Correct it or remove it.")
 
 
-def _program_in(engine: str, folders: Sequence[str | Path]) -> Path | None:
-    suffix = ".exe" if sys.platform == "win32" else ""
-    for program in ENGINES[engine].programs:
-        for folder in filter(None, folders):
-            path = Path(folder, program + suffix)
-            if os.access(path, os.X_OK) and path.is_file():
-                return path.absolute()
-    return None
-
-
 def _binary(engine: str, path: Path, source: Source) -> Binary:
+    environment = _library_path(path.resolve().parent)
+    is_llama = engine == "llama.cpp" and "llama" in (path.stem.lower(), path.resolve().stem)
+    subcommand = ("serve",) if is_llama and _has_serve_command(path, environment) else ()
+    return Binary(engine, path, source, environment, subcommand)
+
+
+def _library_path(folder: Path) -> dict[str, str]:
     """Release archives keep their shared libraries beside the program, where only Windows looks unasked."""
-    folder = path.resolve().parent
     if sys.platform == "win32" or not any(folder.glob("libggml*")):
-        return Binary(engine, path, source)
+        return {}
     variable = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
-    search_path = os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
-    return Binary(engine, path, source, {variable: search_path})
+    return {variable: os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))}
+
+
+def _has_serve_command(program: Path, environment: Mapping[str, str]) -> bool:
+    """Other programs are called `llama` too, such as Meta's tool for downloading models."""
+
+    def ask() -> str:
+        return subprocess.run(
+            [program, "serve", "--help"],
+            env={**os.environ, **environment},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=True,
+            timeout=_LONGEST_HELP_SECONDS,
+            start_new_session=True,  # keeps it off the terminal
+        ).stdout.decode(errors="replace")
+
+    try:
+        return "--ctx-size" in remembered("serve --help", [program], ask)
+    except (OSError, subprocess.SubprocessError):
+        return False

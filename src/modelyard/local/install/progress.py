@@ -5,6 +5,9 @@ from collections.abc import Callable
 Progress = Callable[[str, int, int | None], None]
 """Called with a step's name, the bytes done and the bytes in all (None if unknown), from any thread."""
 
+COMPILING = "Compiling llama.cpp for this machine"
+"""The one step that counts the parts of a build instead of bytes."""
+
 
 def silent(step: str, done: int, total: int | None) -> None:
     """For callers that show no progress."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from modelyard.base.problems import UserError
 from modelyard.config.load import load_config
-from modelyard.local.install.conda import install_engine
+from modelyard.local.install.installer import Installer
 from modelyard.local.survey import lacks_gguf_engine
 from modelyard.local.weights.configs import ConfigFolder
 from modelyard.local.weights.pull import pull_model
@@ -41,7 +41,7 @@ def _run(order: dict[str, Any]) -> None:
     _report(model=folder.add(replace(files, name=order["name"] or files.name)).id)
     if order["install_engine"] and lacks_gguf_engine(document):
         _report(step="Installing llama.cpp", done=0, total=None)
-        install_engine("llama.cpp", progress)
+        Installer("llama.cpp", progress).install_fastest()
 
 
 def _end_with_the_gateway() -> None:

@@ -39,7 +39,8 @@ export function openPull(onStarted) {
 }
 
 function progress(title, { step, done, total }, ...tools) {
-  const amount = done > 0 && ` · ${bytes(done)}${total ? ` of ${bytes(total)}` : ""}`;
+  const countsBytes = !step?.startsWith("Compiling");
+  const amount = countsBytes && done > 0 && ` · ${bytes(done)}${total ? ` of ${bytes(total)}` : ""}`;
   return h(
     "li",
     h("div.row.spread", mono(title), h("div.row", muted(step, amount), tools)),

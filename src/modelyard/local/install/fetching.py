@@ -1,0 +1,111 @@
+"""Fetching and unpacking what an install needs. Calls block."""
+
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+
+from modelyard.base.problems import UserError
+from modelyard.delivery.dial import tls_context
+from modelyard.local.install.progress import Progress
+from modelyard.local.weights.disk import require_space
+from modelyard.local.weights.download import Download, Interrupted, first_byte, is_passing, range_headers
+
+ARCHIVE_ENDINGS = (".zip", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar")
+_TIMEOUT = httpx.Timeout(30, connect=10)
+_UNPACKED_SIZE_RATIO = 3
+
+
+class Unavailable(UserError):
+    """This way to an engine leads nowhere, though another may."""
+
+
+class Missing(Unavailable):
+    """The server was reached, and has no such thing."""
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    name: str
+    url: str
+    size: int
+    sha256: str | None
+
+    def download(self, folder: Path, progress: Progress) -> Path:
+        """Goes on from what an earlier try left in `folder`. Raises Damaged if the digest differs."""
+        target = folder / Path(self.name).name
+        download = Download(self.name, target, Path(f"{target}.partial"), self.size, self.sha256)
+        require_space(
+            folder, download.missing + self.size * _UNPACKED_SIZE_RATIO, self.name, "MODELYARD_HOME"
+        )
+        try:
+            download.run(self._open, progress)
+        except Interrupted as error:
+            raise Unavailable(f"{self.name} could not be downloaded: {error}") from error
+        return target
+
+    @contextmanager
+    def _open(self, start: int) -> Iterator[tuple[int, Iterable[bytes]]]:
+        with _getting(self.url, range_headers(start), passing=Interrupted) as response:
+            first = first_byte(response.status_code, response.headers.get("Content-Range"), start)
+            yield first, response.iter_bytes(2**20)
+
+
+def read_url(url: str, headers: Mapping[str, str] | None = None) -> bytes:
+    with _getting(url, headers or {}) as response:
+        return response.read()
+
+
+def save_url(url: str, target: Path, step: str, progress: Progress) -> None:
+    """For a file whose size and digest nobody lists."""
+    with _getting(url, {}) as response, target.open("wb") as file:
+        for chunk in response.iter_bytes(2**18):
+            file.write(chunk)
+            progress(step, file.tell(), None)
+        progress(step, file.tell(), file.tell())
+
+
+def unpack(archive: Path, folder: Path, only_under: str = "") -> None:
+    """`only_under` is a path below a tar archive's top folder. Nothing is written outside `folder`."""
+    try:
+        if not tarfile.is_tarfile(archive):
+            shutil.unpack_archive(archive, folder, "zip")
+            return
+        with tarfile.open(archive) as tar:
+            wanted = (each for each in tar if each.name.partition("/")[2].startswith(only_under))
+            tar.extractall(folder, wanted, filter="data")
+    except (tarfile.TarError, zipfile.BadZipFile, shutil.ReadError, zlib.error, EOFError) as error:
+        raise Unavailable(
+            f"{archive.name} is not a tar or zip archive that can be unpacked: {error}"
+        ) from error
+
+
+@contextmanager
+def _getting(
+    url: str, headers: Mapping[str, str], passing: type[UserError] = Unavailable
+) -> Iterator[httpx.Response]:
+    """Raises `passing` for a failure that another try may not meet."""
+    address = _without_secrets(url)
+    try:
+        with httpx.stream(
+            "GET", url, headers=headers, follow_redirects=True, timeout=_TIMEOUT, verify=tls_context()
+        ) as response:
+            if not response.is_success:
+                status = response.status_code
+                failure = Missing if status == 404 else passing if is_passing(status) else Unavailable
+                raise failure(f"{address} answered with HTTP {status}.")
+            yield response
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise passing(f"{address} could not be reached ({str(error) or type(error).__name__}).") from error
+
+
+def _without_secrets(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
