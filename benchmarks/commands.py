@@ -163,12 +163,13 @@ def serving(home, port, *arguments):
         yield server, [*(f"{each:.2f}" for each in figures), f"{server.resident_mb():.0f}"]
 
 
-def reads(server):
+def reads(server, home):
+    owner = {"x-api-key": json.loads((home / "state/owner-token.json").read_text())["token"]}
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
 
         def cpu_ms(path, body=None):
             before = server.cpu_seconds()
-            connection.request("POST" if body else "GET", path, body)
+            connection.request("POST" if body else "GET", path, body, owner)
             reply = connection.getresponse()
             text = reply.read()
             if reply.status != 200:
@@ -211,7 +212,7 @@ def main():
             sizes.append(f"{2 * count} models, {count} decisions")
             with serving(place, port, "-c", place / "config.yaml") as (server, figures):
                 starts.append([sizes[-1], *figures])
-                answers.append(reads(server))
+                answers.append(reads(server, place))
                 asked = on_the_gateway(cpu, port)
             commands.append(on_the_document(cpu) | asked)
             for measure in (on_recipes, on_the_stores, on_weights, on_an_installed_engine):

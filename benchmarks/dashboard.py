@@ -21,6 +21,7 @@ from benchmarks.harness.mock import mock_backend
 from benchmarks.harness.processes import LOAD_CORE, free_port, print_table, running
 from benchmarks.harness.workloads import small, streamed
 from modelyard.protocols.record import Totals
+from modelyard.server.owner_token import read_token, sign_in_link
 from modelyard.stores.usage import DAY, RECENT_REQUESTS, UsageStore
 from tests.support.model_files import write_model
 from tests.support.pages import PAGES, launch_chromium
@@ -94,14 +95,18 @@ async def stream_gaps(http):
 
 async def measure(server, blank):
     url = f"http://127.0.0.1:{server.port}"
-    async with httpx.AsyncClient(base_url=url, timeout=120) as http, async_playwright() as playwright:
+    owner = {"x-api-key": read_token()}
+    async with (
+        httpx.AsyncClient(base_url=url, timeout=120, headers=owner) as http,
+        async_playwright() as playwright,
+    ):
         for number in range(RECENT_REQUESTS):
             (await http.post("/v1/chat/completions", json=small(f"model-{number % 50}"))).raise_for_status()
         table = [["No dashboard", "", "", "", *await stream_gaps(http)]]
         table += await first_visits(playwright, "Blank page", f"http://127.0.0.1:{blank.port}/", blank)
         table += await first_visits(playwright, "First visit", f"{url}/dashboard/", server)
         page = await (await launch_chromium(playwright)).new_page()
-        await page.goto(f"{url}/dashboard/")
+        await page.goto(sign_in_link(url, read_token()))
         await page.wait_for_selector("[data-ready]")
         for name in PAGES:
             times, costs = [], []

@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from modelyard.base.problems import UserError
 from modelyard.cli.main import app
+from modelyard.server.owner_token import token_file
 from tests.support.local import Machine
 
 
@@ -35,12 +36,13 @@ async def test_load_ps_logs_and_unload(machine, serve):
 async def test_the_admin_key_comes_from_the_environment_or_the_document(machine, serve, tmp_path):
     gateway = await serve(machine.document(auth={"admin_keys": ["sesame"]}))
     ps = ("ps", "--url", gateway.url)
+    token_file().unlink()  # as for another user
     assert "MODELYARD_ADMIN_KEY" in await modelyard(*ps)
     assert await modelyard(*ps, MODELYARD_ADMIN_KEY="sesame") == "No model is loaded.\n"
     assert await modelyard(*ps, "--config", tmp_path / "config.yaml") == "No model is loaded.\n"
 
 
-async def test_the_remembered_lan_key_is_used(machine, serve):
+async def test_the_owner_needs_no_lan_key(machine, serve):
     gateway = await serve(machine.document(), lan=True)
     assert await modelyard("ps", "--url", gateway.url) == "No model is loaded.\n"
 

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from modelyard.base.problems import UserError
 from modelyard.cli.main import app
+from modelyard.server.owner_token import token_file
 from tests.support.accounts import priced
 from tests.support.gateway import document, write_config
 from tests.support.local import Machine
@@ -44,6 +45,7 @@ async def test_a_key_is_made_used_listed_and_revoked(serve, backend, is_remote):
 async def test_a_gateway_is_asked_with_the_documents_admin_key(serve, tmp_path, command):
     gateway = await serve({"auth": {"admin_keys": ["the-admin"]}})
     arguments = (*command.split(), "--url", gateway.url)
+    token_file().unlink()  # as for another user
     assert "admin key" in str((await modelyard(*arguments)).exception)
     assert (await modelyard(*arguments, "--config", tmp_path / "config.yaml")).exit_code == 0
 

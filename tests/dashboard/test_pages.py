@@ -2,6 +2,7 @@ import threading
 
 from playwright.async_api import expect
 
+from modelyard.server.owner_token import sign_in_link
 from tests.support.backend import chunk, fails, says, streams
 from tests.support.cluster import Cluster
 from tests.support.gateway import document, eventually, provider_model, routed
@@ -111,6 +112,22 @@ async def test_a_pull_shows_its_progress_and_can_be_cancelled(page, serve, hub, 
         await expect(page.get_by_text("Downloads")).to_have_count(0)
         hub.stall.set()
     await expect(page.get_by_label("Load mine")).to_be_visible()
+
+
+async def test_a_visitor_looks_and_the_link_signs_in(page, serve, backend):
+    gateway = await serve(document(provider_model("mine", backend)))
+    await gateway.chat("mine")
+    await page.goto(f"{gateway.url}/dashboard")
+    for name in ("overview", "requests", "usage", "playground", "local", "backends", "api"):
+        await visit(page, gateway, name)
+        await expect(page.locator("dialog[open]")).to_have_count(0)
+    await page.goto(f"{gateway.url}/dashboard/#/config")
+    await shows(page, "modelyard dashboard")
+    await page.goto(sign_in_link(gateway.url, gateway.service.control.owner_token))
+    await shows(page, "Sign out")
+    assert page.url == f"{gateway.url}/dashboard/#/overview"
+    await visit(page, gateway, "config")
+    await shows(page, "config.yaml")
 
 
 async def test_signing_in_by_keyboard_themes_and_a_lost_gateway(page, serve, backend):

@@ -32,7 +32,9 @@ async def test_each_listener_has_its_own_keys_and_none_goes_upstream(behind_envo
         200,
         401,
     ]
-    assert (await gateway.http.post("/router/v1/unload", headers={"x-api-key": KEY})).status_code == 403
+    assert (await gateway.http.post("/router/v1/unload", headers={"x-api-key": KEY})).status_code == 401
+    owner = {"x-api-key": gateway.service.control.owner_token}
+    assert (await gateway.http.get("/router/v1/config", headers=owner)).status_code == 200
     for sent in backend.requests:
         assert sent.headers["authorization"] == "Bearer sk-upstream"
         assert not {"x-api-key", "cookie"} & sent.headers.keys()

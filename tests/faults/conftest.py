@@ -2,6 +2,7 @@ import httpx
 import psutil
 import pytest
 
+from modelyard.server.owner_token import read_token
 from tests.support.gateway import HELLO, write_config
 from tests.support.hub import hub_fixture  # noqa: F401
 from tests.support.process import serving
@@ -36,7 +37,7 @@ async def launch(cleanup, tmp_path):
         server = await cleanup.enter_async_context(serving("--config", tmp_path / "config.yaml", "--port", 0))
         servers.append(server)
         await server.has_said("Serving on")
-        headers = {"x-api-key": key} if key else {}
+        headers = {"x-api-key": key or read_token()}
         http = httpx.AsyncClient(base_url=server.url, timeout=120, headers=headers, verify=False)
         return GatewayProcess(server, await cleanup.enter_async_context(http))
 

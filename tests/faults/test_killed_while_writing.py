@@ -11,6 +11,7 @@ import time
 import httpx
 
 from modelyard.base.files import write_atomically
+from modelyard.server.owner_token import keep_token
 from tests.support.gateway import document, eventually, provider_model
 from tests.support.model_files import write_model
 from tests.support.stand_ins import is_alive
@@ -32,6 +33,7 @@ async def test_at_each_step_of_a_config_edit(launch, backend, tmp_path, monkeypa
     added = provider_model("added", backend)
     added["backend_refs"][0]["api_key"] = "key-of-added"
     config = f"# Mine.\nversion: v0.3\nproviders:\n  models:\n    - {provider_model('m', backend)}\n"
+    keep_token()  # or saving it would be the first rename
     for step in itertools.count(1):
         monkeypatch.setenv("KILL_AT", str(step))
         gateway = await launch(config if step == 1 else None)

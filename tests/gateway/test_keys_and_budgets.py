@@ -45,7 +45,7 @@ async def test_a_key_takes_effect_while_serving_and_revoking_the_last_opens_noth
     await gateway.reload(config)
     for each in (gateway, await serve(config)):
         assert await statuses(each, None, "m") == [401]
-        assert (await each.http.get("/router/v1/keys")).status_code == 403
+        assert (await each.http.get("/router/v1/keys")).status_code == 401
 
 
 async def test_a_store_that_cannot_be_read_closes_the_gateway(serve, backend, home):

@@ -12,10 +12,11 @@ KEYS = {"auth": {"inference_keys": ["client-key"], "admin_keys": ["admin-key"]}}
 CLIENT_KEY_ONLY = {"auth": {"inference_keys": ["client-key"]}}
 TRUSTED = {"security": {"profile": "trusted_lan"}}
 CLIENT, ADMIN = {"authorization": "Bearer client-key"}, {"authorization": "Bearer admin-key"}
+OWNER = {"authorization": "Bearer token"}
 
 
 def admit(config, peer, need, headers, **listener):
-    guard = Guard(Document.model_validate(config), Listener(port=0, **listener))
+    guard = Guard(Document.model_validate(config), Listener(port=0, **listener), owner_token="token")
     return guard.admit(peer, {name.encode(): value.encode() for name, value in headers.items()}, need)
 
 
@@ -30,25 +31,31 @@ def verdict(*args, **kwargs):
 @pytest.mark.parametrize(
     ("config", "peer", "headers", "infer", "operate", "configure"),
     [
-        ({}, HERE, {}, 200, 200, 200),
-        ({}, "::1", {"host": "[::1]:8080"}, 200, 200, 200),
-        ({}, "::ffff:127.0.0.1", {"host": "LOCALHOST:8080"}, 200, 200, 200),
-        ({}, HERE, {"authorization": "Bearer what-an-sdk-made-up"}, 200, 200, 200),
+        ({}, HERE, {}, 200, 200, 401),
+        ({}, "::1", {"host": "[::1]:8080"}, 200, 200, 401),
+        ({}, "::ffff:127.0.0.1", {"host": "LOCALHOST:8080"}, 200, 200, 401),
+        ({}, HERE, {"authorization": "Bearer what-an-sdk-made-up"}, 200, 200, 401),
         ({}, LAN, {}, 403, 403, 403),
         ({}, HERE, {"x-forwarded-for": HERE}, 403, 403, 403),
-        ({}, HERE, {"host": "other.example"}, 403, 403, 403),
-        ({"server": {"allowed_hosts": ["Box.lan"]}}, HERE, {"host": "box.lan:8080"}, 200, 200, 200),
-        ({}, HERE, {"host": "localhost:8080", "origin": "http://localhost:8080"}, 200, 200, 200),
-        ({}, HERE, {"host": "localhost:8080", "origin": "http://localhost:3000"}, 403, 403, 403),
-        ({}, HERE, {"origin": "null"}, 403, 403, 403),
+        ({}, HERE, {"host": "other.example"}, 403, 403, 401),
+        ({"server": {"allowed_hosts": ["Box.lan"]}}, HERE, {"host": "box.lan:8080"}, 200, 200, 401),
+        ({}, HERE, {"host": "localhost:8080", "origin": "http://localhost:8080"}, 200, 200, 401),
+        ({}, HERE, {"host": "localhost:8080", "origin": "http://localhost:3000"}, 403, 403, 401),
+        ({}, HERE, {"origin": "null"}, 403, 403, 401),
         (
             {"server": {"allowed_origins": ["https://ui.example/"]}},
             HERE,
             {"origin": "https://ui.example"},
             200,
             403,
-            403,
+            401,
         ),
+        ({}, HERE, OWNER, 200, 200, 200),
+        (KEYS, HERE, OWNER, 200, 200, 200),
+        (KEYS, HERE, OWNER | {"x-forwarded-for": OUTSIDE}, 401, 401, 401),
+        (TRUSTED, HERE, {}, 200, 200, 401),
+        (TRUSTED, LAN, OWNER, 200, 200, 403),
+        ({}, LAN, OWNER, 403, 403, 403),
         (KEYS, HERE, {}, 401, 401, 401),
         (KEYS, OUTSIDE, {"authorization": "Bearer wrong"}, 401, 401, 401),
         (KEYS, OUTSIDE, CLIENT | {"host": "api.example"}, 200, 401, 401),
@@ -56,8 +63,8 @@ def verdict(*args, **kwargs):
         (KEYS, OUTSIDE, {"api-key": "client-key"}, 200, 401, 401),
         (KEYS, OUTSIDE, {"x-api-key": "client-key", "authorization": "Bearer a-stale-token"}, 200, 401, 401),
         (KEYS, OUTSIDE, ADMIN, 200, 200, 200),
-        (CLIENT_KEY_ONLY, HERE, CLIENT, 200, 403, 403),
-        ({"auth": {"bearer_keys": ["client-key"]}}, HERE, {}, 401, 403, 403),
+        (CLIENT_KEY_ONLY, HERE, CLIENT, 200, 401, 401),
+        ({"auth": {"bearer_keys": ["client-key"]}}, HERE, {}, 401, 401, 401),
         ({"auth": {"admin_keys": ["admin-key"]}}, LAN, {}, 403, 401, 401),
         (TRUSTED, LAN, {"host": "192.168.1.2:8080"}, 200, 200, 403),
         (TRUSTED, LAN, {"host": "rebound.example"}, 403, 403, 403),

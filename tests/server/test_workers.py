@@ -12,6 +12,7 @@ import pytest
 
 from modelyard.base.problems import UserError
 from modelyard.server.options import ServeOptions
+from modelyard.server.owner_token import read_token
 from modelyard.server.workers.duties import assign
 from modelyard.server.workers.owner import Owner
 from tests.support.backend import chunk, fails, streams
@@ -132,9 +133,10 @@ async def test_the_guard_is_the_same_through_a_worker(start, backend):
     (inner,) = {it.laddr.port for it in pair.owner.net_connections() if it.status == "LISTEN"} - {port}
     async with httpx.AsyncClient(trust_env=False) as stranger:
         assert (await stranger.get(f"http://127.0.0.1:{inner}/v1/models")).status_code == 403
-    admin = {
-        "x-api-key": (await owner.post("/router/v1/keys", json={"name": "a", "admin": True})).json()["key"]
-    }
+    terms = {"name": "a", "admin": True}
+    assert (await worker.post("/router/v1/keys", json=terms)).status_code == 401
+    made = await worker.post("/router/v1/keys", json=terms, headers={"x-api-key": read_token()})
+    admin = {"x-api-key": made.json()["key"]}
     made = await worker.post("/router/v1/keys", json={"name": "b", "requests_per_minute": 2}, headers=admin)
     key = {"x-api-key": made.json()["key"]}
     asked = [(worker, None), (worker, key), (owner, key), (worker, key)]

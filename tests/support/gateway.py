@@ -6,6 +6,7 @@ import json
 
 import httpx
 
+from modelyard.server.control.needs import CONTROL_PREFIX
 from modelyard.server.options import ServeOptions
 from modelyard.server.service import Service
 
@@ -51,8 +52,19 @@ def write_config(file, config):
 
 
 def client_of(service):
+    """While there are no keys, it uses the control API as the owner. `auth=None` makes it a stranger."""
+
+    def as_owner(request):
+        has_keys = service.gateway.keyring.keys.in_force or service.config.document.auth.admin_keys
+        is_keyless = not (has_keys or service.listeners[0].door.guard.has_inference_keys)
+        if is_keyless and request.url.path.startswith(CONTROL_PREFIX):
+            request.headers.setdefault("api-key", service.control.owner_token)
+        return request
+
     limits = httpx.Limits(max_connections=None)
-    return httpx.AsyncClient(base_url=service.listeners[0].url(), timeout=120, limits=limits, verify=False)
+    return httpx.AsyncClient(
+        base_url=service.listeners[0].url(), auth=as_owner, timeout=120, limits=limits, verify=False
+    )
 
 
 @contextlib.asynccontextmanager

@@ -4,6 +4,7 @@ import shutil
 
 from playwright.async_api import expect
 
+from modelyard.server.owner_token import read_token, sign_in_link
 from tests.support.needs import unavailable
 
 PAGES = (
@@ -28,6 +29,9 @@ async def launch_chromium(playwright):
 
 
 async def visit(page, gateway, name):
+    """As the owner, unless the page has been to the dashboard already."""
+    if not page.url.startswith(gateway.url):
+        await page.goto(sign_in_link(gateway.url, read_token()))
     await page.goto(f"{gateway.url}/dashboard/#/{name}")
     await page.wait_for_selector(f"[data-key={name}][data-ready]")
 

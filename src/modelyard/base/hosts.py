@@ -8,6 +8,10 @@ def bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def listener_url(host: str, port: int, *, is_tls: bool) -> str:
+def reached_at(host: str) -> str:
     """A listener on every interface is reached at loopback."""
-    return f"{'https' if is_tls else 'http'}://{bracketed(_LOOPBACK_OF.get(host, host))}:{port}"
+    return _LOOPBACK_OF.get(host, host)
+
+
+def listener_url(host: str, port: int, *, is_tls: bool) -> str:
+    return f"{'https' if is_tls else 'http'}://{bracketed(reached_at(host))}:{port}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,8 @@ from modelyard.base.problems import UserError
 from modelyard.cli.options import load_document
 
 if TYPE_CHECKING:
+    import httpx
+
     from modelyard.config.schema.document import Document
 
 KEY_VARIABLE = "MODELYARD_ADMIN_KEY"
@@ -56,18 +59,34 @@ class ControlClient:
     def delete(self, path: str) -> Any:
         return self._call("DELETE", path)
 
-    def _call(self, method: str, path: str, **content: Any) -> Any:
+    def owner_token(self) -> str | None:
+        """The token, once the gateway has shown that it has it too. A port here may be a tunnel."""
+        from modelyard.server.owner_token import proof, read_token
+
+        challenge = secrets.token_hex()
+        response, address = self._send("GET", "owner/proofs", params={"challenge": challenge})
+        token = read_token()
+        return token if token and address and proof(token, challenge, *address[:2]) in response.text else None
+
+    def _send(self, method: str, path: str, **content: Any) -> tuple[httpx.Response, Any]:
+        """The reply, and the address that gave it."""
         import httpx
 
         headers = {b"authorization": f"Bearer {self._key}".encode()} if self._key else {}
         try:
-            response = self._http.request(method, path, headers=headers, **content)
-        except httpx.HTTPError as error:
+            with self._http.stream(method, path, headers=headers, **content) as response:
+                address = response.extensions["network_stream"].get_extra_info("server_addr")
+                response.read()
+        except (httpx.HTTPError, OSError) as error:
             remedy = "Start one with `modelyard serve`, or say where it is with --url or --config."
             raise UserError(f"No gateway answers at {self.url} ({error}). {remedy}") from None
-        if response.status_code == 401 and not self._key and self._is_local and (key := _remembered_key()):
-            self._key = key
-            return self._call(method, path, **content)
+        return response, address
+
+    def _call(self, method: str, path: str, **content: Any) -> Any:
+        response, _ = self._send(method, path, **content)
+        if response.status_code == 401 and not self._key and (token := self.owner_token()):
+            self._key = token
+            response, _ = self._send(method, path, **content)
         try:
             answer = response.json()
             if response.is_success:
@@ -78,7 +97,10 @@ class ControlClient:
                 f"{self.url} answered {response.status_code}, and is not a modelyard gateway."
             ) from None
         if response.status_code in (401, 403):
-            message += f"\nGive an admin key in {KEY_VARIABLE}, or the document that holds it with --config."
+            message += (
+                f"\nRun this on the gateway's machine as its user, or give an admin key in {KEY_VARIABLE}, "
+                "or the document that holds one with --config."
+            )
         raise UserError(message)
 
     def _trust(self, document: Document | None) -> Any:
@@ -103,9 +125,3 @@ def _url_of(document: Document) -> str:
     first = document.listeners[0] if document.listeners else None
     host, port = (first.address, first.port) if first else split_address(document.server.bind)
     return listener_url(host, port, is_tls=bool(first and first.tls))
-
-
-def _remembered_key() -> str | None:
-    from modelyard.server.lan import lan_keys, lan_keys_file
-
-    return lan_keys().admin.key.get_secret_value() if lan_keys_file().exists() else None

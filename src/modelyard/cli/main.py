@@ -11,6 +11,7 @@ import typer
 from modelyard.base.problems import UserError
 from modelyard.cli import (
     config,
+    dashboard,
     doctor,
     engines,
     keys,
@@ -30,7 +31,8 @@ _NEVER_NEEDED = ("pydantic.v1", "httpx._main")
 app = typer.Typer(
     help="One address for all your AI models.", no_args_is_help=True, pretty_exceptions_enable=False
 )
-for commands in (serve, weights, engines, local, sharing, nodes, config, route, keys, usage, doctor, kube):
+_FOR_MODELS = (weights, engines, local, sharing)
+for commands in (serve, dashboard, *_FOR_MODELS, nodes, config, route, keys, usage, doctor, kube):
     app.add_typer(commands.app)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from modelyard.server.guard import OPEN_UP
 from modelyard.server.lan import lan_addresses, lan_keys, lan_keys_file
+from modelyard.server.owner_token import sign_in_link
 from modelyard.server.service import Service
 
 
@@ -25,7 +26,7 @@ def welcome(service: Service, model: str | None = None) -> None:
     if cluster.role != "standalone":
         lines.append(f'  This is {cluster.role} "{cluster.name}". Machines with its token need no key.')
     first = service.listeners[0]
-    lines.append(f"Dashboard: {first.url()}/dashboard")
+    lines.append(f"Dashboard: {sign_in_link(first.url(), service.control.owner_token)}")
     if service.options.config_file is None and service.config.file is not None:
         lines.append(f"  Its edits are read from {service.config.file}")
     if service.options.config_file is None and Path("config.yaml").is_file():

@@ -15,7 +15,8 @@ from modelyard.protocols.call import ANONYMOUS
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
 from modelyard.protocols.openai.chat import CHAT
 from modelyard.protocols.record import HUNG_UP
-from modelyard.server.control import CONTROL_PREFIX, ControlApi, need_for
+from modelyard.server.control import ControlApi
+from modelyard.server.control.needs import CONTROL_PREFIX, need_for
 from modelyard.server.guard import Guard
 from modelyard.server.response import ClientSink
 from modelyard.server.route import Handler, Incoming, Need, Route, infer, no_route
@@ -99,7 +100,7 @@ class Door:
 
     def configure(self, document: Document, listener: Listener) -> None:
         self._document = document
-        self.guard = Guard(document, listener, self._gateway.keyring.keys)
+        self.guard = Guard(document, listener, self._gateway.keyring.keys, self._control.owner_token)
         self._routes = ROUTES
         if document.cluster.role != "standalone":
             from modelyard.server.routes.nodes import routes_for

@@ -35,6 +35,7 @@ OPEN_UP = "Start with --lan, set auth.inference_keys, or set security.profile: t
 class _Peer:
     is_allowed: bool
     is_loopback: bool
+    is_here: bool  # loopback, or the listener's own address
     is_on_lan: bool
     vouches_for_users: bool
 
@@ -49,7 +50,13 @@ def _key_id(digest: bytes) -> str:
 
 
 class Guard:
-    def __init__(self, document: Document, listener: Listener, stored: StoredKeys = NO_KEYS) -> None:
+    def __init__(
+        self,
+        document: Document,
+        listener: Listener,
+        stored: StoredKeys = NO_KEYS,
+        owner_token: str | None = None,
+    ) -> None:
         self.listener = listener
         self._server = document.server
         self._users = UserHeaders(document.global_.services.authz)
@@ -64,6 +71,7 @@ class Guard:
             caller = caller_for(key, _key_id(key.digest), self._anonymous)
             (self._admins if key.terms.admin else clients)[key.digest] = caller
         self._keys = clients | self._admins
+        self._owner = {_digest(owner_token.encode()): self._anonymous} if owner_token else {}
         token = document.cluster.secret
         self._nodes = {_digest(token.encode()): _CLUSTER} if token else {}
         self._node_bearer = f"Bearer {token}".encode()
@@ -97,7 +105,11 @@ class Guard:
             if caller and len(self._bearers) < _MOST_BEARERS and headers.keys().isdisjoint(_KEY_HEADERS[1:]):
                 self._bearers[bearer] = caller
         if caller is None:
-            self._admit_without_key(peer, headers, need)
+            try:
+                self._admit_without_key(peer, headers, need)
+            except GatewayError:
+                if need is Need.NODE or not self._is_owner(peer, headers):
+                    raise
             caller = self._anonymous
         if (peer.vouches_for_users or self._users.are_customized) and need is _INFER:
             return self._users.read(caller, headers, is_trusted=peer.vouches_for_users)
@@ -123,31 +135,49 @@ class Guard:
             (b"access-control-max-age", b"600"),
         ]
 
+    def _is_owner(self, peer: _Peer, headers: dict[bytes, bytes]) -> bool:
+        """The token works from this machine only, since `serve` prints it and others may read that log."""
+        is_here = peer.is_here and _FORWARDING_HEADERS.isdisjoint(headers)
+        return is_here and _find_key(self._owner, headers) is not None
+
     def _admit_without_key(self, peer: _Peer, headers: dict[bytes, bytes], need: Need) -> None:
         if need is Need.NODE:
             raise _unauthorized("the cluster token", is_wrong=b"authorization" in headers)
         is_direct = _FORWARDING_HEADERS.isdisjoint(headers)
-        is_inference = need is Need.INFER
-        is_trusted = self._trusts_lan and peer.is_on_lan and is_direct
-        is_waived = is_trusted and need is not Need.CONFIGURE and not self.listener.api_keys
-        if not is_waived:
-            if self.has_inference_keys if is_inference else self._has_admin_keys:
-                has_one = not headers.keys().isdisjoint(_KEY_HEADERS)
-                raise _unauthorized("an API key" if is_inference else "an admin key", is_wrong=has_one)
-            if not is_inference and (self._has_any_key or not (peer.is_loopback and is_direct)):
-                remedy = "Add one to auth.admin_keys, or run `modelyard keys new NAME --admin`."
-                raise _forbidden(f"This needs an admin key, and none is set. {remedy}")
-            if not (peer.is_loopback and is_direct):
+        is_waived = self._trusts_lan and peer.is_on_lan and is_direct and not self.listener.api_keys
+        if need is _INFER:
+            if not is_waived and self.has_inference_keys:
+                raise _unauthorized("an API key", is_wrong=_has_a_key(headers))
+            if not (is_waived or (peer.is_loopback and is_direct)):
                 raise _forbidden(
                     f"With no keys, only this machine is served, and not through a proxy. {OPEN_UP}"
                 )
-        # With no key to show, a web page could be speaking through the user's own browser.
+        elif need is Need.BE_HERE and peer.is_here and is_direct:
+            return
+        else:
+            is_keyless = peer.is_loopback and is_direct and not (self._has_admin_keys or self._has_any_key)
+            # A plain reverse proxy comes from loopback too, so being there never allows more than this.
+            if need is not Need.OPERATE or not (is_waived or is_keyless):
+                raise self._lacks_admin_key(peer.is_here and is_direct, headers)
+        self._check_browser(headers, is_inference=need is _INFER)
+
+    def _lacks_admin_key(self, is_here: bool, headers: dict[bytes, bytes]) -> GatewayError:
+        if is_here:
+            hint = " `modelyard dashboard` prints a link that signs in, and with --token the token itself."
+            return _unauthorized("an admin key or the owner's token", is_wrong=_has_a_key(headers), hint=hint)
+        if self._has_admin_keys:
+            return _unauthorized("an admin key", is_wrong=_has_a_key(headers))
+        remedy = "Add one to auth.admin_keys, or run `modelyard keys new NAME --admin`."
+        return _forbidden(f"This needs an admin key, and none is set. {remedy}")
+
+    def _check_browser(self, headers: dict[bytes, bytes], *, is_inference: bool) -> None:
+        """With no key to show, a web page could be speaking through the user's own browser."""
         host, origin = headers.get(b"host", b"localhost").lower(), headers.get(b"origin")
         if not self._is_our_host(host):
             name = host[:200].decode(errors="replace")
             raise _forbidden(f'The host "{name}" is not known here. Add it to server.allowed_hosts.')
         if origin is not None and origin.lower().partition(b"://")[2] != host:
-            # A listed origin may chat. Loading models or writing config from another site takes a key.
+            # A listed origin may chat. Loading models from another site takes a key.
             if not is_inference or not self.cors_headers(origin):
                 raise _unlisted_origin(origin)
         elif origin is None and headers.get(b"sec-fetch-site") == b"cross-site" and is_inference:
@@ -185,7 +215,13 @@ class Guard:
             vouches = vouches and any(address in network for network in identity.trusted_peers)
         else:
             vouches = vouches and address.is_loopback
-        return _Peer(networks is None or is_listed, address.is_loopback, is_listed or is_private, vouches)
+        is_allowed = networks is None or is_listed
+        is_here = address.is_loopback or str(address) == self.listener.address
+        return _Peer(is_allowed, address.is_loopback, is_here, is_listed or is_private, vouches)
+
+
+def _has_a_key(headers: dict[bytes, bytes]) -> bool:
+    return not headers.keys().isdisjoint(_KEY_HEADERS)
 
 
 def _find_password(callers: dict[bytes, Caller], authorization: bytes) -> Caller | None:
@@ -228,11 +264,11 @@ def _unlisted_origin(origin: bytes) -> GatewayError:
     )
 
 
-def _unauthorized(wanted: str, *, is_wrong: bool) -> GatewayError:
+def _unauthorized(wanted: str, *, is_wrong: bool, hint: str = "") -> GatewayError:
     problem = f"This is not {wanted} of this gateway." if is_wrong else f"This needs {wanted}."
     return GatewayError(
         401,
         "invalid_api_key",
-        f'{problem} Send it as "Authorization: Bearer KEY" or "x-api-key: KEY".',
+        f'{problem} Send it as "Authorization: Bearer KEY" or "x-api-key: KEY".{hint}',
         headers=[(b"www-authenticate", b"Bearer")],
     )

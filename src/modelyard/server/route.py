@@ -19,7 +19,8 @@ from modelyard.protocols.errors import JSON_HEADER, GatewayError
 class Need(Enum):
     INFER = auto()
     OPERATE = auto()  # look, load and unload
-    CONFIGURE = auto()  # write config or files
+    CONFIGURE = auto()  # write config, keys or files, or read the document or prompts
+    BE_HERE = auto()  # no key, but only from this machine
     NODE = auto()  # the cluster token, in every profile
 
 

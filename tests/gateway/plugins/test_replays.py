@@ -59,8 +59,8 @@ async def test_records_are_bounded_and_can_be_forgotten(serve, backend):
     assert await listed(gateway) == []
 
 
-async def test_a_trusted_lan_may_list_replays_but_not_read_them(serve, backend):
+async def test_a_trusted_lan_may_not_read_replays(serve, backend):
     access = {"security": {"profile": "trusted_lan"}, "auth": {"admin_keys": ["key-of-admin"]}}
     gateway = await serve(with_plugins(backend, BODIES, **access))
     assert (await replay_of(gateway, await ask(gateway))).status_code == 401
-    assert len(await listed(gateway)) == 1
+    assert (await gateway.http.get("/router/v1/replays")).status_code == 401

@@ -5,14 +5,13 @@ import json
 import stat
 import sys
 
-import httpx
 import pytest
 
 from modelyard.config.stored_keys import keys_file
 from modelyard.server.options import ServeOptions
 from modelyard.server.service import Service
 from tests.support.backend import fails, responds
-from tests.support.gateway import RunningGateway
+from tests.support.gateway import RunningGateway, client_of
 
 SECRET = "literal-secret"
 TYPED = "typed-$$ecret"
@@ -218,7 +217,7 @@ async def test_without_a_file_the_first_edit_survives_a_restart(backend, tmp_pat
     monkeypatch.chdir(tmp_path)
     for is_first in (True, False):
         service = Service(ServeOptions(port=0))
-        async with service.running(), httpx.AsyncClient(base_url=service.listeners[0].url()) as http:
+        async with service.running(), client_of(service) as http:
             gateway = RunningGateway(service, http)
             if is_first:
                 await edit(gateway, new_model(backend))
@@ -229,10 +228,12 @@ async def test_without_a_file_the_first_edit_survives_a_restart(backend, tmp_pat
 async def test_another_site_cannot_edit_and_a_trusted_lan_cannot_read_the_file(serve, backend, text):
     gateway = await serve(text)
     elsewhere = {"origin": "http://elsewhere.test"}
-    response = await gateway.http.post("/router/v1/config/apply", json=new_model(backend), headers=elsewhere)
-    assert response.status_code == 403
+    response = await gateway.http.post(
+        "/router/v1/config/apply", json=new_model(backend), headers=elsewhere, auth=None
+    )
+    assert response.status_code == 401
     await gateway.reload(f"{text}security: {{profile: trusted_lan}}\nauth: {{admin_keys: [the-admin-key]}}\n")
-    assert (await gateway.http.get("/router/v1/config")).status_code == 200
+    assert (await gateway.http.get("/router/v1/summary")).status_code == 200
     assert (await gateway.http.get("/router/v1/config/export")).status_code == 401
 
 

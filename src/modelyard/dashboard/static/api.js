@@ -10,7 +10,15 @@ export function storeKey(key, isRemembered = false) {
   if (key) (isRemembered ? localStorage : sessionStorage).setItem(KEY, key);
 }
 
-export async function send(method, path, body, signal) {
+/** Takes the token out of a link that signs in, and out of the address bar. */
+export function takeToken() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!location.hash.startsWith("#token=")) return;
+  if (/^[\w-]+$/.test(token)) storeKey(token);
+  history.replaceState(null, "", "#/overview");
+}
+
+export async function send(method, path, body, signal, isOptional = false) {
   const key = storedKey();
   const headers = { "content-type": "application/json", ...(key && { "x-api-key": key }) };
   let response;
@@ -22,7 +30,8 @@ export async function send(method, path, body, signal) {
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
   const message = error?.message ?? `The gateway answered with status ${response.status}.`;
-  if (response.status === 401 && path.startsWith("router/")) dispatchEvent(new Event("key-needed"));
+  if (response.status === 401 && path.startsWith("router/") && !isOptional)
+    dispatchEvent(new Event("key-needed"));
   throw Object.assign(new Error(message), { status: response.status, code: error?.code });
 }
 
@@ -32,6 +41,13 @@ export function get(path, query = {}) {
   );
   return send("GET", `router/v1/${path}${search.size ? `?${search}` : ""}`).then((it) => it.json());
 }
+
+/** For a part of a page that only an admin sees. Anyone else gets null, and is not asked to sign in. */
+export const getIfAllowed = (path) =>
+  send("GET", `router/v1/${path}`, undefined, undefined, true).then(
+    (it) => it.json(),
+    (error) => ([401, 403].includes(error.status) ? null : Promise.reject(error)),
+  );
 
 export const post = (path, body) => send("POST", `router/v1/${path}`, body).then((it) => it.json());
 export const remove = (path) => send("DELETE", `router/v1/${path}`);

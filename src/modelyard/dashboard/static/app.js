@@ -3,7 +3,7 @@
 // A page is a function that takes `{ query, redraw, refresh, signal }` and returns
 // `{ load, render, seconds }`. `load` gets the data, again every `seconds`, and `render` turns it into nodes.
 
-import { get, storeKey, storedKey } from "./api.js";
+import { get, storeKey, storedKey, takeToken } from "./api.js";
 import { apiPage } from "./pages/api.js";
 import { backendsPage } from "./pages/backends.js";
 import { configPage } from "./pages/config.js";
@@ -59,7 +59,10 @@ function drawSidebar(current) {
     h(
       "div.foot",
       button("Theme", switchTheme, { icon: "theme", kind: "quiet" }),
-      storedKey() && button("Sign out", signOut, { icon: "key", kind: "quiet" }),
+      button(storedKey() ? "Sign out" : "Sign in", storedKey() ? signOut : signIn, {
+        icon: "key",
+        kind: "quiet",
+      }),
     ),
   );
   document.querySelector("[aria-current=page]").scrollIntoView({ block: "nearest", inline: "center" });
@@ -85,13 +88,18 @@ function signIn() {
   signInDialog.show({
     title: "Sign in",
     body: [
-      h("p.muted", "Use a key from auth.admin_keys, or the admin key that serve --lan prints."),
+      h(
+        "p.muted",
+        "On the gateway's machine, run ",
+        h("code", "modelyard dashboard"),
+        " and open the link that it prints. Or paste that link, or an admin key, here.",
+      ),
       h("label.field", h("span", "Admin key"), key),
       h("label.check", remember, "Remember it in this browser"),
     ],
     action: "Sign in",
     async submit() {
-      storeKey(key.value.trim(), remember.checked);
+      storeKey(key.value.trim().split("#token=").pop(), remember.checked);
       await get("config").catch((error) => {
         storeKey(null);
         throw error.status === 401 ? new Error("This is not an admin key of this gateway.") : error;
@@ -103,6 +111,7 @@ function signIn() {
 }
 
 function open() {
+  takeToken();
   const [path, search] = location.hash.slice(2).split("?");
   const name = Object.hasOwn(PAGES, path) ? path : "overview";
   const [makePage, title, ...groups] = PAGES[name];
@@ -115,7 +124,7 @@ function open() {
   function content() {
     const retry = button("Try again", refresh);
     if (failure?.status === 401)
-      return empty("key", "This page needs an admin key", "", button("Sign in", signIn));
+      return empty("key", "Sign in to see this page", "", button("Sign in", signIn));
     if (failure && !data) return empty("alert", "This page could not be loaded", failure.message, retry);
     if (!data)
       return h("div.skeleton", { role: "progressbar", "aria-label": "Loading" }, h("i"), h("i"), h("i"));

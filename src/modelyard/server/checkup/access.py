@@ -85,7 +85,7 @@ def _check_listeners(config: Config, stored: StoredKeys) -> Iterator[Finding]:
             yield "warning", f"{place} has no keys, so other machines are refused. {OPEN_UP}"
     if needs_keys and not document.auth.admin_keys and not any(key.terms.admin for key in stored.in_force):
         remedy = "Run `modelyard keys new NAME --admin`."
-        yield "warning", f"There is no admin key, which the dashboard and the control API need. {remedy}"
+        yield "warning", f"There is no admin key, which other machines need for the dashboard. {remedy}"
 
 
 def _check_terms(config: Config, keys: Sequence[StoredKey]) -> Iterator[Finding]:

@@ -1,28 +1,20 @@
 """The control API. FastAPI takes a while to import, so that waits until the listeners are open."""
 
 import asyncio
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from modelyard.delivery.sink import Sink
 from modelyard.protocols.dialect import parse_request_body
 from modelyard.protocols.errors import invalid_request
 from modelyard.server.asgi import App, run_asgi
-from modelyard.server.route import Incoming, Need
+from modelyard.server.owner_token import keep_token
+from modelyard.server.route import Incoming
 
 if TYPE_CHECKING:
     from modelyard.server.service import Service
 
-CONTROL_PREFIX = "/router/v1/"
-# Posts that write neither config nor files.
-_OPERATIONS = {"load", "unload", "route/preview"}
 _MOST_LEVELS = 64
-
-
-def need_for(method: str, path: str) -> Need:
-    if path.startswith((f"{CONTROL_PREFIX}replays/", f"{CONTROL_PREFIX}config/")):
-        return Need.CONFIGURE  # a replay may hold someone's prompt, and the document anything
-    is_harmless = method in ("GET", "HEAD") or path.removeprefix(CONTROL_PREFIX) in _OPERATIONS
-    return Need.OPERATE if is_harmless else Need.CONFIGURE
 
 
 def _check_body(raw: bytes) -> None:
@@ -41,6 +33,10 @@ class ControlApi:
         self._service = service
         self._app: App | None = None
         self._building = asyncio.Lock()
+
+    @cached_property
+    def owner_token(self) -> str:
+        return keep_token()
 
     async def prepare(self) -> App:
         async with self._building:  # a page opens with several calls at once

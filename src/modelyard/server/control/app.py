@@ -13,20 +13,22 @@ from modelyard.local.weights.disk import is_disk_full
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.protocols.openai.chat import CHAT
 from modelyard.server.control import (
-    CONTROL_PREFIX,
     backends,
     config,
     decisions,
     keys,
     local,
     nodes,
+    owner,
     providers,
     pulls,
     replays,
     routing,
     sharing,
+    summary,
     usage,
 )
+from modelyard.server.control.needs import CONTROL_PREFIX
 from modelyard.server.service import Service
 from modelyard.stores.database import StoreError
 
@@ -35,8 +37,9 @@ def build_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="modelyard control API",
         description=(
-            "Everything that the dashboard does. Once any key is set, and from any other machine, "
-            "send an admin key as a bearer token or as x-api-key."
+            "Everything that the dashboard does. Send an admin key, or what `modelyard dashboard --token` "
+            "prints, as a bearer token or as x-api-key. With no keys set, this machine needs neither "
+            "to look, load or unload."
         ),
         version=version("modelyard"),
         openapi_url=f"{CONTROL_PREFIX}openapi.json",
@@ -45,7 +48,7 @@ def build_app(service: Service) -> FastAPI:
     )
     app.state.service, app.state.gateway = service, service.gateway
     areas = (config, providers, backends, decisions, pulls, nodes, local, replays, routing, sharing)
-    for area in (*areas, keys, usage):
+    for area in (*areas, keys, usage, summary, owner):
         name = area.__name__.rpartition(".")[2]
         app.include_router(
             area.router, prefix=CONTROL_PREFIX.rstrip("/"), tags=None if area.router.tags else [name]

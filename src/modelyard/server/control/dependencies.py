@@ -5,6 +5,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.errors import GatewayError
+from modelyard.server.route import Need
 from modelyard.server.service import Service
 
 
@@ -18,5 +20,14 @@ async def _service(request: Request) -> Service:
     return service
 
 
+async def _may_read_prompts(request: Request) -> bool:
+    try:
+        request.state.incoming.require(Need.CONFIGURE)
+    except GatewayError:
+        return False
+    return True
+
+
+MayReadPrompts = Annotated[bool, Depends(_may_read_prompts)]
 RunningService = Annotated[Service, Depends(_service)]
 RunningGateway = Annotated[Gateway, Depends(_gateway)]

@@ -25,7 +25,7 @@ async def list_keys(gateway: RunningGateway) -> dict[str, Any]:
 async def new_key(
     gateway: RunningGateway, terms: Annotated[dict[str, Any], Body(json_schema_extra=_TERMS)]
 ) -> dict[str, Any]:
-    """Make a key, which is shown only this once. Start with an admin key: from then on this API needs one."""
+    """Make a key, which is shown only this once."""
     secret, key = await issue_key(gateway.keyring.store, terms)
     await gateway.keyring.refresh()
     return {"key": secret, **describe_key(key)}

@@ -37,7 +37,7 @@ async def list_replays(
 
 @router.get("/replays/{replay_id}")
 async def get_replay(gateway: RunningGateway, replay_id: str) -> Any:
-    """With the bodies that were captured, so `trusted_lan` does not waive the admin key."""
+    """With the bodies that were captured."""
     record = (await _store(gateway)).get(replay_id)
     if record is None:
         raise GatewayError(404, "not_found", "There is no such replay. It may have made room for newer ones.")

@@ -4,11 +4,13 @@ from datetime import date
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
+from msgspec.structs import replace
 
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
-from modelyard.server.control.dependencies import RunningGateway
+from modelyard.protocols.record import Record
+from modelyard.server.control.dependencies import MayReadPrompts, RunningGateway
 from modelyard.stores.usage import RECENT_REQUESTS, Dimension, UsageStore
 from modelyard.stores.usage_report import report_series, report_usage
 
@@ -18,28 +20,31 @@ router = APIRouter()
 @router.get("/requests")
 async def list_requests(
     gateway: RunningGateway,
+    is_admin: MayReadPrompts,
     key: str | None = None,
     model: str | None = None,
     decision: str | None = None,
     failed: bool | None = None,
     limit: Annotated[int, Query(ge=1, le=RECENT_REQUESTS)] = 100,
 ) -> Response:
-    """The latest 1,000 requests for a model, newest first. They hold no prompt text."""
+    """The latest 1,000 requests for a model, newest first. Only an admin gets errors' messages."""
     wanted = [
         record
         for record in await (await _store(gateway)).recent()
         if key in (None, record.key) and model in (None, record.model, record.requested_model)
         if decision in (None, record.decision) and failed in (None, record.status >= 400)
     ]
-    return _json({"data": wanted[:limit], "has_more": len(wanted) > limit})
+    return _json(
+        {"data": [_shown(each, is_admin) for each in wanted[:limit]], "has_more": len(wanted) > limit}
+    )
 
 
 @router.get("/requests/{request_id:path}")
-async def get_request(gateway: RunningGateway, request_id: str) -> Response:
+async def get_request(gateway: RunningGateway, is_admin: MayReadPrompts, request_id: str) -> Response:
     """The latest request with this `x-request-id`."""
     for record in await (await _store(gateway)).recent():
         if record.id == request_id:
-            return _json(record)
+            return _json(_shown(record, is_admin))
     raise GatewayError(
         404, "not_found", f"It is not among the latest {RECENT_REQUESTS} requests that have ended."
     )
@@ -68,6 +73,14 @@ async def get_series(
 ) -> Response:
     """Usage over time, oldest first. Minutes are kept for 2 days, and hours for 90."""
     return _json(await report_series(await _store(gateway), step, points, model))
+
+
+def _shown(record: Record, is_admin: bool) -> Record:
+    """An error may quote an engine's output, and that a prompt."""
+    if is_admin or not (record.message or record.failed_attempts):
+        return record
+    attempts = tuple(replace(each, reason=None) for each in record.failed_attempts)
+    return replace(record, message=None, failed_attempts=attempts)
 
 
 async def _store(gateway: Gateway) -> UsageStore:

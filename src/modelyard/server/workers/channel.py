@@ -25,6 +25,7 @@ class Start(NamedTuple):
     owner_port: int
     token: bytes
     keys: StoredKeys  # a store that has lost them must not make a new worker keyless
+    owner_token: str  # the disk may not have taken it
 
 
 class News(NamedTuple):

@@ -15,7 +15,7 @@ from modelyard.config.schema.access import Listener
 from modelyard.config.specs import Config
 from modelyard.delivery.sink import Collector, Sink
 from modelyard.gateway.ticker import Ticker
-from modelyard.server.control import CONTROL_PREFIX
+from modelyard.server.control.needs import CONTROL_PREFIX
 from modelyard.server.door import Door, Visit
 from modelyard.server.listener import Entrance, HttpListener, bind
 from modelyard.server.options import ServeOptions
@@ -65,8 +65,8 @@ class Owner(Service):
             descriptors = [each.fileno() for each in self._sockets]
 
             def start() -> Start:
-                keys = self.gateway.keyring.keys
-                return Start(self._assignment, descriptors, table, entrance.port, token, keys)
+                keys, owner_token = self.gateway.keyring.keys, self.control.owner_token
+                return Start(self._assignment, descriptors, table, entrance.port, token, keys, owner_token)
 
             self._keepers = [Keeper(number, self.gateway, start) for number in range(2, self._processes + 1)]
             stack.push_async_callback(self._close_workers)

@@ -119,6 +119,7 @@ class Worker(Service):
     async def _start(self, start: Start, stack: contextlib.AsyncExitStack) -> None:
         document = start.assignment.config.document
         self.gateway.keyring.keys = start.keys
+        self.control.owner_token = start.owner_token
         self._passage = stack.enter_context(contextlib.closing(Passage(start.owner_port, start.token)))
         for number, settings in enumerate(document.listeners):
             door = Door(self.gateway, self.control, document, settings)

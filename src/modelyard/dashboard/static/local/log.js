@@ -23,6 +23,7 @@ export async function openLog(model) {
         : "Nothing yet. Its engine writes here once it is loaded.";
     } catch (error) {
       status.textContent = error.message;
+      if (error.status === 401) return dialog.close(); // the dialog for signing in has opened
     }
   }
 }

@@ -1,6 +1,6 @@
 // The control API's OpenAPI description, made readable.
 
-import { download, gatewayUrl, get, send, storedKey } from "../api.js";
+import { download, gatewayUrl, get, send } from "../api.js";
 import { h } from "../ui/dom.js";
 import { reporting } from "../ui/overlays.js";
 import { badge, button, card, mono, muted, snippet, table, twoLines } from "../ui/widgets.js";
@@ -52,7 +52,7 @@ function reference(description) {
       Object.fromEntries(required.map((it) => [it.name, it.schema.examples?.[0] ?? "..."]));
     const parts = [
       `curl${method === "get" ? "" : ` -X ${method.toUpperCase()}`} ${gatewayUrl}${path.slice(1)}`,
-      storedKey() && '-H "Authorization: Bearer $ADMIN_KEY"',
+      '-H "Authorization: Bearer $ADMIN_KEY"',
       body && `-d '${JSON.stringify(example)}'`,
     ];
     return snippet(parts.filter(Boolean).join(" \\\n  "));

@@ -18,7 +18,7 @@ export const overviewPage = ({ redraw, refresh }) => {
     async load() {
       const [step, points] = RANGES[range];
       const asked = [
-        get("config"),
+        get("summary"),
         get("runtimes"),
         get("usage/series", { step, points }),
         get("requests", { limit: 6 }),
@@ -40,7 +40,7 @@ export const overviewPage = ({ redraw, refresh }) => {
       const link = (href, number, noun) => number > 0 && h("a", { href }, plural(number, noun));
       const concerns = [
         link("#/local", status.problems.length, "local model problem"),
-        link("#/config", config.warnings.length, "config warning"),
+        link("#/config", config.warnings, "config warning"),
       ];
       const attention = h(
         "div.stack",

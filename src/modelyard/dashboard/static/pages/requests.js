@@ -1,4 +1,4 @@
-import { get } from "../api.js";
+import { get, getIfAllowed } from "../api.js";
 import { h } from "../ui/dom.js";
 import { clock, costs, count, date, duration, words } from "../ui/format.js";
 import { openDialog } from "../ui/overlays.js";
@@ -27,7 +27,9 @@ const tokensOf = (it) =>
 const section = (title, body) => h("div", h("h3", title), body);
 
 async function replayOf(request) {
-  const listed = (await get("replays", { limit: 1000 })).data.find((it) => it.request_id === request.id);
+  const replays = await getIfAllowed("replays?limit=1000");
+  if (!replays) return [muted("Sign in to see error messages and recorded prompts.")];
+  const listed = replays.data.find((it) => it.request_id === request.id);
   const replay = listed && (await get(`replays/${encodeURIComponent(listed.id)}`));
   const bodies = [
     ["Request", replay?.request_body],

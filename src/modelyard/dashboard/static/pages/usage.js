@@ -1,4 +1,4 @@
-import { get } from "../api.js";
+import { get, getIfAllowed } from "../api.js";
 import { h } from "../ui/dom.js";
 import { compact, costs, count, duration, money } from "../ui/format.js";
 import {
@@ -62,8 +62,8 @@ export const usagePage = ({ redraw, refresh }) => {
     seconds: 15,
     async load() {
       const since = new Date(Date.now() - (days - 1) * 86_400_000).toISOString().slice(0, 10);
-      const [usage, keys] = await Promise.all([get("usage", { by, since }), get("keys")]);
-      return { ...usage, group: by, keys: keys.data.filter((it) => !it.revoked_at) };
+      const [usage, keys] = await Promise.all([get("usage", { by, since }), getIfAllowed("keys")]);
+      return { ...usage, group: by, keys: keys?.data.filter((it) => !it.revoked_at) ?? [] };
     },
     actions: () =>
       h(

@@ -1,0 +1,17 @@
+"""How a command tells this machine's own gateway from a tunnel or another user's server."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from modelyard.base.hosts import reached_at
+from modelyard.server.control.dependencies import RunningService
+from modelyard.server.owner_token import proof
+
+router = APIRouter(prefix="/owner")
+
+
+@router.get("/proofs", include_in_schema=False)
+async def proofs(service: RunningService, challenge: Annotated[str, Query(max_length=128)]) -> list[str]:
+    token = service.control.owner_token
+    return [proof(token, challenge, reached_at(each.host), each.port) for each in service.listeners]

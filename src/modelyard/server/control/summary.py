@@ -1,0 +1,21 @@
+"""Counts for whoever may look at the gateway but not read its document."""
+
+from typing import Any
+
+from fastapi import APIRouter
+
+from modelyard.server.control.dependencies import RunningGateway
+
+router = APIRouter(tags=["config"])
+
+
+@router.get("/summary")
+async def summary(gateway: RunningGateway) -> dict[str, Any]:
+    """The gateway's role, and how many models and config warnings it has."""
+    config = gateway.snapshot.config
+    return {
+        "role": config.document.cluster.role,
+        "provider_models": len(config.models),
+        "local_models": len(gateway.yard.catalog.entries),
+        "warnings": len(config.warnings),
+    }
