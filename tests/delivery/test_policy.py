@@ -33,7 +33,7 @@ def retried(policy):
     [
         (None, {Cause.CONNECT}),
         ("5xx", NO_RESPONSE | {500, 501, 502, 503, 504, 529}),
-        ("gateway-error", NO_RESPONSE | {502, 503, 504}),
+        ("gateway-error", NO_RESPONSE | {502, 503, 504, 529}),
         ("reset", NO_RESPONSE),
         ("connect-failure", {Cause.CONNECT}),
         ("reset-before-request", {Cause.CONNECT, Cause.RESET_BEFORE_REQUEST}),
@@ -155,7 +155,7 @@ LOCAL = 1800
         ({"total_timeout": "0s", "idle_timeout": "0s"}, 60, None, FLOWING, (float("inf"), "")),
         ({"idle_timeout": "1s"}, None, None, SENT, (300, "total_timeout")),
         ({"per_try_timeout": "7s"}, None, None, SENT, (7, "per_try_timeout")),
-        ({"per_try_timeout": "7s"}, None, None, FLOWING, (300, "total_timeout")),
+        ({"per_try_timeout": "7s"}, None, None, FLOWING, (350, "idle_timeout")),
         (
             {"first_byte_timeout": "7s"},
             None,
@@ -163,7 +163,8 @@ LOCAL = 1800
             FLOWING._replace(has_body=False),
             (7, "first_byte_timeout"),
         ),
-        ({"first_byte_timeout": "7s"}, None, None, FLOWING, (300, "total_timeout")),
+        ({"first_byte_timeout": "7s"}, None, None, FLOWING, (350, "idle_timeout")),
+        ({}, 60, None, FLOWING, (60, "total_timeout")),
         ({}, None, LOCAL, WAITING, (float("inf"), "")),
         ({}, None, LOCAL, SENT, (1805, "limits.silence_timeout")),
         ({}, None, LOCAL, FLOWING, (1850, "limits.silence_timeout")),
@@ -178,7 +179,7 @@ def test_which_timeout_runs_out_first(settings, listener, silence, progress, exp
 def test_fallbacks_timeouts_spare_a_flowing_stream_and_by_default_a_local_model():
     timeouts = Timeouts(policy(), None, began=0, to_respond=Deadline(10, "fallback"))
     assert timeouts.next_deadline(SENT, None).name == "fallback"
-    assert timeouts.next_deadline(FLOWING, None).name == "total_timeout"
+    assert timeouts.next_deadline(FLOWING, None).name == "idle_timeout"
     assert timeouts.next_deadline(SENT, LOCAL).name == "limits.silence_timeout"
 
 

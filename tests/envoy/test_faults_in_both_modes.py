@@ -63,6 +63,16 @@ FAULTS = {
     "the last status is given": Fault([fails(500), fails(503), fails(529)], (529, 3, 0), retry("5xx", 2)),
     "gateway-error leaves a 500": Fault([fails(500)], (500, 1, 0), retry("gateway-error")),
     "gateway-error retries a 502": Fault([fails(502)], (200, 2, 0), retry("gateway-error")),
+    "gateway-error retries a 529": Fault([fails(529)], (200, 2, 0), retry("gateway-error")),
+    "a listed 503 stands for 529": Fault(
+        [fails(529)], (200, 2, 0), {**LIMITED, "retriable_status_codes": [503]}
+    ),
+    "a decision's gateway-error retries a 529": Fault(
+        [fails(529)], (200, 2, 0), decision=retry("gateway-error")
+    ),
+    "gateway-error wakes no list": Fault(
+        [fails(429)], (429, 1, 0), {**LIMITED, "retry_on": "reset"}, {"retry_on": "gateway-error"}
+    ),
     "gateway-error retries a reset": Fault([resets], (200, 2, 0), retry("gateway-error")),
     "reset leaves a 503": Fault([fails(503)], (503, 1, 0), retry("reset")),
     "reset retries a per-try timeout": Fault([stalls], (200, 2, 0), retry("reset", per_try_timeout="3s")),
@@ -131,6 +141,13 @@ FAULTS = {
         {"total_timeout": "0s", "per_try_timeout": "0s"},
     ),
     "fallback on a 503": Fault([fails(503)], (200, 1, 1), fallback={}),
+    "fallback on a 529": Fault([fails(529)], (200, 1, 1), fallback={}),
+    "fallback spares a slow whole answer": Fault(
+        [says(*"abcdefghijklmn", gap=0.25)], (200, 1, 0), fallback={"per_attempt_timeout": "3s"}
+    ),
+    "fallback from a folded stream's error": Fault(
+        [streams(OPENING, WORD, ERROR_EVENT)], (200, 1, 1), fallback={}
+    ),
     "fallback of a stream": Fault([fails(503)], (200, 1, 1), fallback={}, stream=True),
     "fallback from an empty reply": Fault([responds(b"", 502)], (200, 1, 1), fallback={}, stream=True),
     "fallback after retries": Fault([fails(503)] * 2, (200, 2, 1), retry("5xx"), fallback={}),

@@ -8,24 +8,29 @@ from msgspec import Struct
 
 from modelyard.delivery.backend import Contract, Lease
 from modelyard.delivery.connection import Connection
-from modelyard.delivery.deadlines import Progress, Timeouts
+from modelyard.delivery.deadlines import NEVER, Progress, Timeouts
 from modelyard.delivery.failure import AttemptFailed, Cause, no_response
 from modelyard.delivery.large_bodies import LARGEST_INLINE
 from modelyard.delivery.plan import Candidate
+from modelyard.delivery.pool import ConnectionPool
 from modelyard.delivery.prepare import hide_credentials, prepare, request_head
 from modelyard.delivery.replica import Replica
 from modelyard.delivery.reply import Reply
 from modelyard.delivery.stream import Stream
 from modelyard.delivery.watch import PERIOD
-from modelyard.protocols.errors import GatewayError, read_backend_error
+from modelyard.delivery.whole_reply import WholeReply
+from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.estimate import estimate_usage
 from modelyard.protocols.events import Usage
 from modelyard.protocols.exchange import Exchange, Payload, unreadable_reply
+from modelyard.protocols.folding import Folder, refuses_streams
 
-LARGEST_WHOLE_REPLY = 512 * 1024 * 1024
-_LARGEST_ERROR = 1024 * 1024
 _SECONDS_TO_END = 5.0  # for a backend to end its stream, and perhaps report usage, once its answer is whole
 _HEADERS_KEPT_WITH_ERRORS = (b"retry-after", b"retry-after-ms", b"x-should-retry")
+
+
+class StreamRefused(Exception):
+    """The backend will not stream a call whose client did not ask it to. The next attempt will not ask."""
 
 
 class Attempt(Struct, eq=False):
@@ -42,8 +47,10 @@ class Attempt(Struct, eq=False):
     _timer: asyncio.TimerHandle | None = None
     _connection: Connection | None = None
     _stream: Stream | None = None
+    _whole: WholeReply | None = None
+    _folder: Folder | None = None
+    _pool: ConnectionPool | None = None
     _sent_at: float | None = None
-    _has_body: bool = False
     _overdue: AttemptFailed | None = None
 
     async def run(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -52,18 +59,19 @@ class Attempt(Struct, eq=False):
         try:
             contract = backend.contract(call)
         except GatewayError as error:
-            if error.status < 500:
-                raise
-            raise AttemptFailed(Cause.STATUS, error) from error  # such as a model whose file is gone
+            # A 5xx here is the backend's failure, such as a model whose file is gone.
+            raise (error if error.status < 500 else AttemptFailed(Cause.STATUS, error)) from None
         if call.dialect.translates_slowly or len(call.raw) > LARGEST_INLINE:
             exchange = await asyncio.to_thread(prepare, call, self._candidate, self._replica, contract)
         else:
             exchange = prepare(call, self._candidate, self._replica, contract)
         self._exchange = exchange
-        self._watch_the_time(loop)
         if call.stream:
             model, is_local = self._candidate.model, backend.longest_silence is not None
             self._stream = Stream(reply, model, exchange, is_last=self._is_last, is_local=is_local)
+        elif self._timeouts.to_respond is not NEVER:
+            self._ask_for_a_stream(contract)
+        self._watch_the_time(loop)
         data = None
         try:
             status, media_type, data = await self._exchange_with(await backend.lease(call), contract, loop)
@@ -81,22 +89,33 @@ class Attempt(Struct, eq=False):
                 self._timer = None
             if self._stream is not None:
                 await self._stream.stop_keep_alives()
-            self._overdue = self._task = None  # both lead back here
             usage = call.trace.usage = exchange.usage
             if data is None or usage is None:
                 self._estimate(usage, data)
+            self._overdue = self._task = None  # both lead back here
         self._note_speed(loop.time())
         if reply.started_by is None:
             await reply.send(self._candidate.model, exchange, status, media_type, data)
         else:
             await reply.sink.end(data)
 
+    def _ask_for_a_stream(self, contract: Contract) -> None:
+        """Fallback's timeouts wait for a response to start, which a whole reply does only as it ends."""
+        exchange, timeouts = self._exchange, self._timeouts
+        if timeouts.of_fallback(self._replica.backend.longest_silence).at == math.inf:
+            return
+        if exchange.body is not None and self._reply.unstreamable is not self._candidate.model:
+            self._folder = exchange.dialect.open_folder(exchange.body, contract.paths)
+        if self._folder is None:
+            self._reply.unstreamable = self._candidate.model
+            timeouts.expect_silence()
+
     async def _exchange_with(
         self, lease: Lease, contract: Contract, loop: asyncio.AbstractEventLoop
     ) -> tuple[int, bytes, bytes]:
         """The status and media type of the reply, and all of it that the client has yet to be sent."""
         call, exchange, pool = self._reply.call, self._exchange, lease.pool
-        waiting_since = self._began
+        self._pool, waiting_since = pool, self._began
         try:
             while True:
                 if lease.takes_turns:
@@ -109,25 +128,23 @@ class Attempt(Struct, eq=False):
                 status, media_type = connection.status, connection.headers.get(b"content-type", b"")
                 if status < 400:
                     break
-                error = read_backend_error(status, await self._read_whole(_LARGEST_ERROR))
+                self._whole = WholeReply(connection)
+                error = await self._whole.read_error()
                 if not lease.gives_another_turn(error):
                     raise error
                 pool.release(connection)
-                self._connection, self._sent_at, self._has_body, waiting_since = (
-                    None,
-                    None,
-                    False,
-                    loop.time(),
-                )
+                self._connection = self._sent_at = self._whole = None
+                waiting_since = loop.time()
             _check_readable(connection)
             if not connection.is_complete and exchange.starts_flowing(connection.headers):
                 model = self._candidate.model
                 self._stream = Stream(self._reply, model, exchange, is_last=True, is_local=False)
             if self._stream is not None and not media_type.startswith(b"application/json"):
                 return status, media_type, await self._stream.relay(connection)
-            data = (
-                connection.take() if connection.is_complete else await self._read_whole(LARGEST_WHOLE_REPLY)
-            )
+            if connection.is_complete and self._folder is None:
+                data = connection.take()
+            else:
+                media_type, data = await self._read_whole(connection, media_type)
             if len(data) > LARGEST_INLINE:
                 return status, *await asyncio.to_thread(exchange.whole_reply, media_type, data)
             return status, *exchange.whole_reply(media_type, data)
@@ -140,27 +157,24 @@ class Attempt(Struct, eq=False):
                 pool.release(self._connection)
             lease.release()
 
+    async def _read_whole(self, connection: Connection, media_type: bytes) -> tuple[bytes, bytes]:
+        self._whole = WholeReply(connection)
+        if self._folder is None:
+            return media_type, await self._whole.read()
+        return b"application/json", await self._whole.fold(self._folder)
+
     def _encode(self, contract: Contract, host: bytes) -> tuple[bytes, Payload]:
         call, exchange = self._reply.call, self._exchange
-        body = exchange.raw if exchange.body is None else exchange.body.encode()
+        members = exchange.body if self._folder is None else self._folder.request
+        body = exchange.raw if members is None else members.encode()
         target = contract.paths[exchange.dialect.name] or call.target
         length = sum(map(len, body)) if isinstance(body, list) else len(body)
         return request_head(call.method, target, host, exchange.headers, length), body
 
-    async def _read_whole(self, largest: int) -> bytes:
-        assert self._connection is not None
-        pieces, size = [], 0
-        while True:
-            pieces.append(self._connection.take())
-            size += len(pieces[-1])
-            self._has_body = size > 0
-            if self._connection.is_complete or (size > largest and self._connection.status >= 300):
-                return b"".join(pieces)
-            if size > largest:
-                raise unreadable_reply(f"it is over {largest // 2**20} MB")
-            await self._connection.more()
-
-    def _as_failure(self, error: GatewayError, contract: Contract) -> AttemptFailed:
+    def _as_failure(self, error: GatewayError, contract: Contract) -> AttemptFailed | StreamRefused:
+        if self._folder is not None and not self._folder.events and refuses_streams(error):
+            self._reply.unstreamable = self._candidate.model
+            return StreamRefused()
         hide_credentials(error, contract.secret, self._exchange.headers)
         if self._connection is None:
             # The lease was refused: a full queue, or a load that failed.
@@ -173,8 +187,12 @@ class Attempt(Struct, eq=False):
         """The backend reported no tokens, or (with no `rest`) the exchange did not reach its end."""
         call, task = self._reply.call, asyncio.current_task()
         is_whole = call.trace.was_whole = self._exchange.is_complete
-        was_dropped = self._sent_at is not None and task is not None and task.cancelling()
+        was_cut = self._overdue is not None or (task is not None and task.cancelling())
+        was_dropped = was_cut and self._sent_at is not None
         events, size = (self._stream.events, self._stream.size) if self._stream else (0, 0)
+        if rest is None and (folder := self._folder) is not None:
+            events, size = folder.events, folder.size
+            usage = self._exchange.dialect.read_usage(folder.usage) if folder.usage else None
         if (rest is not None or events or was_dropped) and not (is_whole and usage):
             call.trace.estimate = estimate_usage(call, usage, events, size + len(rest or b""))
 
@@ -198,10 +216,11 @@ class Attempt(Struct, eq=False):
         connection, silence, now = self._connection, self._replica.backend.longest_silence, loop.time()
         silent_since = self._sent_at if connection is None else connection.heard_at
         stream = self._stream
-        has_body = self._has_body or (stream is not None and stream.has_body)
+        has_body = any(reader is not None and reader.has_body for reader in (self._whole, stream))
         progress = Progress(self._began, silent_since, connection is not None, has_body)
         deadline = self._timeouts.next_deadline(progress, silence)
         is_whole = stream is not None and not stream.is_client_behind and self._exchange.is_complete
+        is_whole = is_whole or (self._folder is not None and self._folder.is_complete)
         if is_whole and connection and now >= min(deadline.at, connection.heard_at + _SECONDS_TO_END):
             connection.close()  # the client has its answer, so its stream ends well
             return
@@ -214,6 +233,8 @@ class Attempt(Struct, eq=False):
             if stream is not None and stream.is_client_behind
             else deadline.failure()
         )
+        if self._pool is not None and not self._pool.has_sent(self._task):
+            self._sent_at = None  # so it is not charged
         self._task.cancel()
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from modelyard.delivery.failure import AttemptFailed, Cause, no_response
 from modelyard.delivery.policy import Policy
 
-DEFAULT_TIMEOUT = 300.0  # a listener's, where none is written
+DEFAULT_TIMEOUT = 300.0  # of silence, where no timeout is written
 
 
 class Deadline(NamedTuple):
@@ -49,14 +49,20 @@ class Timeouts(Struct, gc=False):
 
     def before_response(self, longest_silence: float | None) -> Deadline:
         total = self._in_force(self.policy.total_timeout, longest_silence)
-        fallback = self.to_respond if longest_silence is None else self.written_to_respond
-        return _first(deadline(self.began, total, "total_timeout"), fallback)
+        return _first(deadline(self.began, total, "total_timeout"), self.of_fallback(longest_silence))
+
+    def of_fallback(self, longest_silence: float | None) -> Deadline:
+        return self.to_respond if longest_silence is None else self.written_to_respond
+
+    def expect_silence(self) -> None:
+        """The backend will say nothing until it has finished, so fallback's defaults would cut good work."""
+        self.to_respond = self.written_to_respond
 
     def next_deadline(self, progress: Progress, longest_silence: float | None) -> Deadline:
         """The first to run out if nothing more happens."""
         policy, retriable = self.policy, Cause.TRY_TIMEOUT
         if progress.has_headers:
-            total = self._in_force(policy.total_timeout, longest_silence)
+            total = written_timeout(policy.total_timeout, self.listener_timeout)
             found = [deadline(self.began, total, "total_timeout")]
         else:
             per_try = deadline(progress.began, policy.per_try_timeout, "per_try_timeout", retriable)
@@ -79,11 +85,12 @@ class Timeouts(Struct, gc=False):
         return listeners if listeners and listeners < own else own
 
     def _in_force(self, own: float | None, longest_silence: float | None) -> float | None:
-        if own is not None:
-            return own
-        if self.listener_timeout is not None:
-            return self.listener_timeout
-        return DEFAULT_TIMEOUT if longest_silence is None else None
+        written = written_timeout(own, self.listener_timeout)
+        return DEFAULT_TIMEOUT if written is None and longest_silence is None else written
+
+
+def written_timeout(own: float | None, listeners: float | None) -> float | None:
+    return listeners if own is None else own
 
 
 def _first(*deadlines: Deadline) -> Deadline:

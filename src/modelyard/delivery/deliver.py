@@ -52,7 +52,7 @@ class _Chain:
         self._policy = policy
         self._now = asyncio.get_running_loop().time
         self._began = self._now()
-        self._spent_locally = 0.0
+        self._excused = 0.0  # seconds spent on models that the default timeouts do not cut
 
     async def run(self) -> None:
         reply, policy = self._reply, self._policy
@@ -73,7 +73,7 @@ class _Chain:
             status, waiting = failure.error.status, self._admitted(waiting)
             is_over = is_last or not waiting or reply.started_by or self._now() >= self._chain_deadline().at
             # Routing would have passed over a model with too small a window, but it only estimates.
-            moves_on = status in policy.retryable_status_codes or isinstance(failure.error, ContextOverflow)
+            moves_on = policy.moves_on_after(status) or isinstance(failure.error, ContextOverflow)
             if is_over or failure.is_final or not moves_on:
                 raise failure
             log.warning(
@@ -107,8 +107,9 @@ class _Chain:
             is_pushback = status in (408, 429) and status in policy.retryable_status_codes
             if failure.is_backends_fault or (is_pushback and failure.cause is Cause.STATUS):
                 breaker.note_failure(policy.breaker, self._now())
-            if any(replica.backend.longest_silence for replica in candidate.model.replicas):
-                self._spent_locally += self._now() - began
+            is_local = any(replica.backend.longest_silence for replica in candidate.model.replicas)
+            if is_local or self._reply.unstreamable is candidate.model:
+                self._excused += self._now() - began
             raise
         except asyncio.CancelledError:
             if self._reply.call.trace.was_whole:  # clients leave at the closing event
@@ -121,5 +122,5 @@ class _Chain:
                 breaker.end_probe()
 
     def _chain_deadline(self) -> Deadline:
-        excused = 0.0 if "total_timeout" in self._policy.written else self._spent_locally
+        excused = 0.0 if "total_timeout" in self._policy.written else self._excused
         return deadline(self._began + excused, self._policy.total_timeout, "fallback's total_timeout")

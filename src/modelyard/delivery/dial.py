@@ -2,13 +2,18 @@
 
 import asyncio
 import os
+import socket
 import ssl
 import sys
 from functools import cache
 
+from aiohappyeyeballs import start_connection
+
 from modelyard.config.specs import Origin
 from modelyard.delivery.connection import Connection
 from modelyard.delivery.failure import Cause, no_response
+
+_HEAD_START = 0.25  # seconds that each of a host's addresses has over the next (RFC 8305)
 
 
 async def dial(origin: Origin, timeout: float) -> Connection:
@@ -20,8 +25,10 @@ async def dial(origin: Origin, timeout: float) -> Connection:
                 await loop.create_unix_connection(lambda: connection, origin.host)
             elif origin.is_tls:
                 await _dial_tls(connection, origin)
-            else:
+            elif origin.is_ip_address:
                 await loop.create_connection(lambda: connection, origin.host, origin.port)
+            else:
+                await loop.create_connection(lambda: connection, sock=await _race_addresses(origin))
     except TimeoutError:
         raise no_response(Cause.CONNECT, f"no connection within {timeout:g}s") from None
     except ssl.SSLCertVerificationError as error:
@@ -34,22 +41,30 @@ async def dial(origin: Origin, timeout: float) -> Connection:
     return connection
 
 
+async def _race_addresses(origin: Origin) -> socket.socket:
+    """uvloop would try them one after another, and so wait out an address that is silent."""
+    found = await asyncio.get_running_loop().getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
+    return await start_connection(found, happy_eyeballs_delay=_HEAD_START)
+
+
 async def _dial_tls(connection: Connection, origin: Origin) -> None:
     loop = asyncio.get_running_loop()
     context, proxy = await asyncio.to_thread(_tls_route, origin)
-    if proxy is None:
-        await loop.create_connection(lambda: connection, origin.host, origin.port, ssl=context)
-        return
+    sock = await (_race_addresses(origin) if proxy is None else _tunnel(proxy, origin))
+    await loop.create_connection(lambda: connection, sock=sock, ssl=context, server_hostname=origin.host)
+
+
+async def _tunnel(proxy: str, origin: Origin) -> socket.socket:
     import python_socks
     from python_socks.async_.asyncio import Proxy
 
     try:
-        tunnel = await Proxy.from_url(proxy, rdns=True).connect(origin.host, origin.port)
+        tunnel: socket.socket = await Proxy.from_url(proxy, rdns=True).connect(origin.host, origin.port)
     except ValueError:
         raise OSError("HTTPS_PROXY must be an http:// or socks5:// URL with a port") from None
     except python_socks.ProxyError as error:
         raise OSError(f"the proxy answered {error}") from None
-    await loop.create_connection(lambda: connection, sock=tunnel, ssl=context, server_hostname=origin.host)
+    return tunnel
 
 
 def _tls_route(origin: Origin) -> tuple[ssl.SSLContext, str | None]:

@@ -18,6 +18,7 @@ from modelyard.delivery.breaker import BreakerPolicy
 from modelyard.delivery.model import Model
 from modelyard.delivery.sink import Sink
 from modelyard.protocols.call import Call
+from modelyard.protocols.errors import OVERLOADED
 from modelyard.protocols.exchange import Edit
 
 # A stage answers into the sink by itself, or hands a sink to the rest of the plan, which is `Inner`.
@@ -37,6 +38,10 @@ class FallbackPolicy:
     retryable_status_codes: Sequence[int] = (502, 503, 504)
     breaker: BreakerPolicy = field(default_factory=BreakerPolicy)
     written: frozenset[str] = frozenset()
+
+    def moves_on_after(self, status: int) -> bool:
+        listed = self.retryable_status_codes
+        return status in listed or (status == OVERLOADED and 503 in listed)
 
 
 def merge_fallback(*layers: DecisionFallback | None) -> FallbackPolicy | None:

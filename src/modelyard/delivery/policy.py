@@ -12,6 +12,7 @@ from modelyard.config.schema.reliability import (
     split_conditions,
 )
 from modelyard.delivery.failure import AttemptFailed, Cause
+from modelyard.protocols.errors import OVERLOADED
 
 _TIMEOUTS = ("total_timeout", "idle_timeout", "per_try_timeout", "first_byte_timeout")
 _DEFAULT_CONDITIONS = ("connect-failure", "refused-stream")
@@ -39,7 +40,7 @@ class Policy:
     shortest_timeout: float
     retry_count: int
     conditions: frozenset[str]
-    statuses: frozenset[int]
+    statuses: frozenset[int]  # empty unless `conditions` has retriable-status-codes
     back_off_base: float
     back_off_max: float
     retry_after_max: float | None
@@ -50,9 +51,7 @@ class Policy:
         if b"x-envoy-ratelimited" in failure.headers:
             return "envoy-ratelimited" in self.conditions
         status = failure.error.status
-        if status in self.statuses and "retriable-status-codes" in self.conditions:
-            return True
-        return any(status in _STATUSES.get(word, ()) for word in self.conditions)
+        return status in self.statuses or any(status in _STATUSES.get(word, ()) for word in self.conditions)
 
     def wait_before(self, retry: int, failure: AttemptFailed, chance: random.Random) -> float:
         """Seconds to wait before the given retry, counted from 1."""
@@ -73,15 +72,20 @@ def merge_policy(model: Reliability, decision: DecisionReliability | None = None
     defaults = _DEFAULT_CONDITIONS if model.retry_count or not added else ()
     base = replaced("retry_back_off_base") or DEFAULT_BACK_OFF_BASE
     timeouts = {key: replaced(key) for key in _TIMEOUTS}
+    conditions = {*(split_conditions(model.retry_on) or defaults), *added}
+    listed = model.retriable_status_codes + (decision.retriable_status_codes if decision else ())
+    statuses = set(listed if "retriable-status-codes" in conditions else ())
+    if 503 in statuses or "gateway-error" in conditions:
+        # Said as a listed status, which Envoy understands too.
+        statuses.add(OVERLOADED)
+        conditions.add("retriable-status-codes")
     return Policy(
         connect_timeout=model.connect_timeout,
         **timeouts,
         shortest_timeout=min(filter(None, timeouts.values()), default=math.inf),
         retry_count=replaced("retry_count") or 0,
-        conditions=frozenset([*(split_conditions(model.retry_on) or defaults), *added]),
-        statuses=frozenset(
-            model.retriable_status_codes + (decision.retriable_status_codes if decision else ())
-        ),
+        conditions=frozenset(conditions),
+        statuses=frozenset(statuses),
         back_off_base=base,
         back_off_max=max(base, replaced("retry_back_off_max") or 10 * base),
         retry_after_max=replaced("retry_after_max"),

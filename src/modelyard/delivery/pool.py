@@ -26,6 +26,7 @@ class ConnectionPool:
         self._idle_seconds = _IDLE_SECONDS_WITH_TLS if origin.is_tls else _IDLE_SECONDS
         self._lifetime = _NAMED_HOST_LIFETIME if _is_named(origin) else math.inf
         self._dial_seconds = 0.0
+        self._dialling: set[object] = set()  # tasks
         self._sweeper: asyncio.TimerHandle | None = None
         self._is_closed = False
 
@@ -52,7 +53,15 @@ class ConnectionPool:
                 return connection
 
     async def connect(self, timeout: float) -> Connection:
-        return await dial(self.origin, timeout)
+        self._dialling.add(task := asyncio.current_task())
+        try:
+            return await dial(self.origin, timeout)
+        finally:
+            self._dialling.discard(task)
+
+    def has_sent(self, task: object) -> bool:
+        """Whether a task that waits in `request` has a connection, and so has sent its request."""
+        return task not in self._dialling
 
     def release(self, connection: Connection) -> None:
         """Keep the connection if its reply was read to the end, and close it if not."""

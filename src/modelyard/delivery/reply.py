@@ -19,6 +19,7 @@ class Reply(Struct, eq=False):
     # The exchange whose stream the client is reading. Once there is one, nothing is retried.
     started_by: Exchange | None = None
     candidates_tried: int = 1
+    unstreamable: Model | None = None  # it can give this call only a whole reply
 
     async def start(self, model: Model, exchange: Exchange) -> None:
         self.started_by = exchange

@@ -5,7 +5,7 @@ import logging
 import random
 from collections.abc import Sequence
 
-from modelyard.delivery.attempt import Attempt
+from modelyard.delivery.attempt import Attempt, StreamRefused
 from modelyard.delivery.deadlines import NEVER, Deadline, Timeouts
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.large_bodies import read_ahead
@@ -15,7 +15,7 @@ from modelyard.delivery.policy import retry_slots
 from modelyard.delivery.replica import Replica
 from modelyard.delivery.reply import Reply
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.trace import FailedAttempt
+from modelyard.protocols.trace import FailedAttempt, Share
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,9 @@ async def call_model(
             try:
                 is_last = is_last_candidate and not may_retry
                 await Attempt(reply, candidate, replica, timeouts, now, is_last).run(loop)
+            except StreamRefused:
+                now = loop.time()
+                continue
             except AttemptFailed as failure:
                 _note_failure(reply, model, replica, failure, loop.time())
                 model.retrying.discard(reply)
@@ -94,8 +97,12 @@ def _note_failure(reply: Reply, model: Model, replica: Replica, failure: Attempt
 
 
 def report_failure(reply: Reply, model: Model, backend: str, failure: AttemptFailed) -> None:
-    error = failure.error
-    reply.call.trace.failed_attempts += (FailedAttempt(model.name, backend, error.status, error.message),)
+    error, trace = failure.error, reply.call.trace
+    trace.failed_attempts += (FailedAttempt(model.name, backend, error.status, error.message),)
+    if reply.started_by is None and (usage := trace.estimate or trace.usage):
+        # A provider bills the work that it did, whether or not anyone waited for it.
+        trace.given_up += (Share(model.name, usage),)
+        trace.estimate = trace.usage = None
     if failure.is_backends_fault:
         log.warning(
             'Backend "%s" of "%s" failed with %d: %.500r', backend, model.name, error.status, error.message

@@ -7,7 +7,7 @@ from typing import Any
 
 from modelyard.config.schema.reliability import Reliability
 from modelyard.config.specs import ModelSpec, Origin
-from modelyard.delivery.deadlines import DEFAULT_TIMEOUT
+from modelyard.delivery.deadlines import written_timeout
 from modelyard.delivery.model import header_value
 from modelyard.delivery.policy import merge_policy
 from modelyard.delivery.pool import ConnectionPool
@@ -78,8 +78,9 @@ def cluster(name: str, origins: list[Origin], most_requests: int, protocol: Json
     )
     discovery = {"type": "STATIC"}
     if _is_named(origins[0]):
-        kind = "LOGICAL_DNS" if len(origins) == 1 else "STRICT_DNS"
-        discovery = {"type": kind, "dns_lookup_family": "V4_PREFERRED"}
+        # Envoy races the addresses of a lone name. With several names, each address is a replica.
+        kind, family = ("LOGICAL_DNS", "ALL") if len(origins) == 1 else ("STRICT_DNS", "V4_PREFERRED")
+        discovery = {"type": kind, "dns_lookup_family": family}
     limits = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), most_requests)
     return {
         "name": name,
@@ -127,10 +128,6 @@ def model_cluster(spec: ModelSpec) -> Json:
     return made
 
 
-def total_timeout(own: float | None, listeners: float | None) -> float:
-    return next(each for each in (own, listeners, DEFAULT_TIMEOUT) if each is not None)
-
-
 def model_route(spec: ModelSpec, listener_timeout: float | None) -> Json:
     selected = {"name": MODEL_HEADER, "string_match": {"exact": header_value(spec.name).decode()}}
     return {
@@ -138,7 +135,8 @@ def model_route(spec: ModelSpec, listener_timeout: float | None) -> Json:
         "route": {
             "cluster": cluster_name(spec),
             "auto_host_rewrite": True,
-            "timeout": duration(total_timeout(spec.reliability.total_timeout, listener_timeout)),
+            # With none written, the gateway ends a call that is silent. Envoy's would cut one that flows.
+            "timeout": duration(written_timeout(spec.reliability.total_timeout, listener_timeout) or 0),
             "retry_policy": _retry_policy(spec.reliability),
         },
         "request_headers_to_remove": [MODEL_HEADER, "x-envoy-external-address", "x-forwarded-proto"],

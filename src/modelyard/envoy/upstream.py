@@ -11,10 +11,10 @@ from functools import lru_cache
 
 from modelyard.config.schema.reliability import DecisionReliability
 from modelyard.config.specs import ModelSpec
-from modelyard.delivery.attempt import Attempt
+from modelyard.delivery.attempt import Attempt, StreamRefused
 from modelyard.delivery.backend import Backend, Contract, Endpoint, Lease
 from modelyard.delivery.connection import Connection
-from modelyard.delivery.deadlines import Deadline, Timeouts
+from modelyard.delivery.deadlines import NEVER, Deadline, Timeouts, written_timeout
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
@@ -23,7 +23,6 @@ from modelyard.delivery.pool import ConnectionPool
 from modelyard.delivery.replica import Replica
 from modelyard.delivery.reply import Reply
 from modelyard.delivery.retries import call_model, report_failure, usable_replicas
-from modelyard.envoy.clusters import total_timeout
 from modelyard.envoy.own_errors import read_own_error
 from modelyard.envoy.passage import Passage
 from modelyard.envoy.wiring import MODEL_HEADER, REPLICA_PLACE, REPLY_DETAILS
@@ -84,7 +83,7 @@ class Upstream(Backend, ConnectionPool):
         """Envoy makes one call for a request at most. The gateway makes any other."""
         model, passage = candidate.model, self._passage
         if not passage.is_handed_over.done() and self._reaches(model) and usable_replicas(model, reply):
-            with contextlib.suppress(_CannotForward):
+            with contextlib.suppress(_CannotForward, StreamRefused):
                 return await self._attempt(reply, candidate, is_last, to_respond, written)
         passage.hand_over()
         await passage.onward()
@@ -95,9 +94,8 @@ class Upstream(Backend, ConnectionPool):
     ) -> None:
         model = candidate.model
         loop, trace, override = asyncio.get_running_loop(), reply.call.trace, reply.plan.reliability
-        policy, overrides = _share_out(
-            model.policy(override), override, reply.call.stream, reply.call.timeout
-        )
+        may_stream = reply.call.stream or to_respond is not NEVER
+        policy, overrides = _share_out(model.policy(override), override, may_stream, reply.call.timeout)
         now, first = loop.time(), model.replicas[0]
         self._backend, self._routing = (
             first.backend,
@@ -151,6 +149,9 @@ class Upstream(Backend, ConnectionPool):
         await self._answered
         return self._connection
 
+    def has_sent(self, task: object) -> bool:
+        return self.is_under_way
+
     def release(self, connection: Connection) -> None:
         pass
 
@@ -194,7 +195,7 @@ def _ordinary(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
 
 @lru_cache(maxsize=1024)
 def _share_out(
-    policy: Policy, override: DecisionReliability | None, is_stream: bool, listener_timeout: float | None
+    policy: Policy, override: DecisionReliability | None, may_stream: bool, listener_timeout: float | None
 ) -> tuple[Policy, Headers]:
     """The policy that is left for the gateway to apply, and the headers that tell Envoy of a decision's."""
     values: dict[str, object] = {}
@@ -209,9 +210,9 @@ def _share_out(
             # Both or neither: to Envoy, conditions with no count mean one retry.
             values["max-retries"] = policy.retry_count
             values["retry-on"] = ",".join(sorted(policy.conditions))
-        if override.retriable_status_codes:
-            values["retriable-status-codes"] = ",".join(map(str, override.retriable_status_codes))
-    if is_stream and (total := total_timeout(policy.total_timeout, listener_timeout)):
+        if policy.statuses and (override.retriable_status_codes or override.retry_on):
+            values["retriable-status-codes"] = ",".join(map(str, sorted(policy.statuses)))
+    if may_stream and (total := written_timeout(policy.total_timeout, listener_timeout)):
         values["upstream-rq-timeout-ms"] = round((total + _HEAD_START) * 1000)
     headers = [(f"x-envoy-{name}".encode(), str(value or 0).encode()) for name, value in values.items()]
     return replace(policy, per_try_timeout=None), headers

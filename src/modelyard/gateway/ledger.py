@@ -56,7 +56,7 @@ def explain(record: Record, error: GatewayError) -> None:
 
 
 def _add_the_unusual(record: Record, trace: Trace, prices: Prices) -> None:
-    record.is_estimated = trace.estimate is not None
+    record.is_estimated = trace.estimate is not None or bool(trace.given_up)
     record.is_cache_hit = bool(trace.model) and trace.backend is None
     if record.status == HUNG_UP and trace.was_whole:
         record.status = 200  # clients close at the last event, without waiting for the stream to end
@@ -64,8 +64,13 @@ def _add_the_unusual(record: Record, trace: Trace, prices: Prices) -> None:
         AttemptRecord(model, backend, status, _safely(status, reason))
         for model, backend, status, reason in trace.failed_attempts
     )
-    if trace.shares:
+    if trace.shares or trace.given_up:
         record.shares, record.cost = prices.of_shares(trace), prices.of_call(trace)
+        record.is_graph = bool(trace.shares)
+    for _, usage in trace.given_up:
+        record.input_tokens += usage.input_tokens
+        record.output_tokens += usage.output_tokens
+        record.cached_tokens += usage.cached_tokens
 
 
 def _safely(status: int, message: str) -> str | None:

@@ -29,14 +29,11 @@ class Prices:
     def of_shares(self, trace: Trace) -> tuple[ShareRecord, ...]:
         return tuple(
             ShareRecord(name, it.input_tokens, it.output_tokens, it.cached_tokens, self.of_usage(name, it))
-            for name, it in trace.shares
+            for name, it in trace.charges
         )
 
     def of_call(self, trace: Trace) -> Money | None:
-        if trace.shares:
-            total: Money = {}
-            for share in self.of_shares(trace):
-                add_money(total, share.cost or {})
-            return total or None
-        usage = trace.estimate or trace.usage
-        return self.of_usage(trace.model, usage) if trace.model and usage else None
+        total: Money = {}
+        for name, usage in trace.charges:
+            add_money(total, self.of_usage(name, usage) or {})
+        return total or None

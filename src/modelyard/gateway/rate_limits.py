@@ -121,13 +121,11 @@ class RateLimiter:
         try:
             await inner(sink)
         finally:
-            trace = call.trace
             # Each call counts against the model that answered it, and all against the name asked for.
-            shares = trace.shares or [(trace.model, trace.estimate or trace.usage)]
             due = Counter(dict.fromkeys(meters, -held))
-            for model, usage in shares:
+            for model, usage in call.trace.charges:
                 charged = {*self._meters_as_asked(call), *self._meters(call, model)}
-                due.update(dict.fromkeys(charged, usage.input_tokens + usage.output_tokens if usage else 0))
+                due.update(dict.fromkeys(charged, usage.input_tokens + usage.output_tokens))
             for tokens in set(due.values()):
                 await self._correct([meter for meter, amount in due.items() if amount == tokens], tokens)
 

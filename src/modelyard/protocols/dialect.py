@@ -14,6 +14,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.protocols.events import Usage
 from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.folding import Folder
 from modelyard.protocols.halves import HALF_A_PAIR, MOST_HALVES, without_halves
 from modelyard.protocols.neutral import Request
 from modelyard.protocols.relay import Relay
@@ -73,6 +74,10 @@ class Dialect:
     def inexpressible(self, call: Call, offered: Collection[str]) -> list[str]:
         """The capabilities that the call needs and that none of the offered dialects can carry."""
         return [] if self.name in offered else [self.name]
+
+    def open_folder(self, request: Body, offered: Collection[str]) -> Folder | None:
+        """For asking a backend for a stream in place of a whole reply. None if that cannot be done."""
+        return None
 
     def read_usage(self, usage: dict[str, Any]) -> Usage:
         """Read the `usage` member of a reply."""

@@ -10,6 +10,8 @@ from modelyard.protocols.halves import without_halves
 Headers = list[tuple[bytes, bytes]]
 JSON_HEADER = (b"content-type", b"application/json")
 
+OVERLOADED = 529  # Anthropic's own status, which counts as 503 wherever that is listed
+
 _LONGEST_PLAIN_MESSAGE = 2000
 _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error"}
 _OVERFLOW_WORDS = re.compile(

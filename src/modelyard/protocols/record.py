@@ -18,7 +18,7 @@ class AttemptRecord(Struct):
 
 
 class ShareRecord(Struct):
-    """One call of a request graph."""
+    """One call of a request graph, or one of several attempts that are charged."""
 
     model: str
     input_tokens: int
@@ -51,7 +51,8 @@ class Record(Struct, gc=False):
     error: str | None = None  # its code
     message: str | None = None
     failed_attempts: tuple[AttemptRecord, ...] = ()
-    shares: tuple[ShareRecord, ...] = ()  # what a graph's tokens and cost are the sum of
+    shares: tuple[ShareRecord, ...] = ()  # what the tokens and cost are the sum of, if there are several
+    is_graph: bool = False
 
 
 @dataclass(slots=True)

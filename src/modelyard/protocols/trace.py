@@ -16,7 +16,7 @@ class FailedAttempt(NamedTuple):
 
 
 class Share(NamedTuple):
-    """One call of a graph."""
+    """What one model is charged for: a call of a graph, or an attempt."""
 
     model: str
     usage: Usage
@@ -34,6 +34,14 @@ class Trace(Struct):
     usage: Usage | None = None
     shares: tuple[Share, ...] = ()  # what a graph's `usage` is the sum of: price these, not `model`
     estimate: Usage | None = None  # what to account instead, where `usage` is missing or incomplete
+    given_up: tuple[Share, ...] = ()  # attempts that a backend worked on, and whose answer nobody got
     was_whole: bool = False  # the stream was dropped, but only after its answer had ended
     was_stopped: bool = False  # the client had the engine end its answer early
     error: GatewayError | None = None  # why the client got no whole answer
+
+    @property
+    def charges(self) -> tuple[Share, ...]:
+        """All that the call is to pay for."""
+        usage = self.estimate or self.usage
+        own = self.shares or ((Share(self.model, usage),) if self.model and usage else ())
+        return self.given_up + own

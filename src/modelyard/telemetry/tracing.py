@@ -115,7 +115,7 @@ class Tracer:
             }
             yield _end(request, record, url | _of_request(record), is_failure=record.status >= 500)
             parent = trace.set_span_in_context(request)
-        if record.shares:
+        if record.is_graph:
             facts = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": record.decision}
             call = self._start(record, f"invoke_workflow {record.decision}", trace.SpanKind.INTERNAL, parent)
         elif record.backend:

@@ -122,13 +122,13 @@ async def test_ratings_gives_one_choice_for_each_model_that_answered(models, str
     assert "tools" not in models.a.requests[-1].json
 
 
-async def test_under_fallback_a_streaming_clients_earlier_steps_stream_too(models):
+async def test_under_fallback_earlier_steps_stream_and_give_way_if_they_break(models):
     models.a.script(says("slow", "ly"), streams(chunk({"content": "half"})))
     algorithm = graph(call("a"), {"type": "aggregate"})
     gateway = await models.serve(algorithm, fallback={"enabled": True})
     turn = await sdks.ask("chat", gateway.url, HELLO, stream=True, model="auto")
     assert (turn.text, turn.usage, models.a.requests[0].json["stream"]) == ("slowly", (5, 0, 2), True)
-    assert (await gateway.chat("auto", stream=True)).json()["error"]["code"] == "incomplete_response"
+    assert (await sdks.ask("chat", gateway.url, HELLO, stream=True, model="auto")).text == "from b"
 
 
 async def test_no_keep_alive_follows_a_request_that_cannot_be_read(models, monkeypatch):

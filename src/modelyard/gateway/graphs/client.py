@@ -67,7 +67,7 @@ class Client:
             currency = model.pricing.currency
             self._prices[currency] = self._prices.get(currency, 0.0) + (model.cost(usage) or 0.0)
 
-    def lift_deadline(self) -> None:
+    def _lift_deadline(self) -> None:
         if not self._deadline.expired():
             self._deadline.reschedule(None)
 
@@ -84,7 +84,7 @@ class Client:
                 if type(event) is StillWorking:
                     continue
                 self._is_flowing = True
-                self.lift_deadline()
+                self._lift_deadline()
                 passed += map(ReasoningDelta, self.asides)
             if type(event) is Finished:
                 event = replace(event, usage=self._total(event.usage))
@@ -95,7 +95,7 @@ class Client:
 
     async def reply(self, results: Sequence[Result]) -> None:
         """Answer with what is already whole. Several results are several choices."""
-        self.lift_deadline()
+        self._lift_deadline()
         call, answers = self._call, [each.answer for each in results]
         call.trace.model = results[0].model
         selected = [(_SELECTED, header_value(results[0].model))]

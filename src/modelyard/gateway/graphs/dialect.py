@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from modelyard.gateway.graphs.flow import Token
-from modelyard.protocols.answer import Answer, fold
+from modelyard.protocols.answer import Answer
 from modelyard.protocols.body import BAD_JSON
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
@@ -39,11 +39,10 @@ class StepDialect(Conversation):
         self._request = request
         self.wants_tokens = wants_tokens
         self._write = write
-        self._events: list[Event] = []
 
     def answer(self) -> Answer:
-        """Raises GatewayError if its stream broke."""
-        return self._answer or fold(self._events)
+        assert self._answer is not None, "deliver the call first"
+        return self._answer
 
     def read_request(self, call: Call) -> Request:
         return self._request
@@ -53,12 +52,8 @@ class StepDialect(Conversation):
         return b""
 
     def open_writer(self, call: Call) -> StreamWriter:
-        self._events.clear()  # each attempt opens one
-        return _Forwarder(call, self._write or self._keep)
-
-    def _keep(self, events: Iterable[Event]) -> bytes:
-        self._events += events
-        return b""
+        assert self._write is not None, "only a call that is passed on streams"
+        return _Forwarder(call, self._write)
 
     def translate(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
         target, request = Target(backend_model, offered), call.request

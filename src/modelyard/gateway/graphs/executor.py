@@ -27,7 +27,6 @@ from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutedPlan
 from modelyard.routing.recipe import CompiledDecision, CompiledRecipe
 
-DEFAULT_DEADLINE = 600.0  # lifted once a local model is called
 _MOST_PAUSED = 1000
 _LOOPERS: dict[str, tuple[type[schema.Looper], Callable[[Any, loopers.Panel], Sequence[Step]]]] = {
     "confidence": (schema.Confidence, confidence),
@@ -72,11 +71,11 @@ class Executor:
         assert isinstance(plan, RoutedPlan)
         if not isinstance(call.dialect, Conversation):
             return await inner(sink)
-        written = call.timeout if self._timeout is None else self._timeout
-        seconds = DEFAULT_DEADLINE if written is None else written
+        # With none written, a graph is bounded by its number of calls, and each call by its own timeouts.
+        seconds = call.timeout if self._timeout is None else self._timeout
         deadline = asyncio.timeout(seconds or None)
         client = Client(call, plan, sink, deadline)
-        run = Run(self._setting, call, plan, client, has_written_deadline=written is not None)
+        run = Run(self._setting, call, plan, client)
         try:
             run.finished = self._paused.resume(run)
             async with deadline:

@@ -26,7 +26,7 @@ from modelyard.protocols.trace import Trace
 from modelyard.routing.as_sent import as_sent
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutedPlan
-from modelyard.routing.qualification import Demands, Objection, is_local, qualify, refusal
+from modelyard.routing.qualification import Demands, Objection, qualify, refusal
 from modelyard.routing.recipe import CompiledDecision
 from modelyard.routing.signals.view import View
 
@@ -58,16 +58,13 @@ class Target:
 
 
 class Run:
-    def __init__(
-        self, setting: Setting, call: Call, plan: RoutedPlan, client: Client, *, has_written_deadline: bool
-    ) -> None:
+    def __init__(self, setting: Setting, call: Call, plan: RoutedPlan, client: Client) -> None:
         self.call = call
         self.plan = plan
         self.client = client
         self.finished: dict[Hashable, Result] = {}  # calls that a resumed graph does not repeat
         self._setting = setting
         self._dialect = EngineStepDialect if isinstance(call.dialect, EngineConversation) else StepDialect
-        self._has_written_deadline = has_written_deadline
 
     def is_loaded(self, name: str) -> bool:
         candidate = self._setting.names.find(name)
@@ -84,17 +81,13 @@ class Run:
         if target.fallback is not None:
             fallback = merge_fallback(target.fallback, *setting.fallback_layers)
         is_passed_on = answers and self.call.stream
-        # Fallback's timeouts run until a response starts, and a streaming client's are set for a first token.
-        streams = is_passed_on or (self.call.stream and fallback is not None and not target.wants_tokens)
-        request = structs.replace(request, stream=streams)
+        request = structs.replace(request, stream=is_passed_on)
         write = client.encode if is_passed_on else None
         dialect = self._dialect(self.call, request, write, target.wants_tokens)
-        call = replace(self.call, dialect=dialect, model=target.model, stream=streams, trace=Trace())
+        call = replace(self.call, dialect=dialect, model=target.model, stream=is_passed_on, trace=Trace())
         plan = await self._plan_for(target, call, fallback)
         if call.caller.budget is not None:
             check_currency(plan, call.caller.budget)
-        if not self._has_written_deadline and any(is_local(it.model) for it in plan.candidates):
-            client.lift_deadline()
         try:
             await deliver(call, plan, client if is_passed_on else Collector())
         finally:
@@ -139,6 +132,7 @@ class Run:
     def _note(self, own: Trace, plan: Plan) -> None:
         trace = self.call.trace
         trace.failed_attempts += own.failed_attempts
+        trace.given_up += own.given_up
         trace.lease_seconds += own.lease_seconds
         if own.model is None:
             return

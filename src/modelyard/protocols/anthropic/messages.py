@@ -5,6 +5,7 @@ from typing import Any
 
 from modelyard.protocols.answer import Answer
 from modelyard.protocols.anthropic.backend import SAMPLING, write_messages_request
+from modelyard.protocols.anthropic.folder import MessagesFolder
 from modelyard.protocols.anthropic.reader import MessagesReader, merge_usage, read_usage
 from modelyard.protocols.anthropic.relay import VERSION_HEADER, MessagesRelay
 from modelyard.protocols.anthropic.reply import MessagesWriter, write_messages_reply
@@ -15,6 +16,7 @@ from modelyard.protocols.conversation import BackendConversation
 from modelyard.protocols.errors import ContextOverflow, GatewayError
 from modelyard.protocols.events import Usage
 from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.folding import Folder
 from modelyard.protocols.neutral import Request
 from modelyard.protocols.reader import ReplyReader
 from modelyard.protocols.relay import Relay
@@ -65,6 +67,9 @@ class Messages(BackendConversation):
 
     def relay(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
         return MessagesRelay(call, backend_model, offered)
+
+    def open_folder(self, request: Body, offered: Collection[str]) -> Folder | None:
+        return MessagesFolder(request) if self is MESSAGES else None
 
     def read_usage(self, usage: dict[str, Any]) -> Usage:
         return read_usage(usage)

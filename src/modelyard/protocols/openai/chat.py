@@ -9,6 +9,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import BackendConversation
 from modelyard.protocols.events import Usage
 from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.folding import Folder
 from modelyard.protocols.neutral import Request
 from modelyard.protocols.openai.chat_backend import write_chat_request, write_completions_request
 from modelyard.protocols.openai.chat_reader import ChatReader
@@ -20,10 +21,11 @@ from modelyard.protocols.openai.chat_reply import (
     write_completions_reply,
 )
 from modelyard.protocols.openai.chat_request import read_chat_request, read_completions_request
+from modelyard.protocols.openai.folders import ChatFolder, can_stream
 from modelyard.protocols.openai.shared import read_usage
 from modelyard.protocols.reader import ReplyReader
 from modelyard.protocols.relay import Relay
-from modelyard.protocols.target import Target, only
+from modelyard.protocols.target import Target, only, traits_of
 from modelyard.protocols.turns import lost_media
 from modelyard.protocols.writer import StreamWriter
 
@@ -51,6 +53,14 @@ class Chat(BackendConversation):
 
     def relay(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
         return ChatRelay(call, backend_model, offered)
+
+    def open_folder(self, request: Body, offered: Collection[str]) -> Folder | None:
+        if not can_stream(request):
+            return None
+        asks_for_usage = "refuses_stream_options" not in traits_of(offered).quirks
+        return ChatFolder(
+            request, asks_for_usage=asks_for_usage, has_one_choice=_asks_for_one_choice(request)
+        )
 
     def read_usage(self, usage: dict[str, Any]) -> Usage:
         return read_usage(usage, "prompt_tokens", "completion_tokens")

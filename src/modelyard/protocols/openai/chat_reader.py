@@ -183,12 +183,18 @@ class ChatReader(ReplyReader):
 
     def _read_ending(self, written: str, stopped_by: Any) -> None:
         reason = written.partition(":")[0].lower()  # Gemini adds its own name for it
-        if reason in _FAILURES:
-            self.report(f'The backend gave up on the answer, with finish_reason "{written[:100]}".')
+        if failure := failure_in(written):
+            self.report(failure)
         elif reason == "stop" and stopped_by in self._request.stop:
             self.reason, self.stop_sequence = "stop_sequence", stopped_by
         elif self.reason is None or reason in _REASONS:
             self.reason = _REASONS.get(reason, "end")
+
+
+def failure_in(finish_reason: str) -> str | None:
+    if finish_reason.partition(":")[0].lower() not in _FAILURES:
+        return None
+    return f'The backend gave up on the answer, with finish_reason "{finish_reason[:100]}".'
 
 
 def _text_of(value: Any) -> str | None:

@@ -4,12 +4,15 @@ from collections.abc import Collection
 from typing import Any
 
 from modelyard.protocols.answer import Answer
+from modelyard.protocols.body import Body
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import BackendConversation
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.events import Usage
 from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.folding import Folder
 from modelyard.protocols.neutral import Request
+from modelyard.protocols.openai.folders import ResponsesFolder, can_stream
 from modelyard.protocols.openai.responses_backend import SAMPLING, write_responses_request
 from modelyard.protocols.openai.responses_reader import CLOSING_EVENTS, ResponsesReader
 from modelyard.protocols.openai.responses_relay import ResponsesRelay
@@ -49,6 +52,9 @@ class Responses(BackendConversation):
 
     def relay(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
         return ResponsesRelay(call, backend_model, offered)
+
+    def open_folder(self, request: Body, offered: Collection[str]) -> Folder | None:
+        return ResponsesFolder(request) if can_stream(request) else None
 
     def read_usage(self, usage: dict[str, Any]) -> Usage:
         return read_usage(usage, "input_tokens", "output_tokens")

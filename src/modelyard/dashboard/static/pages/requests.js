@@ -82,7 +82,7 @@ function openRequest(it) {
         ]),
       ),
       tries.length > 0 && section("Attempts", h("div.card", table(attempts, tries))),
-      it.shares.length > 0 && section("Calls of its graph", h("div.card", table(shares, it.shares))),
+      it.shares.length > 0 && section(it.is_graph ? "Calls of its graph" : "Attempts charged", h("div.card", table(shares, it.shares))),
       replay,
     ],
   });

@@ -1,0 +1,164 @@
+"""Folds the streams of Chat Completions, text completions and Responses into their whole replies."""
+
+from typing import Any
+
+from modelyard.protocols.body import Body
+from modelyard.protocols.folding import Folder, Json, append_text, joined, reported
+from modelyard.protocols.openai.chat_reader import failure_in
+from modelyard.protocols.openai.responses_reader import CLOSING_EVENTS
+from modelyard.protocols.wire import arguments_text, is_json_object
+
+# In a delta these name a thing, and servers may repeat them. Any other text is a piece of a longer one.
+_NAMES = frozenset({"role", "id", "type", "name", "format", "channel", "signature", "thought_signature"})
+_OF_STREAMS_ONLY = ("obfuscation", "prompt_progress")
+# Backends refuse these on a stream, or then answer in another format.
+_NEEDS_A_WHOLE_REPLY = ("audio", "prompt_logprobs", "use_beam_search", "background")
+
+
+def can_stream(request: Body) -> bool:
+    asked = (request.get(key) for key in _NEEDS_A_WHOLE_REPLY)
+    return all(each is None or each is False for each in asked) and request.get("best_of") in (None, 1)
+
+
+class ChatFolder(Folder):
+    def __init__(self, request: Body, *, asks_for_usage: bool, has_one_choice: bool) -> None:
+        options = {"stream_options": {"include_usage": True}} if asks_for_usage else {}
+        super().__init__(request, {"stream": True, **options})
+        self._has_one_choice = has_one_choice
+        self._choices: dict[int, Json] = {}
+
+    def add(self, event: Json) -> None:
+        for piece in event.pop("choices", None) or ():
+            index = piece.get("index") or 0
+            self._add_to_choice(self._choices.setdefault(index, {"index": index}), piece)
+        groq = event.get("x_groq") or {}
+        if groq.get("error"):
+            raise reported(groq)
+        if "usage" in groq:
+            event["usage"] = groq.pop("usage")
+        # Azure's first and last events have an empty id and model.
+        self.document |= {key: value for key, value in event.items() if value or key not in self.document}
+
+    def on_done(self) -> None:
+        self.is_complete = bool(self._choices)
+
+    def whole(self) -> Json:
+        document = {key: value for key, value in self.document.items() if key not in _OF_STREAMS_ONLY}
+        if document.get("object") == "chat.completion.chunk":
+            document["object"] = "chat.completion"
+        choices = [joined(self._choices[index]) for index in sorted(self._choices)]
+        for choice in choices:
+            choice["finish_reason"] = choice.get("finish_reason") or "stop"
+            if "message" in choice:
+                choice["message"] = _whole_message(choice["message"])
+        return document | {"choices": choices}
+
+    def _add_to_choice(self, choice: Json, piece: Json) -> None:
+        if failure := failure_in(piece.get("finish_reason") or ""):
+            raise reported({"error": failure})
+        delta, whole = piece.pop("delta", None), piece.pop("message", None)
+        if delta is not None or whole is not None:
+            message = choice.setdefault("message", {})
+            delta = delta or ({} if message else whole) or {}  # Perplexity repeats all so far as `message`
+            for call in delta.pop("tool_calls", None) or ():
+                _add_call(message, call)
+            _extend(message, delta)
+        if usage := piece.pop("usage", None):  # where Moonshot puts it
+            self.document["usage"] = usage
+        _extend(choice, {key: piece.pop(key) for key in ("text", "logprobs", "token_ids") if key in piece})
+        _update(choice, piece)
+        # With several choices, one's end is not the stream's: that takes [DONE].
+        self.is_complete |= self._has_one_choice and bool(piece.get("finish_reason"))
+
+
+def _update(into: Json, members: Json) -> None:
+    into |= {key: value for key, value in members.items() if value or key not in into}
+
+
+def _extend(into: Json, delta: Json) -> None:
+    for key, value in delta.items():
+        known = into.get(key)
+        if type(value) is str and key not in _NAMES:
+            if type(known) is list:  # Mistral's content is parts while it thinks, and plain text after
+                _extend_list(known, [{"type": "text", "text": value}] if value else [])
+            else:
+                append_text(into, key, value)
+        elif type(value) is dict:
+            _extend(known if type(known) is dict else _replace(into, key, {}), value)
+        elif type(value) is list:
+            if type(known) is not list:
+                text = joined(known)
+                known = _replace(into, key, [{"type": "text", "text": text}] if text else [])
+            _extend_list(known, value)
+        elif value or known is None:
+            into[key] = value
+
+
+def _replace(into: Json, key: str, value: Any) -> Any:
+    into[key] = value
+    return value
+
+
+def _extend_list(items: list[Any], more: list[Any]) -> None:
+    """A part with text continues the one before, if that is of its kind. Anything else is a new item."""
+    for item in more:
+        last = items[-1] if items else None
+        is_part = (
+            type(item) is dict
+            and "type" in item
+            and item.keys() & {"text", "thinking", "summary", "signature"}
+        )
+        if is_part and type(last) is dict and all(last.get(it) == item.get(it) for it in ("type", "index")):
+            _extend(last, item)
+        else:
+            items.append(item)
+
+
+def _add_call(message: Json, piece: Json) -> None:
+    calls = message.setdefault("tool_calls", [])
+    call = next((each for each in reversed(calls) if each.get("index") == piece.get("index")), None)
+    function = piece.get("function") or {}
+    if call is not None and function.get("name") and call.get("function", {}).get("name"):
+        # Some servers leave the index out or always send 0; others repeat the name.
+        so_far = joined(call["function"].get("arguments")) or ""
+        starts_again = str(function.get("arguments")).startswith("{") and is_json_object(
+            arguments_text(so_far)
+        )
+        if piece["id"] != call.get("id") if piece.get("id") else starts_again:
+            call = None
+    if call is None:
+        calls.append(call := {})
+    elif call.get("id"):
+        piece.pop("id", None)
+    _extend(call, piece)
+
+
+def _whole_message(message: Json) -> Json:
+    message = {"role": "assistant", "content": None} | message
+    message["role"] = message["role"] or "assistant"
+    for call in message.get("tool_calls", ()):
+        call.pop("index", None)
+        call["type"] = call.get("type") or "function"
+    return message
+
+
+class ResponsesFolder(Folder):
+    """The closing event holds the whole response."""
+
+    def __init__(self, request: Body) -> None:
+        super().__init__(request, {"stream": True})
+        self._items: list[Json] = []
+
+    def add(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "response.output_item.done":
+            self._items.append(event["item"])
+        elif kind in CLOSING_EVENTS:
+            self.document = dict(event["response"])
+            if kind == "response.failed":
+                raise reported(
+                    self.document if self.document.get("error") else {"error": "The backend gave up."}
+                )
+            # Some servers do not repeat the items that they have streamed.
+            self.document["output"] = self.document.get("output") or self._items
+            self.is_complete = True
