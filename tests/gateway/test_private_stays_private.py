@@ -193,7 +193,7 @@ ASKERS = {
             )
         ]
     },
-    "cache": {"plugins": [plugin("response_cache")]},
+    "cache": {"plugins": [plugin("response_cache", mode="semantic")]},
     "tool selection": {"plugins": [plugin("tool_selection", mode="filter")]},
 }
 

@@ -55,7 +55,7 @@ def is_hit(response):
 
 
 async def test_one_setting_shares_answers_and_responses(replica, valkey, backend):
-    config = with_plugins(backend, plugin("response_cache"), **valkey.shared())
+    config = with_plugins(backend, plugin("response_cache", mode="semantic"), **valkey.shared())
     one, other = await replica(config), await replica(config)
     first = await ask(one, "responses", "What is the capital of France?")
     for text in ("What is the capital of France?", "What's the capital of France"):

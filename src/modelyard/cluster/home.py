@@ -17,6 +17,7 @@ from modelyard.local.catalog import Catalog, Entry
 from modelyard.local.engines.jinja import merges_kwargs
 from modelyard.local.parts import Part
 from modelyard.local.records import identity_of
+from modelyard.local.revisions import revisions_of
 from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect, Task
@@ -42,6 +43,8 @@ class Home(Host):
         self._catalog: Catalog | None = None
         self._described: dict[Entry, Record | None] = {}
         self._described_at = 0.0
+        self._revisions: dict[Entry, str] = {}
+        self._were_resident: set[str] = set()
         self._by_load: dict[str, list[Entry]] = {}  # profiles share a load
         self._backends: dict[str, _HomeBackend] = {}
         self._refreshing = asyncio.Lock()
@@ -53,7 +56,9 @@ class Home(Host):
             catalog, known = self._yard.catalog, self._described
             if is_stale or time.monotonic() - self._described_at > longest_age:  # missing files may have come
                 self._described_at, known = time.monotonic(), {}
-            elif catalog is self._catalog and all(it.model_hash is not None for it in self.records.values()):
+            has_changed = await self._look_at_revisions(catalog, known)
+            is_hashed = all(it.model_hash is not None for it in self.records.values())
+            if known is self._described and catalog is self._catalog and is_hashed and not has_changed:
                 return False
             self._described = await asyncio.to_thread(self._describe, catalog, known)
             self._catalog, self._by_load = catalog, {}
@@ -104,6 +109,16 @@ class Home(Host):
     async def unload(self, lanes: Collection[Lane], name: str | None = None) -> None:
         await self._yard.unload(lanes, name)
 
+    async def _look_at_revisions(self, catalog: Catalog, known: Mapping[Entry, Record | None]) -> bool:
+        """True if any changed. The asset index watches the files of an idle `.kcpps`."""
+        residents = self.residents().keys()
+        active, self._were_resident = self._were_resident | residents, set(residents)
+        entries, old = catalog.entries.values(), self._revisions
+        due = [it for it in entries if it not in known or it not in old or it.id in active or not it.config]
+        new = await revisions_of(self._yard, due)
+        self._revisions = {entry: new.get(entry) or old[entry] for entry in entries}
+        return self._revisions != old
+
     def _resident(self, entry: Entry) -> Resident:
         runtimes, now = self._yard.supervisor.scheduler.runtimes, asyncio.get_running_loop().time()
         states: dict[Task, LoadState] = {}
@@ -125,7 +140,7 @@ class Home(Host):
                 except (ValueError, OSError) as error:  # such as from a network drive that has gone
                     log.warning("Model %a is not offered to the cluster: %s.", entry.id, error)
                     record = None
-            described[entry] = record
+            described[entry] = record and msgspec.structs.replace(record, revision=self._revisions[entry])
         return described
 
 

@@ -64,6 +64,9 @@ class NodeBackend(Placed, OnNode):
     def state(self) -> LoadState:
         return self.host.state_of(self.record.local_id, self.task)
 
+    async def revision(self) -> str:
+        return f"{self.record.revision} {self.record.config_hash}"  # an older node sends no revision
+
     def expected_wait(self) -> float:
         return self.host.wait_for(self.record.local_id, self.task)
 

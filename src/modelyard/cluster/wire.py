@@ -42,7 +42,7 @@ Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class Record(Struct, frozen=True, gc=False, omit_defaults=True):
-    """One model on one machine. Nothing in it changes with loading and unloading."""
+    """One model on one machine. Loads and unloads change nothing in it, unless its files were replaced."""
 
     local_id: Name
     backend_mode: Word
@@ -50,6 +50,7 @@ class Record(Struct, frozen=True, gc=False, omit_defaults=True):
     dialects: dict[Task, Annotated[str, Meta(max_length=2000)]]
     config_hash: Word
     model_hash: Word | None = None  # None until its files have been hashed
+    revision: Word = ""  # changes with its config, command or files
     asset_state: Word = "ready"
     filename: Name | None = None
     created: Annotated[int, Meta(ge=0, le=2**35)] = 0

@@ -78,6 +78,10 @@ class Backend(ABC):
     def state(self) -> LoadState:
         return "loaded"
 
+    async def revision(self) -> str:
+        """Changes when the model behind it does, in a way that the document does not show."""
+        return ""
+
     def expected_wait(self) -> float:
         """Seconds that a lease asked for now would take, queue and load included."""
         return 0.0

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from modelyard.delivery.backend import Backend, Contract, Lease, LoadState
 from modelyard.local.catalog import Entry
 from modelyard.local.parts import Part
+from modelyard.local.revisions import revisions_of
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 
@@ -47,6 +48,10 @@ class LocalBackend(Backend):
     def state(self) -> LoadState:
         part = self._main_part()
         return self._yard.state_of(part) if part else "unloaded"
+
+    async def revision(self) -> str:
+        entry = self._yard.catalog.names.get(self.name)
+        return (await revisions_of(self._yard, [entry]))[entry] if entry else ""
 
     def expected_wait(self) -> float:
         part = self._main_part()

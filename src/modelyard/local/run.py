@@ -7,6 +7,7 @@ import logging
 import re
 import shutil
 import socket
+import time
 from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
@@ -66,6 +67,7 @@ class Run:
         self, part: Part, estimate: Estimate, workspace: Workspace, cache: PromptCache, output: EngineLog
     ) -> None:
         self.part = part
+        self.started_at = time.time()
         self.estimate = estimate
         self.output = output
         self.child: Child | None = None

@@ -145,19 +145,65 @@ async def test_a_client_may_steer_the_cache_as_far_as_allowed(serve, backend):
 
 @pytest.mark.parametrize("client", CLIENTS)
 async def test_a_reworded_question_hits(serve, backend, client):
-    gateway = await serve(with_plugins(backend, plugin("response_cache")))
+    gateway = await serve(with_plugins(backend, plugin("response_cache", mode="semantic")))
     texts = ("What is the capital of France?", "What's the capital of France")
     assert await hits(*(ask(gateway, client, text) for text in texts)) == [False, True]
 
 
-async def test_only_the_last_question_may_differ(serve, backend):
+async def test_only_equal_requests_match_by_default(serve, backend):
     gateway = await serve(with_plugins(backend, plugin("response_cache")))
+    texts = ("What is the capital of France?", "What's the capital of France", "What's the capital of France")
+    assert await hits(*(ask(gateway, text=text) for text in texts)) == [False, False, True]
+
+
+async def test_case_punctuation_and_indentation_count(serve, backend):
+    gateway = await serve(with_plugins(backend, plugin("response_cache", mode="semantic")))
+    texts = [
+        *("Convert 5 mW to watts", "Convert 5 MW to watts", "How big is a Mb?", "How big is a MB?"),
+        *("cd ..", "cd .", "cd", "What does ls -r do?", "What does ls -R do?"),
+        *("What is it?", "What is IT?", "Who wrote to may?", "Who wrote to May?"),
+        *("What is 5!", "What is 5?", "Translate: let's eat, grandma", "Translate: let's eat grandma"),
+        *("Explain rm -rf /tmp", "Explain rm -rf / tmp", "Explain x = a", "Explain x = i"),
+        *("if x:\n  go()\nstop()", "if x:\n  go()\n  stop()", "if x:\n\tgo()\n\tstop()", "if x: go() stop()"),
+        *("Where is the dogs' bed?", "Where is the dogs bed?", "Is Ω a letter?", "Is ω a letter?"),
+    ]
+    assert [text for text in texts if await hits(ask(gateway, text=text)) == [True]] == []
+
+
+@pytest.mark.parametrize(
+    ("change", "is_hit"),
+    [
+        ({"extra_headers": {"x-deployment": "other"}}, False),
+        ({"chat_path": "/other/chat/completions"}, False),
+        ({"api_key": "a-new-key"}, True),
+    ],
+)
+async def test_a_changed_backend_is_a_miss_but_a_new_key_is_not(serve, backend, change, is_hit):
+    document = with_plugins(backend, EXACT)
+    gateway = await serve(document)
+    await ask(gateway)
+    document["providers"]["models"][0]["backend_refs"][0].update(change)
+    await gateway.reload(document)
+    assert await hits(ask(gateway)) == [is_hit]
+
+
+async def test_the_same_name_at_another_address_is_a_miss(serve, backend, start_backend):
+    gateway = await serve(with_plugins(backend, EXACT))
+    await ask(gateway)
+    await gateway.reload(with_plugins(await start_backend(responds(completion("Hi"))), EXACT))
+    assert await hits(ask(gateway)) == [False]
+
+
+async def test_only_the_last_question_may_differ(serve, backend):
+    gateway = await serve(with_plugins(backend, plugin("response_cache", mode="semantic")))
     others = [{}, {"system": "Lie."}, {"temperature": 1}, {"stream": True}]
     assert not any(await hits(*(ask(gateway, text="What is the capital of France?", **it) for it in others)))
 
 
 async def test_near_misses_miss_even_at_a_loose_threshold(serve, backend):
-    gateway = await serve(with_plugins(backend, plugin("response_cache", similarity_threshold=0.5)))
+    gateway = await serve(
+        with_plugins(backend, plugin("response_cache", mode="semantic", similarity_threshold=0.5))
+    )
     long = "Sum up this report. " + "All was quiet. " * 60
     texts = [
         *("What is 15% of 240?", "What is 15% of 250?", "What is 7 + 5?", "What is 7 - 5?"),

@@ -83,7 +83,7 @@ class RequestControls(Section):
 
 
 class ResponseCache(Settings):
-    mode: Literal["exact", "semantic", "exact_then_semantic"] = "semantic"
+    mode: Literal["exact", "semantic", "exact_then_semantic"] = "exact"
     scope: Literal["user", "team", "tenant", "global"] = "user"
     similarity_threshold: Fraction | None = None
     semantic: SemanticMatch = EMPTY
@@ -97,6 +97,12 @@ class ResponseCache(Settings):
             report.warning(
                 "global.stores.response_cache is switched off, so nothing is cached",
                 "Switch it on, or remove this plugin.",
+            )
+        has_threshold = self.similarity_threshold or self.semantic.similarity_threshold
+        if self.enabled and has_threshold and "mode" not in self.model_fields_set:
+            report.warning(
+                "only equal requests match, so similarity_threshold has no effect",
+                "Write mode: semantic to match reworded questions too.",
             )
 
 

@@ -1,8 +1,8 @@
 """When two requests ask the same thing in other words.
 
-An embedding barely moves when a number, a name or a "not" changes, and the answer changes altogether.
-So those particulars must be equal, and a question that differs from another in a word or two, or only adds
-to it, is taken for a different one. Only what remains is left to similarity.
+An embedding barely moves when a number, a name, a "not", a capital or a punctuation mark changes, and the
+answer changes altogether. So those particulars must be equal, and a question that differs from another in a
+word or two, or only adds to it, is taken for a different one. Only what remains is left to similarity.
 """
 
 import re
@@ -15,6 +15,11 @@ from modelyard.gateway.plugins.members import fields, is_list, items
 from modelyard.protocols.body import Body
 
 _TOKENS = re.compile(r"\w+(?:'\w+)?|[-.,!?](?=\w)|[^\w\s.,!?'\"]")
+_PLAIN_WORD = re.compile(r"[A-Za-z]+(?:'[A-Za-z]+)?")
+_SPACED_WORDS = re.compile(r"(\s*)(\S+)")
+_OPENING_MANNERS = re.compile(r"\A(?:(?:[Pp]lease|[Hh]i|[Hh]ello)[,.!]? )+")
+# "5!", "cd ." and "a.." end in more than a sentence's last mark.
+_CLOSING = re.compile(r"(?<=\w)(?:[,.?]? (?:[Pp]lease|[Tt]hanks)[.?!]?|[.?])\Z")
 _QUOTED = re.compile(r"""(?<!\w)(["'`])(.+?)\1(?!\w)""")
 _NEGATIONS = re.compile(r"\w+n't|(?:ca|wo|do|does|did|is|are|was|were|has|have|had|\w+ould)nt|cannot|not")
 _DECISIVE = frozenset(
@@ -68,20 +73,40 @@ def last_question(body: Body) -> Question | None:
 
 
 def particulars(text: str) -> list[str]:
-    """Numbers, names, negations, symbols and quotations, in order.
+    """Numbers, names, negations, quotations, punctuation and indentation, in order and exactly as written.
 
     Words in other scripts count too: an English embedder reads them all alike.
     """
     found = [match[2] for match in _QUOTED.finditer(text)]
-    for token in _tokens(text):
-        word = token.lower()
-        if _NEGATIONS.fullmatch(word):
+    pieces = _SPACED_WORDS.findall(_without_frame(text))
+    words = ["", *(word for _, word in pieces), ""]
+    for (space, word), before, after in zip(pieces, words, words[2:], strict=False):
+        if space not in ("", " ") or (space and not before):
+            found.append(space + word)
+        elif not _PLAIN_WORD.fullmatch(word) or _is_operator(before) or _is_operator(after):
+            found.append(word)
+        elif _NEGATIONS.fullmatch(word):
             found.append("not")
-        elif word not in _OPENERS and (
-            token != word or word in _DECISIVE or not (word.isascii() and word.replace("'", "").isalpha())
-        ):
+        elif word in _DECISIVE or not (word.islower() or _is_capital_by_custom(word, before)):
             found.append(word)
     return found
+
+
+def _without_frame(text: str) -> str:
+    """Without the manners around it and its last mark. A lone line's indentation says nothing."""
+    text = text.replace("’", "'").rstrip()
+    return _CLOSING.sub("", _OPENING_MANNERS.sub("", text if "\n" in text else text.lstrip()))
+
+
+def _is_operator(word: str) -> bool:
+    return bool(word) and not any(map(str.isalnum, word))
+
+
+def _is_capital_by_custom(word: str, before: str) -> bool:
+    """True of a first "It", but not of "IT", nor of "May" within a sentence."""
+    starts_sentence = not before or before.endswith((".", "?", "!"))
+    is_opener = word.lower() in _OPENERS and word == word.capitalize()
+    return is_opener and (starts_sentence or word.partition("'")[0] == "I")
 
 
 def plain_form(text: str) -> str:

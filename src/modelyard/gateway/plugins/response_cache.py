@@ -1,14 +1,15 @@
 """`response_cache`: a reply that was given before, to the same request or to the same question reworded.
 
 Replies are kept as their client got them, so nothing that a backend added is lost. A key is a digest
-of the decision, the scope's owner and the request: a changed decision finds none of the old answers.
+of the decision, its models, the scope's owner and the request: after a change to the decision or to a model,
+none of the old answers is found.
 """
 
 import contextlib
-import hashlib
 import logging
 import math
 import time
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Self
 
@@ -16,7 +17,7 @@ from modelyard.base.problems import UserError
 from modelyard.classifiers.kinds import Embedder, ModelFailed
 from modelyard.classifiers.runtime import Runtime
 from modelyard.config.schema import plugins
-from modelyard.config.specs import Config
+from modelyard.config.specs import BackendSpec, Config
 from modelyard.delivery.model import ModelSource, header_value
 from modelyard.delivery.plan import Inner, Plan, Stage
 from modelyard.delivery.sink import Sink
@@ -39,33 +40,34 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 1  # of keys and entries
+_FORMAT = 2  # of keys and entries
 _LARGEST_REPLY = 4 * 2**20
 _model_header = lru_cache(maxsize=256)(header_value)
 
 
+@dataclass(frozen=True)
 class Answers:
-    """One of a router's resources. It outlives a reload that leaves its bounds as they are."""
+    """One of a router's resources. Its store outlives a reload that leaves its bounds as they are."""
 
-    def __init__(self, bounds: object, store: AnswerStore, valkey: "Valkey | None" = None) -> None:
-        self.store = store
-        self._valkey = valkey
-        self._bounds = bounds
+    models: ModelSource
+    bounds: object
+    store: AnswerStore
+    valkey: "Valkey | None" = None
 
     @classmethod
     async def open(cls, config: Config, models: ModelSource, previous: Self | None) -> Self:
         settings = config.document.global_.stores.response_cache
         bounds = settings.max_entries, int(settings.max_size_mb * 2**20), settings.eviction_policy
-        if previous and previous._bounds == bounds:
-            return previous
+        if previous and previous.bounds == bounds:
+            return replace(previous, models=models)
         if (server := servers_of(config.document).answers) is None:
-            return cls(bounds, MemoryAnswers(*bounds))
+            return cls(models, bounds, MemoryAnswers(*bounds))
         from modelyard.stores.valkey.answers import ValkeyAnswers
         from modelyard.stores.valkey.connection import Valkey
 
         # The connections pass on, so a store that is replaced leaves nothing to close.
-        valkey = (previous and previous._valkey) or Valkey(server)
-        return cls(bounds, ValkeyAnswers(valkey, *bounds), valkey)
+        valkey = (previous and previous.valkey) or Valkey(server)
+        return cls(models, bounds, ValkeyAnswers(valkey, *bounds), valkey)
 
     async def close(self) -> None:
         await self.store.close()
@@ -79,8 +81,14 @@ class ResponseCache(Plugin[plugins.ResponseCache]):
         usual = place.config.document.global_.stores.response_cache
         is_dropped = any(each.retention.drop for each in place.decision.settings.emits)
         self._is_on = usual.enabled and not is_dropped
-        self._store = (await place.resources.get(Answers)).store
-        self._fingerprint = _fingerprint(place)
+        answers = await place.resources.get(Answers)
+        self._store, self._models = answers.store, answers.models
+        names = _model_names(place)
+        self._fingerprint = _fingerprint(place, names)
+        specs = place.config.models
+        self._own_names = [
+            name for name in names if name not in specs or any(not it.origin for it in specs[name].backends)
+        ]
         self._wishes = Wishes(settings.ttl_seconds or usual.ttl_seconds or math.inf)
         written = settings.semantic.similarity_threshold or settings.similarity_threshold
         self._threshold = written or usual.similarity_threshold
@@ -100,7 +108,8 @@ class ResponseCache(Plugin[plugins.ResponseCache]):
             return await inner(sink)  # a provider's own conversation moves on with every request
         if "genkey" in body:
             body = Body({name: value for name, value in body.members.items() if name != "genkey"})
-        owner = self._owner(call)
+        revisions = await self._revisions() if self._own_names else []
+        owner = self._owner(call, revisions)
         key, meaning = digest(owner, body.encode()), None
         words: list[int] = []
         try:
@@ -116,7 +125,8 @@ class ResponseCache(Plugin[plugins.ResponseCache]):
             return await answer(plan, sink, b"cache", headers, refreshed(found.body, found.ids))
         tap = Tap(sink, _LARGEST_REPLY if wishes.lifetime else 0)
         await inner(tap)
-        if fresh := _whole_answer(call, tap, words):
+        # If a model changed meanwhile, either revision may have answered.
+        if (fresh := _whole_answer(call, tap, words)) and revisions == await self._revisions():
             with contextlib.suppress(StoreError):
                 await self._store.put(key, fresh, wishes.lifetime, meaning)
         return None
@@ -127,7 +137,12 @@ class ResponseCache(Plugin[plugins.ResponseCache]):
             return read_wishes(header, controls, self._wishes.lifetime)
         return self._wishes
 
-    def _owner(self, call: Call) -> bytes:
+    async def _revisions(self) -> list[list[str]]:
+        """Of the models on our own machines, which can change while the document does not."""
+        models = filter(None, (self._models.find(name, "text") for name in self._own_names))
+        return [sorted({await each.backend.revision() for each in model.replicas}) for model in models]
+
+    def _owner(self, call: Call, revisions: list[list[str]]) -> bytes:
         """All that must be equal besides the body."""
         caller, scope = call.caller, self.settings.scope
         whose: tuple[object, ...] = () if scope == "global" else (caller.key_id,)
@@ -136,7 +151,7 @@ class ResponseCache(Plugin[plugins.ResponseCache]):
         elif scope in ("team", "user"):
             whose += (caller.user, caller.upstream_keys)
         asked = call.dialect.name, call.model, call.stream, call.headers.get(b"anthropic-beta")
-        return self._fingerprint + encode_json((whose, caller.private_only, asked))
+        return self._fingerprint + encode_json((whose, caller.private_only, asked, revisions))
 
     async def _meaning(
         self, embedder: Embedder, call: Call, owner: bytes, body: Body
@@ -158,10 +173,16 @@ class ResponseCache(Plugin[plugins.ResponseCache]):
         return None, 0
 
 
-def _fingerprint(place: Place) -> bytes:
+def _model_names(place: Place) -> list[str]:
+    algorithm = place.decision.settings.algorithm
+    refs = (*place.decision.refs, *algorithm.named_refs(algorithm.type))
+    names = list(dict.fromkeys(ref.model for ref in refs))
+    return names or [place.config.document.providers.defaults.model or ""]
+
+
+def _fingerprint(place: Place, names: list[str]) -> bytes:
     """Of all that the document says about how the decision answers. Equal in every process."""
     document, decision = place.config.document, place.decision
-    names = [ref.model for ref in decision.refs] or [document.providers.defaults.model or ""]
     specs = [place.config.models[name] for name in names if name in place.config.models]
     embedder = document.global_.model_catalog.choice("embedding", place.recipe.settings.model_bindings)
     headers = [
@@ -172,9 +193,16 @@ def _fingerprint(place: Place) -> bytes:
     ]
     facts = (
         *(_FORMAT, place.recipe.name, repr(decision.settings), names, repr(embedder), headers),
-        sorted({(spec.name, each.provider, each.model) for spec in specs for each in spec.backends}),
+        [ref.sets_reasoning for ref in decision.refs],
+        sorted({(spec.name, _backend_facts(each)) for spec in specs for each in spec.backends}),
     )
-    return hashlib.sha256(encode_json(facts)).digest()
+    return digest(encode_json(facts), b"")
+
+
+def _backend_facts(backend: BackendSpec) -> str:
+    """All that may choose the model or shape its answer. A new key does neither."""
+    headers = sorted(each for each in backend.headers.items() if each[0] != backend.auth[0].lower().encode())
+    return ascii((backend.provider, backend.origin, backend.paths, backend.model, headers, backend.reasoning))
 
 
 def _whole_answer(call: Call, tap: Tap, words: list[int]) -> CachedAnswer | None:

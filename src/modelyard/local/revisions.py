@@ -1,0 +1,71 @@
+"""A local model's revision: a digest that changes with its config, its command or its files."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from modelyard.base.folders import with_home
+from modelyard.config.schema.document import Document
+from modelyard.kcpps.assets import shards
+from modelyard.local.catalog import Entry
+from modelyard.local.engines.model_files import find_file
+
+if TYPE_CHECKING:
+    from modelyard.local.yard import Yard
+
+_SEPARATORS = re.compile(r"""[\s=,"']+""")
+
+
+async def revisions_of(yard: "Yard", entries: Iterable[Entry]) -> dict[Entry, str]:
+    """Looks at the files' sizes and times, and reads no weights."""
+    runs, document = yard.supervisor.runs.items(), yard.document
+    starts = {entry: [run.started_at for each, run in runs if entry.owns(each.load)] for entry in entries}
+    return await asyncio.to_thread(lambda: {it: _revision(it, document, starts[it]) for it in starts})
+
+
+def _revision(entry: Entry, document: Document, running_since: Sequence[float]) -> str:
+    stamps, changed_at = [], 0.0
+    for file in _files(entry, document):
+        with contextlib.suppress(OSError, ValueError):
+            status = file.stat()
+            stamps.append((str(file), status.st_size, status.st_mtime_ns, status.st_ino))
+            changed_at = max(changed_at, status.st_ctime, file.lstat().st_ctime)
+    # A process that is older than a file still answers from the file's earlier content.
+    outdated = [start for start in running_since if start < changed_at]
+    settings = entry.config and entry.config.raw, document.models.inject_request_defaults
+    loads = [part.load.key for part in entry.processes]
+    return hashlib.sha256(ascii((loads, settings, stamps, outdated)).encode()).hexdigest()[:32]
+
+
+def _files(entry: Entry, document: Document) -> Iterator[Path]:
+    for path in _paths(entry, document):
+        with contextlib.suppress(OSError, ValueError):
+            files = sorted(path.iterdir()) if path.is_dir() else shards(path)
+            # An engine's log changes with every request.
+            yield from (file for file in files if file.suffix != ".log" and file.is_file())
+
+
+def _paths(entry: Entry, document: Document) -> Iterator[Path]:
+    if config := entry.config:
+        assets = (asset for group in config.used_assets.values() for asset in group)
+        yield from filter(None, (find_file(config, asset) for asset in assets))
+        if config.vllm:
+            yield from (config.vllm.snapshot, *config.vllm.adapters.values())
+        if override := document.models.overrides.get(entry.id):
+            yield from _named_in(override.extra_args, config.file.parent)
+    elif declared := document.models.declared.get(entry.id):
+        yield from _named_in((*declared.command, *declared.env.values()), declared.working_dir)
+
+
+def _named_in(arguments: Iterable[str], folder: Path) -> Iterator[Path]:
+    """The files that arguments name, whole or in part, and the folders among them that hold a model."""
+    for argument in arguments:
+        for word in filter(None, dict.fromkeys((argument, *_SEPARATORS.split(argument)))):
+            path = folder / with_home(word)
+            if any(map(os.path.isfile, (path, path / "config.json"))):
+                yield path
