@@ -2,12 +2,15 @@ import asyncio
 import contextlib
 import socket
 import ssl
+import sys
 
 import httpx
 import pytest
 import trustme
 
+from modelyard.config.specs import Origin
 from modelyard.delivery.connection import Connection
+from modelyard.delivery.dial import dial
 from tests.support.backend import chunk, completion, fails, resets, says, sse, streams
 from tests.support.gateway import document, events_of, eventually, provider_model
 
@@ -180,3 +183,27 @@ async def test_a_backend_that_repeats_its_key_does_not_reveal_it(serve, backend)
     gateway = await serve(at(f"http://{backend.endpoint}/v1", api_key="upstream-key"))
     assert "Bad key [hidden]." in (await gateway.chat("m")).text
     assert "Revoked [hidden]." in (await gateway.chat("m", stream=True)).text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
+def test_a_host_whose_first_address_is_silent_is_reached_on_the_next():
+    import uvloop
+
+    class Loop(uvloop.Loop):
+        async def getaddrinfo(self, host, port, **_):
+            hosts = ("127.0.0.2", "127.0.0.1") if host == "provider.test" else (host,)
+            return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (each, port)) for each in hosts]
+
+    async def peer_of(port):
+        connection = await dial(Origin("provider.test", port), 20)
+        with contextlib.closing(connection):
+            return connection._transport.get_extra_info("peername")
+
+    with socket.create_server(("127.0.0.1", 0)) as live:
+        port = live.getsockname()[1]
+        with (
+            socket.create_server(("127.0.0.2", port), backlog=0),
+            socket.create_connection(("127.0.0.2", port)),  # fills the backlog
+            asyncio.Runner(loop_factory=Loop) as runner,
+        ):
+            assert runner.run(peer_of(port)) == ("127.0.0.1", port)

@@ -1,12 +1,16 @@
 """What clients and backends see when a real Envoy carries the traffic."""
 
 import asyncio
+import gzip
+import json
 import ssl
 
 import httpx
 import pytest
 import trustme
 
+from modelyard.delivery import deadlines
+from modelyard.envoy.clusters import model_route
 from tests.support import dialects
 from tests.support.backend import chunk, completion, fails, responds, says, sse, stalls, streams
 from tests.support.gateway import HELLO, document, events_of, eventually, provider_model, routed
@@ -365,3 +369,51 @@ async def test_a_backend_that_dies_in_mid_stream_is_told_from_a_client_that_leav
     assert not gateway.service.processor.cuts.endings
     async with asyncio.timeout(60):  # though the stream of Envoy's access log is now open
         await gateway.service.drain()
+
+
+async def test_a_websocket_handshake_gets_426(behind_envoy, backend):
+    gateway = await behind_envoy(document(provider_model("m", backend)))
+    offer = {"connection": "Upgrade", "upgrade": "websocket", "sec-websocket-key": "a2V5"}
+    assert (await gateway.http.get("/v1/responses", headers=offer)).status_code == 426
+
+
+@pytest.mark.parametrize("coding", ["identity", "gzip"])
+async def test_large_bodies_take_turns_and_go_on_plain(behind_envoy, backend, coding):
+    gateway = await behind_envoy(document(provider_model("m", backend), limits={"max_total_body_mb": 1}))
+    bodies, held = gateway.service.listeners[0].door.bodies, []
+
+    async def notes(served):
+        held.append(bodies.held)
+        await says("Hi")(served)
+
+    backend.default = notes
+    body = json.dumps({"model": "m", "messages": HELLO, "user": "x" * 700_000}).encode()
+    sent = {
+        "content": gzip.compress(body) if coding == "gzip" else body,
+        "headers": {"content-encoding": coding},
+    }
+    replies = await asyncio.gather(*(gateway.http.post("/v1/chat/completions", **sent) for _ in range(3)))
+    assert ([each.status_code for each in replies], held) == ([200] * 3, [len(body)] * 3)
+    assert backend.requests[0].json == json.loads(body)
+    assert "content-encoding" not in backend.requests[0].headers
+    await eventually(lambda: not bodies.held)
+
+
+async def test_with_no_timeout_written_only_silence_ends_a_call(behind_envoy, backend, monkeypatch):
+    monkeypatch.setattr(deadlines, "DEFAULT_TIMEOUT", 2)
+    gateway = await behind_envoy(document(provider_model("m", backend)))
+    assert model_route(gateway.service.config.models["m"], None)["route"]["timeout"] == "0s"
+    backend.script(says(*"abcdefghij", gap=0.25), stalls)
+    assert events_of(await gateway.chat("m", stream=True))[-1] == "[DONE]"
+    assert (await gateway.chat("m")).status_code == 504
+    await backend.requests[1].hung_up.wait()
+
+
+async def test_a_backend_that_refuses_a_stream_that_nobody_asked_for_is_asked_again(behind_envoy, backend):
+    gateway = await behind_envoy(routed([provider_model(name, backend) for name in "ab"]))
+    backend.script(fails(400, "This model cannot stream."))
+    assert (await gateway.chat("auto")).status_code == 200
+    assert [(it.json["model"], it.json.get("stream")) for it in backend.requests] == [
+        ("a", True),
+        ("a", None),
+    ]

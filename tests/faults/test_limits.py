@@ -1,5 +1,6 @@
 """Past a stated limit the refusal is quick, and needs little memory."""
 
+import asyncio
 import json
 import threading
 
@@ -9,7 +10,7 @@ import pytest
 from modelyard.base.problems import InvalidFile
 from modelyard.kcpps.reading import read_kcpps
 from modelyard.stores.responses import ResponseStore
-from tests.support.backend import says
+from tests.support.backend import after, completion, responds, says
 from tests.support.dialects import DIALECTS
 from tests.support.gateway import document, provider_model
 from tests.support.model_files import write_model
@@ -143,3 +144,20 @@ async def test_hundreds_of_models_are_listed_whole_and_a_slip_among_them_is_seen
     assert [each["id"] for each in (await gateway.http.get("/v1/models")).json()["data"]] == names
     for slip in ("zodel-7919-small", "model-7919-smal"):
         assert '"model-7919-small"?' in (await gateway.chat(slip)).json()["error"]["message"]
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="limits another process")
+@pytest.mark.parametrize("path", [CHAT, MESSAGES])
+async def test_many_large_uploads_at_once_take_turns_under_a_cap_on_memory(launch, backend, path):
+    async def answers(served):
+        served.raw = b""
+        await after(0.1, responds(completion("Hi")))(served)
+
+    backend.default = answers
+    gateway = await launch(document(provider_model("m", backend)))
+    gateway.process.rlimit(psutil.RLIMIT_DATA, (gateway.process.memory_info().data + 400 * MB,) * 2)
+    messages = [{"role": "user", "content": "word " * 6 * MB}]
+    body = json.dumps({"model": "m", "max_tokens": 9, "messages": messages}).encode()
+    replies = await asyncio.gather(*(gateway.http.post(path, content=body) for _ in range(16)))
+    assert {200} <= {each.status_code for each in replies} <= {200, 503}
+    assert (await gateway.chat()).status_code == 200

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import json
 import re
 import sys
@@ -245,3 +246,11 @@ async def test_routing_stays_with_the_owner_if_it_needs_its_state(
 def test_envoy_mode_is_refused():
     with pytest.raises(UserError, match="Run several replicas"):
         Owner(ServeOptions(gateway="extproc"), 2)
+
+
+async def test_a_compressed_request_is_served_whichever_process_it_reaches(start, backend):
+    pair = await start(document(provider_model("m", backend)))
+    body = gzip.compress(json.dumps({"model": "m", "messages": HELLO}).encode())
+    for http in (await pair.connect(), await pair.connect(to_owner=True)):
+        reply = await http.post("/v1/chat/completions", content=body, headers={"content-encoding": "gzip"})
+        assert "Hello there" in reply.text

@@ -78,9 +78,8 @@ def cluster(name: str, origins: list[Origin], most_requests: int, protocol: Json
     )
     discovery = {"type": "STATIC"}
     if _is_named(origins[0]):
-        # Envoy races the addresses of a lone name. With several names, each address is a replica.
-        kind, family = ("LOGICAL_DNS", "ALL") if len(origins) == 1 else ("STRICT_DNS", "V4_PREFERRED")
-        discovery = {"type": kind, "dns_lookup_family": family}
+        kind = "LOGICAL_DNS" if len(origins) == 1 else "STRICT_DNS"
+        discovery = {"type": kind, "dns_lookup_family": "V4_PREFERRED"}
     limits = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), most_requests)
     return {
         "name": name,

@@ -1,6 +1,7 @@
 """The ext_proc service. Envoy opens one gRPC stream for each request, which then takes the usual door."""
 
 import asyncio
+import contextlib
 import hmac
 import logging
 from collections.abc import Awaitable
@@ -34,6 +35,7 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import JSON_HEADER, GatewayError
 from modelyard.protocols.openai.chat import CHAT
+from modelyard.server.body_memory import SMALL_BODY, Room, no_room
 from modelyard.server.door import Door, Visit
 
 log = logging.getLogger(__name__)
@@ -120,11 +122,16 @@ class Processor:
         if not (is_ours and _TICKET in headers and listener in self._doors and PEER in facts):
             await _turn_away(stream, f"Envoy's listener or filter is not this gateway's. {_RENDER_AGAIN}")
         visit = _admit(self._doors[listener], facts[PEER], headers)
-        if visit.refusal is not None or first.request_headers.end_of_stream:
-            await self._answer(stream, visit, headers, b"", {})
-        elif (body := await _read_body(stream, visit)) is not None:
-            carried = self.layout.carried if version == self.layout.version else {}
-            await self._answer(stream, visit, headers, body, carried)
+        with contextlib.ExitStack() as held:
+            room = held.enter_context(Room(self._doors[listener].bodies))
+            length = int(headers.get(b"content-length", 0))
+            if visit.refusal is None and length > SMALL_BODY and not await room.wait_for(length):
+                visit.refusal = no_room()
+            if visit.refusal is not None or first.request_headers.end_of_stream:
+                await self._answer(stream, visit, headers, b"", {}, held.pop_all())
+            elif (body := await _read_body(stream, visit, room)) is not None:
+                carried = self.layout.carried if version == self.layout.version else {}
+                await self._answer(stream, visit, headers, body, carried, held.pop_all())
 
     async def _answer(
         self,
@@ -133,12 +140,14 @@ class Processor:
         headers: dict[bytes, bytes],
         body: bytes,
         carried: dict[str, ModelSpec],
+        held: contextlib.ExitStack,
     ) -> None:
         """Returning with no verdict sent hands the request over, so the answer has a task of its own."""
         passage, loop = Passage(stream.write, visit.reply_headers), asyncio.get_running_loop()
         task = loop.create_task(visit.answer(body, passage))
         self._answering[task] = upstream = Upstream(passage, headers, carried)
         task.add_done_callback(self._answering.pop)
+        task.add_done_callback(lambda _: held.close())
         patience = loop.call_later(_SECONDS_TO_DECIDE, passage.hand_over)
         ending, is_handed_over = Ending(task, passage, upstream), False
         try:
@@ -165,7 +174,7 @@ def _admit(door: Door, address: str, received: dict[bytes, bytes]) -> Visit:
     return visit
 
 
-async def _read_body(stream: Any, visit: Visit) -> bytes | None:
+async def _read_body(stream: Any, visit: Visit, room: Room) -> bytes | None:
     """None if the client left."""
     await stream.write(messages.SEND_THE_BODY)
     if (message := await stream.read()) is grpc.aio.EOF:
@@ -175,6 +184,8 @@ async def _read_body(stream: Any, visit: Visit) -> bytes | None:
     if len(body) > visit.largest_body or (error and error.status == 413):
         visit.refuse_size()
     visit.refusal = visit.refusal or error
+    if visit.refusal is None and len(body) > SMALL_BODY and not room.grow_to(len(body)):  # it gave no length
+        visit.refusal = no_room()
     return body
 
 

@@ -11,6 +11,7 @@ from modelyard.envoy.passage import Passage
 from modelyard.envoy.wiring import TICKET_HEADER
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
 from modelyard.protocols.openai.chat import CHAT
+from modelyard.server.body_memory import BodyMemory
 from modelyard.server.response import Response
 
 _SECONDS_TO_CLAIM = 30
@@ -55,6 +56,8 @@ class Tickets:
 
     def __init__(self) -> None:
         self._unclaimed: dict[bytes, _Claim] = {}
+        self.bodies = BodyMemory()
+        self.bodies.limit = sys.maxsize  # the processor has made room for each
 
     def issue(self, ticket: bytes, passage: Passage, answering: asyncio.Task[None]) -> None:
         def expire() -> None:  # the client left before Envoy came

@@ -14,11 +14,13 @@ from typing import Protocol, cast
 import httptools
 
 from modelyard.protocols.errors import GatewayError, Headers
+from modelyard.server.body_memory import SMALL_BODY, BodyMemory, Room, no_room
 from modelyard.server.response import Response
 
 LARGEST_HEAD = 64 * 1024
 _HEAD_TOO_LARGE = f"The request's headers are over {LARGEST_HEAD // 1024} KB."
 _LONGEST_JOINED = 4096
+_CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 SECONDS_TO_SEND_HEAD = 30
 SLOWEST_BODY = 1024  # bytes a second, once SECONDS_TO_SEND_HEAD have passed
 # Longer than clients and load balancers keep an idle connection, so that they are the ones to close it.
@@ -40,6 +42,7 @@ class Admitted(Protocol):
 class Host(Protocol):
     connections: set["ClientConnection"]
     is_draining: bool
+    bodies: BodyMemory
 
     def admit(self, peer: str, method: str, target: str, headers: dict[bytes, bytes]) -> Admitted: ...
 
@@ -72,6 +75,8 @@ class ClientConnection(asyncio.Protocol):
         self._received = 0  # of the request being read
         self._seconds = 0  # spent idle, or on the request being read
         self._unsent = 0
+        self._rooms: dict[Response, Room] = {}  # of the large bodies that are being read or answered
+        self._making_room: asyncio.Task[None] | None = None  # nothing is read meanwhile
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -85,6 +90,7 @@ class ClientConnection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_closing = True
         self._reading = None
+        self._stop_making_room()
         if self in self._host.connections:
             self.task.cancel()
         del self._parser  # it refers back to this object, which would otherwise wait for the collector
@@ -140,19 +146,24 @@ class ClientConnection(asyncio.Protocol):
         self._reading = request, response
         if self._received > LARGEST_HEAD and _size(self._target, headers) > LARGEST_HEAD:
             request.refusal = GatewayError(431, "invalid_http", _HEAD_TOO_LARGE)
-        if int(headers.get(b"content-length", 0)) > request.largest_body:
+        if (length := int(headers.get(b"content-length", 0))) > request.largest_body:
             request.refuse_size()
         if request.refusal is not None:
             # A client that waits for permission will not send the body, so nothing can follow it.
             response.keeps_alive &= b"expect" not in headers
             self._enqueue(request, response, b"")
+        elif length > SMALL_BODY and not self._room_for(response).grow_to(length):
+            self.transport.pause_reading()
+            self._making_room = self._loop.create_task(self._make_room(length, b"expect" in headers))
         elif b"expect" in headers and not self.is_answering:
-            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.transport.write(_CONTINUE)
 
     def on_message_complete(self) -> None:
         if self._reading is None:
             return
         request, response = self._reading
+        if self._making_room is not None:  # all of it came in one read, so waiting would spare nothing
+            self._stop_making_room()
         if request.refusal is None:
             body = b"".join(self._pieces)
             if len(body) > request.largest_body:
@@ -166,7 +177,7 @@ class ClientConnection(asyncio.Protocol):
         """Called once a second: closes the connection if its client is idle or too slow."""
         unsent, before = self.transport.get_write_buffer_size(), self._unsent
         self._unsent = unsent
-        if (self.is_answering and self.drained is None) or unsent != before:
+        if (self.is_answering and self.drained is None) or unsent != before or self._making_room:
             self._seconds = 0
             return
         self._seconds += 1
@@ -182,6 +193,30 @@ class ClientConnection(asyncio.Protocol):
         self._is_finishing = True
         if not self.is_answering and not self._waiting and self._reading is None:
             self._close()
+
+    def _room_for(self, response: Response) -> Room:
+        if response not in self._rooms:
+            self._rooms[response] = Room(self._host.bodies)
+        return self._rooms[response]
+
+    async def _make_room(self, length: int, awaits_permission: bool) -> None:
+        assert self._reading is not None
+        request, response = self._reading
+        has_room = await self._rooms[response].wait_for(length)
+        self._stop_making_room()
+        if not has_room:
+            request.refusal = no_room()
+            response.keeps_alive &= not awaits_permission
+            self._enqueue(request, response, b"")
+        elif awaits_permission and not self.is_answering:
+            self.transport.write(_CONTINUE)
+
+    def _stop_making_room(self) -> None:
+        task, self._making_room = self._making_room, None
+        if task is not None:
+            task.cancel()
+            if len(self._waiting) <= 1 and not self.transport.is_closing():
+                self.transport.resume_reading()
 
     def _close(self) -> None:
         transport = self.transport
@@ -210,12 +245,14 @@ class ClientConnection(asyncio.Protocol):
             if not waiting:
                 self._wake = asyncio.Future(loop=self._loop)
                 await self._wake
-            elif len(waiting) == 1:
+            elif len(waiting) == 1 and self._making_room is None:
                 self.transport.resume_reading()
             request, response, body = waiting.popleft()
             response.keeps_alive &= not self._is_finishing
             self.is_answering = True
             await request.answer(body, response)
+            if self._rooms and (room := self._rooms.pop(response, None)):
+                room.release()
             if self.drained is not None:
                 await self.drained
             self.is_answering = False
@@ -235,6 +272,9 @@ class ClientConnection(asyncio.Protocol):
         self._host.connections.discard(self)
         self._wake = None
         self._waiting.clear()
+        self._stop_making_room()
+        while self._rooms:
+            self._rooms.popitem()[1].release()
         del self.task  # its traceback leads back here, and a cycle would keep whole requests in memory
         self.transport.abort()
 
@@ -247,6 +287,13 @@ class ClientConnection(asyncio.Protocol):
         if request.refusal is None and self._received > request.largest_body + LARGEST_HEAD:
             request.refuse_size()
             self._enqueue(request, response, b"")
+        # A body of unknown length makes room as it comes. It cannot wait while it holds some.
+        is_large = (
+            request.refusal is None and self._received > SMALL_BODY + LARGEST_HEAD and not self._making_room
+        )
+        if is_large and not self._room_for(response).grow_to(self._received - LARGEST_HEAD):
+            request.refusal = no_room()
+            self._enqueue(request, response, b"")
         if request.refusal is not None:
             self._pieces.clear()
             self._headers.clear()
@@ -254,9 +301,13 @@ class ClientConnection(asyncio.Protocol):
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java and curl offer HTTP/2 on a plain request. That stops the parser, so start again without."""
         method = self._parser.get_method()
-        if self._headers.pop(b"upgrade", None) is None:
+        if b"upgrade" not in self._headers or method == b"CONNECT":
             self._give_up(400, f"{method.decode()} is not supported.")
             return
+        # An offer takes both headers. `Upgrade` stays, so that the door can tell what was offered.
+        self._headers.pop(b"proxy-connection", None)
+        if b"close" in self._headers.pop(b"connection", b"").lower():
+            self._headers[b"connection"] = b"close"
         lines = [
             b"%b %b HTTP/1.1" % (method, self._target),
             *map(b": ".join, self._headers.items()),

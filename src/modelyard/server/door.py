@@ -4,17 +4,22 @@ import itertools
 import logging
 import re
 import secrets
+from functools import partial
 from urllib.parse import unquote
 
 from msgspec import Struct
 
 from modelyard.config.schema.access import Listener
 from modelyard.config.schema.document import Document
+from modelyard.delivery.sink import Sink
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.call import ANONYMOUS
+from modelyard.protocols.compression import coding_of
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
 from modelyard.protocols.openai.chat import CHAT
 from modelyard.protocols.record import HUNG_UP
+from modelyard.server.body_memory import BodyMemory, Room
+from modelyard.server.compressed import check_coding, expand
 from modelyard.server.control import ControlApi
 from modelyard.server.control.needs import CONTROL_PREFIX, need_for
 from modelyard.server.guard import Guard
@@ -44,9 +49,7 @@ class Visit(Struct, eq=False):
     limit_key: str = "max_request_body_mb"
 
     def refuse_size(self) -> None:
-        size = f"{self.largest_body / _MB:g} MB"
-        message = f"The request body is over {size}. Send less, or raise limits.{self.limit_key}."
-        self.refusal = self.refusal or GatewayError(413, "request_too_large", message)
+        self.refusal = self.refusal or _too_large(self.largest_body, self.limit_key)
 
     async def answer(self, body: bytes, response: ClientSink) -> None:
         incoming, route, failure = self.incoming, self._route, None
@@ -95,6 +98,7 @@ class Door:
     def __init__(self, gateway: Gateway, control: ControlApi, document: Document, listener: Listener) -> None:
         self._gateway = gateway
         self._control = control
+        self.bodies = gateway.part(BodyMemory)
         self.configure(document, listener)
         gateway.keyring.watchers.append(lambda: self.configure(self._document, self.guard.listener))
 
@@ -109,6 +113,8 @@ class Door:
         self._timeout = listener.timeout
         self._largest_body = int(document.limits.max_request_body_mb * _MB)
         self._largest_control_body = int(document.limits.max_control_body_mb * _MB)
+        total = document.limits.max_total_body_mb
+        self.bodies.limit = None if total is None else int(total * _MB)
 
     def admit(self, peer: str, method: str, target: str, headers: dict[bytes, bytes]) -> Visit:
         path = target.partition("?")[0]
@@ -138,15 +144,14 @@ class Door:
                 if url := _absolute_form(target):  # RFC 9112 has its host count, and not the header's
                     return self.admit(peer, method, f"/{url[2]}", headers | {b"host": url[1].encode()})
                 self._admit_other(visit, peer, unquote(path), list(methods))
-                return visit
-            visit.handler = route.handler
-            if not route.is_public:
-                incoming.caller = self.guard.admit(peer, headers, route.need)
-                visit.largest_body = self._largest_body
-            if b"content-encoding" in headers and headers[b"content-encoding"] != b"identity":
-                raise GatewayError(
-                    415, "unsupported_encoding", "Compressed bodies are not taken. Send it plain."
-                )
+            else:
+                visit.handler = route.handler
+                if not route.is_public:
+                    incoming.caller = self.guard.admit(peer, headers, route.need)
+                    visit.largest_body = self._largest_body
+            if b"content-encoding" in headers and (coding := coding_of(headers)):
+                check_coding(coding)
+                visit.handler = partial(self._expanded, visit.handler, visit.largest_body, visit.limit_key)
         except GatewayError as error:
             visit.refusal = error
         return visit
@@ -156,6 +161,18 @@ class Door:
         visit = self.admit("0.0.0.0", "", "", {})
         visit.refusal = error
         return visit
+
+    async def _expanded(
+        self, handler: Handler, largest: int, limit_key: str, incoming: Incoming, sink: Sink
+    ) -> None:
+        headers = incoming.headers
+        with Room(self.bodies, beside=len(incoming.raw)) as room:
+            body = incoming.raw and await expand(coding_of(headers), incoming.raw, largest, room)
+            if body is None:
+                raise _too_large(largest, limit_key)
+            del headers[b"content-encoding"]
+            incoming.raw, headers[b"content-length"] = body, b"%d" % len(body)
+            await handler(incoming, sink)
 
     def _admit_other(self, visit: Visit, peer: str, path: str, methods: list[str]) -> None:
         method, headers = visit.incoming.method, visit.incoming.headers
@@ -167,7 +184,20 @@ class Door:
             visit.largest_body, visit.limit_key = self._largest_control_body, "max_control_body_mb"
         else:
             self.guard.admit(peer, headers, Need.INFER)
+            if method == "GET" and _offers_websocket(headers):
+                # Clients that can do without, such as Codex, turn to HTTP on this status alone.
+                raise GatewayError(426, "websocket_unsupported", "WebSockets are not served. Use plain HTTP.")
             raise no_route(method, path, methods)
+
+
+def _too_large(largest: int, limit_key: str) -> GatewayError:
+    message = f"The request body is over {largest / _MB:g} MB. Send less, or raise limits.{limit_key}."
+    return GatewayError(413, "request_too_large", message)
+
+
+def _offers_websocket(headers: dict[bytes, bytes]) -> bool:
+    """Envoy takes `Upgrade` off, and leaves the key."""
+    return b"sec-websocket-key" in headers or headers.get(b"upgrade", b"").lower() == b"websocket"
 
 
 def _sends(headers: Headers) -> Handler:

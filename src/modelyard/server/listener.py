@@ -76,7 +76,7 @@ class HttpListener(Entrance):
 
     def __init__(self, listener: Listener, sock: socket.socket, door: Door) -> None:
         super().__init__(listener, sock.getsockname(), door)
-        self.admit, self.refuse = door.admit, door.refuse
+        self.admit, self.refuse, self.bodies = door.admit, door.refuse, door.bodies
         self.connections: set[ClientConnection] = set()
         self.is_draining = False
         self._socket = sock

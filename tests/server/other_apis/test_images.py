@@ -184,3 +184,15 @@ async def test_jobs_loads_and_counts_keep_to_the_rate_limits(machine, path, body
     gateway = await machine.serve("llama_sdcpp", **{"global": {"services": {"ratelimit": limits}}})
     first, second = [await gateway.http.post(path, json=body) for _ in range(2)]
     assert (first.is_success, second.status_code) == (True, 429)
+
+
+@pytest.mark.parametrize("path", ["/prompt", TXT2IMG])
+async def test_comfyuis_last_image_is_shown_only_to_its_maker(machine, path):
+    machine.add("a", "sdmodel")
+    gateway = await machine.serve("kobold", auth={"inference_keys": ["key-of-ana", "key-of-ben"]})
+    ana, ben = ({"authorization": f"Bearer key-of-{name}"} for name in ("ana", "ben"))
+    for maker, other in ((ana, ben), (ben, ana)):
+        assert (await gateway.http.post(f"{path}?model=a-a", json={"prompt": {}}, headers=maker)).is_success
+        for result in ("/history", "/view?filename=a.png"):
+            replies = [await gateway.http.get(result, headers=each) for each in (maker, other)]
+            assert [each.status_code for each in replies] == [200, 404]

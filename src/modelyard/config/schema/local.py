@@ -177,6 +177,7 @@ class VllmSettings(EngineSettings):
 class Limits(Section):
     max_request_body_mb: float = Field(default=100, gt=0, le=1_000_000)
     max_control_body_mb: float = Field(default=8, gt=0, le=1_000_000)
+    max_total_body_mb: float | None = Field(default=None, gt=0, le=1_000_000)  # None follows free memory
     drain_timeout: Duration = 900.0
     load_timeout: Duration = Field(default=900.0, gt=0)
     silence_timeout: Duration = Field(default=1800.0, gt=0)

@@ -22,6 +22,7 @@ class Start(NamedTuple):
     assignment: Assignment
     sockets: list[int]  # a descriptor for each listener
     conversations: int  # the descriptor of their table
+    processes: int
     owner_port: int
     token: bytes
     keys: StoredKeys  # a store that has lost them must not make a new worker keyless

@@ -15,6 +15,7 @@ from modelyard.config.schema.access import Listener
 from modelyard.config.specs import Config
 from modelyard.delivery.sink import Collector, Sink
 from modelyard.gateway.ticker import Ticker
+from modelyard.server.body_memory import BodyMemory
 from modelyard.server.control.needs import CONTROL_PREFIX
 from modelyard.server.door import Door, Visit
 from modelyard.server.listener import Entrance, HttpListener, bind
@@ -42,7 +43,7 @@ class Owner(Service):
 
     def __init__(self, options: ServeOptions, processes: int) -> None:
         super().__init__(options)
-        self._processes = processes
+        self._processes = self.gateway.part(BodyMemory).processes = processes
         self._sockets: list[socket.socket] = []
         self._keepers: list[Keeper] = []
         self._note: str | None = None
@@ -66,7 +67,16 @@ class Owner(Service):
 
             def start() -> Start:
                 keys, owner_token = self.gateway.keyring.keys, self.control.owner_token
-                return Start(self._assignment, descriptors, table, entrance.port, token, keys, owner_token)
+                return Start(
+                    self._assignment,
+                    descriptors,
+                    table,
+                    self._processes,
+                    entrance.port,
+                    token,
+                    keys,
+                    owner_token,
+                )
 
             self._keepers = [Keeper(number, self.gateway, start) for number in range(2, self._processes + 1)]
             stack.push_async_callback(self._close_workers)

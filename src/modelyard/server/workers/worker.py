@@ -16,6 +16,7 @@ from modelyard.gateway.condition import condition_of
 from modelyard.gateway.gateway import Gateway
 from modelyard.local.yard import Yard
 from modelyard.protocols.errors import GatewayError
+from modelyard.server.body_memory import BodyMemory
 from modelyard.server.door import Door, Visit
 from modelyard.server.freed_memory import keep_freed_memory
 from modelyard.server.listener import HttpListener, load_certificate
@@ -119,6 +120,7 @@ class Worker(Service):
     async def _start(self, start: Start, stack: contextlib.AsyncExitStack) -> None:
         document = start.assignment.config.document
         self.gateway.keyring.keys = start.keys
+        self.gateway.part(BodyMemory).processes = start.processes
         self.control.owner_token = start.owner_token
         self._passage = stack.enter_context(contextlib.closing(Passage(start.owner_port, start.token)))
         for number, settings in enumerate(document.listeners):
@@ -152,6 +154,8 @@ class Worker(Service):
     def _takes(self, visit: Visit, body: bytes) -> bool:
         incoming = visit.incoming
         if incoming.method != "POST" or incoming.target.partition("?")[0] not in _SPREAD:
+            return False
+        if b"content-encoding" in incoming.headers:  # its model cannot be told until it is expanded
             return False
         if (incoming.caller.quotas or incoming.caller.budget) and not self._shares_limits:
             return False

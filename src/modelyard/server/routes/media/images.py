@@ -3,10 +3,11 @@
 from msgspec import Raw
 
 from modelyard.delivery.model import Model
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.sink import Collector, Sink
 from modelyard.gateway.image_jobs import JOBS_PATH, ImageJobs
+from modelyard.gateway.last_images import LastImages
 from modelyard.gateway.residency import ask_if_loaded, first_on_a_node
-from modelyard.protocols.errors import JSON_HEADER
+from modelyard.protocols.errors import JSON_HEADER, GatewayError
 from modelyard.protocols.media.images import (
     COMFYUI,
     IMAGE_EDITS,
@@ -40,11 +41,8 @@ _UNTIL_LOADED: dict[str, object] = {
     "progress": {"progress": 0, "eta_relative": 0, "state": {"job_count": 0}, "current_image": None},
 }
 _RELAYED = ("txt2img", "img2img", "upscale", "extra-single-image")
-_COMFYUI_POSTS = ("/prompt", "/upload/image")
-_COMFYUI_GETS = (
-    *("/history", "/history/{prompt}", "/view"),
-    *("/object_info", "/object_info/{node}", "/system_stats", "/models/checkpoints"),
-)
+_COMFYUI_RESULTS = ("/history", "/history/{prompt}", "/view")
+_COMFYUI_GETS = ("/object_info", "/object_info/{node}", "/system_stats", "/models/checkpoints")
 
 
 async def _list_models(incoming: Incoming, sink: Sink) -> None:
@@ -95,6 +93,22 @@ def _listing(operation: str, until_loaded: object) -> Route:
     return Route("GET", f"/sdapi/v1/{operation}", sdapi(operation), answer)
 
 
+async def _draw(incoming: Incoming, sink: Sink) -> None:
+    call = incoming.call()
+    with incoming.gateway.part(LastImages).drawing(call):
+        await incoming.gateway.handle(call, sink)
+
+
+async def _show_last_image(incoming: Incoming, sink: Sink) -> None:
+    call = incoming.call()
+    await incoming.gateway.handle(call, reply := Collector())
+    # Judged afterwards, because another caller's image may have been made while this waited.
+    if not incoming.gateway.part(LastImages).may_see(call, call.trace.model):
+        message = "KoboldCpp keeps only its last image, which another caller has asked for since. Ask again."
+        raise GatewayError(404, "not_found", message)
+    await sink.send(reply.status, reply.headers, bytes(reply.body))
+
+
 async def _submit_job(incoming: Incoming, sink: Sink) -> None:
     call = incoming.call()
     chosen_model(incoming, call)
@@ -114,9 +128,9 @@ async def _cancel_job(incoming: Incoming, sink: Sink) -> None:
 
 
 ROUTES = [
-    Route("POST", "/v1/images/generations", IMAGE_GENERATIONS),
-    Route("POST", "/v1/images/edits", IMAGE_EDITS),
-    *(Route("POST", f"/sdapi/v1/{operation}", sdapi(operation)) for operation in _RELAYED),
+    Route("POST", "/v1/images/generations", IMAGE_GENERATIONS, _draw),
+    Route("POST", "/v1/images/edits", IMAGE_EDITS, _draw),
+    *(Route("POST", f"/sdapi/v1/{operation}", sdapi(operation), _draw) for operation in _RELAYED),
     Route("POST", "/sdapi/v1/interrogate", INTERROGATE),
     *(_listing(operation, until_loaded) for operation, until_loaded in _UNTIL_LOADED.items()),
     Route("GET", "/sdapi/v1/sd-models", _OPTIONS, _list_models),
@@ -128,7 +142,9 @@ ROUTES = [
     Route("POST", "/sdcpp/v1/vid_gen", sdcpp("vid_gen"), _submit_job),
     Route("GET", JOBS_PATH + "/{id}", SDCPP_JOB, _show_job),
     Route("POST", JOBS_PATH + "/{id}/cancel", SDCPP_JOB, _cancel_job),
-    *(Route("POST", path, COMFYUI) for path in _COMFYUI_POSTS),
+    Route("POST", "/prompt", COMFYUI, _draw),
+    Route("POST", "/upload/image", COMFYUI),
+    *(Route("GET", path, COMFYUI, _show_last_image) for path in _COMFYUI_RESULTS),
     *(Route("GET", path, COMFYUI) for path in _COMFYUI_GETS),
     # KoboldCpp has neither. Its /prompt answers once the image is made, so a client has nothing queued.
     Route("GET", "/queue", COMFYUI, _always({"queue_running": [], "queue_pending": []})),
