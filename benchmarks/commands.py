@@ -24,6 +24,7 @@ from benchmarks.harness.processes import free_port, print_table, running
 from benchmarks.harness.workloads import small
 from tests.support.hub import running_hub
 from tests.support.model_files import write_model
+from tests.support.releases import NO_MIRROR
 
 MODELYARD = [sys.executable, "-m", "modelyard"]
 USUAL = 10  # provider models, local models, decisions and keys each
@@ -150,7 +151,10 @@ def on_an_installed_engine(cpu, home, count):
     """The channel is on disk, with ten versions for each provider model."""
     channel = write_installed_engine(home / "installed", 10 * count)
     code = f"import modelyard.local.install.conda as c; c._CHANNEL = {channel!r}; import modelyard.__main__"
-    figure = cpu(python(code, "engine", "install", "llama.cpp"), MODELYARD_HOME=home / "installed")
+    figure = cpu(
+        python(code, "engine", "install", "llama.cpp", "--mirror", NO_MIRROR),
+        MODELYARD_HOME=home / "installed",
+    )
     return {"`engine install` again": (figure, cpu(python("import rattler")))}
 
 
