@@ -1,7 +1,7 @@
 """What is known of one request under one recipe. Signals are read only while they can change the outcome."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from modelyard.config.schema.projections import ScoreInput
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.projection import ANYTHING, Range, apply_partition, band_confidence, emits, within
 from modelyard.routing.rule_tree import Leaf, Node, RuleBook, each_bit
-from modelyard.routing.signals.signal import Cost, Reading, ScoreKind, Signal
+from modelyard.routing.signals.signal import Reading, ScoreKind, Signal
 from modelyard.routing.signals.view import View
 
 log = logging.getLogger(__name__)
@@ -24,14 +24,8 @@ class Confidence(NamedTuple):
 
 
 class Evaluation:
-    def __init__(
-        self, book: RuleBook, signals: Mapping[str, Signal | None], view: View, private: Sequence[Node] = ()
-    ) -> None:
-        """`signals` is in order of cost, with None for a type that is not built.
-
-        `private` holds the rules of the `private_only` decisions.
-        """
-        self._private = private
+    def __init__(self, book: RuleBook, signals: Mapping[str, Signal | None], view: View) -> None:
+        """`signals` is in order of cost, with None for a type that is not built."""
         self.book = book
         self.view = view
         self.readings: dict[str, Reading] = {}
@@ -77,7 +71,8 @@ class Evaluation:
     def confidence(self, tree: Node) -> Confidence | None:
         """The score of a tree that holds because of exactly one model's score."""
         scores = []
-        if any(reading.kind != "rule" for reading in self.readings.values()):
+        has_scores = any(reading.kind != "rule" for reading in self.readings.values())
+        if has_scores and tree.truth(self.true, self.false) is not False:
             for bit in each_bit(tree.reasons(self.true, self.false) & self.true):
                 leaf = self.book.leaves[bit]
                 reading = self.readings.get(leaf.type)
@@ -109,14 +104,9 @@ class Evaluation:
 
     async def _read(self, kind: str) -> None:
         signal, names = self._signals[kind], self.book.used[kind] or [kind]
-        caller = self.view.caller
-        if signal and (signal.guards or self._private):
+        if signal and signal.guards:
             self.view.require_readable()  # no policy for a failed signal covers this
-        if self._private and self._is_remote(kind) and await self._may_be_private():
-            self.view.caller = replace(caller, private_only=True)
         try:
-            if kind in self.readings:
-                return  # a private decision needed it
             reading = await signal.read(self.view) if signal else _failed(names, "it is not supported")
         except GatewayError as error:
             if error.status == 400 and signal and signal.guards:
@@ -124,13 +114,14 @@ class Evaluation:
             if not (signal and signal.unavailable):
                 log.warning("The %s signal failed: %.500s", kind, error.message)
             reading = _failed(names, error.message)
-        finally:
-            self.view.caller = caller
         if kind in ("domain", "embedding") and not reading.unknown:
             reading = replace(reading, matches=dict(reading.matches))
             for partition in self.book.projections.partitions:
                 if default := apply_partition(partition, self.book.declared[kind], reading.matches):
                     self._stand_ins.add((kind, default))
+        self.note(kind, reading)
+
+    def note(self, kind: str, reading: Reading) -> None:
         self.readings[kind] = reading
         self._ranges.clear()
         bits, true, unknown = self.book.plain[kind], 0, 0
@@ -140,25 +131,6 @@ class Evaluation:
             unknown |= bits.get(name, 0)
         self.true |= true
         self.false |= self.book.plain_of_type[kind] & ~(true | unknown)
-
-    async def _may_be_private(self) -> bool:
-        """Asked before text goes to another machine, whatever the private decisions' precedence."""
-
-        def needs_remote(tree: Node) -> bool:
-            return any(map(self._is_remote, self._needs(tree.open_leaves(self.true, self.false))))
-
-        trees, self._private = self._private, ()
-        try:
-            for tree in sorted(trees, key=needs_remote):
-                if await self.settle(tree) is not False:
-                    return True
-            return False
-        finally:
-            self._private = trees
-
-    def _is_remote(self, kind: str) -> bool:
-        signal = self._signals.get(kind)
-        return signal is not None and signal.cost is Cost.REMOTE
 
     def _needs(self, leaves: int) -> set[str]:
         return {kind for bit in each_bit(leaves) for kind in self.book.leaves[bit].needs}

@@ -10,7 +10,7 @@ from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.protocols.openai.chat import CHAT
 from modelyard.routing.evaluation import Evaluation
 from modelyard.routing.outcome import RoutedPlan
-from modelyard.routing.ranking import matches
+from modelyard.routing.ranking import matches, precedence
 from modelyard.routing.recipe import CompiledDecision
 from modelyard.routing.router import Router
 from modelyard.routing.rule_tree import Leaf, each_bit
@@ -18,6 +18,7 @@ from modelyard.routing.selection.prompt import NOT_ASKED
 
 Preview = dict[str, Any]
 # A preview groups most signals under their condition's type, but these under their list's key.
+_ELSEWHERE = "it matches outside the latest turn"
 _GROUPS = {kind: SIGNAL_LISTS[kind] for kind in ("keyword", "embedding", "domain", "preference")}
 
 
@@ -159,7 +160,8 @@ async def _verdict(decision: CompiledDecision, plan: RoutedPlan) -> dict[str, An
     except GatewayError as error:
         is_match, reason = False, error.message
     else:
-        reason = _grounds(decision, plan)
+        is_elsewhere = is_match and evaluation.truth(decision.tree) is False
+        reason = _ELSEWHERE if is_elsewhere else _grounds(decision, plan)
     outcome = "won" if decision is plan.decision else "outranked" if is_match else "no_match"
     if outcome == "outranked" and plan.decision:
         reason += f', but "{plan.decision.settings.name}" {_advantage(plan.decision, decision, plan)}'
@@ -178,7 +180,8 @@ def _grounds(decision: CompiledDecision, plan: RoutedPlan) -> str:
     true, false, tree = plan.evaluation.true, plan.evaluation.false, decision.tree
     if tree.truth(true, false) is None:
         unknown = ", ".join(map(str, _leaves(plan, tree.open_leaves(true, false))))
-        return f"{unknown} is unknown, which counts as {plan.unknown_policies[decision.settings.name]}"
+        policy = plan.unknown_policies.get(decision.settings.name)
+        return f"{unknown} is unknown, which counts as {policy}" if policy else _ELSEWHERE
     reasons = tree.reasons(true, false)
     facts = [
         f"{', '.join(map(str, leaves))} {verb}"
@@ -190,6 +193,8 @@ def _grounds(decision: CompiledDecision, plan: RoutedPlan) -> str:
 
 def _advantage(winner: CompiledDecision, loser: CompiledDecision, plan: RoutedPlan) -> str:
     ours, theirs = winner.settings, loser.settings
+    if ours.private_only and precedence(ours) > precedence(theirs):
+        return "keeps the request private"
     if ours.tier != theirs.tier:
         return "is in a lower tier"
     if theirs.rules.is_catch_all and not ours.rules.is_catch_all:

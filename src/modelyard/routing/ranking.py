@@ -14,6 +14,7 @@ from modelyard.config.schema.decisions import Decision
 from modelyard.config.schema.routing import Strategy
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.outcome import RoutedPlan
+from modelyard.routing.private_evaluation import PrivateEvaluation
 
 if TYPE_CHECKING:
     from modelyard.routing.recipe import CompiledDecision
@@ -34,9 +35,8 @@ async def decide(plan: RoutedPlan) -> None:
     """Set the plan's decision and confidence. Raises GatewayError if an unknown signal may not be ignored."""
     evaluation, decisions = plan.evaluation, plan.recipe.decisions
     for position, decision in enumerate(decisions):
-        if decision.tree.truth(evaluation.true, evaluation.false) is not False and await matches(
-            decision, plan
-        ):
+        is_ruled_out = decision.tree.truth(evaluation.true, evaluation.false) is False
+        if (not is_ruled_out or decision.settings.private_only) and await matches(decision, plan):
             plan.decision, plan.confidence = decision, evaluation.confidence(decision.tree)
             if plan.confidence is not None:
                 await _compare_scores(plan, decision, decisions[position + 1 :])
@@ -46,6 +46,11 @@ async def decide(plan: RoutedPlan) -> None:
 async def matches(decision: CompiledDecision, plan: RoutedPlan) -> bool:
     evaluation, tree, name = plan.evaluation, decision.tree, decision.settings.name
     truth = await evaluation.settle(tree)
+    if decision.settings.private_only and not truth and isinstance(evaluation, PrivateEvaluation):
+        if anywhere := await evaluation.settle_anywhere(tree):
+            return True
+        if anywhere is None and truth is False:
+            return _matches_in_doubt(decision, plan, evaluation)
     if truth is not None:
         return truth
     unknown, book = tree.open_leaves(evaluation.true, evaluation.false), evaluation.book
@@ -58,9 +63,20 @@ async def matches(decision: CompiledDecision, plan: RoutedPlan) -> bool:
     if failures := evaluation.failures(unknown & ~book.with_on_error, of_guards=True):
         raise _unresolved(name, failures)
     true = evaluation.true | unknown & book.matching_on_error
-    truth = tree.truth(true, ~true)
+    truth = tree.truth(true, ~true) or (decision.settings.private_only and unknown & ~book.with_on_error)
     plan.unknown_policies[name] = "match" if truth else "no_match"
     return bool(truth)
+
+
+def _matches_in_doubt(decision: CompiledDecision, plan: RoutedPlan, evaluation: PrivateEvaluation) -> bool:
+    """For a private decision whose signal read the latest turn, and failed on another text."""
+    name, policy, book = decision.settings.name, decision.settings.rules.on_unknown, evaluation.book
+    if policy == "fail_request" or (policy is None and evaluation.guard_failures):
+        raise _unresolved(name, evaluation.guard_failures or {"private": "it cannot read the whole request"})
+    unknown = evaluation.undecided & decision.tree.open_leaves(0, 0)
+    may_match = unknown & (book.matching_on_error | ~book.with_on_error)
+    plan.unknown_policies[name] = policy or ("match" if may_match else "no_match")
+    return plan.unknown_policies[name] == "match"
 
 
 async def _compare_scores(plan: RoutedPlan, first: CompiledDecision, later: list[CompiledDecision]) -> None:

@@ -21,6 +21,7 @@ from modelyard.routing.selection.selector import Selector
 from modelyard.routing.selection.table import selector_class
 from modelyard.routing.signals.signal import Resources, Setup, Signal
 from modelyard.routing.signals.table import signal_class
+from modelyard.routing.signals.text_signal import TextSignal
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,6 +48,7 @@ class CompiledRecipe:
     decisions: list[CompiledDecision]
     demands: Demands
     private_rules: list[Node]  # of the `private_only` decisions
+    private_signals: dict[str, Signal | None]  # as `signals`, for reading a whole request on their behalf
     offers_choices: bool  # whether any decision has more than one model
     headers: Headers
 
@@ -66,6 +68,13 @@ async def compile_recipe(
     for kind in [kind for kind in book.used if kind != "kb_metric"]:
         found = signal_class(kind)
         signals[kind] = await found.compile(routing.signals.rules(kind), setup) if found else None
+    signals = dict(sorted(signals.items(), key=lambda each: each[1].cost if each[1] else 0))
+    private_signals = dict(signals)
+    for kind, names in private.items():
+        # Other decisions' keywords need not be looked for in the whole history.
+        if isinstance(signal := signals.get(kind), TextSignal):
+            rules = [rule for rule in routing.signals.rules(kind) if rule.name in names]
+            private_signals[kind] = await signal.compile(rules, setup)
     demands = Demands(
         declared_capabilities=requirements.capabilities is not None,
         known_limits=requirements.context is not None,
@@ -76,10 +85,11 @@ async def compile_recipe(
         routing,
         strategy,
         book,
-        dict(sorted(signals.items(), key=lambda each: each[1].cost if each[1] else 0)),
+        signals,
         decisions,
         demands,
         [tree for each, tree in trees if each.private_only],
+        private_signals,
         any(len(each.refs) > 1 and each.keeps_conversations for each in decisions),
         [(b"x-vsr-schema-version", b"2"), (b"x-vsr-selected-recipe", header_value(name))],
     )

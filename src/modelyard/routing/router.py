@@ -21,6 +21,8 @@ from modelyard.routing.evaluation import Evaluation
 from modelyard.routing.headers import debug_headers, routing_headers
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutedPlan
+from modelyard.routing.private_choice import keep_private
+from modelyard.routing.private_evaluation import PrivateEvaluation
 from modelyard.routing.qualification import Demands, qualify, refusal
 from modelyard.routing.ranking import decide
 from modelyard.routing.recipe import CompiledRecipe, compile_recipe
@@ -138,14 +140,17 @@ class Router:
             raise refusal([(candidate.model.name, objection)])
 
     async def begin(self, recipe: CompiledRecipe, call: Call, *, is_preview: bool = False) -> RoutedPlan:
-        evaluation = Evaluation(
-            recipe.book, recipe.signals, await _view(call, is_preview), recipe.private_rules
-        )
-        return RoutedPlan((), recipe=recipe, evaluation=evaluation)
+        view, rules = await _view(call, is_preview), recipe.private_rules
+        if rules:
+            private = PrivateEvaluation(recipe.book, recipe.signals, view, rules, recipe.private_signals)
+            return RoutedPlan((), recipe=recipe, evaluation=private)
+        return RoutedPlan((), recipe=recipe, evaluation=Evaluation(recipe.book, recipe.signals, view))
 
     async def complete(self, plan: RoutedPlan) -> None:
         """Decide, qualify and select. After a GatewayError the plan holds the reasons so far."""
         await decide(plan)
+        if plan.recipe.private_rules or plan.evaluation.view.caller.private_only:
+            await keep_private(plan, self._names, self._default_model)
         view, decision, recipe = plan.evaluation.view, plan.decision, plan.recipe
         if decision is not None:
             settings = decision.settings

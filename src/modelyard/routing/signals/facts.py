@@ -12,7 +12,7 @@ from modelyard.config.schema.signals import (
     RoleBinding,
 )
 from modelyard.routing.projection import sigmoid
-from modelyard.routing.signals.signal import Reading, Setup, Signal
+from modelyard.routing.signals.signal import Reading, Scope, Setup, Signal
 from modelyard.routing.signals.view import View
 
 R = TypeVar("R")
@@ -22,6 +22,10 @@ _SLOPE = 4
 class Lookup(Signal, Generic[R]):
     def __init__(self, rules: Sequence[R]) -> None:
         self.rules = rules
+
+    @property
+    def scope(self) -> Scope:
+        return Scope.REQUEST
 
     @classmethod
     async def compile(cls, rules: Sequence[R], setup: Setup) -> Self:

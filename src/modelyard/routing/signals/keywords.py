@@ -45,6 +45,9 @@ class Keywords(TextSignal):
             if keywords := [rules[number].keywords[index] for number, index in places]:
                 self._finders.append(((Patterns if is_regex else Literals)(keywords, case_sensitive), places))
 
+    def matches_by_finding(self, name: str) -> bool:
+        return name not in self._if_none_hit
+
     def scan(self, texts: Sequence[str]) -> Reading:
         hits = {
             places[hit] for finder, places in self._finders for text in texts for hit in finder.hits(text)

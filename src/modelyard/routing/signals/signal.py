@@ -8,7 +8,7 @@ document is checked without compiling it.
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import Any, Literal, Protocol, Self, TypeVar
 
 from modelyard.config.schema.routing import RecipeRouting
@@ -29,6 +29,14 @@ class Cost(IntEnum):
     EMBEDDING = 3
     CLASSIFIER = 4
     REMOTE = 5
+
+
+class Scope(Enum):
+    """What a signal looks at, which tells a private decision how to have it read a whole request."""
+
+    REQUEST = auto()  # the request as a whole, whichever turn is the latest
+    TEXTS = auto()  # all of the texts that its view gives it
+    SAMPLE = auto()  # a few hundred characters
 
 
 @dataclass(slots=True)
@@ -97,6 +105,14 @@ class Signal(ABC):
     # A guard reads all of its text, and its failure refuses the request unless the document says otherwise.
     guards: bool = False
     unavailable: str = ""  # why its model could not be loaded, which was logged then
+
+    @property
+    def scope(self) -> Scope:
+        return Scope.SAMPLE
+
+    def matches_by_finding(self, name: str) -> bool:
+        """Whether a rule that matches one text also matches any set of texts that holds it."""
+        return False
 
     @classmethod
     @abstractmethod

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
-from modelyard.routing.signals.signal import Cost, Reading, Setup, Signal
+from modelyard.routing.signals.signal import Cost, Reading, Scope, Setup, Signal
 from modelyard.routing.signals.view import View
 
 
@@ -15,6 +15,10 @@ class TextSignal(Signal):
 
     @abstractmethod
     def __init__(self, rules: Sequence[Any]) -> None: ...
+
+    @property
+    def scope(self) -> Scope:
+        return Scope.TEXTS
 
     @abstractmethod
     def scan(self, texts: Sequence[str]) -> Reading:

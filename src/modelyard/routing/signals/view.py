@@ -1,7 +1,7 @@
 """A request as signals see it. Each part is worked out on first use, and once."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from modelyard.protocols.call import Call
@@ -35,10 +35,24 @@ class _Once(Generic[T]):
 
 
 class View:
+    is_everything = False  # its `texts` are all that would be forwarded, not the latest turn
+
     def __init__(self, call: Call, *, is_preview: bool = False) -> None:
         self.call = call
         self.caller = call.caller
         self.is_preview = is_preview  # then no candidate, store or collector may be contacted
+
+    def saying(self, texts: Sequence[str], *, is_everything: bool = False) -> "View":
+        """The same request, with these texts in place of the latest turn."""
+        view = View(self.call, is_preview=self.is_preview)
+        view.caller, view.is_everything = self.caller, is_everything
+        known = vars(view)
+        known.update(texts=tuple(texts), _prompts=[], follows_assistant=self.follows_assistant)
+        if is_everything:
+            known.update(forwarded=self.forwarded, _beyond=self._beyond)
+        else:
+            known.update(text=texts[0], ranking_text=texts[0], forwarded=[*texts], has_unreadable_media=False)
+        return view
 
     @_Once
     def user_turns(self) -> list[str]:

@@ -18,7 +18,7 @@ from modelyard.config.schema.knowledge_bases import PrototypeScoring
 from modelyard.config.schema.learned_signals import LearnedRule
 from modelyard.config.schema.model_catalog import ModelChoice
 from modelyard.protocols.call import Caller
-from modelyard.routing.signals.signal import Cost, Reading, Setup, Signal
+from modelyard.routing.signals.signal import Cost, Reading, Scope, Setup, Signal
 from modelyard.routing.signals.view import View
 
 if TYPE_CHECKING:
@@ -118,6 +118,14 @@ class Guard(LearnedSignal[Rule]):
     is_essential = True
     condition_type: ClassVar[str]
 
+    @property
+    def scope(self) -> Scope:
+        reads_history = all(getattr(rule, "include_history", False) for rule in self.rules)
+        return Scope.REQUEST if reads_history else Scope.TEXTS
+
+    def matches_by_finding(self, name: str) -> bool:
+        return True
+
     def is_measured(self, rule: Rule) -> bool:
         """Whether a condition or a projection reads its score."""
         return (self.condition_type, rule.name) in self.setup.measured
@@ -134,7 +142,9 @@ class Guard(LearnedSignal[Rule]):
 
 
 async def guarded_texts(view: View, include_history: bool) -> list[str]:
-    return await gathered(view, lambda: view.forwarded) if include_history else [view.text]
+    return (
+        await gathered(view, lambda: view.forwarded) if include_history or view.is_everything else [view.text]
+    )
 
 
 async def gathered(view: View, gather: Callable[[], K]) -> K:

@@ -10,7 +10,7 @@ from modelyard.classifiers.scanning import Scanner
 from modelyard.config.schema.learned_signals import DOMAINS, HARMS, ClassifierRule
 from modelyard.config.schema.model_catalog import ModelChoice
 from modelyard.routing.signals.learned.base import LearnedSignal, scanner_of
-from modelyard.routing.signals.signal import Cost, Reading
+from modelyard.routing.signals.signal import Cost, Reading, Scope
 from modelyard.routing.signals.view import View
 
 _BUILT_IN = {
@@ -23,6 +23,10 @@ _BUILT_IN = {
 class CustomClassifier(LearnedSignal[ClassifierRule]):
     cost = Cost.CLASSIFIER
     is_essential = True  # nothing says that its labels do not guard
+
+    @property
+    def scope(self) -> Scope:
+        return Scope.TEXTS
 
     async def load(self) -> None:
         used = self.setup.used.get("classifier", ())
@@ -42,7 +46,7 @@ class CustomClassifier(LearnedSignal[ClassifierRule]):
         reading = Reading(kind="probability")
         for name, scanner in self._scanners.items():
             try:
-                alarms = await scanner.highest([view.text], view.caller)
+                alarms = await scanner.highest(view.texts if view.is_everything else [view.text], view.caller)
             except ModelFailed as failure:
                 reading.unknown[name] = failure.message
                 continue

@@ -7,7 +7,7 @@ from modelyard.classifiers.windows import sample
 from modelyard.config.schema.learned_signals import ComplexityRule, EmbeddingRule, PreferenceRule, ReaskRule
 from modelyard.config.schema.model_catalog import ModelChoice
 from modelyard.routing.signals.learned.base import LearnedSignal
-from modelyard.routing.signals.signal import Reading
+from modelyard.routing.signals.signal import Reading, Scope
 from modelyard.routing.signals.view import View, is_follow_up
 
 
@@ -92,6 +92,10 @@ def _level(rule: ComplexityRule, margin: float) -> str:
 
 
 class Reask(LearnedSignal[ReaskRule]):
+    @property
+    def scope(self) -> Scope:
+        return Scope.REQUEST
+
     async def load(self) -> None:
         await self.load_embedder()
 
