@@ -135,6 +135,19 @@ async def test_what_cannot_be_judged_is_private_unless_the_document_says_otherwi
     assert await (await guarded(rules, signals=signals)).ranked(NEXT) == [answers]
 
 
+@pytest.mark.parametrize(
+    "file",
+    [
+        {"file_data": f"data:application/pdf;base64,{base64.b64encode(b'%PDF-1.7').decode()}"},
+        {"file_id": "f1"},
+    ],
+)
+async def test_a_document_that_cannot_be_read_stays_private(file):
+    said = turns([{"type": "text", "text": NEXT}, {"type": "file", "file": file}])
+    assert await (await guarded()).ranked(said) == ["inside"]
+    assert await (await guarded(tree("OR", WORD, on_unknown="no_match"))).ranked(said) == ["outside"]
+
+
 @pytest.fixture
 async def gateway(serve, start_backend):
     inside, outside = await start_backend(), await start_backend()
@@ -146,9 +159,10 @@ async def gateway(serve, start_backend):
     assert not outside.requests
 
 
-@pytest.mark.parametrize("client", ["chat", "messages", "responses"])
-async def test_history_stays_private_in_every_dialect(gateway, client):
-    response = await ask(gateway, client, turns(SECRET, "Noted.", NEXT))
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages", "/v1/responses", "/api/chat"])
+async def test_history_stays_private_in_every_dialect(gateway, path):
+    history = {"input" if path == "/v1/responses" else "messages": turns(SECRET, "Noted.", NEXT)}
+    response = await gateway.http.post(path, json={"model": "auto", "max_tokens": 9, **history})
     assert response.headers["x-vsr-selected-model"] == "inside"
 
 

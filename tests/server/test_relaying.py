@@ -30,8 +30,8 @@ async def test_every_streamed_event_carries_the_name_that_was_asked_for(serve, b
 
 async def test_a_beta_header_that_is_repeated_keeps_every_value(serve, backend):
     gateway = await serve(document(provider_model("m", backend)))
-    await gateway.chat("m", headers=[("x-beta", "one"), ("X-Beta", "two")])
-    assert backend.requests[0].headers["x-beta"] == "one, two"
+    await gateway.chat("m", headers=[("openai-beta", "one"), ("OpenAI-Beta", "two")])
+    assert backend.requests[0].headers["openai-beta"] == "one, two"
 
 
 async def test_a_stream_that_breaks_after_one_of_its_choices_ends_in_an_error(serve, backend):

@@ -29,9 +29,9 @@ async def launch_chromium(playwright):
 
 
 async def visit(page, gateway, name):
-    """As the owner, unless the page has been to the dashboard already."""
-    if not page.url.startswith(gateway.url):
-        await page.goto(sign_in_link(gateway.url, read_token()))
+    """As the owner, unless the page has been to the dashboard already or the gateway has another home."""
+    if not page.url.startswith(gateway.url) and (token := read_token()):
+        await page.goto(sign_in_link(gateway.url, token))
     await page.goto(f"{gateway.url}/dashboard/#/{name}")
     await page.wait_for_selector(f"[data-key={name}][data-ready]")
 

@@ -110,12 +110,25 @@ def _remote(
         "credential": ref.api_key or ref.api_key_env or key,
         "auth_header and auth_prefix": auth_scheme(ref, provider),
         "extra_headers": ref.extra_headers,
+        "forward_headers": frozenset(ref.forward_headers),
         "api_version": ref.api_version,
         "chat_path": ref.chat_path,
     }
     weight, auth = ref.weight or 1, auth_scheme(ref, provider)
+    forwarded = frozenset(map(str.encode, ref.forward_headers))
     spec = BackendSpec(
-        name, ref.provider, origin, upstream, paths, headers, key, weight, reasoning, auth, url
+        name,
+        ref.provider,
+        origin,
+        upstream,
+        paths,
+        headers,
+        key,
+        weight,
+        reasoning,
+        auth,
+        url,
+        forwarded_headers=forwarded,
     )
     return Backend(spec, reasoning, offer, traits)
 

@@ -74,6 +74,7 @@ class BackendSpec:
     auth: tuple[str, str] = ("authorization", "Bearer")  # the header for a key, and the word before it
     url: str = ""  # the API's root
     traits: Traits = field(default_factory=Traits)
+    forwarded_headers: frozenset[bytes] = frozenset()  # the client's, beyond the usual ones
 
 
 @dataclass(frozen=True)

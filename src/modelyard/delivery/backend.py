@@ -5,12 +5,13 @@ backend lives: a fixed endpoint, a local engine or a cluster node.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from modelyard.config import catalog
 from modelyard.config.specs import BackendSpec
+from modelyard.delivery.client_headers import goes_to_private, header_filter
 from modelyard.delivery.pool import ConnectionPool
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
@@ -30,6 +31,7 @@ class Contract:
     edits: tuple[Edit, ...] = ()  # run last
     secret: str | None = field(default=None, repr=False)
     takes_stream_options: bool = False
+    forwards: Callable[[bytes], bool] = goes_to_private  # which of the client's headers it is sent
 
 
 class Lease:
@@ -101,7 +103,8 @@ class Endpoint(Backend):
         listed = catalog.providers().get(spec.provider)  # an external classifier's is not
         takes_options = listed is not None and listed.takes_stream_options
         paths = Offered(spec.paths, spec.traits)
-        self._contract = Contract(model, paths, spec.headers, (), spec.secret, takes_options)
+        forwards = header_filter(spec.forwarded_headers, is_private=is_private)
+        self._contract = Contract(model, paths, spec.headers, (), spec.secret, takes_options, forwards)
         self._lease = Lease(pool)
         self._provider, self._auth = spec.provider, spec.auth
 

@@ -1,36 +1,18 @@
 """Turns a call into the bytes that one backend is sent: its dialect, name, key and reasoning."""
 
-import re
-from functools import lru_cache
-
 from modelyard.delivery.backend import Contract
+from modelyard.delivery.client_headers import CREDENTIAL
 from modelyard.delivery.plan import Candidate
 from modelyard.delivery.replica import Replica
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
 
-_CREDENTIAL = re.compile(rb"auth|key|token|secret|passw|cookie|jwt|signature|credential")
 _SHORTEST_CREDENTIAL = 8
-
-# Anything that looks like a credential, says who or where the client is, steers a proxy,
-# or describes the client's own connection and body.
-_WITHHELD = re.compile(
-    _CREDENTIAL.pattern
-    + rb"|^(x-vsr|x-envoy|x-forwarded|x-user|x-stainless|cf|sec|proxy|content|tailscale|remote)-|^x-amz"
-    rb"|^(host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|http2-settings|expect|origin|via"
-    rb"|accept-encoding|referer|forwarded|x-real-ip|x-selected-model|x-tensors-model"
-    rb"|openai-organization|openai-project)$"
-)
 
 # A request with no accept-encoding allows any.
 _HEAD = b"%b %b HTTP/1.1\r\ncontent-length: %d\r\naccept-encoding: identity\r\n%b\r\n\r\n"
 _join_header = b": ".join
-
-
-@lru_cache(maxsize=512)
-def _is_forwarded(header: bytes) -> bool:
-    return _WITHHELD.search(header) is None
 
 
 def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contract) -> Exchange:
@@ -38,7 +20,8 @@ def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contra
     if candidate.trim is not None:
         call = candidate.trim(call)
     exchange = call.dialect.open_exchange(call, contract.paths, name)
-    exchange.headers = headers = {name: value for name, value in call.headers.items() if _is_forwarded(name)}
+    is_forwarded = contract.forwards
+    exchange.headers = headers = {name: value for name, value in call.headers.items() if is_forwarded(name)}
     headers[b"content-type"] = exchange.media_type
     if call.request_id:
         headers[b"x-request-id"] = call.request_id
@@ -58,7 +41,7 @@ def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contra
 
 def hide_credentials(error: GatewayError, key: str | None, sent: dict[bytes, bytes]) -> None:
     """Providers and proxies quote the headers that they refuse."""
-    values = b" ".join(value for name, value in sent.items() if _CREDENTIAL.search(name))
+    values = b" ".join(value for name, value in sent.items() if CREDENTIAL.search(name))
     words = [word for word in values.decode(errors="replace").split() if len(word) >= _SHORTEST_CREDENTIAL]
     for secret in sorted(filter(None, [key, *words]), key=len, reverse=True):
         for field in ("message", "code", "param", "kind"):

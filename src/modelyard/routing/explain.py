@@ -161,7 +161,10 @@ async def _verdict(decision: CompiledDecision, plan: RoutedPlan) -> dict[str, An
         is_match, reason = False, error.message
     else:
         is_elsewhere = is_match and evaluation.truth(decision.tree) is False
-        reason = _ELSEWHERE if is_elsewhere else _grounds(decision, plan)
+        elsewhere = (
+            "part of the request cannot be read" if settings.name in plan.unknown_policies else _ELSEWHERE
+        )
+        reason = elsewhere if is_elsewhere else _grounds(decision, plan)
     outcome = "won" if decision is plan.decision else "outranked" if is_match else "no_match"
     if outcome == "outranked" and plan.decision:
         reason += f', but "{plan.decision.settings.name}" {_advantage(plan.decision, decision, plan)}'

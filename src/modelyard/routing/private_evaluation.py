@@ -10,6 +10,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from modelyard.classifiers.windows import overlapping, plain
 from modelyard.routing.evaluation import Evaluation
@@ -23,6 +24,8 @@ _LARGEST_GATHERED_INLINE = 32_000
 _PASSAGES_BETWEEN_PAUSES = 16
 # A setting such as "temperature: 0.7" has no subject or language to classify.
 _is_setting = re.compile(r"\w+: [\w.:/+-]{0,40}", re.ASCII).fullmatch
+
+T = TypeVar("T")
 
 
 class PrivateEvaluation(Evaluation):
@@ -114,6 +117,12 @@ class PrivateEvaluation(Evaluation):
                     self.guard_failures |= place.failures(bit & ~self.book.with_on_error, of_guards=True)
             if truth is not False:
                 return truth
+        leaf = self.book.leaves[bit]
+        # A `pii` rule has a setting of its own for attachments.
+        reads_text = any(self._scope(kind) is not Scope.REQUEST for kind in leaf.needs - {"pii"})
+        if value and reads_text and await self._gather(lambda view: view.has_unreadable_document):
+            self.undecided |= bit
+            return None
         return False
 
     async def _places(self, bit: int, value: bool) -> AsyncIterator[Evaluation | None]:
@@ -154,9 +163,9 @@ class PrivateEvaluation(Evaluation):
             place.view.caller = replace(self.view.caller, private_only=True)
         return place
 
-    async def _gather(self, texts_of: Callable[[View], list[str]]) -> list[str]:
+    async def _gather(self, work: Callable[[View], T]) -> T:
         is_large = len(self.view.call.raw) > _LARGEST_GATHERED_INLINE
-        return await asyncio.to_thread(texts_of, self.view) if is_large else texts_of(self.view)
+        return await asyncio.to_thread(work, self.view) if is_large else work(self.view)
 
     def _only_grows(self, leaf: Leaf) -> bool:
         signal = self._signals[leaf.type]

@@ -63,13 +63,14 @@ async def matches(decision: CompiledDecision, plan: RoutedPlan) -> bool:
     if failures := evaluation.failures(unknown & ~book.with_on_error, of_guards=True):
         raise _unresolved(name, failures)
     true = evaluation.true | unknown & book.matching_on_error
-    truth = tree.truth(true, ~true) or (decision.settings.private_only and unknown & ~book.with_on_error)
+    is_in_doubt = bool(unknown & ~book.with_on_error)
+    truth = tree.truth(true, ~true) or (is_in_doubt and decision.settings.private_only)
     plan.unknown_policies[name] = "match" if truth else "no_match"
     return bool(truth)
 
 
 def _matches_in_doubt(decision: CompiledDecision, plan: RoutedPlan, evaluation: PrivateEvaluation) -> bool:
-    """For a private decision whose signal read the latest turn, and failed on another text."""
+    """For a private decision whose signal read the latest turn, but not the rest."""
     name, policy, book = decision.settings.name, decision.settings.rules.on_unknown, evaluation.book
     if policy == "fail_request" or (policy is None and evaluation.guard_failures):
         raise _unresolved(name, evaluation.guard_failures or {"private": "it cannot read the whole request"})

@@ -99,12 +99,12 @@ async def test_the_sdks_accept_a_fast_response(through, client, stream):
 
 
 async def test_headers_are_added_replaced_and_deleted_but_never_envoys(through):
-    add = [{"name": "x-a", "value": "2"}, {"name": "X-Envoy-Max-Retries", "value": "9"}]
-    mutation = plugin("header_mutation", add=add, update=[{"name": "x-b", "value": "2"}], delete=["X-C"])
+    add = [{"name": "x-app", "value": "2"}, {"name": "X-Envoy-Max-Retries", "value": "9"}]
+    mutation = plugin("header_mutation", add=add, update=[{"name": "x-b", "value": "2"}], delete=["Accept"])
     gateway, backend = await through("chat", mutation)
-    await ask(gateway, headers={"x-a": "1", "x-b": "1", "x-c": "1"})
+    await ask(gateway, headers={"x-app": "1", "x-b": "1", "accept": "*/*"})
     sent = backend.requests[0].headers
-    assert [sent.get(name) for name in ("x-a", "x-b", "x-c", "x-envoy-max-retries")] == [
+    assert [sent.get(name) for name in ("x-app", "x-b", "accept", "x-envoy-max-retries")] == [
         "1, 2",
         "2",
         None,

@@ -39,7 +39,7 @@ def names_a_secret(name: str) -> bool:
 
 
 def _guards(name: str, siblings: Any) -> bool:
-    if name == "headers" and _names_headers(siblings.get(name)):
+    if name == "forward_headers" or (name == "headers" and _names_headers(siblings.get(name))):
         return False
     if name == "key" and "predicate" in siblings:  # a signal's, into a request's metadata
         return False

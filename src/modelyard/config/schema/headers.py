@@ -6,6 +6,11 @@ from typing import Annotated
 from pydantic import AfterValidator, SecretStr
 
 _OURS_TO_SET = ("content-length", "transfer-encoding", "connection", "accept-encoding", "upgrade", "expect")
+# These hold a client's key for the gateway, or describe one hop, or steer the gateway or its Envoy.
+_NEVER_FORWARDED = re.compile(
+    r"authorization|(x-)?api-key|host|keep-alive|te|trailer|x-selected-model|x-tensors-model"
+    r"|(content|proxy|x-envoy|x-vsr|x-authz|x-modelyard)-.*"
+)
 
 
 def _name(name: str) -> str:
@@ -16,6 +21,14 @@ def _name(name: str) -> str:
     return name.lower()
 
 
+def _forwardable(name: str) -> str:
+    if "*" in name:
+        raise ValueError("patterns are not taken here. List each header by its name")
+    if _NEVER_FORWARDED.fullmatch(name):
+        raise ValueError("a client's value of this header is never passed on. Remove it")
+    return name
+
+
 def _text(text: str) -> str:
     if not text.strip().isprintable():
         raise ValueError("a header cannot hold line breaks or control characters. Write it on one line")
@@ -23,5 +36,6 @@ def _text(text: str) -> str:
 
 
 HeaderName = Annotated[str, AfterValidator(_name)]  # in lower case
+ForwardedHeader = Annotated[HeaderName, AfterValidator(_forwardable)]
 HeaderText = Annotated[str, AfterValidator(_text)]
 HeaderValue = Annotated[SecretStr, AfterValidator(lambda value: SecretStr(_text(value.get_secret_value())))]

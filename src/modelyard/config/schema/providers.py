@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, SecretStr
 
 from modelyard.config.catalog import ApiFormat
-from modelyard.config.schema.headers import HeaderName, HeaderText, HeaderValue
+from modelyard.config.schema.headers import ForwardedHeader, HeaderName, HeaderText, HeaderValue
 from modelyard.config.schema.reasoning import ReasoningSettings
 from modelyard.config.schema.reliability import Reliability
 from modelyard.config.schema.section import EMPTY, Name, Section, shaped
@@ -41,6 +41,7 @@ class BackendRef(Section):
     auth_header: HeaderName | None = None
     auth_prefix: HeaderText | None = None
     extra_headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    forward_headers: tuple[ForwardedHeader, ...] = ()
     api_version: Annotated[str, AfterValidator(_query_value)] | None = None
     chat_path: Annotated[str, AfterValidator(_request_path)] | None = None
 

@@ -8,7 +8,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.neutral import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from modelyard.protocols.tokens import estimate_input_tokens
-from modelyard.routing.signals.wire_text import Beyond, read_beyond
+from modelyard.routing.signals.wire_text import Beyond, is_text_file, read_beyond
 
 _LONGEST_FOLLOW_UP = 60
 _MOST_FOLLOW_UP_WORDS = 8
@@ -111,6 +111,16 @@ class View:
             for message in self.call.request.messages
             for part in _flat(message.parts)
             if type(part) is Media
+        )
+
+    @_Once
+    def has_unreadable_document(self) -> bool:
+        """Whether a backend would be given text that no signal sees: a PDF, or a binary or linked file."""
+        return any(
+            not part.data or not is_text_file(part.data, part.media_type)
+            for message in self.call.request.messages
+            for part in _flat(message.parts)
+            if type(part) is Media and part.kind == "file"
         )
 
     @_Once
