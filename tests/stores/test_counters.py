@@ -1,5 +1,6 @@
 from modelyard.protocols.quota import Quota
 from modelyard.stores.counters import Count, MemoryCounters, Meter
+from modelyard.stores.saved_counters import SavedCounters
 
 FEW, MANY = Meter(Quota("few", 1, 0, 10), "ann"), Meter(Quota("many", 9, 100, 60), "ann")
 
@@ -17,3 +18,35 @@ async def test_giving_tokens_back_earns_no_credit():
     counters = MemoryCounters(lambda: 0)
     await counters.correct([MANY], -50)
     assert await counters.take([MANY], 0) == [Count(0, 0, 60)]
+
+
+async def test_a_window_goes_on_after_a_restart_until_it_ends(tmp_path):
+    async def restart_and_take(now):
+        counters = SavedCounters(tmp_path / "limits.db", lambda: now)
+        try:
+            return await counters.take([MANY], 5)
+        finally:
+            await counters.close()
+
+    counts = [await restart_and_take(now) for now in (1000, 1020, 0, 2000)]
+    assert counts == [[Count(0, 0, 60)], [Count(1, 5, 40)], [Count(2, 10, 60)], [Count(0, 0, 60)]]
+
+
+async def test_a_refusal_holds_without_a_clean_stop(tmp_path, cleanup):
+    daily = Meter(Quota("daily", 1, 0, 86400), "ann")
+    first, second = (SavedCounters(tmp_path / "limits.db") for _ in range(2))
+    for counters in (first, second):
+        cleanup.push_async_callback(counters.close)
+    for _ in range(2):
+        await first.take([daily], 0)
+    [count] = await second.take([daily], 0)
+    assert count.exhausts(daily.quota)
+
+
+async def test_limits_are_kept_in_memory_if_the_file_cannot_be_used(tmp_path, caplog):
+    (tmp_path / "limits.db").write_text("Not a database, but long enough to be taken for one." * 9)
+    counters = SavedCounters(tmp_path / "limits.db", lambda: 0)
+    await counters.take([MANY], 5)
+    assert await counters.take([MANY], 0) == [Count(1, 5, 60)]
+    await counters.close()
+    assert "Restore it from a backup" in caplog.text

@@ -1,10 +1,12 @@
 import asyncio
 import json
 import random
+import shutil
 import sqlite3
 import sys
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +17,7 @@ from modelyard.stores.valkey.responses import ValkeyResponses
 from tests.support.valkey import running_valkey
 
 LARGEST = 20_000
+RELEASED = Path(__file__).parent / "released"  # as version 0.1.0 wrote them
 NEEDS_VALKEY = pytest.mark.skipif(sys.platform == "win32", reason="Valkey has no Windows build")
 
 
@@ -40,14 +43,14 @@ async def store(request, tmp_path, cleanup):
     return store
 
 
-def put(store, name, text="", *, after=None, most=1000, lifetime=600):
+def put(store, name, text="", *, after=None, most=1000, lifetime=600, owner="me"):
     start = after.input[:-1] + b"," if after else b"["
     stored = StoredResponse(b"r", start + b'"%b"]' % text.encode(), prefix=after and after.prefix)
-    return store.put("me", name, stored, lifetime=lifetime, most=most)
+    return store.put(owner, name, stored, lifetime=lifetime, most=most)
 
 
-async def kept(store, names):
-    return "".join([name for name in names if await store.get("me", name)])
+async def kept(store, names, owner="me"):
+    return "".join([name for name in names if await store.get(owner, name)])
 
 
 async def history(store, name):
@@ -92,6 +95,49 @@ async def test_the_oldest_make_room_by_size(store):
     for name in "abcd":
         await put(store, name, "x" * 8000)
     assert await kept(store, "abcd") == "cd"
+
+
+@pytest.mark.parametrize(("size", "most"), [(0, 4), (4500, 1000)])
+async def test_whoever_holds_most_makes_room(store, size, most):
+    for name in "ab":
+        await put(store, name, "x" * size, most=most, owner="quiet")
+    for name in "cdefgh":
+        await put(store, name, "x" * size, most=most)
+    assert (await kept(store, "ab", "quiet"), await kept(store, "cdefgh")) == ("ab", "gh")
+
+
+async def test_a_newcomer_takes_room_from_whoever_holds_most(store):
+    await put(store, "a", most=4, owner="quiet")
+    for name in "bcd":
+        await put(store, name, most=4)
+    await put(store, "e", most=4, owner="new")
+    assert [await kept(store, "abcde", owner) for owner in ("quiet", "me", "new")] == ["a", "cd", "e"]
+
+
+async def test_history_counts_against_its_owner_after_its_response_has_gone(store):
+    await put(store, "a", "x" * 3000, owner="quiet")
+    await put(store, "b", "x" * 12_000)
+    await put(store, "c", after=await store.get("me", "b"))
+    await store.delete("me", "b")
+    await put(store, "d", "x" * 6000, owner="new")
+    assert [await kept(store, "acd", owner) for owner in ("quiet", "me", "new")] == ["a", "", "d"]
+
+
+async def test_responses_of_the_first_format_are_kept_whole_and_evicted_in_their_turn(store, tmp_path):
+    if isinstance(store, ResponseStore):
+        shutil.copy(RELEASED / "responses.sqlite", tmp_path)
+    else:
+        for line in (RELEASED / "responses-in-valkey.jsonl").read_text().splitlines():
+            await store._valkey.call(*(word.encode("latin-1") for word in json.loads(line)))
+    old = await store.get("ann", "b")
+    assert (json.loads(old.input), old.is_private) == (["first", "second"], True)
+    await put(store, "c", "third", after=old, owner="ann")
+    assert (await kept(store, "abc", "ann"), await kept(store, "xyz", "bob")) == ("bc", "xyz")
+    await put(store, "d", most=4)
+    assert (await kept(store, "z", "bob"), await kept(store, "d")) == ("z", "d")
+    assert json.loads((await store.get("ann", "c")).input) == ["first", "second", "third"]
+    await put(store, "e", most=1)
+    assert (await kept(store, "de"), await store.pieces()) == ("e", 1)
 
 
 async def test_a_conversation_takes_the_room_of_its_turns_once(store):

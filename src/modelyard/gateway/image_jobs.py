@@ -5,6 +5,7 @@ A job holds its engine until it ends. Its result is then kept here, so a swap ca
 
 import asyncio
 import secrets
+from collections import Counter
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -138,7 +139,12 @@ class ImageJobs:
         self._make_room(job)
 
     def _make_room(self, newest: _Job) -> None:
-        kept = sum(len(job.report) for job in self._jobs.values())
-        for job in list(self._jobs.values()):
-            if kept > MOST_KEPT_BYTES and job.is_over and job is not newest:
-                kept -= len(self._jobs.pop(job.id).report)
+        """Whoever holds most gives up their oldest result, so one key cannot push out another's."""
+        while True:
+            held: Counter[str] = Counter()
+            for job in self._jobs.values():
+                held[job.call.caller.key_id] += len(job.report)
+            ended = [job for job in self._jobs.values() if job.is_over and job is not newest]
+            if held.total() <= MOST_KEPT_BYTES or not ended:
+                return
+            del self._jobs[max(ended, key=lambda job: held[job.call.caller.key_id]).id]

@@ -23,7 +23,7 @@ from modelyard.protocols.openai.responses_items import (
     response_holding,
 )
 from modelyard.protocols.sse import event_data
-from modelyard.protocols.wire import on_one_line, raw_member
+from modelyard.protocols.wire import ID_MARK, new_id, on_one_line, raw_member
 from modelyard.stores.choice import open_responses
 from modelyard.stores.database import StoreError
 from modelyard.stores.responses import Prefix, StoredResponse
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 10.0
 _ANSWERED = ("response.completed", "response.incomplete")
-_may_close = re.compile(rb'"response\.(?:completed|incomplete)"').search
+_may_hold_response = re.compile(rb'"response"\s*:\s*\{').search
 _is_empty = re.compile(rb"\[\s*\]").match
 _WHY_MISSING = "It has expired or was deleted, or it was made with store: false or with another key."
 
@@ -92,10 +92,10 @@ class StoredResponses:
             self._sweep_failure = ""
 
     async def _keep(
-        self, call: Call, items: bytes, prefix: Prefix | None, previous_id: object, data: bytes
+        self, call: Call, items: bytes, prefix: Prefix | None, previous_id: object, response: Body
     ) -> bytes:
         """The response as its client gets it. One that cannot be kept says `store: false`."""
-        response, caller = Body.parse(data), call.caller
+        caller = call.caller
         if previous_id:
             response["previous_response_id"] = previous_id
         if not bytes(raw_member(response, "output")).startswith(b"["):
@@ -162,14 +162,18 @@ def _outputs_for(call: Call, stored: StoredResponse) -> list[Raw]:
 
 
 class _Recorder:
-    """A sink that commits the response before the client can learn that it is finished."""
+    """A sink that commits the response before the client can learn that it is finished.
+
+    The response gets an ID of ours, since a backend's own may repeat.
+    """
 
     _closing: Body | None = None  # the closing event, held back
     _after = b""
 
-    def __init__(self, keep: Callable[[bytes], Awaitable[bytes]], sink: Sink) -> None:
+    def __init__(self, keep: Callable[[Body], Awaitable[bytes]], sink: Sink) -> None:
         self._keep = keep
         self._sink = sink
+        self._id = new_id("resp")
 
     async def send(self, status: int, headers: Headers, body: bytes) -> None:
         if not body.startswith(b"{"):
@@ -177,7 +181,8 @@ class _Recorder:
             await self.start(status, headers)
             await self.end(body)
         else:
-            await self._sink.send(status, headers, await self._keep(body) if status < 300 else body)
+            reply = await self._keep(self._with_own_id(body)) if status < 300 else body
+            await self._sink.send(status, headers, reply)
 
     async def start(self, status: int, headers: Headers) -> None:
         await self._sink.start(status, headers)
@@ -191,32 +196,48 @@ class _Recorder:
     async def end(self, data: bytes) -> None:
         data = self._before_closing(data)
         if (event := self._closing) is not None:
-            event["response"] = Raw(await self._keep(bytes(raw_member(event, "response"))))
-            data += b"event: %b\ndata: %b\n\n" % (event.get("type").encode(), on_one_line(event.encode()))
+            event["response"] = Raw(await self._keep(self._with_own_id(raw_member(event, "response"))))
+            data += _written(event) + b"\n\n"
         await self._sink.end(data + self._after)
 
     def _before_closing(self, data: bytes) -> bytes:
         if self._closing is not None:
             self._after += data
             return b""
-        if not _may_close(data):
+        if not _may_hold_response(data):
             return data
         events = data.split(b"\n\n")
-        for place, event in enumerate(events):
-            self._closing = _as_closing_event(event)
-            if self._closing is not None:
-                self._after = b"\n\n".join(events[place + 1 :])
+        for place, event in enumerate(map(_with_response, events)):
+            if event is None:
+                continue
+            if event.get("type") in _ANSWERED:
+                self._closing, self._after = event, b"\n\n".join(events[place + 1 :])
                 return b"\n\n".join([*events[:place], b""])
-        return data
+            response = self._with_own_id(raw_member(event, "response"))
+            if response.get("id") == self._id:
+                event["response"] = Raw(response.encode())
+                events[place] = _written(event)
+        return b"\n\n".join(events)
+
+    def _with_own_id(self, data: bytes | Raw) -> Body:
+        response = Body.parse(bytes(data))
+        if not str(response.get("id")).startswith(f"resp{ID_MARK}"):
+            response["id"] = self._id
+        return response
 
 
-def _as_closing_event(event: bytes) -> Body | None:
+def _with_response(event: bytes) -> Body | None:
+    """None unless the event carries the whole response object."""
     try:
-        body = Body.parse(event_data(event)) if _may_close(event) else Body({})
-        is_closing = body.get("type") in _ANSWERED and bytes(raw_member(body, "response")).startswith(b"{")
+        body = Body.parse(event_data(event)) if _may_hold_response(event) else Body({})
+        is_named = str(body.get("type")).startswith("response.") and body.get("type").isprintable()
+        return body if is_named and bytes(raw_member(body, "response")).startswith(b"{") else None
     except BAD_JSON:
         return None
-    return body if is_closing else None
+
+
+def _written(event: Body) -> bytes:
+    return b"event: %b\ndata: %b" % (event.get("type").encode(), on_one_line(event.encode()))
 
 
 def _not_found(response_id: str) -> GatewayError:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from modelyard.base.folders import state_folder
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.valkey import ValkeyServer
-from modelyard.stores.counters import Counters, MemoryCounters
+from modelyard.stores.counters import Counters
 from modelyard.stores.keys import KeyStore, SqliteKeys
 from modelyard.stores.responses import Responses, ResponseStore
+from modelyard.stores.saved_counters import SavedCounters
 
 
 class Servers(NamedTuple):
@@ -31,7 +32,7 @@ def open_counters(document: Document) -> Counters:
         from modelyard.stores.valkey.counters import ValkeyCounters
 
         return ValkeyCounters(Valkey(server))
-    return MemoryCounters()
+    return SavedCounters(state_folder() / "limits.db")
 
 
 def open_keys(document: Document) -> KeyStore:

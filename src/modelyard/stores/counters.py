@@ -1,5 +1,6 @@
 """Requests and tokens, counted in windows of time. A window opens with the first request after the last."""
 
+import hashlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,11 @@ class Meter(NamedTuple):
     @property
     def key(self) -> str:
         return f"{self.quota.seconds}:{self.quota.name}\0{self.holder}"
+
+    @property
+    def digest(self) -> str:
+        """Stands for it in a store, which should hold no user's name."""
+        return hashlib.sha256(self.key.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 class Count(NamedTuple):
@@ -44,7 +50,7 @@ class Counters(Protocol):
 
 
 @dataclass(slots=True)
-class _Window:
+class Window:
     ends_at: float
     requests: int = 0
     tokens: int = 0
@@ -53,7 +59,7 @@ class _Window:
 class MemoryCounters:
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
         self._now = now
-        self._windows: dict[str, _Window] = {}
+        self._windows: dict[str, Window] = {}
         self._sweep_at = _FEWEST_BEFORE_A_SWEEP
 
     async def take(self, meters: Sequence[Meter], tokens: int) -> list[Count]:
@@ -74,12 +80,15 @@ class MemoryCounters:
     async def close(self) -> None:
         self._windows.clear()
 
-    def _window(self, meter: Meter, now: float) -> _Window:
+    def _window(self, meter: Meter, now: float) -> Window:
         key = meter.key
         window = self._windows.get(key)
         if window is None or window.ends_at <= now:
             if len(self._windows) >= self._sweep_at:
                 self._windows = {key: each for key, each in self._windows.items() if each.ends_at > now}
                 self._sweep_at = 2 * len(self._windows) + _FEWEST_BEFORE_A_SWEEP
-            window = self._windows[key] = _Window(now + meter.quota.seconds)
+            window = self._windows[key] = self._open_window(meter, now)
         return window
+
+    def _open_window(self, meter: Meter, now: float) -> Window:
+        return Window(now + meter.quota.seconds)

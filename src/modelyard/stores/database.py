@@ -1,15 +1,17 @@
 """A SQLite file that the event loop never waits for.
 
 One thread writes and another reads, so a long query delays no commit. WAL lets other processes share
-the file. The schema's version is the number of migrations that have been applied.
+the file. The schema's version is the number of migrations that have been applied. A file can still be read
+on a full disk.
 """
 
 import asyncio
+import errno
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,6 +25,7 @@ T = TypeVar("T")
 _BUSY_SECONDS = 5.0
 _SECONDS_TO_OPEN = 30.0
 _STILL_BUSY_SECONDS = 0.01
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_SHMOPEN", "SQLITE_IOERR_WRITE")
 
 
 class StoreError(UserError):
@@ -71,34 +74,48 @@ class Database:
         patience = _STILL_BUSY_SECONDS if thread in self._locked_out else _BUSY_SECONDS
         self._locked_out.discard(thread)
         try:
-            connection = self._connections.get(thread) or self._connect(patience)
-            connection.execute(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
-            with connection:
-                connection.execute(begin)
-                return work(connection)
+            with self._connection(patience, is_reading=begin == "BEGIN") as connection:
+                connection.execute(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
+                with connection:
+                    connection.execute(begin)
+                    return work(connection)
         except (sqlite3.Error, OSError) as error:
-            remedy = "Check its folder's space and permissions, or move the file away to start afresh."
-            if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+            if _name_of(error).startswith("SQLITE_BUSY"):
                 self._locked_out.add(thread)
-                remedy = "Close the program that is holding it."
-            raise StoreError(f"{self.path} cannot be used: {error}. {remedy}") from error
+            raise StoreError(f"{self.path} cannot be used: {error}. {_remedy(error)}") from error
+
+    @contextmanager
+    def _connection(self, patience: float, *, is_reading: bool) -> Iterator[sqlite3.Connection]:
+        thread = threading.get_ident()
+        if thread not in self._connections:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            # SQLite does not wait its turn when two connections switch a new file to WAL.
+            with FileLock(f"{self.path}.lock", timeout=_SECONDS_TO_OPEN):
+                if not self.path.exists():
+                    self._create()
+                try:
+                    self._connections[thread] = self._connect(patience)
+                except sqlite3.Error as error:
+                    if not (is_reading and _lacks_room(error)):
+                        raise
+                    # A connection that has the file to itself needs no room for the WAL's shared index.
+                    with closing(sqlite3.connect(self.path, patience, isolation_level=None)) as alone:
+                        alone.execute("PRAGMA locking_mode = EXCLUSIVE")
+                        self._version(alone)
+                        yield alone
+                    return
+        yield self._connections[thread]
 
     def _connect(self, patience: float) -> sqlite3.Connection:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        # SQLite does not wait its turn when two connections switch a new file to WAL.
-        with FileLock(f"{self.path}.lock", timeout=_SECONDS_TO_OPEN):
-            if not self.path.exists():
-                self._create()
-            connection = sqlite3.connect(self.path, timeout=patience, isolation_level=None)
-            try:
-                connection.executescript(
-                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON"
-                )
-                self._migrate(connection)
-            except BaseException:
-                connection.close()
-                raise
-        self._connections[threading.get_ident()] = connection
+        connection = sqlite3.connect(self.path, timeout=patience, isolation_level=None)
+        try:
+            connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON"
+            )
+            self._migrate(connection)
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
     def _create(self) -> None:
@@ -113,19 +130,44 @@ class Database:
             for suffix in ("-wal", "-shm"):  # of a file that was moved away
                 Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
-    def _migrate(self, connection: sqlite3.Connection) -> None:
+    def _version(self, connection: sqlite3.Connection) -> int:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > len(self._migrations):
             raise StoreError(
                 f"{self.path} has format {version}, and this modelyard reads {len(self._migrations)}. "
-                "Run the version that wrote it, or move the file away to start afresh."
+                "Run the version that wrote it, or a later one."
             )
+        return int(version)
+
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        version = self._version(connection)
         for number, script in enumerate(self._migrations[version:], version + 1):
             connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT;")
 
     def _disconnect(self) -> None:
         if connection := self._connections.pop(threading.get_ident(), None):
             connection.close()
+
+
+def _name_of(error: Exception) -> str:
+    return str(getattr(error, "sqlite_errorname", ""))
+
+
+def _lacks_room(error: Exception) -> bool:
+    """SQLite reports a quota, a size limit and a WAL index that cannot grow as I/O errors."""
+    return _name_of(error) in _NO_ROOM or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+
+
+def _remedy(error: Exception) -> str:
+    if _lacks_room(error):
+        return "Free some space on its disk. Nothing in the file is lost."
+    if _name_of(error).startswith("SQLITE_BUSY"):
+        return "Close the program that is holding it."
+    if isinstance(error, sqlite3.DataError) or _name_of(error).startswith(
+        ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+    ):
+        return "Restore it from a backup, or copy what it still holds with the .recover command of sqlite3."
+    return "Check its folder's space and permissions."
 
 
 def _empty_wal(connection: sqlite3.Connection) -> None:

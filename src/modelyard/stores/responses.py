@@ -44,6 +44,37 @@ _MIGRATIONS = (
         UPDATE totals SET responses = responses - 1, bytes = bytes - length(old.response);
     END
     """,
+    # What each owner holds. A piece is charged to the owner whose response first rested on it.
+    """
+    CREATE INDEX responses_by_owner ON responses (owner);
+    CREATE TABLE piece_owners (number INTEGER PRIMARY KEY, owner TEXT NOT NULL);
+    CREATE TABLE holdings (owner TEXT PRIMARY KEY, responses INTEGER NOT NULL, bytes INTEGER NOT NULL);
+    WITH RECURSIVE owned (number, owner) AS (
+        SELECT piece, owner FROM responses
+        UNION SELECT base, owner FROM pieces JOIN owned USING (number) WHERE base IS NOT NULL
+    )
+    INSERT OR IGNORE INTO piece_owners SELECT * FROM owned;
+    INSERT INTO holdings SELECT owner, sum(responses), sum(bytes) FROM (
+        SELECT owner, 1 AS responses, length(response) AS bytes FROM responses
+        UNION ALL SELECT owner, 0, length(items) FROM pieces JOIN piece_owners USING (number)
+    ) GROUP BY owner;
+    CREATE TRIGGER response_charged AFTER INSERT ON responses BEGIN
+        INSERT INTO piece_owners VALUES (new.piece, new.owner);
+        INSERT OR IGNORE INTO holdings VALUES (new.owner, 0, 0);
+        UPDATE holdings SET responses = responses + 1,
+            bytes = bytes + length(new.response) + (SELECT length(items) FROM pieces WHERE number = new.piece)
+        WHERE owner = new.owner;
+    END;
+    CREATE TRIGGER response_released AFTER DELETE ON responses BEGIN
+        UPDATE holdings SET responses = responses - 1, bytes = bytes - length(old.response)
+        WHERE owner = old.owner;
+    END;
+    CREATE TRIGGER piece_released AFTER DELETE ON pieces BEGIN
+        UPDATE holdings SET bytes = bytes - length(old.items)
+        WHERE owner = (SELECT owner FROM piece_owners WHERE number = old.number);
+        DELETE FROM piece_owners WHERE number = old.number;
+    END
+    """,
 )
 _LIVE = "owner = ? AND id = ? AND expires_at > ?"
 # Joined by SQLite: fetching rows would wait for the event loop's thread once for each.
@@ -56,9 +87,11 @@ _GET = f"""
         FROM (SELECT items FROM pieces WHERE number IN chain ORDER BY number)
     ) FROM responses WHERE {_LIVE}
 """
-_OLDEST_IF_FULL = """
-    piece = (SELECT min(piece) FROM responses)
-    AND (SELECT responses > 1 AND (responses > ? OR bytes > ?) FROM totals)
+# Both parameters are the writer, who gives way on a tie but keeps the response that was just added.
+_OLDEST_OF_LARGEST_HOLDER = """
+    piece = (SELECT min(piece) FROM responses WHERE owner = (
+        SELECT owner FROM holdings WHERE responses > (owner = ?) ORDER BY {} DESC, owner = ? DESC LIMIT 1
+    ))
 """
 _DROP_IF_UNUSED = """
     DELETE FROM pieces WHERE number = :piece
@@ -94,7 +127,8 @@ class Responses(Protocol):
 
     async def put(
         self, owner: str, response_id: str, stored: StoredResponse, *, lifetime: float, most: int
-    ) -> None: ...
+    ) -> None:
+        """Whoever holds most makes room with their oldest, so one owner cannot push out another's."""
 
     async def get(self, owner: str, response_id: str) -> StoredResponse | None: ...
 
@@ -119,7 +153,6 @@ class ResponseStore:
     async def put(
         self, owner: str, response_id: str, stored: StoredResponse, *, lifetime: float, most: int
     ) -> None:
-        """The oldest make room, for all owners alike."""
         now = self._now()
 
         def put(connection: sqlite3.Connection) -> None:
@@ -133,8 +166,9 @@ class ResponseStore:
             _forget(connection, "(owner = ? AND id = ?) OR expires_at <= ?", owner, response_id, now)
             row = (piece, owner, response_id, now + lifetime, stored.is_private, stored.response)
             connection.execute("INSERT INTO responses VALUES (?, ?, ?, ?, ?, ?)", row)
-            while _forget(connection, _OLDEST_IF_FULL, most, self._largest_total):
-                pass
+            while measure := self._exceeded(connection, most):
+                if not _forget(connection, _OLDEST_OF_LARGEST_HOLDER.format(measure), owner, owner):
+                    break
 
         await self._database.write(put)
 
@@ -155,6 +189,11 @@ class ResponseStore:
 
     async def close(self) -> None:
         await self._database.close()
+
+    def _exceeded(self, connection: sqlite3.Connection, most: int) -> str | None:
+        """The column of `holdings` whose total is over its bound."""
+        responses, size = connection.execute("SELECT responses, bytes FROM totals").fetchone()
+        return "responses" if responses > most else "bytes" if size > self._largest_total else None
 
 
 def _forget(connection: sqlite3.Connection, which: str, *values: object) -> bool:

@@ -16,7 +16,7 @@ class ResponseApi(Section):
     enabled: bool = True
     store_backend: str = "memory"
     ttl_seconds: int = Field(default=86400, ge=0)
-    max_responses: int = Field(default=1000, ge=1)
+    max_responses: int = Field(default=100_000, ge=1)
     redis: ResponsesValkey | None = None
 
     @property

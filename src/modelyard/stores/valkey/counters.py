@@ -1,6 +1,5 @@
 """Rate limits that hold across replicas. A window is a hash that expires, on the server's clock."""
 
-import hashlib
 from collections.abc import Sequence
 
 from modelyard.stores.counters import Count, Meter
@@ -57,8 +56,7 @@ class ValkeyCounters:
         await self._valkey.close()
 
     def _keys(self, meters: Sequence[Meter]) -> list[str]:
-        digests = (hashlib.sha256(meter.key.encode(errors="surrogatepass")) for meter in meters)
-        return [self._valkey.key(f"limit:{digest.hexdigest()[:32]}") for digest in digests]
+        return [self._valkey.key(f"limit:{meter.digest}") for meter in meters]
 
 
 def _limits(meters: Sequence[Meter]) -> list[int]:

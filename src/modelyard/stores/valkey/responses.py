@@ -8,12 +8,28 @@ import msgspec
 from modelyard.stores.database import StoreError
 from modelyard.stores.responses import LARGEST_TOTAL, StoredResponse
 from modelyard.stores.valkey.connection import Valkey
-from modelyard.stores.valkey.shelf import PUT, Shelf, milliseconds
+from modelyard.stores.valkey.shelf import FUNCTIONS, PUT, Shelf, milliseconds
 
-# After the shelf's own, KEYS: the new piece, and perhaps its base. ARGV: the piece's items.
-_PUT = f"""
-local piece, base = KEYS[5], KEYS[6]
+# After the shelf's own, KEYS: the new piece, and perhaps its base. ARGV: the piece's items, and the holder.
+# Version 1 of the shelf had no holders, so its responses are charged together, to a holder of their own.
+_PUT = f"""{FUNCTIONS}
+local piece, base, writer = KEYS[5], KEYS[6], ARGV[6]
 if base and redis.call('EXISTS', base) == 0 then return false end
+if redis.call('HSETNX', KEYS[4], 'version', 2) == 1 then
+  for _, key in ipairs(redis.call('ZRANGE', KEYS[2], 0, -1)) do charge(key, 'unknown') end
+end
+local function next_to_go(measure)
+  local scores = KEYS[4] .. ':' .. measure
+  local coming = measure == 'count' and 1 or #ARGV[1] + #ARGV[5]
+  local own = (redis.call('ZSCORE', scores, writer) or 0) + coming
+  local holders = redis.call('ZREVRANGEBYSCORE', scores, '+inf', '(' .. own, 'LIMIT', 0, 16)
+  holders[#holders + 1] = writer
+  for _, holder in ipairs(redis.call('ZREVRANGE', scores, 0, 15)) do holders[#holders + 1] = holder end
+  for _, holder in ipairs(holders) do
+    local oldest = redis.call('ZPOPMIN', KEYS[4] .. ':of:' .. holder)[1]
+    if oldest then return oldest end
+  end
+end
 redis.call('SET', piece, ARGV[5])
 redis.call('HSET', KEYS[4], piece, #ARGV[5], 'holds:' .. piece, 1)
 redis.call('HINCRBY', KEYS[4], 'total', #ARGV[5])
@@ -23,6 +39,7 @@ if base then
 end
 {PUT}
 redis.call('HSET', KEYS[4], 'base:' .. KEYS[1], piece)
+charge(KEYS[1], writer)
 while piece do
   local left = redis.call('PTTL', piece)
   if lifetime == 0 then redis.call('PERSIST', piece)
@@ -63,7 +80,8 @@ class ValkeyResponses:
         keys = self._shelf.keys_for(_key(owner, response_id))
         keys += [self._valkey.key(f"response:piece:{each:x}") for each in pieces]
         bounds = milliseconds(lifetime), most, self._largest_total
-        if not await self._valkey.run(_PUT, keys, value, *bounds, stored.piece_after(prefix)):
+        holder = _key(owner, "").hex()[:16]
+        if not await self._valkey.run(_PUT, keys, value, *bounds, stored.piece_after(prefix), holder):
             # Its prefix went while the request ran.
             await self.put(owner, response_id, stored._replace(prefix=None), lifetime=lifetime, most=most)
 

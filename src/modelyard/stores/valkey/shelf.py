@@ -13,15 +13,29 @@ T = TypeVar("T")
 # KEYS: the value; all values, ranked for eviction; the same, by expiry; their sizes, `total` and `turn`.
 # Beside the sizes, `base:KEY` names an unranked value that KEY rests on, and `holds:KEY` counts those that
 # rest on KEY. It goes with the last of them.
+# `holder:KEY` names whom a value is charged to. Holders are ranked by their values under KEYS[4]:count and by
+# their bytes under KEYS[4]:bytes, and each one's values by age under KEYS[4]:of:HOLDER.
 _DROP = """
+local function tally(holder, bytes)
+  local count = redis.call('ZCARD', KEYS[4] .. ':of:' .. holder)
+  redis.call('ZADD', KEYS[4] .. ':count', count, holder)
+  if tonumber(redis.call('ZINCRBY', KEYS[4] .. ':bytes', bytes, holder)) <= 0 and count == 0 then
+    redis.call('ZREM', KEYS[4] .. ':count', holder)
+    redis.call('ZREM', KEYS[4] .. ':bytes', holder)
+  end
+end
 local function drop(key)
   local was_there = redis.call('EXISTS', key)
   redis.call('ZREM', KEYS[2], key)
   redis.call('ZREM', KEYS[3], key)
   while key do
-    local size, base = unpack(redis.call('HMGET', KEYS[4], key, 'base:' .. key))
+    local size, base, holder = unpack(redis.call('HMGET', KEYS[4], key, 'base:' .. key, 'holder:' .. key))
     if size then redis.call('HINCRBY', KEYS[4], 'total', 0 - size) end
-    redis.call('HDEL', KEYS[4], key, 'base:' .. key, 'holds:' .. key)
+    if holder then
+      redis.call('ZREM', KEYS[4] .. ':of:' .. holder, key)
+      tally(holder, 0 - (size or 0))
+    end
+    redis.call('HDEL', KEYS[4], key, 'base:' .. key, 'holds:' .. key, 'holder:' .. key)
     redis.call('UNLINK', key)
     key = base and redis.call('HINCRBY', KEYS[4], 'holds:' .. base, -1) <= 0 and base
   end
@@ -33,16 +47,30 @@ end
 """
 _SWEEP = f"{_DROP} drop_expired(redis.call('TIME')[1], 1000)"
 _DELETE = f"{_DROP} return drop(KEYS[1])"
+# Charges a value, and whatever it rests on that nobody is charged for yet.
+_CHARGE = """
+local function charge(key, holder)
+  redis.call('ZADD', KEYS[4] .. ':of:' .. holder, redis.call('ZSCORE', KEYS[2], key), key)
+  while key and redis.call('HSETNX', KEYS[4], 'holder:' .. key, holder) == 1 do
+    tally(holder, redis.call('HGET', KEYS[4], key) or 0)
+    key = redis.call('HGET', KEYS[4], 'base:' .. key)
+  end
+end
+"""
+FUNCTIONS = _DROP + _CHARGE
+# Needs `FUNCTIONS`, and `next_to_go(measure)`, which may name the value to evict in place of the lowest.
 # ARGV: the value, its milliseconds or 0, the most values and the most bytes.
-PUT = f"""{_DROP}
+PUT = """
 local now, lifetime = tonumber(redis.call('TIME')[1]), tonumber(ARGV[2])
 drop(KEYS[1])
 drop_expired(now, 100)
-while redis.call('ZCARD', KEYS[2]) >= tonumber(ARGV[3])
-    or (redis.call('HGET', KEYS[4], 'total') or 0) + #ARGV[1] > tonumber(ARGV[4]) do
-  local lowest = redis.call('ZRANGE', KEYS[2], 0, 0)[1]
-  if not lowest then redis.call('UNLINK', KEYS[4]) break end
-  drop(lowest)
+while true do
+  local measure = redis.call('ZCARD', KEYS[2]) >= tonumber(ARGV[3]) and 'count'
+    or (redis.call('HGET', KEYS[4], 'total') or 0) + #ARGV[1] > tonumber(ARGV[4]) and 'bytes'
+  if not measure then break end
+  local evicted = next_to_go(measure) or redis.call('ZRANGE', KEYS[2], 0, 0)[1]
+  if not evicted then redis.call('UNLINK', KEYS[4], KEYS[4] .. ':count', KEYS[4] .. ':bytes') break end
+  drop(evicted)
 end
 redis.call('SET', KEYS[1], ARGV[1])
 if lifetime > 0 then
@@ -53,6 +81,7 @@ redis.call('ZADD', KEYS[2], redis.call('HINCRBY', KEYS[4], 'turn', 1), KEYS[1])
 redis.call('HSET', KEYS[4], KEYS[1], #ARGV[1])
 redis.call('HINCRBY', KEYS[4], 'total', #ARGV[1])
 """
+_PUT_BY_RANK = f"{_DROP} local function next_to_go() end {PUT}"
 # A rank is the turn of the last use. Under `lfu`, each of the first 16 uses outweighs any turn.
 _USE = """
 local value, rank = redis.call('GET', KEYS[1]), redis.call('ZSCORE', KEYS[2], KEYS[1])
@@ -91,7 +120,9 @@ class Shelf:
         """False if it is larger than the whole shelf."""
         data, largest = msgspec.msgpack.encode(value), self._largest_total
         if fits := len(data) <= largest:
-            await self._valkey.run(PUT, self.keys_for(key), data, milliseconds(lifetime), most, largest)
+            await self._valkey.run(
+                _PUT_BY_RANK, self.keys_for(key), data, milliseconds(lifetime), most, largest
+            )
         return fits
 
     async def delete(self, key: bytes) -> bool:
