@@ -109,5 +109,5 @@ def test_an_id_is_never_shared_unless_the_hashes_are_known_to_agree(seed):
 def test_a_damaged_file_is_reported_and_not_overwritten(tmp_path):
     file = tmp_path / "public-ids.json"
     file.write_text('{"version": 2, "ids": {}}')
-    with pytest.raises(UserError, match="Mend it, or delete it"):
+    with pytest.raises(UserError, match="Mend it, or restore it"):
         PublicIds.read(file)

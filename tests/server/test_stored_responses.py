@@ -28,6 +28,24 @@ async def create(responses, stream=False, **fields):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+async def test_a_backend_that_repeats_an_id_mixes_no_conversations(connect, backend, stream):
+    responses = await connect("responses")
+    backend.script(*[answers("responses", calls=[])] * 3)
+    first, second = [await create(responses, stream, input=text) for text in ("Cats?", "Dogs?")]
+    assert first.id != second.id
+    await create(responses, stream, input="More?", previous_response_id=first.id)
+    assert (b"Cats?" in backend.requests[-1].raw, b"Dogs?" in backend.requests[-1].raw) == (True, False)
+
+
+async def test_every_event_of_a_stream_has_the_same_response_id(connect, backend):
+    responses = await connect("responses")
+    backend.script(answers("responses"))
+    stream = await responses.create(model="m", input="Hi", stream=True)
+    ids = [event.response.id async for event in stream if hasattr(event, "response")]
+    assert (len(ids) > 1, len(set(ids)), "resp_1" in ids) == (True, 1, False)
+
+
+@pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("spoken", NAMES)
 async def test_a_conversation_continues_on_any_backend(connect, backend, spoken, stream):
     responses = await connect(spoken)

@@ -53,7 +53,7 @@ class PublicIds:
         except FileNotFoundError:
             return cls()
         except ValueError as error:
-            remedy = "Mend it, or delete it to have public IDs given out anew."
+            remedy = "Mend it, or restore it from a backup."
             raise UserError(f"{file} cannot be read: {error}. {remedy}") from None
 
     def encode(self) -> bytes:

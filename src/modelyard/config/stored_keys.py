@@ -33,8 +33,10 @@ def read_keys() -> dict[str, StoredKey]:
         return msgspec.json.decode(keys_file().read_bytes(), type=_File).keys
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError):
-        raise UserError(f"{keys_file()} cannot be read. Delete it, and type the keys again.") from None
+    except OSError as error:
+        raise UserError(f"{keys_file()} cannot be read: {error.strerror}. Check its permissions.") from None
+    except ValueError:
+        raise UserError(f"{keys_file()} cannot be read. Mend it, or restore it from a backup.") from None
 
 
 def write_keys(keys: dict[str, StoredKey]) -> None:

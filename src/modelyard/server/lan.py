@@ -43,7 +43,7 @@ def lan_keys() -> LanKeys:
         stored = msgspec.json.decode(file.read_bytes(), type=_StoredKeys)
         return LanKeys(*(KeySettings(key=SecretStr(key)) for key in (stored.inference_key, stored.admin_key)))
     except ValueError:
-        raise UserError(f"{file} cannot be read. Delete it to have new keys made.") from None
+        raise UserError(f"{file} is damaged. Mend it, or restore it from a backup.") from None
 
 
 def lan_addresses() -> list[str]:

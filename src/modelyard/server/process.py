@@ -7,11 +7,15 @@ import logging
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 
 from modelyard.server.freed_memory import give_back_freed_memory
 from modelyard.server.service import Service
 
 log = logging.getLogger(__name__)
+
+_HANG_UP = getattr(signal, "SIGHUP", None)
+_STOPS = ("SIGINT", "SIGTERM", "SIGBREAK")
 
 
 def serve(service: Service, on_ready: Callable[[Service], None]) -> None:
@@ -35,10 +39,26 @@ def serve(service: Service, on_ready: Callable[[Service], None]) -> None:
 async def _serve(service: Service, on_ready: Callable[[Service], None]) -> None:
     loop = asyncio.get_running_loop()
     signals: asyncio.Queue[int] = asyncio.Queue()
+    is_starting, was_told_to_stop = True, False
+
+    def note(number: int, _: object) -> None:
+        nonlocal was_told_to_stop
+        if number != _HANG_UP:
+            if is_starting and was_told_to_stop:
+                raise KeyboardInterrupt
+            was_told_to_stop = True
+        loop.call_soon_threadsafe(signals.put_nowait, number)
+
+    def catch(*names: str) -> None:
+        for number in filter(None, (getattr(signal, name, None) for name in names)):
+            signal.signal(number, note)
+
+    # Until a request can come, a stop ends the process at once. After that it waits for the start to finish.
+    catch("SIGHUP")
+    service.before_opening = partial(catch, *_STOPS)
     async with service.running(), asyncio.TaskGroup() as tasks:
-        for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
-            if number := getattr(signal, name, None):
-                signal.signal(number, lambda got, _: loop.call_soon_threadsafe(signals.put_nowait, got))
+        catch(*_STOPS)
+        is_starting = False
         # What start-up made lives for good; the collector need not walk it again and again.
         gc.freeze()
         gc.set_threshold(20_000)
@@ -47,7 +67,7 @@ async def _serve(service: Service, on_ready: Callable[[Service], None]) -> None:
         tidying = tasks.create_task(give_back_freed_memory())
 
         async def told_to_stop() -> None:
-            while await signals.get() == getattr(signal, "SIGHUP", None):
+            while await signals.get() == _HANG_UP:
                 tasks.create_task(service.reload())
 
         await told_to_stop()

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from modelyard.base.problems import UserError
@@ -30,6 +30,7 @@ class Service:
         self.gateway = Gateway()
         self.control = ControlApi(self)
         self.listeners: list[Entrance] = []
+        self.before_opening: Callable[[], None] = lambda: None  # called before any request can come
         self._reloading = asyncio.Lock()
         self._overlay: Overlay | None = None
         self._seen: dict[Path, _Stamp] = {}
@@ -54,6 +55,7 @@ class Service:
                 from modelyard.kube.source import following_resources
 
                 await stack.enter_async_context(following_resources(self.apply_file))
+            self.before_opening()
             for listener in self.listeners:
                 await listener.open()
                 stack.push_async_callback(listener.drain, 0)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import signal
 import socket
 import subprocess
 import sys
@@ -78,7 +79,7 @@ class Keeper:
                 ending = await self._run()
             except OSError as error:
                 ending = str(error)
-            if not self._started.done():
+            if not (self._started.done() or self._was_signalled()):
                 self._started.set_result(ending)
                 return
             if not self._stopping.is_set():
@@ -88,6 +89,11 @@ class Keeper:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._stopping.wait()
+
+    def _was_signalled(self) -> bool:
+        """A service manager signals every process, also one that is too young to catch it."""
+        status = self._process and self._process.returncode
+        return sys.platform != "win32" and status in (-signal.SIGTERM, -signal.SIGHUP)
 
     async def _run(self) -> str:
         """Until it ends. Returns why."""
