@@ -29,7 +29,8 @@ async def test_load_ps_logs_and_unload(machine, serve):
     assert (row[:4], row[-2:]) == (["a", "llama.cpp", "ready", "0"], ["in", "10m"])
     await modelyard("unload", "a", **at)
     assert await modelyard("ps", **at) == "No model is loaded.\n"
-    assert "exited with code 1" in await modelyard("load", "broken", **at)
+    failure = await modelyard("load", "broken", **at)
+    assert "exited with code 1" in failure and "bad  [2J magic" in failure
     assert await modelyard("logs", "broken", **at) == "loading broken\nbad  [2J magic\n"
 
 

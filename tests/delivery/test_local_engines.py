@@ -127,7 +127,7 @@ async def test_a_failure_after_a_keep_alive_is_an_error_event(yard, tmp_path, qu
     async with gateway.http.stream("POST", "/v1/chat/completions", json=body) as reply:
         (tmp_path / "go").touch()
         await reply.aread()
-    assert "bad magic" in events_of(reply)[-1]["error"]["message"]
+    assert "exited with code 1" in events_of(reply)[-1]["error"]["message"]
 
 
 async def test_keep_alives_wait_while_another_attempt_is_possible(yard, backend, quick_keep_alives):

@@ -44,7 +44,7 @@ async def test_a_failed_load_says_why_and_the_next_request_tries_afresh(machine,
     gateway = await serve(machine.document())
     reply = await gateway.chat("a")
     assert (reply.status_code, reply.json()["error"]["code"]) == (503, "model_load_failed")
-    assert "exited with code 1" in reply.text and "unknown architecture: toaster" in reply.text
+    assert "exited with code 1" in reply.text and "does not know this kind of model" in reply.text
     (machine.folder / "weights" / "a.gguf").write_text("{}")
     assert answer_of(await gateway.chat("a")) == "a 1 2"
 
@@ -82,7 +82,7 @@ async def test_a_crash_reaches_the_client_with_its_cause(machine, serve, stream)
     reply = await gateway.chat("a", stream=stream)
     assert reply.status_code == (200 if stream else 503)
     message = (events_of(reply)[-1] if stream else reply.json())["error"]["message"]
-    assert "exited with code 139" in message and "Segmentation fault" in message
+    assert "exited with code 139" in message
     assert answer_of(await gateway.chat("a", max_tokens=1)) == "a"
 
 
@@ -155,13 +155,30 @@ async def test_a_budget_goes_by_stated_sizes(machine, serve):
     assert await loaded(gateway) == ["a", "c"]
 
 
+@pytest.mark.parametrize("budget", ["1GB", "auto"])
+async def test_a_model_over_a_stated_budget_is_refused_and_evicts_nothing(machine, serve, budget):
+    for name in "ab":
+        machine.model(name)
+    models = {"memory_budget": budget, "overrides": {"b": {"memory": "6000GB"}}}
+    gateway = await serve(machine.document(models=models))
+    await gateway.chat("a")
+    replies = (
+        await gateway.chat("b"),
+        await gateway.http.post("/router/v1/load", json={"model": "b", "target": "all"}),
+    )
+    for reply in replies:
+        assert reply.status_code == (200 if budget == "auto" else 503)
+        assert budget == "auto" or "about 6000.0 GB, and models.memory_budget is 1.0 GB" in reply.text
+    assert await loaded(gateway) == ["b" if budget == "auto" else "a"]
+
+
 async def test_a_budget_learns_what_engines_really_use(machine, serve):
     for name in "ab":
         machine.model(name)  # a few bytes on disk, but megabytes as a process
     gateway = await serve(machine.document(models={"memory_budget": "1MB"}))
-    for name in "ab":
+    for name in "aba":
         await gateway.chat(name)
-    assert await loaded(gateway) == ["b"]
+    assert await loaded(gateway) == ["a"]
 
 
 async def test_a_load_that_runs_out_of_memory_evicts_and_succeeds(machine, serve):

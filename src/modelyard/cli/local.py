@@ -1,10 +1,12 @@
 """Commands for a running gateway's local models."""
 
+import contextlib
 import time
 from typing import Annotated, Any
 
 import typer
 
+from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
 from modelyard.cli.control_client import ControlClient, UrlOption
 from modelyard.cli.options import ConfigOption, JsonOption
@@ -13,6 +15,7 @@ from modelyard.cli.output import print_json, print_table, printable, remark
 app = typer.Typer()
 
 _FOLLOW_SECONDS = 0.5
+_LINES_OF_A_FAILED_LOAD = 12
 
 ModelArgument = Annotated[str, typer.Argument(help="A local model's ID.")]
 
@@ -55,7 +58,11 @@ def load(
     config: ConfigOption = None,
 ) -> None:
     """Load a model, and wait until it is ready."""
-    ControlClient(url, config).post("load", {"model": model, "target": unload})
+    client = ControlClient(url, config)
+    try:
+        client.post("load", {"model": model, "target": unload})
+    except UserError as error:
+        raise UserError(f"{error}{_engine_output(client, model, str(error))}") from None
     print(f"{model} is loaded.")
 
 
@@ -92,6 +99,15 @@ def logs(
         time.sleep(_FOLLOW_SECONDS)
     if not after:
         remark(f"{model} has printed nothing since the gateway started.")
+
+
+def _engine_output(client: ControlClient, model: str, failure: str) -> str:
+    """No error quotes an engine. One that has output to show names the `logs` command."""
+    lines = []
+    if "`modelyard logs " in failure:
+        with contextlib.suppress(UserError):  # not an admin, or it runs on another machine
+            lines = client.get("logs", model=model)["lines"][-_LINES_OF_A_FAILED_LOAD:]
+    return "\n  ".join([" Its last lines:", *map(printable, lines)]) if lines else ""
 
 
 def _runtime_row(runtime: dict[str, Any]) -> tuple[object, ...]:

@@ -18,7 +18,7 @@ from modelyard.cli.options import (
     PortOption,
     load_document,
 )
-from modelyard.cli.weights import pull_into
+from modelyard.cli.weights import ContextOption, pull_into
 
 app = typer.Typer()
 
@@ -34,6 +34,7 @@ def serve(
         list[str] | None,
         typer.Option(metavar="OWNER/REPO[:QUANT]", help="First get this model, and an engine if need be."),
     ] = None,
+    context: ContextOption = None,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes that share the listeners.")] = 1,
     gateway: GatewayOption = "standalone",
     no_envoy: Annotated[
@@ -53,11 +54,13 @@ def serve(
         raise UserError(
             "--no-envoy and --extproc-address are for serving behind Envoy. Add --gateway extproc."
         )
+    if context and not pull:
+        raise UserError('--context is for a model given with --pull. Set "contextsize" in any other .kcpps.')
     keep_freed_memory()
     chat_model = None
     if pull:
         document = load_document(config, models)
-        pulled = [pull_into(document, reference) for reference in pull]
+        pulled = [pull_into(document, reference, context=context) for reference in pull]
         install_if_no_engine(document)
         if any(added.is_new for added in pulled) and sys.platform != "win32":
             # Start afresh, with nothing left to fetch, or the converter holds 130 MB for as long as we serve.

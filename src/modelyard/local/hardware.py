@@ -49,6 +49,10 @@ class MemoryUse:
     ram: int
     vram: int
 
+    @property
+    def total(self) -> int:
+        return self.ram + self.vram
+
 
 def detect_hardware(environment: Mapping[str, str] = os.environ) -> Hardware:
     import psutil
@@ -56,6 +60,10 @@ def detect_hardware(environment: Mapping[str, str] = os.environ) -> Hardware:
     memory = psutil.virtual_memory()
     total = min(memory.total, container_limit() or memory.total)
     return Hardware(total, min(memory.available, total), detect_gpus(environment))
+
+
+# For its totals, which do not change.
+this_machine = functools.cache(detect_hardware)
 
 
 def container_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:

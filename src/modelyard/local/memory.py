@@ -47,7 +47,7 @@ class Estimate:
 def budget_for(setting: Literal["auto"] | int, hardware: Hardware) -> Budget:
     vram = hardware.vram_total * USABLE_VRAM
     if setting != "auto":
-        return Budget(setting, vram=vram)
+        return Budget(setting, vram=vram, is_stated=True)
     ram = hardware.ram_total * USABLE_RAM
     return Budget(ram + vram, ram, vram)
 

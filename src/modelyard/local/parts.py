@@ -29,16 +29,20 @@ from modelyard.local.engines.engine import (
 )
 from modelyard.local.engines.flags import known_flags
 from modelyard.local.engines.model_files import find_file
+from modelyard.local.hardware import detect_hardware
 from modelyard.local.install.binaries import ENGINES, Binary, find_binary
 from modelyard.local.memory import Estimate, estimate_config
 from modelyard.local.scheduling.eviction import backends_of
 from modelyard.local.scheduling.state import Load, Placement, Seat
+from modelyard.local.visible_gpus import GPU_VARIABLES
+from modelyard.local.watchdog import Probes
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
 
 _GRACE_SECONDS = 10.0
 _STATELESS_ENGINES = ("llama.cpp", "whisper.cpp", "stable-diffusion.cpp")
+_QUEUE_PATHS = {"llama.cpp": "/slots"}
 _SLOT_FLAGS = ("--slot-save-path", "--metrics")
 
 
@@ -47,7 +51,7 @@ class Startup:
     """How to run a part once."""
 
     launch: Launch
-    probe_path: str
+    probes: Probes
     headers: Mapping[bytes, bytes]
     hides_window: bool = True
     stop_command: tuple[str, ...] = ()
@@ -125,9 +129,12 @@ class ConfigPart(Part):
 
     def estimate(self) -> Estimate:
         if (size := self._override.memory) is not None:
-            return Estimate(size, is_stated=True)
-        with checking(self.config):
-            return estimate_config(self.config, self.tasks, self.engine.context_size(self.config))
+            estimate = Estimate(size, is_stated=True)
+        else:
+            with checking(self.config):
+                context = self.engine.context_size(self.config)
+                estimate = estimate_config(self.config, self.tasks, context, self.engine.name)
+        return _on_visible_gpus(estimate, self._override.env)
 
     def prepare(self, port: int, scratch: Path, slots: Path | None) -> Startup:
         with checking(self.config):
@@ -145,7 +152,7 @@ class ConfigPart(Part):
             launch = self.engine.launch(self.config, setup)
             return Startup(
                 replace(launch, environment={**launch.environment, **self._override.env}),
-                self.engine.probe_path,
+                Probes(self.engine.probe_path, True, _QUEUE_PATHS.get(self.engine.name)),
                 self.engine.headers,
                 self._settings.hide_window,
                 grace=0.0 if _can_be_killed(binary) else _GRACE_SECONDS,
@@ -201,7 +208,8 @@ class DeclaredPart(Part):
         return self._contract
 
     def estimate(self) -> Estimate:
-        return Estimate(self._declared.memory or 0, is_stated=self._declared.memory is not None)
+        memory = self._declared.memory
+        return _on_visible_gpus(Estimate(memory or 0, is_stated=memory is not None), self._declared.env)
 
     def prepare(self, port: int, scratch: Path, slots: Path | None) -> Startup:
         declared = self._declared
@@ -217,7 +225,7 @@ class DeclaredPart(Part):
         environment = environment_for(Binary(self.engine_name, program, "configured"), **variables)
         return Startup(
             Launch((str(program), *map(filled, declared.command[1:])), environment, declared.working_dir),
-            declared.health_path,
+            Probes(declared.health_path, answers_while_busy=False),
             headers={},
             stop_command=tuple(map(filled, declared.stop_command)),
         )
@@ -228,6 +236,12 @@ _NO_OVERRIDE = ModelOverride.model_construct()
 
 def load_failed(load: Load, reason: str) -> GatewayError:
     return GatewayError(503, "model_load_failed", f'Model "{load.config_id}" cannot be loaded: {reason}')
+
+
+def _on_visible_gpus(estimate: Estimate, variables: Mapping[str, str]) -> Estimate:
+    if variables.keys().isdisjoint(GPU_VARIABLES):
+        return estimate
+    return replace(estimate, visible_vram=detect_hardware({**os.environ, **variables}).vram_total)
 
 
 def _find_program(declared: DeclaredModel, search_path: str | None) -> Path | None:

@@ -1,33 +1,41 @@
-"""One run of an engine, from its start to its exit."""
+"""One run of an engine, from its start to its exit.
+
+An engine may print prompts, so no error or event quotes its output. Admins read that in the `EngineLog`.
+"""
 
 import asyncio
 import contextlib
 import itertools
 import logging
 import re
+import shlex
 import shutil
 import socket
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
+from typing import Any
 
 from modelyard.config.specs import Origin
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.pool import ConnectionPool
 from modelyard.local.engine_client import EngineClient
+from modelyard.local.hardware import this_machine
 from modelyard.local.memory import Estimate
 from modelyard.local.parts import Part, Startup, load_failed
 from modelyard.local.processes.child import Child
 from modelyard.local.processes.workspace import Workspace
 from modelyard.local.prompt_cache import PromptCache
 from modelyard.local.shared_context import SharedContext
+from modelyard.local.watchdog import Watchdog
 from modelyard.telemetry.engine_logs import note_engine_line
 
 log = logging.getLogger(__name__)
 
 _LINES_IN_A_LOG = 2000
-_LINES_IN_AN_ERROR = 12
+_LINES_OF_A_FAILED_LOAD = 12
+_GRACE_SECONDS_WHEN_HUNG = 1.0
 _PROBE_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 0.15
 _PORT_TRIES = 3
@@ -36,6 +44,7 @@ _SOUNDS_READY = re.compile(r"listening|model loaded|slots are idle|startup compl
 _PORT_WAS_TAKEN = re.compile(
     r"address already in use|couldn't bind|only one usage of each socket|no socket could bind", re.I
 )
+_UNKNOWN_ARCHITECTURE = re.compile(r"unknown (model )?architecture", re.I)
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOf(Device|Host)?Memory|(failed|unable) to alloc|cannot allocate memory|bad_alloc"
     r"|insufficient memory|not enough memory|alloc\w* .*failed"
@@ -62,6 +71,7 @@ class Run:
     pool: ConnectionPool
     startup: Startup
     client: EngineClient
+    _watchdog: Watchdog
 
     def __init__(
         self, part: Part, estimate: Estimate, workspace: Workspace, cache: PromptCache, output: EngineLog
@@ -82,6 +92,7 @@ class Run:
         self._sounds_ready = asyncio.Event()
         self._is_up = False
         self._probe_complaint = ""
+        self._hang: str | None = None  # what the watchdog found
 
     def ask_to_stop(self) -> None:
         if not self._asked_to_stop.done():
@@ -91,18 +102,19 @@ class Run:
         """False if it was asked to stop first. Raises GatewayError. `close` must follow in any case."""
         for tries_left in reversed(range(_PORT_TRIES)):
             child = await asyncio.to_thread(self._start)
-            warming = asyncio.create_task(self._warm_up())
-            await asyncio.wait(
-                [warming, child.exited, self._asked_to_stop], timeout=timeout, return_when="FIRST_COMPLETED"
+            self._watchdog = Watchdog(
+                child, self.client, self.startup.probes, has_gpu=bool(this_machine().gpus)
             )
+            warming = asyncio.create_task(self._warm_up())
+            await self._watch(self._watchdog.until_suspended(), warming, self._asked_to_stop, timeout=timeout)
             is_ready = not warming.cancel()
             await asyncio.wait([warming])
             if self._asked_to_stop.done():
                 return False
-            if not child.exited.done():
+            if not (child.exited.done() or self._hang):
                 if not is_ready:
                     reason = f"{self.part.engine_name} was not ready in {timeout:g}s (limits.load_timeout)."
-                    raise load_failed(self.part.load, reason + self.last_words())
+                    raise load_failed(self.part.load, reason + self.advice())
                 warming.result()
                 return True
             ending = await self.describe_exit()
@@ -112,20 +124,25 @@ class Run:
         self.ran_out_of_memory = child.was_killed or says_out_of_memory(child.last_lines)
         raise load_failed(self.part.load, ending)
 
-    async def serve(self) -> bool:
-        """Wait until it is asked to stop (True) or exits by itself."""
-        assert self.child is not None
-        await asyncio.wait([self.child.exited, self._asked_to_stop], return_when="FIRST_COMPLETED")
+    async def serve(self, is_in_use: Callable[[], bool]) -> bool:
+        """Wait until it is asked to stop (True), or exits or hangs by itself."""
+        await self._watch(self._watchdog.until_hung(is_in_use), self._asked_to_stop)
         return self._asked_to_stop.done()
 
     async def save_prompts(self) -> None:
-        if key := self.startup.cache_key:
-            await self._cache.save(self.client, key, self._slots, self.estimate.cache_per_token)
+        if (key := self.startup.cache_key) and not self._hang:
+            saving = asyncio.create_task(
+                self._cache.save(self.client, key, self._slots, self.estimate.cache_per_token)
+            )
+            await self._watch(self._watchdog.until_quiet(), saving)
+            saving.cancel()
+            await asyncio.wait([saving])
 
     async def close(self) -> None:
         if self.child is not None:
             self.pool.close()
-            await self.child.stop(self.startup.grace)
+            grace = self.startup.grace
+            await self.child.stop(min(grace, _GRACE_SECONDS_WHEN_HUNG) if self._hang else grace)
         if self._scratch is not None:
             await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
 
@@ -133,18 +150,45 @@ class Run:
         assert self.child is not None
         # Its sockets close a moment before it can be waited for.
         await asyncio.wait([self.child.exited], timeout=1)
-        if not self.child.exited.done():
+        if not (self.child.exited.done() or self._hang):
             return None
-        return "it was unloaded" if self._asked_to_stop.done() else await self.describe_exit()
+        was_unloaded = self._asked_to_stop.done() and not self._hang
+        return "it was unloaded" if was_unloaded else await self.describe_exit()
 
     async def describe_exit(self) -> str:
         assert self.child is not None
-        return f"{self.part.engine_name} {await self.child.describe_exit()}.{self.last_words()}"
+        if self._hang:
+            return f"{self.part.engine_name} {self._hang}, so it was ended. The next request starts it again."
+        return f"{self.part.engine_name} {await self.child.describe_exit()}.{self.advice()}"
 
-    def last_words(self) -> str:
-        lines = self.child.last_lines[-_LINES_IN_AN_ERROR:] if self.child else []
-        said = "\n".join([" Its last lines:", *(line[:300] for line in lines)]) if lines else ""
-        return said if self._is_up else self._probe_complaint + said
+    def advice(self) -> str:
+        """What any client may be told of its output."""
+        lines = self.child.last_lines if self.child else []
+        advice = "" if self._is_up else self._probe_complaint
+        if not self._is_up and says_out_of_memory(lines):
+            advice += " It ran out of memory. Lower its contextsize, or use a smaller quant."
+        elif not self._is_up and any(map(_UNKNOWN_ARCHITECTURE.search, lines)):
+            advice += " It does not know this kind of model. Update the engine."
+        if lines:
+            advice += f" `modelyard logs {shlex.quote(self.part.load.config_id)}` shows an admin its output."
+        return advice
+
+    def output_of_failed_load(self) -> str:
+        """For the gateway's own log. An engine that never came up has seen no prompt."""
+        lines = self.child.last_lines[-_LINES_OF_A_FAILED_LOAD:] if self.child and not self._is_up else []
+        return "\n".join([" Its last lines:", *(line[:300] for line in lines)]) if lines else ""
+
+    async def _watch(
+        self, watch: Coroutine[Any, Any, str], *others: asyncio.Future[None], timeout: float | None = None
+    ) -> None:
+        """Wait for its exit, for the watchdog to find it hung, or for one of `others`."""
+        assert self.child is not None
+        watching = asyncio.create_task(watch)
+        endings: list[asyncio.Future[Any]] = [watching, self.child.exited, *others]
+        await asyncio.wait(endings, timeout=timeout, return_when="FIRST_COMPLETED")
+        if not watching.cancel():
+            self._hang = watching.result()
+        await asyncio.wait([watching])
 
     def _start(self) -> Child:
         self.child = None
@@ -190,7 +234,7 @@ class Run:
             await self._cache.restore(self.client, key)
 
     async def _is_ready(self) -> bool:
-        status, path = None, self.startup.probe_path
+        status, path = None, self.startup.probes.health_path
         with contextlib.suppress(AttemptFailed, TimeoutError):
             async with asyncio.timeout(_PROBE_SECONDS):
                 status, _ = await self.client.request("GET", path)

@@ -7,15 +7,15 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Coroutine, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Literal
 
 from modelyard.base.problems import UserError
+from modelyard.base.sizes import readable_size
 from modelyard.config.schema.local import Limits
 from modelyard.delivery.backend import Lease
 from modelyard.local.assets.needs import Need
 from modelyard.local.assets.service import Assets
-from modelyard.local.hardware import MemoryUse, detect_hardware, memory_use
+from modelyard.local.hardware import MemoryUse, memory_use, this_machine
 from modelyard.local.memory import Estimate
 from modelyard.local.parts import Part, load_failed
 from modelyard.local.processes.workspace import Workspace
@@ -41,9 +41,6 @@ log = logging.getLogger(__name__)
 _EVENTS_KEPT = 100
 _USUAL_LOAD_SECONDS = 10.0
 _USUAL_FETCH_SECONDS = 300.0
-
-# Only its totals are used, and they do not change.
-this_machine = cache(detect_hardware)
 
 
 @dataclass(frozen=True)
@@ -151,6 +148,27 @@ class Supervisor:
             except UserError as error:
                 raise load_failed(part.load, str(error)) from None
 
+    async def examine(self, part: Part) -> None:
+        """Find what would stop a load, before anything makes way for it. Raises GatewayError."""
+        key = part.load.key
+
+        def look() -> tuple[Estimate, tuple[str, ...]]:
+            this_machine()
+            return check(part, self.workspace)
+
+        self._estimates[key], warnings = await asyncio.to_thread(look)
+        for warning in warnings if key not in self.warnings else ():
+            log.warning('Model "%s": %s', part.load.config_id, warning)
+        self.warnings[key] = warnings
+        # A measurement can only speak for it: an engine's caches grow far beyond what it needs.
+        need = min(self._estimates[key].on(this_machine()).total, self._memory_of(key).total)
+        if (budget := self.scheduler.rules.budget) and budget.is_stated and need > budget.total:
+            raise load_failed(
+                part.load,
+                f"it needs about {readable_size(need)}, and models.memory_budget is "
+                f"{readable_size(budget.total)}. Raise that, lower its contextsize, or use a smaller quant.",
+            )
+
     def borrow(self, part: Part) -> EngineLease | None:
         runtime = self.scheduler.runtimes.get(part.load.key)
         if runtime is None or not self.scheduler.borrow(runtime):
@@ -241,23 +259,14 @@ class Supervisor:
         return self._waiters[next(iter(batch.tickets))][0]
 
     async def _prepare(self, batch: Batch, part: Part) -> None:
-        key = part.load.key
-
-        def look() -> tuple[Estimate, tuple[str, ...]]:
-            this_machine()
-            return check(part, self.workspace)
-
         try:
             if self.scheduler.rules.budget is not None:
                 await self.measure()
-            self._estimates[key], warnings = await asyncio.to_thread(look)
+            await self.examine(part)
         except Exception as error:
             self.scheduler.drop(batch, self._note_failure(part.load, error))
         else:
-            for warning in warnings if key not in self.warnings else ():
-                log.warning('Model "%s": %s', part.load.config_id, warning)
-            self.warnings[key] = warnings
-            batch.memory = self._memory_of(key)
+            batch.memory = self._memory_of(part.load.key)
         self._step()
 
     async def _live(self, runtime: Runtime, run: Run) -> None:
@@ -273,7 +282,7 @@ class Supervisor:
                 self._note(Event(time.time(), load.config_id, "loaded", seconds))
                 await self._serve(runtime, run)
         except Exception as error:
-            failure = self._note_failure(load, error)
+            failure = self._note_failure(load, error, run.output_of_failed_load())
         try:
             await run.close()
         finally:
@@ -285,7 +294,7 @@ class Supervisor:
             self._step()
 
     async def _serve(self, runtime: Runtime, run: Run) -> None:
-        was_asked = await run.serve()
+        was_asked = await run.serve(lambda: runtime.users > 0)
         name = runtime.load.config_id
         if was_asked:
             log.info('Unloading "%s".', name)
@@ -295,14 +304,14 @@ class Supervisor:
         else:
             self.scheduler.crashed(runtime)
             ending = await run.describe_exit()
-            log.error('Model "%s" stopped by itself: %s', name, ending)
+            log.error('Model "%s" is down: %s', name, ending)
             self._note(Event(time.time(), name, "crashed", message=ending))
 
-    def _note_failure(self, load: Load, error: Exception) -> GatewayError:
+    def _note_failure(self, load: Load, error: Exception, output: str = "") -> GatewayError:
         if not isinstance(error, GatewayError):
             log.error("A load failed unexpectedly.", exc_info=error)
             error = load_failed(load, f"{error!r}.")
-        log.error("%s", error.message)
+        log.error("%s%s", error.message, output)
         self._note(Event(time.time(), load.config_id, "failed", message=error.message))
         return error
 
@@ -324,7 +333,7 @@ class Supervisor:
     def _waited_too_long(self, load: Load) -> GatewayError:
         runtime = self.scheduler.runtimes.get(load.key)
         if runtime is not None and runtime.phase == "loading":
-            cause = f"it is still loading.{self.runs[runtime].last_words()}"
+            cause = f"it is still loading.{self.runs[runtime].advice()}"
         else:
             cause = "other models are in use. `modelyard ps` shows which."
         return load_failed(load, f"after {self._limits.load_timeout:g}s (limits.load_timeout), {cause}")

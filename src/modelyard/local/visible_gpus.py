@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 def visible_to_cuda(uuids: Sequence[str], speeds: Sequence[int], environment: Mapping[str, str]) -> list[int]:

@@ -17,6 +17,7 @@ from modelyard.delivery.replica import Replica
 from modelyard.kcpps.unload_policy import LANES, Family, Lane
 from modelyard.local.backends import LocalBackend, RunningBackend
 from modelyard.local.catalog import Catalog, Entry, read_catalog
+from modelyard.local.hardware import this_machine
 from modelyard.local.last_used import LastUsed
 from modelyard.local.memory import budget_for
 from modelyard.local.parts import Part
@@ -24,7 +25,7 @@ from modelyard.local.run import EngineLog
 from modelyard.local.scheduling.eviction import is_on_lanes
 from modelyard.local.scheduling.state import Budget, Runtime
 from modelyard.local.status import Status, take_status
-from modelyard.local.supervisor import Supervisor, this_machine
+from modelyard.local.supervisor import Supervisor
 from modelyard.local.survey import default_family, survey_engines
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
@@ -255,9 +256,11 @@ class Yard:
         parts = [part for entry in self.catalog.entries.values() for part in entry.processes]
         self._speed_warnings = await asyncio.to_thread(survey_engines, parts)
 
-    async def _load(self, parts: Collection[Part], in_the_way: Iterable[Runtime] = ()) -> None:
+    async def _load(self, parts: Collection[Part], in_the_way: Collection[Runtime] = ()) -> None:
         for part in parts:
             await self.supervisor.fetch(part)
+            if in_the_way or len(parts) > 1:  # nothing makes way for a config that will be refused
+                await self.supervisor.examine(part)
         await self.supervisor.unload(in_the_way)
         for part in parts:
             (await self.supervisor.lease(part)).release()

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from modelyard.local.engines.engine import Launch
+from modelyard.local.processes.activity import ActivityMeter
 
 if sys.platform == "win32":
     from modelyard.local.processes.windows import ProcessTree
@@ -42,6 +43,7 @@ class Child:
         self._stop_command = stop_command
         self._on_line = on_line  # called on another thread
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
+        self.lines_printed = 0
         self._tree = ProcessTree(
             launch.arguments,
             stop_command,
@@ -53,6 +55,7 @@ class Child:
             stderr=subprocess.STDOUT,
         )
         self.pid = self._tree.root.pid
+        self.activity = ActivityMeter(self.pid)
         self.exited = self._on_own_thread(self._tree.root.wait)
         # Children inherit the output, so its end says that they too have given back their memory.
         self._output_ended = self._on_own_thread(self._read_output)
@@ -119,6 +122,7 @@ class Child:
                 for start in range(0, len(text), _LONGEST_LINE):
                     line = text[start : start + _LONGEST_LINE]
                     self._lines.append(line)
+                    self.lines_printed += 1
                     self._on_line(line)
 
     def _on_own_thread(self, wait: Callable[[], object]) -> asyncio.Future[None]:

@@ -54,6 +54,7 @@ class GuardedGroup:
 
     def ask_to_stop(self) -> None:
         self._signal(signal.SIGTERM)
+        self._signal(signal.SIGCONT)  # a suspended process cannot act on it
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)

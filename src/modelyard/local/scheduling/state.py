@@ -35,6 +35,7 @@ class Budget:
     total: float
     ram: float = math.inf
     vram: float = math.inf
+    is_stated: bool = False  # by the operator, so a larger model is refused rather than run alone
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def _run(order: dict[str, Any]) -> None:
 
     document = load_config(order["file"] and Path(order["file"]), models_dir=Path(order["folder"])).document
     files = pull_model(order["reference"], progress)
-    folder = ConfigFolder(document.models.config_dir, document.backend.mode)
+    folder = ConfigFolder.of(document)
     _report(model=folder.add(replace(files, name=order["name"] or files.name)).id)
     if order["install_engine"] and lacks_gguf_engine(document):
         _report(step="Installing llama.cpp", done=0, total=None)
