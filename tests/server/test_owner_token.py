@@ -79,10 +79,11 @@ async def test_errors_that_may_quote_a_prompt_are_for_admins(serve, tmp_path):
     machine.model("broken", fail_load="a secret plan")
     gateway = await serve(machine.document())
     await gateway.chat("broken", headers={"x-request-id": "first"})
-    for name in ("requests", "requests/first", "runtimes"):
-        assert "a secret plan" in (await gateway.http.get(f"/router/v1/{name}")).text
+    for name in ("requests", "requests/first"):
+        told = (await gateway.http.get(f"/router/v1/{name}")).text
+        assert "exited with code 1" in told and "a secret plan" not in told
         seen = await gateway.http.get(f"/router/v1/{name}", auth=None)
-        assert seen.is_success and "a secret plan" not in seen.text
+        assert seen.is_success and "exited with code 1" not in seen.text
 
 
 def test_the_token_is_kept_for_its_owner_alone():

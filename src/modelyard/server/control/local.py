@@ -1,6 +1,5 @@
 """Loading, unloading and listing the models of this machine, or of its cluster."""
 
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -13,7 +12,7 @@ from modelyard.local.status import Status
 from modelyard.local.yard import Yard
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
-from modelyard.server.control.dependencies import MayReadPrompts, RunningGateway
+from modelyard.server.control.dependencies import RunningGateway
 
 router = APIRouter(tags=["local models"])
 
@@ -90,13 +89,9 @@ async def models(gateway: RunningGateway, brief: bool = False) -> Response:
 
 
 @router.get("/runtimes")
-async def runtimes(gateway: RunningGateway, is_admin: MayReadPrompts) -> Status:
-    """Engines, the queue, memory, recent loads and problems. Only an admin gets the messages of `events`."""
-    status = await gateway.yard.status()
-    if is_admin:
-        return status
-    # They quote the engine's output, which may hold prompts.
-    return replace(status, events=[replace(event, message="") for event in status.events])
+async def runtimes(gateway: RunningGateway) -> Status:
+    """Engines, the queue, memory, recent loads and problems."""
+    return await gateway.yard.status()
 
 
 @router.get("/logs")

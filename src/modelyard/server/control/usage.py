@@ -76,7 +76,7 @@ async def get_series(
 
 
 def _shown(record: Record, is_admin: bool) -> Record:
-    """An error may quote an engine's output, and that a prompt."""
+    """A backend's error may quote the prompt."""
     if is_admin or not (record.message or record.failed_attempts):
         return record
     attempts = tuple(replace(each, reason=None) for each in record.failed_attempts)
