@@ -9,7 +9,7 @@ SHARED = {"type": "static-config"}
 
 
 def with_keys(backend, *providers, speaks="chat", **authz):
-    model = speaking(speaks, backend)
+    model = speaking(speaks, backend) | {"private": True}  # which is sent nearly every header
     model["backend_refs"][0]["api_key"] = "the-operators"
     return document(model, **{"global": {"services": {"authz": {"providers": providers, **authz}}}})
 

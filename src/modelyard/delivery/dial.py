@@ -69,14 +69,19 @@ async def _tunnel(proxy: str, origin: Origin) -> socket.socket:
 
 def _tls_route(origin: Origin) -> tuple[ssl.SSLContext, str | None]:
     """Reads the system's certificates and proxy settings, which can block."""
+    return tls_context(), proxy_for(origin)
+
+
+def proxy_for(origin: Origin) -> str | None:
+    if not origin.is_tls:
+        return None
     import urllib.request
 
     proxies = urllib.request.getproxies()
     proxy = proxies.get("https") or proxies.get("all")
-    context = tls_context()
     if not proxy or urllib.request.proxy_bypass(f"{origin.host}:{origin.port}"):
-        return context, None
-    return context, proxy.replace("socks5h://", "socks5://") if "://" in proxy else f"http://{proxy}"
+        return None
+    return proxy.replace("socks5h://", "socks5://") if "://" in proxy else f"http://{proxy}"
 
 
 def tls_context() -> ssl.SSLContext:

@@ -8,6 +8,7 @@ from typing import Any
 from modelyard.config.schema.reliability import Reliability
 from modelyard.config.specs import ModelSpec, Origin
 from modelyard.delivery.deadlines import written_timeout
+from modelyard.delivery.dial import proxy_for
 from modelyard.delivery.model import header_value
 from modelyard.delivery.policy import merge_policy
 from modelyard.delivery.pool import ConnectionPool
@@ -47,6 +48,7 @@ def is_carried(spec: ModelSpec) -> bool:
         (each.provider, each.model, each.paths, each.headers, each.reasoning, _kind(each.origin))
         for each in spec.backends
         if each.origin is not None and b"host" not in each.headers
+        if proxy_for(each.origin) is None  # Envoy would go round it
     ]
     is_one_pool = 0 < len(requests) == len(spec.backends) and all(each == requests[0] for each in requests)
     return is_one_pool and spec.reliability.lb_policy != "prefix_affinity"
