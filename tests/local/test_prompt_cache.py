@@ -1,4 +1,7 @@
 import json
+import math
+
+import pytest
 
 from modelyard.local.engine_client import EngineClient
 from modelyard.local.prompt_cache import PromptCache
@@ -9,7 +12,8 @@ BYTES_PER_TOKEN = 100
 class Engine(EngineClient):
     """Answers as llama-server does after computing `longest` tokens, of which its used slot holds `held`."""
 
-    def __init__(self, folder, longest=1000, held=None, tokens_per_second=100):
+    def __init__(self, folder, longest=1000, held=None, tokens_per_second=100, ending=b""):
+        self.ending, self.saves = ending, 0
         self.folder, self.held, self.restored = folder, held or longest, []
         figures = {
             "n_tokens_max": longest,
@@ -28,7 +32,8 @@ class Engine(EngineClient):
             self.restored.append(file.stat().st_size // BYTES_PER_TOKEN)
             return 200, b"{}"
         assert target == "/slots/1?action=save"
-        size = file.write_bytes(bytes(self.held * BYTES_PER_TOKEN))
+        self.saves += 1
+        size = file.write_bytes(bytes(self.held * BYTES_PER_TOKEN) + self.ending)
         return 200, json.dumps({"n_saved": self.held, "n_written": size}).encode()
 
 
@@ -63,3 +68,12 @@ async def test_a_short_prompt_is_kept_where_it_displaces_nothing(tmp_path):
 async def test_the_oldest_files_go_when_the_cache_is_full(tmp_path):
     saves = [("a", {}), ("b", {}), ("c", {}), ("huge", {"longest": 5000})]
     assert await restored_after(tmp_path, saves, 250_000) == {"a": [], "b": [1000], "c": [1000], "huge": []}
+
+
+@pytest.mark.parametrize("ending", [b"", b"SCKP\x01\x00\x00\x00"], ids=["older build", "with checkpoints"])
+async def test_a_recurrent_model_is_saved_only_by_a_build_that_writes_checkpoints(tmp_path, ending):
+    cache, engine = PromptCache(), Engine(tmp_path, ending=ending)
+    cache.limit = 10**9
+    for _ in range(3):
+        await cache.save(engine, "a", tmp_path, BYTES_PER_TOKEN, math.inf)
+    assert (engine.saves, len(list(tmp_path.iterdir()))) == ((3, 1) if ending else (1, 0))

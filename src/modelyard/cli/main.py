@@ -21,6 +21,7 @@ from modelyard.cli import (
     route,
     serve,
     sharing,
+    tune,
     usage,
     weights,
 )
@@ -31,7 +32,7 @@ _NEVER_NEEDED = ("pydantic.v1", "httpx._main")
 app = typer.Typer(
     help="One address for all your AI models.", no_args_is_help=True, pretty_exceptions_enable=False
 )
-_FOR_MODELS = (weights, engines, local, sharing)
+_FOR_MODELS = (weights, engines, local, tune, sharing)
 for commands in (serve, dashboard, *_FOR_MODELS, nodes, config, route, keys, usage, doctor, kube):
     app.add_typer(commands.app)
 

@@ -60,6 +60,7 @@ class Launch:
     warnings: tuple[str, ...] = ()  # settings that were not applied
     secrets: tuple[str, ...] = field(default=(ENGINE_KEY,), repr=False)  # hidden in its output
     shared_context: int | None = None  # the tokens that all running requests share; 0 if the engine decides
+    needs_checkpoints_up_to: float = 0  # a saved prompt of so many tokens is of no use without them
 
 
 class Engine(ABC):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from modelyard.local.engines.command import Command, checking
 from modelyard.local.engines.engine import ENGINE_KEY, KEY_HEADERS, Engine, Launch, Setup
 from modelyard.local.engines.generation import generation_defaults, output_limits
 from modelyard.local.engines.jinja import jinja_edits
+from modelyard.local.engines.llama_speed import Choices, Situation, add_choices, default_choices
 from modelyard.local.engines.model_files import embedding_context, find_file, header_of
+from modelyard.local.tuning.stored import tuned_choices
 from modelyard.local.weights.header import GgufHeader
 from modelyard.protocols.call import Call
 
@@ -68,9 +71,18 @@ class LlamaText(Engine):
             llama_flags.add_speculation(command)
             llama_flags.add_named_keys(command)
             _add_template(command)
+            if header := header_of(model):
+                add_choices(command, self.choices(Situation(command, header), model))
             command.cannot_express(*_KOBOLD_ONLY)
             launch = command.finish(LLAMA_API_KEY=ENGINE_KEY)
-            return replace(launch, shared_context=_shared_context(command, launch.arguments))
+            return replace(
+                launch,
+                shared_context=_shared_context(command, launch.arguments),
+                needs_checkpoints_up_to=_needs_checkpoints_up_to(header, launch.arguments),
+            )
+
+    def choices(self, situation: Situation, model: Path) -> Choices:
+        return {**default_choices(situation), **tuned_choices(situation.command, model)}
 
     def contract(self, config: Kcpps, call: Call, *, injects_defaults: bool = True) -> Contract:
         defaults = generation_defaults(config) if injects_defaults else ()
@@ -96,11 +108,18 @@ def _shared_context(command: Command, arguments: tuple[str, ...]) -> int | None:
     is_unified = not slots or (bool(switches) and "no-" not in switches[-1])
     if slots == 1 or not (is_unified and command.knows("--kv-unified")):
         return None
-    if last_number(
-        "--kv-unified-per-slot"
-    ):  # the engine reports a slot's share; with no size, each has its own
+    if last_number("--kv-unified-per-slot"):
+        # The engine would report one slot's share. With no size, it makes room for all of them.
         return last_number("--ctx-size", "-c") or None
     return 0
+
+
+def _needs_checkpoints_up_to(header: GgufHeader | None, arguments: tuple[str, ...]) -> float:
+    if header is None:
+        return 0
+    if header.cache.state:
+        return math.inf
+    return header.cache.window if header.cache.window_keys and "--swa-full" not in arguments else 0
 
 
 def _add_template(command: Command) -> None:

@@ -1,0 +1,100 @@
+"""Chooses what to try and what to keep, one setting at a time. It knows no engine."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from modelyard.local.engines.llama_speed import AUTOMATIC, Choices
+
+_LEAST_GAIN = 1.04  # less is noise
+_MOST_DRIFT = 0.15  # in a token's probability; rounding moves it by a few hundredths
+_LONGEST_TRIAL = 2.0  # times the first, after which it cannot be a gain
+
+
+class TrialFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """In tokens a second."""
+
+    reading: float
+    writing: float
+    repeating: float
+    probabilities: Mapping[int, float]  # of the likeliest tokens after a fixed prompt
+
+    @property
+    def seconds(self) -> float:
+        """For a usual turn of a chat or an agent."""
+        return 1000 / self.reading + 200 / self.writing + 100 / self.repeating
+
+    def beats(self, other: "Speeds") -> bool:
+        return self.seconds * _LEAST_GAIN <= other.seconds
+
+    def answers_like(self, other: "Speeds") -> bool:
+        drifts = (abs(self.probabilities.get(token, 0) - p) for token, p in other.probabilities.items())
+        return all(drift <= _MOST_DRIFT for drift in drifts)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    choices_before: Choices
+    choices: Choices
+    before: Speeds
+    after: Speeds
+    untried: tuple[str, ...]  # settings that the time did not cover
+
+
+Measure = Callable[[Choices], Awaitable[Speeds]]
+Report = Callable[[str], None]
+
+
+async def search(
+    start: Choices, options: Mapping[str, Sequence[str]], measure: Measure, seconds: float, report: Report
+) -> Outcome:
+    """Ends within `seconds`. Raises TrialFailed or TimeoutError if `start` itself cannot be measured."""
+    now = asyncio.get_running_loop().time
+    began, ends_at = now(), now() + seconds
+    report("Measuring the present settings")
+    async with asyncio.timeout_at(ends_at):
+        before = await measure(start)
+    trial_seconds = now() - began
+    best, fastest, untried = start, before, []
+    for name, values in options.items():
+        for value in values:
+            if value == start.get(name, AUTOMATIC):
+                continue
+            time_to_spare = ends_at - now() - 2.5 * trial_seconds  # the rest is for the last check
+            if time_to_spare < trial_seconds:
+                untried.append(name)
+                break
+            choices, limit = {**best, name: value}, min(time_to_spare, _LONGEST_TRIAL * trial_seconds + 1)
+            speeds, verdict = await _try(measure, choices, limit, before)
+            report(f"{name} {value}: {verdict}")
+            if speeds and speeds.beats(fastest):
+                best, fastest = choices, speeds
+    if best is not start:
+        # The winner of many noisy trials was partly lucky, and the first trial met a cold machine.
+        report("Checking the best against the present settings")
+        after, _ = await _try(measure, best, ends_at - now(), before)
+        again, _ = await _try(measure, start, ends_at - now(), before)
+        before = min(before, again or before, key=lambda each: each.seconds)
+        if after and after.beats(before):
+            return Outcome(start, best, before, after, tuple(untried))
+    return Outcome(start, start, before, before, tuple(untried))
+
+
+async def _try(
+    measure: Measure, choices: Choices, seconds: float, before: Speeds
+) -> tuple[Speeds | None, str]:
+    try:
+        async with asyncio.timeout(seconds):
+            speeds = await measure(choices)
+    except TimeoutError:
+        return None, "too slow"
+    except TrialFailed:
+        return None, "does not run"
+    if not speeds.answers_like(before):
+        return None, "changes the answers"
+    return speeds, f"{before.seconds / speeds.seconds:.2f} times the present speed"

@@ -1,0 +1,111 @@
+"""Tunes one model on engines of its own. It prints nothing, and cancelling it stops the engine."""
+
+import asyncio
+import copy
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from modelyard.base.problems import UserError
+from modelyard.delivery.failure import AttemptFailed
+from modelyard.local.catalog import Entry
+from modelyard.local.engines.llama_server import LlamaText
+from modelyard.local.engines.llama_speed import SETTINGS, Choices, Situation, open_options
+from modelyard.local.memory import Estimate
+from modelyard.local.parts import ConfigPart
+from modelyard.local.processes.workspace import Workspace
+from modelyard.local.prompt_cache import PromptCache
+from modelyard.local.run import EngineLog, Run, check
+from modelyard.local.tuning import stored
+from modelyard.local.tuning.search import Outcome, Report, Speeds, TrialFailed, search
+from modelyard.local.tuning.workload import Workload
+from modelyard.protocols.errors import GatewayError
+
+_SHARE_OF_A_TRIAL = 1 / 25  # of the time limit, loading aside
+
+
+@dataclass(frozen=True)
+class _Plan:
+    start: Choices
+    options: dict[str, list[str]]
+    users_settings: tuple[str, ...]
+    file: Path
+
+
+class _Planner(LlamaText):
+    """Notes what a launch would leave open."""
+
+    plan: _Plan | None = None
+
+    def choices(self, situation: Situation, model: Path) -> Choices:
+        start, command = super().choices(situation, model), situation.command
+        users = tuple(each.name for each in SETTINGS if each.is_users(command))
+        self.plan = _Plan(start, open_options(situation), users, stored.file_for(command, model))
+        return start
+
+
+class _Trying(LlamaText):
+    def __init__(self, choices: Choices) -> None:
+        self._choices = choices
+
+    def choices(self, situation: Situation, model: Path) -> Choices:
+        return self._choices
+
+
+class Tuner:
+    def __init__(self, entry: Entry, workspace: Workspace) -> None:
+        """Blocks. Raises UserError."""
+        part = entry.parts.get("text")
+        if not (isinstance(part, ConfigPart) and isinstance(part.engine, LlamaText)):
+            raise UserError(
+                f'"{entry.id}" is not a text model on llama.cpp, and only those can be tuned. '
+                'A .kcpps file chooses llama.cpp with "backend_mode": "llama_sdcpp".'
+            )
+        self._part, self._workspace, planner = part, workspace, _Planner()
+        try:
+            self._estimate: Estimate = check(self._on(planner), workspace)[0]
+        except GatewayError as error:
+            raise UserError(error.message) from error
+        if planner.plan is None:
+            raise UserError(f'"{entry.id}" cannot be tuned, since its model file is not a readable GGUF.')
+        self._plan = planner.plan
+        self.users_settings = self._plan.users_settings
+
+    async def tune(self, seconds: float, report: Report) -> Outcome:
+        """What it finds applies from the model's next load. Raises UserError."""
+        plan, workload, name = self._plan, Workload(seconds * _SHARE_OF_A_TRIAL), self._part.config.id
+        try:
+            outcome = await search(
+                plan.start, plan.options, lambda choices: self._measure(choices, workload), seconds, report
+            )
+        except TrialFailed as error:
+            raise UserError(str(error)) from error
+        except TimeoutError:
+            raise UserError(f'{seconds:g}s is too short to measure "{name}" once. Allow more time.') from None
+        if outcome.choices != plan.start:
+            await asyncio.to_thread(stored.keep, plan.file, dict(outcome.choices))
+        return outcome
+
+    def forget(self) -> None:
+        """Blocks."""
+        self._plan.file.unlink(missing_ok=True)
+
+    def _on(self, engine: LlamaText) -> ConfigPart:
+        part = copy.copy(self._part)
+        part.engine = engine
+        return part
+
+    async def _measure(self, choices: Choices, workload: Workload) -> Speeds:
+        run = Run(self._on(_Trying(choices)), self._estimate, self._workspace, PromptCache(), EngineLog())
+        loading = asyncio.ensure_future(run.load(math.inf))
+        try:
+            await asyncio.shield(loading)  # cancelled as it starts a process, a load would lose track of it
+            return await workload.time_on(run.client)
+        except GatewayError as error:
+            raise TrialFailed(error.message + run.output_of_failed_load()) from error
+        except (AttemptFailed, ValueError, LookupError, TypeError) as error:
+            raise TrialFailed(f"llama-server could not be timed: {error}.") from error
+        finally:
+            run.ask_to_stop()
+            await asyncio.gather(loading, return_exceptions=True)
+            await run.close()
