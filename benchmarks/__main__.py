@@ -1,6 +1,7 @@
 """Run the benchmarks, and write their tables and charts into docs/performance.md.
 
 The page marks the place of each with `<!-- benchmark NAME, chart COLUMN... -->` and `<!-- end -->`.
+The README may mark a place too.
 """
 
 import argparse
@@ -27,7 +28,8 @@ def write_section(name, output):
             picture = f"![The first table as bars](images/{name}.svg)\n"
         return f"{place[1]}\n{tables}\n\n{picture}{place[5]}"
 
-    PAGE.write_text(_PLACE.sub(filled, PAGE.read_text()))
+    for page in (PAGE, ROOT / "README.md"):
+        page.write_text(_PLACE.sub(filled, page.read_text()))
 
 
 def main():

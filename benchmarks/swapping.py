@@ -20,43 +20,22 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
 from benchmarks.harness.load import KEY
+from benchmarks.harness.local_servers import chat, ollama, router_mode
 from benchmarks.harness.peers import modelyard
-from benchmarks.harness.processes import LOAD_CORE, MEASURED_CORE, free_port, print_table, running
+from benchmarks.harness.processes import LOAD_CORE, MEASURED_CORE, free_port, print_table
 from tests.support.real import get_chat_gguf, get_llama_server
 
-OLLAMA = Path(__file__).parent / ".peers" / "ollama" / "bin" / "ollama"
 SETTINGS = {"threads": 1, "contextsize": 2048, "parallel": 1}
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 STORY = " ".join(f"On day {day} the ship sailed {day * 7 % 31} miles." for day in range(1, 78))
 
 
-class Answer(NamedTuple):
-    seconds: float  # until the first token
-    text: str
-    computed: int | None  # the prompt's tokens that were not in the cache, if the server says
-
-
 def ask(port, model, messages=QUESTION, tokens=8):
-    """Raises unless the stream ends properly."""
-    body = {"model": model, "messages": messages, "max_tokens": tokens, "temperature": 0, "stream": True}
-    headers = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
-    began, first, text, computed = time.perf_counter(), None, "", None
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
-        connection.request("POST", "/v1/chat/completions", json.dumps(body), headers)
-        for line in connection.getresponse():
-            if line.strip() == b"data: [DONE]" and first is not None:
-                return Answer(first, text, computed)
-            if line.startswith(b"data: {"):
-                event = json.loads(line[6:])
-                choices, computed = event.get("choices") or [{}], event.get("timings", {}).get("prompt_n")
-                if piece := choices[0].get("delta", {}).get("content"):
-                    first, text = first or time.perf_counter() - began, text + piece
-    raise ConnectionError(f"no whole answer from {model}")
+    return chat(port, model, messages, tokens)
 
 
 def copy_models(folder):
@@ -82,33 +61,13 @@ def serve_modelyard(models, configs=None, **settings):
             yield server
 
 
-@contextlib.contextmanager
 def serve_router_mode(models):
-    port = free_port()
-    argv = [get_llama_server(), "--models-dir", models, "--models-max", 1, "--port", port, "--offline"]
-    with running([*argv, "-t", 1, "-c", 2048, "-np", 1], port) as server:
-        yield server
+    return router_mode(get_llama_server(), models, "-t", 1, "-c", 2048, "-np", 1)
 
 
-@contextlib.contextmanager
 def serve_ollama(models):
-    if not OLLAMA.exists():
-        prefix = OLLAMA.parents[1]
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "ollama=0.24.0=cpu*"],
-            check=True,
-        )
-    port = free_port()
-    limits = {"OLLAMA_MAX_LOADED_MODELS": "1", "OLLAMA_NUM_PARALLEL": "1", "OLLAMA_CONTEXT_LENGTH": "2048"}
-    with tempfile.TemporaryDirectory() as home:
-        env = {"HOME": home, "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1", **limits}
-        with running([OLLAMA, "serve"], port, env=env, ready_path="/api/version") as server:
-            for name in "ab":
-                recipe = Path(home, name)
-                recipe.write_text(f"FROM {models / name}.gguf\nPARAMETER num_thread 1\n")
-                create = [OLLAMA, "create", name, "-f", recipe]
-                subprocess.run(create, env={**os.environ, **env}, check=True, capture_output=True)
-            yield server
+    settings = {"OLLAMA_NUM_PARALLEL": "1", "OLLAMA_CONTEXT_LENGTH": "2048"}
+    return ollama(models, parameters="PARAMETER num_thread 1", settings=settings)
 
 
 SERVERS = {"modelyard": serve_modelyard, "router mode": serve_router_mode, "Ollama": serve_ollama}

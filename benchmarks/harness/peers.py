@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness.load import KEY
 from benchmarks.harness.mock import MODEL
-from benchmarks.harness.processes import free_port, running
+from benchmarks.harness.processes import MEASURED_CORE, free_port, running
 
 ALIAS = "alias"
 _PEERS = Path(__file__).parents[1] / ".peers"
@@ -32,13 +32,13 @@ def provider_model(*ports, name=ALIAS, **fields):
 
 
 @contextlib.contextmanager
-def modelyard(document, *arguments, module="modelyard"):
+def modelyard(document, *arguments, module="modelyard", core=MEASURED_CORE):
     """Serves the document, with the benchmark's key added. The server's `config_file` can be rewritten."""
     with tempfile.TemporaryDirectory() as folder:
         port, file = free_port(), Path(folder, "config.yaml")
         file.write_text(json.dumps({"auth": {"inference_keys": [KEY]}, **document}))
         argv = [sys.executable, "-m", module, "serve", "--config", file, "--port", port, *arguments]
-        with running(argv, port, env={"MODELYARD_HOME": folder}, ready_path="/ready") as server:
+        with running(argv, port, core=core, env={"MODELYARD_HOME": folder}, ready_path="/ready") as server:
             server.config_file = file
             server.wait_until_idle()
             yield server

@@ -41,6 +41,10 @@ def get_chat_gguf():
     return _model("smollm2-135m-instruct-q8_0.gguf", CHAT_REPOSITORY, _convert)
 
 
+def get_larger_chat_gguf():
+    return _model("smollm2-360m-instruct-q8_0.gguf", "HuggingFaceTB/SmolLM2-360M-Instruct", _convert)
+
+
 def get_embedding_gguf():
     return _model("all-minilm-l6-v2-f16.gguf", EMBEDDING_REPOSITORY, _convert)
 
