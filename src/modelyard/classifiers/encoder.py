@@ -40,6 +40,9 @@ class Encoder:
         outputs = [each.name for each in self._session.get_outputs()]
         self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
 
+    def vocabulary(self) -> list[str]:
+        return list(self._tokenizer.get_vocab())
+
     def tokenize(self, text: str) -> list[Encoding]:
         """One encoding, or several that overlap if the text is more than the model can take."""
         first = self._tokenizer.encode(text.encode(errors="replace").decode())

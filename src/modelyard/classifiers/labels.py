@@ -1,10 +1,12 @@
 """What models' labels mean, however they are spelt."""
 
+import re
 from collections.abc import Collection
 
 from modelyard.classifiers.kinds import ModelFailed, Scores
 
 _HARMLESS = frozenset({"safe", "benign", "ok", "normal", "legit", "legitimate", "neutral", "label 0"})
+_ENTITY_TYPES = {"PER": "PERSON", "ORG": "ORGANIZATION", "LOC": "GPE", "LOCATION": "GPE", "MISC": "", "O": ""}
 
 
 def label_key(label: str) -> str:
@@ -24,3 +26,9 @@ def harm(scores: Scores, harmful: Collection[str]) -> float:
     if not harmful and len(wanted) == len(by_key) > 1:
         raise ModelFailed(f"It is unclear which of {', '.join(scores)} mean harm. List them in the document.")
     return min(1.0, sum(by_key[key] for key in wanted))
+
+
+def entity_type(label: str) -> str:
+    """The name that documents use for a model's label. Empty for one that marks nothing personal."""
+    bare = re.sub("^[BIESLU]-", "", label.upper())
+    return _ENTITY_TYPES.get(bare, bare)

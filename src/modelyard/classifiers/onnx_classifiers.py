@@ -9,13 +9,14 @@ from tokenizers import Encoding
 from modelyard.classifiers.batching import BatchQueue
 from modelyard.classifiers.encoder import Encoder, softmax
 from modelyard.classifiers.kinds import Scores, Vectors
-from modelyard.classifiers.labels import is_harmless
-from modelyard.classifiers.names import entity_type, excerpts, is_personal
+from modelyard.classifiers.labels import entity_type, is_harmless
+from modelyard.classifiers.personal_data.names import Names
 from modelyard.classifiers.windows import passages
 from modelyard.config.schema.model_catalog import Admission
 from modelyard.protocols.call import Caller
 
 _FAINTEST = 0.2
+_LISTED_NAME = 0.9
 
 
 @dataclass
@@ -104,8 +105,18 @@ class EntityClassifier(SequenceClassifier):
 class NameFinder(EntityClassifier):
     """The built-in entity model. It finds every proper name, of which only some say anything of a person."""
 
+    def __init__(self, name: str, encoder: Encoder, admission: Admission) -> None:
+        super().__init__(name, encoder, admission)
+        self._names = Names(encoder.vocabulary())
+
     def windows(self, text: str) -> list[str]:
-        return [each for part in excerpts(" ".join(text.split())) for each in passages(part, 600)]
+        return [each for part in self._names.excerpts(text) for each in passages(part, 600)]
+
+    def _compute(self, text: str) -> Scores:
+        scores = super()._compute(text)
+        if self._names.has_name_in_another_script(text):
+            return {**scores, "PERSON": max(scores["PERSON"], _LISTED_NAME)}
+        return scores
 
     def _counts(self, entity: Entity, text: str) -> bool:
-        return is_personal(entity.type, text, entity.start, entity.end)
+        return self._names.is_personal(entity.type, text, entity.start, entity.end)

@@ -8,7 +8,7 @@ from itertools import islice
 
 from modelyard.classifiers.batching import Recent
 from modelyard.classifiers.kinds import ModelFailed, Scores
-from modelyard.classifiers.windows import overlapping, plain
+from modelyard.classifiers.windows import OVERLAP, overlapping, plain
 from modelyard.protocols.call import Caller
 
 MOST_CHARACTERS = 4_000_000
@@ -20,7 +20,8 @@ Judge = Callable[[Sequence[str], Caller], Awaitable[list[Scores]]]
 
 
 class Scanner:
-    def __init__(self, windows: Callable[[str], list[str]], judge: Judge) -> None:
+    def __init__(self, windows: Callable[[str], list[str]], judge: Judge, overlap: int = OVERLAP) -> None:
+        self._overlap = overlap
         self._windows = windows
         self._judge = judge
         self._read: Recent[Scores] = Recent(32_768)
@@ -60,7 +61,9 @@ class Scanner:
         known: list[Scores] = []
         unread: dict[bytes, list[str]] = {}
         size = 0
-        for block in (block for text in texts for block in overlapping(text, _BLOCK_CHARACTERS)):
+        for block in (
+            block for text in texts for block in overlapping(text, _BLOCK_CHARACTERS, self._overlap)
+        ):
             digest = hashlib.sha256(block.encode(errors="replace")).digest()
             if (scores := self._read.get(digest)) is not None:
                 known.append(scores)

@@ -5,9 +5,12 @@ import unicodedata
 from collections.abc import Iterator
 
 SAMPLE_CHARACTERS = 640
+OVERLAP = 120
 _SENTENCE_CHARACTERS = 200
 _SHORTEST_SENTENCE = 24
-_ESCAPE = re.compile(r"\\(?:[nrt]|u(?![dD][89a-fA-F])([0-9a-fA-F]{4}))")
+# JSON inside a JSON string has its backslashes doubled.
+_ESCAPE = re.compile(r'\\\\{0,6}(?:([nrt"/])|u(?![dD][89a-fA-F])([0-9a-fA-F]{4}))')
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/"}
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060-\u2064\ufeff]")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。\n])")
 
@@ -25,13 +28,13 @@ def sample(text: str) -> str:
 def plain(text: str) -> str:
     """As a model would understand it: no JSON escapes, styled letters or invisible characters."""
     if "\\" in text:
-        text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else "\n", text)
+        text = _ESCAPE.sub(lambda match: _ESCAPED[match[1]] if match[1] else chr(int(match[2], 16)), text)
     return text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
 
 
-def overlapping(text: str, size: int) -> Iterator[str]:
+def overlapping(text: str, size: int, overlap: int = OVERLAP) -> Iterator[str]:
     """Windows that end between words where they can. Appending to a text changes only its last ones."""
-    overlap, start = min(size // 4, 120), 0
+    overlap, start = min(size // 4, overlap), 0
     while len(text) - start > size:
         space = text.rfind(" ", start + size - overlap, start + size)
         end = space if space > 0 else start + size

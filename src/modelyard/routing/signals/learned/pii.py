@@ -1,9 +1,11 @@
 """Personal data: by its shape, and by a named-entity model where that leaves a rule undecided."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
+from importlib import import_module
 
 from modelyard.classifiers.kinds import Scores
-from modelyard.classifiers.names import entity_type
+from modelyard.classifiers.labels import entity_type
 from modelyard.classifiers.scanning import Scanner
 from modelyard.config.schema.learned_signals import PiiRule
 from modelyard.protocols.call import Caller
@@ -12,6 +14,7 @@ from modelyard.routing.signals.signal import Cost, Reading
 from modelyard.routing.signals.view import View
 
 _USUAL_THRESHOLD = 0.9
+_TABLE_OVERLAP = 1000  # keeps a wide table's headings in one block with its first row
 _BUILT_IN_ENTITIES = ("PERSON", "ORGANIZATION", "GPE")
 _ATTACHMENT = "ATTACHMENT"  # stands for whatever a picture, a sound or a PDF may hold
 
@@ -21,12 +24,12 @@ class Pii(Guard[PiiRule]):
     _by_model: Scanner | None = None
 
     async def load(self) -> None:
-        from modelyard.classifiers.pii_patterns import find_patterns
+        finding = await asyncio.to_thread(import_module, "modelyard.classifiers.personal_data.finding")
 
         async def judge(windows: Sequence[str], caller: Caller) -> list[Scores]:
-            return list(map(find_patterns, windows))
+            return list(map(finding.find_shapes, windows))
 
-        self._by_shape = Scanner(lambda block: [block], judge)
+        self._by_shape = Scanner(lambda block: [block], judge, _TABLE_OVERLAP)
         choice = self.choice()
         if choice.remote:
             self.cost = Cost.REMOTE

@@ -1,6 +1,6 @@
 import pytest
 
-from modelyard.classifiers.pii_patterns import find_patterns
+from modelyard.classifiers.personal_data.finding import find_shapes
 
 
 @pytest.mark.parametrize(
@@ -32,10 +32,30 @@ from modelyard.classifiers.pii_patterns import find_patterns
         ("DOB 1988-03-03", "DATE_TIME"),
         ("passport no. X1234567", "PASSPORT"),
         ("I'm 34 years old", "AGE"),
+        ("it is 6759 0000 0000", "CREDIT_CARD"),
+        ("4222222222222", "CREDIT_CARD"),
+        ("gb82west12345698765432", "IBAN_CODE"),
+        ("+41 (0)44 668 18 00", "PHONE_NUMBER"),
+        ("0049 30 901820", "PHONE_NUMBER"),
+        ("415.555.2671x204", "PHONE_NUMBER"),
+        ("06.12.34.56.78", "PHONE_NUMBER"),
+        ("(11) 3456-7890", "PHONE_NUMBER"),
+        ("I dialled 2345 6789 twice", "PHONE_NUMBER"),
+        ("GET /signup?to=ann%40example.org", "EMAIL_ADDRESS"),
+        ("jo dot baker at example dot com", "EMAIL_ADDRESS"),
+        ("peer=203.0.113.7", "IP_ADDRESS"),
+        ("390.533.447-05", "NATIONAL_ID"),
+        ("es 12345678Z", "NATIONAL_ID"),
+        ("in der Lindenstraße 12", "STREET_ADDRESS"),
+        ("12 rue de la Paix", "STREET_ADDRESS"),
+        ("Calle de Alcalá, 45", "STREET_ADDRESS"),
+        ("48 alder road", "STREET_ADDRESS"),
+        ("P.O. Box 12", "STREET_ADDRESS"),
+        ("Springfield, IL 62704", "STREET_ADDRESS"),
     ],
 )
 def test_personal_data_is_found(text, kind):
-    assert list(find_patterns(text)) == [kind]
+    assert list(find_shapes(text)) == [kind]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +70,12 @@ def test_personal_data_is_found(text, kind):
         "at 2024-01-15 12:30:45, 1705321845000 ms, 550e8400-e29b-41d4-a716-446655440000",
         "pi is 3.141592653589793 and x = +12345.678901",
         "Tell me 10000000 divided by 4; the cellar holds 1200 1300 bottles",
+        "390.533.447-06 and 12345678A",
+        "allow 192.168.0.0/16; see section 7.1.1.1",
+        "called on 2024-01-15, message 01-02-2024 10:30, at work 1990-2005",
+        "Co-Authored-By: a bot <noreply@example.org>",
+        "a 12 mile road, sent via HTTP 2, in unit 3 of the test suite",
     ],
 )
 def test_lookalikes_are_not(text):
-    assert not find_patterns(text)
+    assert not find_shapes(text)
