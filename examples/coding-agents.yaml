@@ -18,8 +18,6 @@ providers:
         - provider: anthropic
           api_key_env: ANTHROPIC_API_KEY
       reliability:
-        total_timeout: 0s # an answer may be as long as it needs
-        idle_timeout: 10m
         retry_count: 2
         retry_on: connect-failure,retriable-status-codes
         retriable_status_codes: [429, 529]
@@ -37,8 +35,5 @@ recipes:
           modelRefs: # a model whose context is too small is passed over
             - model: coder
             - model: sonnet
-              use_reasoning: true # otherwise the decision turns its thinking off
           fallback:
             enabled: true
-            per_attempt_timeout: 10m
-            total_timeout: 30m

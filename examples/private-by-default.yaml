@@ -52,5 +52,3 @@ routing:
         - model: local
       fallback:
         enabled: true
-        per_attempt_timeout: 10m
-        total_timeout: 30m

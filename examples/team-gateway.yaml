@@ -10,7 +10,6 @@ listeners:
   - name: main
     address: 0.0.0.0
     port: 8080
-    timeout: 15m
     # tls: {cert_file: gateway.crt, key_file: gateway.key}       # unless a proxy in front has TLS
 
 auth:
@@ -73,9 +72,7 @@ global:
   router:
     fallback:
       enabled: true
-      per_attempt_timeout: 5m
-      total_timeout: 15m
-      retryable_status_codes: [429, 502, 503, 504, 529]
+      retryable_status_codes: [429, 502, 503, 504]
   services:
     ratelimit:
       providers:

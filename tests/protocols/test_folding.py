@@ -157,8 +157,9 @@ def test_messages_keep_signatures_citations_and_blocks_of_any_kind():
 @pytest.mark.parametrize("repeated", [[], [{"id": "i"}]])
 def test_a_response_is_its_closing_event(repeated):
     item = {"type": "response.output_item.done", "item": {"id": "i"}}
-    closing = {"type": "response.completed", "response": {"id": "r", "error": None, "output": repeated}}
-    assert folded(RESPONSES, item, closing) == {"id": "r", "error": None, "output": [{"id": "i"}]}
+    response = {"id": "r", "error": None, "completed_at": 1}
+    closing = {"type": "response.completed", "response": response | {"output": repeated}}
+    assert folded(RESPONSES, item, closing) == response | {"output": [{"id": "i"}]}
 
 
 @pytest.mark.parametrize(

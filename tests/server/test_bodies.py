@@ -106,6 +106,14 @@ async def test_a_body_that_gets_no_room_is_told_to_come_back(gateway, occupied, 
     assert (await gateway.chat("m")).status_code == 200
 
 
+@pytest.mark.parametrize(("spare", "is_let_in"), [(400, True), (150, False)])
+def test_a_lone_body_may_pass_the_capacity_but_not_the_memory(monkeypatch, spare, is_let_in):
+    monkeypatch.setattr(body_memory, "spare_for_the_process", lambda: spare * MB)
+    monkeypatch.setattr(body_memory, "spare_on_the_machine", lambda: 1000 * MB)
+    monkeypatch.setattr(body_memory, "freed_memory_kept", lambda: 0)
+    assert body_memory.Room(body_memory.BodyMemory()).grow_to(90 * MB) is is_let_in
+
+
 async def test_compressed_bodies_do_not_wait_for_each_other(gateway):
     content, headers = gzip.compress(body_of(2 * MB - 1000), 1), {"content-encoding": "gzip"}
     replies = await asyncio.gather(

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import sdks
 from tests.support.dialects import NAMES, PAIRS, speaking
-from tests.support.gateway import document
+from tests.support.gateway import document, routed
 from tests.support.real import running_llama_server
 
 pytestmark = pytest.mark.engine
@@ -110,3 +110,33 @@ async def test_past_reasoning_is_taken_on_responses(serve, engine):
     said = {"role": "assistant", "content": "Hello.", "reasoning_content": "A greeting."}
     reply = await gateway.chat("m", messages=[{"role": "user", "content": "Hi"}, said, *FRANCE], max_tokens=1)
     assert reply.status_code == 200, reply.text
+
+
+def without_what_varies(value):
+    if isinstance(value, list):
+        return [without_what_varies(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    varies = ("id", "call_id", "created", "created_at", "completed_at", "timings", "logprob", "top_logprobs")
+    return {key: key in varies or without_what_varies(each) for key, each in value.items()}
+
+
+@pytest.mark.parametrize(
+    ("spoken", "path", "fields"),
+    [
+        ("chat", "chat/completions", {"messages": FRANCE, "max_tokens": 8, "logprobs": True}),
+        ("chat", "completions", {"prompt": "Paris is", "max_tokens": 8}),
+        ("messages", "messages", {"messages": FRANCE, "max_tokens": 8}),
+        ("responses", "responses", {"input": FRANCE, "max_output_tokens": 8, "store": False}),
+    ],
+)
+async def test_a_folded_stream_is_the_reply_that_comes_whole(serve, engine, spoken, path, fields):
+    model = speaking(spoken, engine)
+    gateway = await serve(routed([model, model | {"name": "spare"}], {"per_attempt_timeout": "30s"}))
+    replies = [
+        await gateway.http.post(f"/v1/{path}", json={"model": name, "temperature": 0, **fields})
+        for name in (model["name"], model["name"], "auto")  # the first fills the engine's prompt cache
+    ]
+    assert [each.status_code for each in replies] == [200] * 3
+    whole, folded = (without_what_varies(each.json() | {"model": ""}) for each in replies[1:])
+    assert folded == whole

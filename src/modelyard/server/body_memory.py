@@ -12,11 +12,13 @@ from typing import Self
 from modelyard.base.memory_limits import spare_for_the_process, spare_on_the_machine
 from modelyard.delivery.large_bodies import LARGEST_INLINE
 from modelyard.protocols.errors import GatewayError
+from modelyard.server.freed_memory import freed_memory_kept
 
 SMALL_BODY = 64 * 1024
 SECONDS_TO_WAIT = 30.0
 # A body is held as it came, as it was read, and as it is sent on, and the allocator wastes some.
 _COPIES = 6
+_COPIES_WHEN_ALONE = 4
 _LEAST_CAPACITY = 16 * 1024 * 1024
 
 
@@ -43,6 +45,13 @@ class BodyMemory:
             self._measured_at = now
         return max(self._spare / _COPIES, _LEAST_CAPACITY)
 
+    def fits_alone(self, size: int) -> bool:
+        """A body over the capacity could never be sent, unless it were let in when there is no other."""
+        if size <= _LEAST_CAPACITY or self.limit is not None:
+            return True
+        spare = min(spare_on_the_machine(), spare_for_the_process()) + freed_memory_kept()
+        return size * _COPIES_WHEN_ALONE <= spare
+
     def let_in(self) -> None:
         while self.waiting:
             room, (size, turn) = next(iter(self.waiting.items()))
@@ -67,20 +76,22 @@ class Room:
         self.release()
 
     def grow_to(self, size: int) -> bool:
-        """False if there is no space now. A body that is alone always has it, or it could never be sent."""
+        """False if there is no space now."""
         memory = self._memory
         others = memory.held - self._size
         if size <= self._size:
             return True
-        is_over = others and others + size > memory.capacity(is_fresh=size > LARGEST_INLINE)
-        if is_over and not self._is_held_up_by_waiters(others):
+        is_over = others + size > memory.capacity(is_fresh=size > LARGEST_INLINE)
+        if is_over and not (self._is_alone(others) and memory.fits_alone(size)):
             return False
         memory.held, self._size = others + size, size
         return True
 
-    def _is_held_up_by_waiters(self, others: int) -> bool:
-        """Compressed bodies that wait to be expanded would otherwise wait for each other."""
-        return self._beside > 0 and others <= sum(room._beside for room in {self, *self._memory.waiting})
+    def _is_alone(self, others: int) -> bool:
+        """Compressed bodies that wait to be expanded do not count, or they would wait for each other."""
+        if not self._beside:
+            return not others
+        return others <= sum(room._beside for room in {self, *self._memory.waiting})
 
     async def wait_for(self, size: int) -> bool:
         """False if no space came in time."""
@@ -106,7 +117,7 @@ class Room:
 
 def no_room() -> GatewayError:
     message = (
-        "The gateway has no memory for this request's body while it holds so many others. "
-        "Try again shortly, or raise limits.max_total_body_mb."
+        "The gateway has no memory for this request's body now. "
+        "Try again shortly, send less, or give it more: see limits.max_total_body_mb."
     )
     return GatewayError(503, "overloaded", message, headers=[(b"retry-after", b"1")])

@@ -26,6 +26,18 @@ def keep_freed_memory() -> None:
         glibc.mallopt(_M_ARENA_MAX, 1)  # the end of a thread's own arena could not be given back
 
 
+class _Mallinfo(ctypes.Structure):
+    _fields_ = (("before", ctypes.c_size_t * 8), ("fordblks", ctypes.c_size_t), ("keepcost", ctypes.c_size_t))
+
+
+def freed_memory_kept() -> int:
+    """Bytes that the system counts as used, and that the next body can have."""
+    if (mallinfo := getattr(_glibc(), "mallinfo2", None)) is None:
+        return 0
+    mallinfo.restype = _Mallinfo
+    return int(mallinfo().fordblks)
+
+
 async def give_back_freed_memory() -> None:
     """Runs until cancelled."""
     glibc = _glibc()

@@ -137,6 +137,12 @@ async def test_a_listener_with_a_list_of_models_neither_shows_nor_loads_others(m
     assert machine.starts == []
 
 
+async def test_vllm_is_given_a_grammar_under_its_own_name(serve, backend):
+    gateway = await serve(document(provider_model("m", backend)))
+    await gateway.http.post("/completion", json={"prompt": "Hi", "grammar": 'root ::= "a"'})
+    assert backend.requests[0].json["structured_outputs"] == {"grammar": 'root ::= "a"'}
+
+
 async def test_sillytaverns_text_completion_works_as_llama_cpp_and_is_told_so_otherwise(serve, backend):
     backend.default = responds({"choices": [{"index": 0, "text": "Paris", "finish_reason": "stop"}]})
     gateway = await serve(document(provider_model("only", backend)))

@@ -40,6 +40,8 @@ class EngineConversation(Conversation, ABC):
             exchange = super().translate(call, offered, backend_model)
             if exchange.body is not None and (penalty := exchange.body.get("repeat_penalty")):
                 exchange.body["repetition_penalty"] = penalty  # vLLM's name for it
+            if exchange.body is not None and (grammar := exchange.body.get("grammar")):
+                exchange.body["structured_outputs"] = {"grammar": grammar}  # and for this
             return exchange
         hosted, stops = _for_hosted_api(call, offered, backend_model), call.request.stop
         if hosted.request.stop == stops:

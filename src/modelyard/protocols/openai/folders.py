@@ -1,5 +1,6 @@
 """Folds the streams of Chat Completions, text completions and Responses into their whole replies."""
 
+import time
 from typing import Any
 
 from modelyard.protocols.body import Body
@@ -161,4 +162,6 @@ class ResponsesFolder(Folder):
                 )
             # Some servers do not repeat the items that they have streamed.
             self.document["output"] = self.document.get("output") or self._items
+            if kind == "response.completed":  # llama-server gives it only in a whole reply
+                self.document.setdefault("completed_at", int(time.time()))
             self.is_complete = True
