@@ -144,7 +144,7 @@ async def test_a_graph_is_one_request_to_each_model_that_it_calls(serve, backend
     decision = {"algorithm": graph(parallel(call("b"), call("b"), call("b")))}
     gateway = await serve(limiting("b", backend, decision, requests_per_unit=2))
     assert await statuses(*(gateway.chat("auto") for _ in range(3))) == [200, 200, 429]
-    unused = await serve(limiting("a", backend, decision, requests_per_unit=1))
+    unused = await serve(limiting("a", backend, decision, name="other", requests_per_unit=1))
     assert await statuses(*(unused.chat(name) for name in ("auto", "a", "auto"))) == [200, 200, 200]
 
 

@@ -78,7 +78,7 @@ class _Chain:
                 raise failure
             log.warning(
                 'Falling back from "%s" to "%s" after %d: %.500r',
-                *(candidate.model.name, waiting[0].model.name, status, failure.error.message),
+                *(candidate.model.name, waiting[0].model.name, status, failure.for_the_log),
             )
             reply.candidates_tried += 1
 

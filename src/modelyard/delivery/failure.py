@@ -3,6 +3,7 @@
 from enum import Enum, auto
 
 from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.record import SAFELY_EXPLAINED
 
 
 class Cause(Enum):
@@ -24,6 +25,12 @@ class AttemptFailed(Exception):
         self.cause = cause
         self.error = error  # what the client is told, if this is the last attempt
         self.headers = headers or {}  # the backend's
+
+    @property
+    def for_the_log(self) -> str:
+        """Its message, unless that may quote the prompt."""
+        error = self.error
+        return error.message if error.status in SAFELY_EXPLAINED else error.code or error.kind or "an error"
 
     @property
     def is_backends_fault(self) -> bool:

@@ -104,9 +104,8 @@ def report_failure(reply: Reply, model: Model, backend: str, failure: AttemptFai
         trace.given_up += (Share(model.name, usage),)
         trace.estimate = trace.usage = None
     if failure.is_backends_fault:
-        log.warning(
-            'Backend "%s" of "%s" failed with %d: %.500r', backend, model.name, error.status, error.message
-        )
+        said = failure.for_the_log
+        log.warning('Backend "%s" of "%s" failed with %d: %.500r', backend, model.name, error.status, said)
     if failure.cause not in (Cause.STATUS, Cause.OVERLOADED):
         error.message = f'Backend "{backend}" of model "{model.name}" failed: {error.message}'
 

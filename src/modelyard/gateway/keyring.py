@@ -5,12 +5,14 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 
 from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.gateway.ticker import Ticker
 from modelyard.stores.choice import open_keys, servers_of
 from modelyard.stores.database import StoreAway, StoreError
+from modelyard.stores.key_history import KeyHistory, history_file, read_history, write_history
 from modelyard.stores.keys import KeyStore, StoredKey
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,7 @@ class Keyring:
         self.keys = NO_KEYS
         self.watchers: list[Callable[[], None]] = []  # called when `keys` has changed
         self._revision: int | None = 0  # None while the store cannot be read
+        self._history_file: Path | None = None  # with Valkey
         self._reading = asyncio.Lock()
         self._ticker = Ticker(self._look)
 
@@ -42,7 +45,7 @@ class Keyring:
             import_module(
                 "modelyard.stores.valkey.connection"
             )  # a missing extra is told now, not in a request
-        if document.global_.stores.valkey is None:
+        if (server := servers_of(document).shared) is None:
             return
         own, self.store = self.store, open_keys(document)
         try:
@@ -53,6 +56,13 @@ class Keyring:
                 )
         finally:
             await own.close()
+        self._history_file = history_file(server)
+        history = await asyncio.to_thread(read_history, self._history_file)
+        if history and not await self.store.revision():
+            log.error(
+                "Valkey has lost its keys, and a key is still needed. Restore its data, or make them anew."
+            )
+            self._adopt(StoredKeys(self.keys.in_force, history.had_clients, history.had_admins))
 
     async def start(self) -> None:
         """Raises StoreError: a gateway that cannot know its keys must not serve."""
@@ -72,6 +82,9 @@ class Keyring:
                         old.had_admins or any(key.terms.admin for key in keys),
                     )
                 )
+                if keys and self._history_file:
+                    history = KeyHistory(1, self.keys.had_clients, self.keys.had_admins)
+                    await asyncio.to_thread(write_history, self._history_file, history)
 
     async def close(self) -> None:
         await self._ticker.stop()

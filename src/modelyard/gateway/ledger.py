@@ -4,12 +4,10 @@ import time
 
 from modelyard.gateway.prices import Prices
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.record import HUNG_UP, AttemptRecord, Record
+from modelyard.protocols.record import HUNG_UP, SAFELY_EXPLAINED, AttemptRecord, Record
 from modelyard.protocols.trace import Trace
 
 LONGEST_TEXT = 300
-# With other statuses, a backend's message may quote the request.
-_SAFELY_EXPLAINED = frozenset({401, 403, 404, 405, 408, 429, 503, 504})
 
 # The request's ID, its route, its key's name, the model asked for, whether it streams, its status and its
 # trace; then when it began and ended, on the event loop's clock.
@@ -74,6 +72,6 @@ def _add_the_unusual(record: Record, trace: Trace, prices: Prices) -> None:
 
 
 def _safely(status: int, message: str) -> str | None:
-    if status not in _SAFELY_EXPLAINED:
+    if status not in SAFELY_EXPLAINED:
         return None
     return message[:LONGEST_TEXT].encode(errors="backslashreplace").decode()

@@ -195,8 +195,9 @@ class Run:
         try:
             with socket.create_server((self.part.host, 0)) as free:
                 port = free.getsockname()[1]
-            self._scratch, self._slots = self._workspace.new_scratch(), self._workspace.folder("slots")
-            startup = self.startup = self.part.prepare(port, self._scratch, self._slots)
+            self._scratch, slots = self._workspace.new_scratch(), self._workspace.slots()
+            self._slots = slots or Path()
+            startup = self.startup = self.part.prepare(port, self._scratch, slots)
             self.pool = ConnectionPool(Origin(self.part.host, port))
             self.client = EngineClient(self.pool, startup.headers)
             if (shared_tokens := startup.launch.shared_context) is not None:

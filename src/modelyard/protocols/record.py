@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+# With other statuses, a backend's message may quote the request.
+SAFELY_EXPLAINED = frozenset({401, 403, 404, 405, 408, 429, 503, 504})
+
 HUNG_UP = 499
 Money = dict[str, float]  # by currency
 

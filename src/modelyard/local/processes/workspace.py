@@ -9,6 +9,9 @@ from pathlib import Path
 
 from modelyard.base.folders import cache_folder
 
+_ROOM_FOR_SCRATCH = 2**20
+_IN_MEMORY = Path("/dev/shm")
+
 
 class Workspace:
     def __init__(self) -> None:
@@ -22,7 +25,17 @@ class Workspace:
         return self._folder / name
 
     def new_scratch(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.folder("scratch")))
+        """If the disk is full, it is made elsewhere, so that models still load."""
+        with contextlib.suppress(OSError):
+            if shutil.disk_usage(usual := self.folder("scratch")).free >= _ROOM_FOR_SCRATCH:
+                return Path(tempfile.mkdtemp(dir=usual))
+        return Path(tempfile.mkdtemp(prefix="modelyard-", dir=_IN_MEMORY if _IN_MEMORY.is_dir() else None))
+
+    def slots(self) -> Path | None:
+        """None if there is no room for it."""
+        with contextlib.suppress(OSError):
+            return self.folder("slots")
+        return None
 
     def open(self) -> None:
         """Also removes what gateways that were killed left behind: their locks went with them."""

@@ -1,0 +1,40 @@
+"""A note on this machine that Valkey has held keys, so that losing them does not open the gateway."""
+
+import contextlib
+import hashlib
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from modelyard.base.files import write_atomically
+from modelyard.base.folders import state_folder
+from modelyard.config.schema.valkey import ValkeyServer
+
+
+class KeyHistory(msgspec.Struct, frozen=True):
+    version: Literal[1]
+    had_clients: bool
+    had_admins: bool
+
+
+def history_file(server: ValkeyServer) -> Path:
+    place = ascii((server.host, server.port, server.database, server.prefix))
+    return state_folder() / f"keys-in-valkey-{hashlib.sha256(place.encode()).hexdigest()[:12]}.json"
+
+
+def read_history(file: Path) -> KeyHistory | None:
+    """Blocks. None if the server is not known to have held any."""
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=KeyHistory)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError):
+        return KeyHistory(1, True, False)
+
+
+def write_history(file: Path, history: KeyHistory) -> None:
+    """Blocks. A replica may have no folder to write in."""
+    if history != read_history(file):
+        with contextlib.suppress(OSError):
+            write_atomically(file, msgspec.json.encode(history))
