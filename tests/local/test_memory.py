@@ -1,10 +1,12 @@
 import pytest
 
 from modelyard.kcpps.reading import read_kcpps
-from modelyard.local import survey
+from modelyard.local import parts, survey
 from modelyard.local.hardware import Gpu, Hardware, MemoryUse
 from modelyard.local.memory import Estimate, budget_for, estimate_config
 from tests.support.gateway import eventually
+from tests.support.local import yard_of
+from tests.support.model_files import write_model
 from tests.support.stand_ins import write_kcpps
 
 GB = 2**30
@@ -24,6 +26,34 @@ def test_an_estimate_follows_the_header_and_the_offloading(tmp_path, chat_gguf, 
     assert estimate.cache_per_token == 30 * 3 * (64 + 64) * 2  # layers, KV heads, K and V, 16 bits
     assert estimate.on(WITH_GPU).vram == pytest.approx(estimate.total * gpu_share)
     assert estimate.on(Hardware(GB, GB)) == MemoryUse(estimate.total, 0)
+
+
+@pytest.mark.parametrize(
+    ("values", "extra_args", "mebibytes"),
+    [
+        ({}, [], 512 + 160),
+        ({"parallel": 1}, [], 512 + 64),
+        ({"noswa": True}, [], 1024),
+        ({"parallel": 1}, ["-c", "4096", "--swa-full", "-ngl", "all"], 512),
+        ({}, ["-np", "1", "-ctk", "f32", "--cache-type-v", "f32"], 1024 + 128),
+    ],
+)
+def test_the_cache_follows_the_config_and_extra_arguments(tmp_path, values, extra_args, mebibytes):
+    model = write_model(tmp_path / "m.gguf", {"llama.attention.sliding_window": 512}, architecture="gemma2")
+    config = read_kcpps(write_kcpps(tmp_path, "a", model_param=model, **values))
+    estimate = estimate_config(config, ["text"], 8192, extra_args=extra_args)
+    assert estimate.cache_per_token * (4096 if "-c" in extra_args else 8192) == mebibytes * 2**20
+
+
+async def test_a_model_whose_own_environment_hides_the_gpu_counts_as_ram(machine, serve, monkeypatch):
+    def detect(environment):
+        return WITH_GPU if environment["CUDA_VISIBLE_DEVICES"] else Hardware(64 * GB, 0)
+
+    monkeypatch.setattr(parts, "detect_hardware", detect)
+    machine.model("a")
+    override = {"memory": "4GB", "env": {"CUDA_VISIBLE_DEVICES": ""}}
+    gateway = await serve(machine.document(models={"overrides": {"a": override}}))
+    assert yard_of(gateway).entry("a").parts["text"].estimate().on(WITH_GPU) == MemoryUse(4 * GB, 0)
 
 
 def test_what_does_not_fit_on_the_gpu_counts_as_ram():

@@ -1,6 +1,7 @@
 """How much memory a load takes: guessed from its files at first, then as it was measured. In bytes."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -18,6 +19,16 @@ from modelyard.protocols.dialect import Task
 
 _WORKING_SHARE = 0.25  # of the weights, for models whose header tells us nothing
 _VLLM_CLAIM = 0.92
+# llama-server's flags that change its size, by the config key that each overrides.
+_SIZE_FLAGS = {
+    "contextsize": ("-c", "--ctx-size"),
+    "parallel": ("-np", "--parallel"),
+    "ubatchsize": ("-ub", "--ubatch-size"),
+    "gpulayers": ("-ngl", "--gpu-layers", "--n-gpu-layers"),
+    "moecpu": ("-ncmoe", "--n-cpu-moe"),
+    "cache_type_k": ("-ctk", "--cache-type-k"),
+    "cache_type_v": ("-ctv", "--cache-type-v"),
+}
 
 
 @dataclass(frozen=True)
@@ -60,14 +71,23 @@ def model_header(config: Kcpps, task: Task) -> GgufHeader | None:
 
 
 def estimate_config(
-    config: Kcpps, tasks: Iterable[Task], context: int | None, engine: str = "llama.cpp"
+    config: Kcpps,
+    tasks: Iterable[Task],
+    context: int | None,
+    engine: str = "llama.cpp",
+    extra_args: Sequence[str] = (),
 ) -> Estimate:
     """Blocks."""
     if config.vllm:
         weights = _size_of(config.vllm.snapshot.glob("*"))
         claim = config.vllm.settings.get("gpu_memory_utilization", _VLLM_CLAIM)
         return Estimate(int(weights * (1 + _WORKING_SHARE)), weights, vram_claim=claim)
-    parts = [_estimate_task(config, task, context, engine) for task in tasks]
+    values = config.values
+    if engine == "llama.cpp":
+        overrides = _settings_in(extra_args)
+        values = Values({**llama_values(config), **overrides})
+        context = values.positive("contextsize") if "contextsize" in overrides else context
+    parts = [_estimate_task(config, values, task, context, engine) for task in tasks]
     total = sum(part.total for part in parts)
     return Estimate(
         total,
@@ -77,8 +97,18 @@ def estimate_config(
     )
 
 
-def _estimate_task(config: Kcpps, task: Task, context: int | None, engine: str) -> Estimate:
-    values = llama_values(config) if engine == "llama.cpp" else config.values
+def _settings_in(arguments: Sequence[str]) -> dict[str, object]:
+    settings: dict[str, object] = {"swa_full": True} if "--swa-full" in arguments else {}
+    for flag, value in itertools.pairwise(arguments):
+        for key in (key for key, flags in _SIZE_FLAGS.items() if flag in flags):
+            # In place of a number, words such as "auto" and "all" leave it to the engine.
+            settings[key] = (
+                value if key.startswith("cache_type") else int(value) if value.isdecimal() else None
+            )
+    return settings
+
+
+def _estimate_task(config: Kcpps, values: Values, task: Task, context: int | None, engine: str) -> Estimate:
     assets = [config.model_for(task)] + [
         asset
         for key, group in config.assets.items()

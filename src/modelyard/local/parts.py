@@ -40,7 +40,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
 
-_GRACE_SECONDS = 10.0
+_GRACE_SECONDS = 9.0  # so that a swap waits under 10 s for an engine that ignores the request
 _STATELESS_ENGINES = ("llama.cpp", "whisper.cpp", "stable-diffusion.cpp")
 _QUEUE_PATHS = {"llama.cpp": "/slots"}
 _SLOT_FLAGS = ("--slot-save-path", "--metrics")
@@ -133,7 +133,8 @@ class ConfigPart(Part):
         else:
             with checking(self.config):
                 context = self.engine.context_size(self.config)
-                estimate = estimate_config(self.config, self.tasks, context, self.engine.name)
+                extra_args = (*self._settings.extra_args, *self._override.extra_args)
+                estimate = estimate_config(self.config, self.tasks, context, self.engine.name, extra_args)
         return _on_visible_gpus(estimate, self._override.env)
 
     def prepare(self, port: int, scratch: Path, slots: Path | None) -> Startup:

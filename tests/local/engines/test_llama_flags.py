@@ -199,6 +199,6 @@ def test_out_of_memory_is_recognised(line, verdict):
 )
 def test_fitting_is_left_on_while_a_gpu_may_be_there(bench, llama, monkeypatch, gpus, extra_args, is_skipped):
     monkeypatch.setattr(llama_flags, "known_devices", lambda binary: frozenset())
-    monkeypatch.setattr(llama_flags, "detect_gpus", lambda: gpus)
+    monkeypatch.setattr(llama_flags, "detect_gpus", lambda environment: gpus)
     launch = bench(model="m.gguf", contextsize=512).launch(llama.path, extra_args=extra_args)
     assert ("--fit" in launch.arguments) == is_skipped

@@ -98,7 +98,7 @@ def add_offloading(command: Command) -> None:
 def _has_no_device(command: Command) -> bool:
     """The binary's word alone will not do: it is asked once, and without the model's own environment."""
     is_remote = command.values.has("rpctargets") or "--rpc" in command.setup.extra_args
-    return not is_remote and not detect_gpus() and known_devices(command.setup.binary) == frozenset()
+    return not is_remote and not detect_gpus({}) and known_devices(command.setup.binary) == frozenset()
 
 
 def _skip_fitting(command: Command) -> None:
