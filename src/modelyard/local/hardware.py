@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from modelyard.base.memory_limits import CGROUPS, cgroup_limits
 from modelyard.local.visible_gpus import visible_to_cuda, visible_to_rocm
 
 GpuKind = Literal["nvidia", "amd", "intel", "apple"]
@@ -66,9 +67,9 @@ def detect_hardware(environment: Mapping[str, str] = os.environ) -> Hardware:
 this_machine = functools.cache(detect_hardware)
 
 
-def container_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
+def container_limit(cgroup: Path = CGROUPS) -> int | None:
     """A container sees the host's RAM, but is killed at its own limit."""
-    return _number_in(cgroup / "memory.max") or _number_in(cgroup / "memory" / "memory.limit_in_bytes")
+    return min((limit for limit, _ in cgroup_limits(cgroup)), default=None)
 
 
 def detect_gpus(environment: Mapping[str, str] = os.environ) -> tuple[Gpu, ...]:

@@ -18,7 +18,7 @@ SMALL_BODY = 64 * 1024
 SECONDS_TO_WAIT = 30.0
 # A body is held as it came, as it was read, and as it is sent on, and the allocator wastes some.
 _COPIES = 6
-_COPIES_WHEN_ALONE = 4
+_COPIES_WHEN_ALONE = 3
 _LEAST_CAPACITY = 16 * 1024 * 1024
 
 
