@@ -104,7 +104,8 @@ class Attempt(Struct, eq=False):
         exchange, timeouts = self._exchange, self._timeouts
         if timeouts.of_fallback(self._replica.backend.longest_silence).at == math.inf:
             return
-        if exchange.body is not None and self._reply.unstreamable is not self._candidate.model:
+        may_stream = exchange.check_reply is None and self._reply.unstreamable is not self._candidate.model
+        if exchange.body is not None and may_stream:
             self._folder = exchange.dialect.open_folder(exchange.body, contract.paths)
         if self._folder is None:
             self._reply.unstreamable = self._candidate.model
@@ -146,8 +147,8 @@ class Attempt(Struct, eq=False):
             else:
                 media_type, data = await self._read_whole(connection, media_type)
             if len(data) > LARGEST_INLINE:
-                return status, *await asyncio.to_thread(exchange.whole_reply, media_type, data)
-            return status, *exchange.whole_reply(media_type, data)
+                return status, *await asyncio.to_thread(_checked_reply, exchange, media_type, data)
+            return status, *_checked_reply(exchange, media_type, data)
         except AttemptFailed as failure:
             if failure.cause is not Cause.STATUS and (reason := await lease.explain_loss()):
                 raise no_response(failure.cause, reason) from failure
@@ -236,6 +237,12 @@ class Attempt(Struct, eq=False):
         if self._pool is not None and not self._pool.has_sent(self._task):
             self._sent_at = None  # so it is not charged
         self._task.cancel()
+
+
+def _checked_reply(exchange: Exchange, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
+    if exchange.check_reply is not None:
+        exchange.check_reply(data)
+    return exchange.whole_reply(media_type, data)
 
 
 def _check_readable(connection: Connection) -> None:

@@ -27,7 +27,7 @@ from modelyard.local.parts import Part, Startup, load_failed
 from modelyard.local.processes.child import Child
 from modelyard.local.processes.workspace import Workspace
 from modelyard.local.prompt_cache import PromptCache
-from modelyard.local.shared_context import SharedContext
+from modelyard.local.turns import Turns
 from modelyard.local.watchdog import Watchdog
 from modelyard.telemetry.engine_logs import note_engine_line
 
@@ -81,7 +81,7 @@ class Run:
         self.estimate = estimate
         self.output = output
         self.child: Child | None = None
-        self.shared_context: SharedContext | None = None
+        self.turns: Turns[Any] | None = None
         self.ran_out_of_memory = False
         self._workspace = workspace
         self._cache = cache
@@ -200,8 +200,7 @@ class Run:
             startup = self.startup = self.part.prepare(port, self._scratch, slots)
             self.pool = ConnectionPool(Origin(self.part.host, port))
             self.client = EngineClient(self.pool, startup.headers)
-            if (shared_tokens := startup.launch.shared_context) is not None:
-                self.shared_context = SharedContext(self.client, shared_tokens)
+            self.turns = startup.launch.turns(self.client) if startup.launch.turns else None
             self.child = Child(
                 self._loop,
                 startup.launch,

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.local.engine_client import EngineClient
+from modelyard.local.turns import Turns
 from modelyard.protocols.body import Body, decode_json, encode_json
+from modelyard.protocols.engine_apis.caps import generates_text
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
 
-_GENERATING_DIALECTS = ("chat", "completions", "raw_prompt", "llama_completion")
 _CAPS = ("n_predict", "max_completion_tokens", "max_tokens")
 _FULL_CONTEXT = "Context size has been exceeded"
 _MEDIA = re.compile(rb';base64,[^"]*')
@@ -62,35 +63,19 @@ class Turn:
         )
 
 
-def turn_for(exchange: Exchange) -> Turn | None:
-    """None for a request that uses no slot."""
-    is_generating = exchange.dialect.name in _GENERATING_DIALECTS
-    return Turn(exchange.body) if is_generating and exchange.body is not None else None
-
-
-class SharedContext:
+class SharedContext(Turns[Turn]):
     def __init__(self, engine: EngineClient, size: int) -> None:
         """If `size` is 0, the engine is asked."""
+        super().__init__()
         self._engine = engine
         self._size = size
-        self._running: set[Turn] = set()
-        self._queue = asyncio.Lock()
-        self._one_has_left = asyncio.Event()
 
-    async def enter(self, turn: Turn) -> None:
-        """Wait until there is room. `leave` must follow, also if this is cancelled."""
-        self.leave(turn)  # one that goes again joins the end of the queue
-        async with self._queue:
-            if self._running:
-                await self._measure([*self._running, turn])
-            while self._running and not self._fit([*self._running, turn]):
-                self._one_has_left.clear()
-                await self._one_has_left.wait()
-            self._running.add(turn)
+    def turn_for(self, exchange: Exchange) -> Turn | None:
+        is_generating = generates_text(exchange.dialect)
+        return Turn(exchange.body) if is_generating and exchange.body is not None else None
 
-    def leave(self, turn: Turn) -> None:
-        self._running.discard(turn)
-        self._one_has_left.set()
+    def goes_again(self, turn: Turn, error: GatewayError) -> bool:
+        return turn.goes_again_alone(error)
 
     def _fit(self, turns: list[Turn]) -> bool:
         with contextlib.suppress(GatewayError):  # the engine will say what is wrong with a body

@@ -60,10 +60,7 @@ def take_status(supervisor: Supervisor, problems: Iterable[Problem | str]) -> St
     budget = scheduler.rules.budget
     return Status(
         runtimes,
-        [
-            QueueStatus(batch.load.config_id, len(batch.tickets), now - batch.since)
-            for batch in sorted(scheduler.batches.values(), key=lambda each: each.since)
-        ],
+        _queue(supervisor, now),
         MemoryStatus(
             sum(each.ram for each in runtimes),
             sum(each.vram for each in runtimes),
@@ -74,6 +71,16 @@ def take_status(supervisor: Supervisor, problems: Iterable[Problem | str]) -> St
         [*map(str, problems), *supervisor.assets.failures()],
         list(map(replace, supervisor.assets.transfers())),
     )
+
+
+def _queue(supervisor: Supervisor, now: float) -> list[QueueStatus]:
+    for_turns = [
+        QueueStatus(runtime.load.config_id, len(since), now - min(since.values()))
+        for runtime, run in supervisor.runs.items()
+        if run.turns and (since := run.turns.waiting_since)
+    ]
+    batches = sorted(supervisor.scheduler.batches.values(), key=lambda each: each.since)
+    return for_turns + [QueueStatus(it.load.config_id, len(it.tickets), now - it.since) for it in batches]
 
 
 def _describe(runtime: Runtime, run: Run, now: float) -> RuntimeStatus:
@@ -88,7 +95,7 @@ def _describe(runtime: Runtime, run: Run, now: float) -> RuntimeStatus:
         placement=load.placement,
         state="draining" if runtime.phase == "ready" and not runtime.takes_work else runtime.phase,
         pid=run.child.pid if run.child else None,
-        requests=runtime.users,
+        requests=runtime.users - (len(run.turns.waiting_since) if run.turns else 0),
         ram=runtime.memory.ram,
         vram=runtime.memory.vram,
         pinned=load.is_pinned,

@@ -32,7 +32,6 @@ from modelyard.local.scheduling.scheduler import (
     Stop,
 )
 from modelyard.local.scheduling.state import Batch, Budget, Load, Rules, Runtime, Ticket
-from modelyard.local.shared_context import Turn, turn_for
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
 
@@ -59,20 +58,25 @@ class EngineLease(Lease):
         self._is_borrowed = is_borrowed
         self._run = supervisor.runs[runtime]
         self.pool = self._run.pool
-        self.takes_turns = self._run.shared_context is not None
-        self._turn: Turn | None = None
+        self._turns = self._run.turns
+        self.takes_turns = self._turns is not None
+        self._turn: object = None
 
     async def take_turn(self, exchange: Exchange) -> None:
-        self._turn = self._turn or turn_for(exchange)
-        if self._turn and self._run.shared_context:
-            await self._run.shared_context.enter(self._turn)
+        assert self._turns is not None
+        if self._turn is None:
+            self._turn = self._turns.turn_for(exchange)
+            if self._turn and self._turns.waiting_since:
+                self._supervisor.require_room_to_wait(self._runtime.load)
+        if self._turn:
+            await self._turns.enter(self._turn)
 
     def gives_another_turn(self, error: GatewayError) -> bool:
-        return self._turn is not None and self._turn.goes_again_alone(error)
+        return bool(self._turns and self._turn and self._turns.goes_again(self._turn, error))
 
     def release(self) -> None:
-        if self._turn and self._run.shared_context:
-            self._run.shared_context.leave(self._turn)
+        if self._turns and self._turn:
+            self._turns.leave(self._turn)
         self._supervisor.leave(self._runtime, was_borrowed=self._is_borrowed)
 
     async def explain_loss(self) -> str | None:
@@ -139,6 +143,16 @@ class Supervisor:
             raise late or error from None
         finally:
             del self._waiters[ticket]
+
+    @property
+    def waiting(self) -> int:
+        """The requests that wait for a load or for their turn."""
+        queues = (run.turns.waiting_since for run in self.runs.values() if run.turns)
+        return self.scheduler.queued + sum(map(len, queues))
+
+    def require_room_to_wait(self, load: Load) -> None:
+        if self.waiting >= self._limits.max_queued_requests:
+            raise self._queue_full(load)
 
     async def fetch(self, part: Part) -> None:
         """Outside the queue, so that a download neither holds up nor evicts another model."""
@@ -324,7 +338,7 @@ class Supervisor:
 
     def _queue_full(self, load: Load) -> GatewayError:
         message = (
-            f"{self.scheduler.queued} requests are already waiting for local models. "
+            f"{self.waiting} requests are already waiting for local models. "
             "Try again later, or raise limits.max_queued_requests."
         )
         seconds = max(math.ceil(self.expected_wait(load)), 1)

@@ -1,17 +1,22 @@
 """What start-up finds out about this machine's engines. Calls block."""
 
+import contextlib
 import logging
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
 from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.unload_policy import Family
+from modelyard.local.engines.flags import SilentBinary, koboldcpp_version
 from modelyard.local.engines.slow_builds import slow_build_warning
-from modelyard.local.hardware import detect_gpus
-from modelyard.local.install.binaries import find_binary
+from modelyard.local.hardware import Gpu, detect_gpus
+from modelyard.local.install.binaries import Binary, find_binary
 from modelyard.local.parts import ConfigPart, Part
 
 log = logging.getLogger(__name__)
+
+_OLDEST_KOBOLDCPP = (1, 115)  # the oldest that has been run behind modelyard
 
 
 def default_family(document: Document) -> tuple[Family, str]:
@@ -36,15 +41,46 @@ def lacks_gguf_engine(document: Document) -> bool:
 
 
 def survey_engines(parts: Iterable[Part]) -> list[str]:
-    """Log the engines that models need and lack. Gives warnings of those that would be needlessly slow."""
+    """Log the engines that models need and lack. Gives warnings of old or needlessly slow ones."""
     one_of_each = {part.engine_name: part for part in parts if isinstance(part, ConfigPart)}
     gpus = detect_gpus()
     warnings = []
     for part in one_of_each.values():
         try:
-            if warning := slow_build_warning(part.binary(), gpus):
+            if warning := engine_warning(part.binary(), gpus):
                 log.warning("%s", warning)
                 warnings.append(warning)
         except UserError as error:
             log.warning('For the %s of "%s": %s', " and ".join(sorted(part.tasks)), part.config.id, error)
     return warnings
+
+
+def engine_warning(binary: Binary, gpus: Sequence[Gpu] | None = None) -> str | None:
+    return _old_koboldcpp_warning(binary) or slow_build_warning(binary, gpus)
+
+
+def koboldcpp_version_of(parts: Iterable[Part]) -> str | None:
+    """That of the first part that runs on KoboldCpp, if it tells."""
+    for part in parts:
+        if isinstance(part, ConfigPart) and part.engine_name == "koboldcpp":
+            with contextlib.suppress(UserError, SilentBinary):
+                return koboldcpp_version(part.binary())
+            break
+    return None
+
+
+def _old_koboldcpp_warning(binary: Binary) -> str | None:
+    if binary.engine != "koboldcpp":
+        return None
+    try:
+        version = koboldcpp_version(binary)
+    except SilentBinary:
+        return None  # its load will say what is wrong
+    if version and tuple(map(int, re.findall(r"\d+", version)[:2])) >= _OLDEST_KOBOLDCPP:
+        return None
+    found = f"KoboldCpp {version}" if version else "a very old KoboldCpp"
+    return (
+        f"{binary.path} is {found}, which may cut long prompts and ignore JSON mode and forced tools. "
+        f"Replace it with {'.'.join(map(str, _OLDEST_KOBOLDCPP))} or later, or remove it and run "
+        "`modelyard engine install koboldcpp`."
+    )

@@ -27,6 +27,8 @@ class Exchange(ABC):
     dialect_headers: Sequence[tuple[bytes, bytes]] = ()
     headers: dict[bytes, bytes]  # all that will be sent, in lower case; filled in before edits run
 
+    # Set by an edit. Raises GatewayError for a whole 2xx reply that is not what was asked for.
+    check_reply: Callable[[bytes], None] | None = None
     flowing_type: bytes | None = None  # the media type of a reply that `starts_flowing`
     has_output: bool = False  # the stream has gone past its opening events
     error: GatewayError | None = None  # the stream reported a failure

@@ -32,11 +32,16 @@ class Folder(ABC):
 
     def __init__(self, request: Body, members: Mapping[str, Any]) -> None:
         """`members` are those that make `request` ask for a stream."""
-        self.request = Body({**request.members, **members})
+        self._request, self._streaming_members = request, members
         self.document: Json = {}
         self.events = self.size = 0
         self._splitter = EventSplitter()
         self._half = b""
+
+    @property
+    def request(self) -> Body:
+        """With any edit that was made while it waited for its turn."""
+        return Body({**self._request.members, **self._streaming_members})
 
     @abstractmethod
     def add(self, event: Json) -> None: ...

@@ -104,7 +104,6 @@ def test_models_under_other_engines_keys_are_put_under_its_own(bench, kobold, tm
 def test_without_a_contextsize_it_gets_the_one_that_is_advertised(bench, kobold):
     saved = bench("kobold", model="m.gguf")
     assert copy_of(saved, kobold)[0]["contextsize"] == saved.engine.context_size(saved.config) == 16384
-    assert saved.sent({})["max_tokens"] == 8192
 
 
 @pytest.mark.parametrize("saved", [{"jinjathink": False}, {"reasoning_preserve": True}])

@@ -83,9 +83,6 @@ def test_a_saved_default_length_applies_to_raw_prompts_and_never_cuts_a_chat(ben
     saved = bench(model="m.gguf", defaultgenamt=512, genlimit=0)
     assert "max_tokens" not in saved.sent({})
     assert saved.sent({"prompt": "Hi"}, COMPLETIONS)["max_tokens"] == 512
-    assert (
-        bench("kobold", model="m.gguf", defaultgenamt=512, contextsize=32768).sent({})["max_tokens"] == 16384
-    )
 
 
 @pytest.mark.parametrize(("asked", "cap"), [(None, 100), (-1, 100), (5000, 100), (7, 7)])
@@ -96,12 +93,6 @@ def test_genlimit_caps_every_answer(bench, asked, cap):
 def test_a_cap_beyond_any_number_is_the_clients_fault(bench):
     with pytest.raises(GatewayError, match="max_tokens cannot be read"):
         bench(model="m.gguf", genlimit=9).sent(b'{"model": "it", "messages": [], "max_tokens": 1e999}')
-
-
-def test_koboldcpp_is_not_made_to_drop_the_prompt_for_a_large_cap(bench):
-    kobold = bench("kobold", model="m.gguf", contextsize=4096)
-    assert 256 < kobold.sent({"messages": LONG, "max_completion_tokens": 32000})["max_tokens"] < 1096
-    assert kobold.sent({"messages": LONG, "max_tokens": 50})["max_tokens"] == 50
 
 
 def test_a_cap_that_vllm_would_refuse_is_lowered(bench, tmp_path):

@@ -7,15 +7,17 @@ import re
 import secrets
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from modelyard.config.schema.local import EngineSettings
 from modelyard.delivery.backend import Contract
 from modelyard.kcpps.config import Kcpps
+from modelyard.local.engine_client import EngineClient
 from modelyard.local.install.binaries import Binary
+from modelyard.local.turns import Turns
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 
@@ -59,7 +61,7 @@ class Launch:
     folder: Path
     warnings: tuple[str, ...] = ()  # settings that were not applied
     secrets: tuple[str, ...] = field(default=(ENGINE_KEY,), repr=False)  # hidden in its output
-    shared_context: int | None = None  # the tokens that all running requests share; 0 if the engine decides
+    turns: Callable[[EngineClient], Turns[Any]] | None = None  # set if requests may have to wait for others
     needs_checkpoints_up_to: float = 0  # a saved prompt of so many tokens is of no use without them
 
 

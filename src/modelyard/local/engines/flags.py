@@ -13,6 +13,7 @@ from modelyard.local.install.binaries import Binary
 _LONGEST_ANSWER_SECONDS = 120  # a CUDA build sets up every GPU first
 _FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 _FLAG_LINE = re.compile(r"^ {0,8}-.*", re.M)
+_VERSION_LINE = re.compile(r"^(\d+\.\d+\S*)\s*$", re.M)
 _IN_EVERY_VLLM = {"--port", "--served-model-name", "--max-model-len", "--tensor-parallel-size"}
 _VLLM_PACKAGE = ("lib/python*/site-packages/vllm/__init__.py", "Lib/site-packages/vllm/__init__.py")
 
@@ -59,6 +60,24 @@ def cpu_features(binary: Binary) -> frozenset[str]:
     start = ("--model", os.devnull, "--host", LOOPBACK, "--port", "0")
     output = remembered("CPU features", [binary.path], lambda: _ask(binary, *start))
     return frozenset(re.findall(r"(\w+) = 1 \|", output))
+
+
+def koboldcpp_version(binary: Binary) -> str | None:
+    """None for one that is too old to know `--version`. Raises SilentBinary.
+
+    Its single file takes seconds to unpack, so it is asked once per install.
+    """
+
+    def ask() -> str:
+        output = _ask(binary, "--version")
+        if not (_VERSION_LINE.search(output) or "unrecognized arguments" in output):
+            raise SilentBinary(
+                f"`{binary.path} --version` names no version. It said: {output[-500:].strip()}"
+            )
+        return output
+
+    found = _VERSION_LINE.search(remembered("--version", [binary.path], ask))
+    return found[1] if found else None
 
 
 def _help(binary: Binary) -> str:

@@ -8,29 +8,21 @@ from functools import partial
 from typing import Any
 
 from modelyard.kcpps.config import Kcpps
-from modelyard.protocols.body import BAD_JSON, Body, decode_json
+from modelyard.protocols.body import Body, decode_json
 from modelyard.protocols.call import Call
+from modelyard.protocols.engine_apis.caps import CAP_NAMES, generates_text, read_cap, remove_cap, set_cap
 from modelyard.protocols.engine_apis.samplers import LLAMA_NAME_OF
-from modelyard.protocols.errors import GatewayError, invalid_request
+from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Edit, Exchange
+from modelyard.protocols.selection import member
 from modelyard.protocols.tokens import estimate_input_tokens
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
-_CAPS = ("max_completion_tokens", "max_tokens", "max_length", "n_predict")
-# The field that holds the output cap, in each dialect that generates text.
-_CAP_OF = {
-    "chat": "max_tokens",
-    "completions": "max_tokens",
-    "raw_prompt": "max_tokens",
-    "llama_completion": "n_predict",
-    "kobold_generate": "max_length",
-    "kobold_stream": "max_length",
-}
 _LLAMA_NAMES = {
     **LLAMA_NAME_OF,
     "repetition_penalty": "repeat_penalty",
     "stop_sequence": "stop",
-    **dict.fromkeys(_CAPS, "max_tokens"),
+    **dict.fromkeys(CAP_NAMES, "max_tokens"),
 }
 _NOT_DEFAULTS = ("model", "messages", "prompt", "stream", "stream_options")
 _SHORTEST_ANSWER = 256
@@ -66,13 +58,13 @@ def unquoted(value: Any) -> Any:
 
 def _fill_in(defaults: Mapping[str, Any], overwrites: bool, exchange: Exchange) -> None:
     body = exchange.body
-    if body is None or exchange.dialect.name not in _CAP_OF:
+    if body is None or not generates_text(exchange.dialect):
         return
     for key, value in defaults.items():
         if key == "max_tokens":
-            if overwrites or _cap(body) is None:
-                _set_cap(exchange, body, value)
-        elif overwrites or _member(body, key) is None:
+            if overwrites or read_cap(body) is None:
+                set_cap(exchange.dialect, body, value)
+        elif overwrites or member(body, key) is None:
             body[key] = value
 
 
@@ -88,45 +80,29 @@ def output_limits(config: Kcpps) -> tuple[Edit, ...]:
 
 def _limit(default: int | None, limit: int | None, exchange: Exchange) -> None:
     body = exchange.body
-    if body is None or exchange.dialect.name not in _CAP_OF:
+    if body is None or not generates_text(exchange.dialect):
         return
-    asked = _cap(body)
+    asked = read_cap(body)
     cap = default if asked is None and exchange.dialect.name != "chat" else asked
     if limit and (cap is None or not 0 <= cap <= limit):
         cap = limit
     if cap is not None and cap != asked:
-        _set_cap(exchange, body, cap)
+        set_cap(exchange.dialect, body, cap)
 
 
 def fit_for_vllm(context: int, call: Call, exchange: Exchange) -> None:
     """vLLM refuses a cap that does not fit beside the prompt. With none, a chat gets the room left."""
     body = exchange.body
-    if body is None or exchange.dialect.name not in _CAP_OF:
+    if body is None or not generates_text(exchange.dialect):
         return
-    asked = _cap(body)
+    asked = read_cap(body)
     if asked is None or _surely_fits(asked, call, context):
         return
     prompt = _prompt_tokens(call, body)
     if exchange.dialect.name == "chat" and asked + prompt / _ESTIMATE_MARGIN >= context:
-        for key in _CAPS:
-            body.remove(key)
+        remove_cap(body)
     elif (room := _room(context, prompt)) < asked:
-        _set_cap(exchange, body, room)
-
-
-def fit_for_koboldcpp(config: Kcpps, context: int, call: Call, exchange: Exchange) -> None:
-    """KoboldCpp makes room for the cap by dropping the start of the prompt, and has a small default cap."""
-    body = exchange.body
-    if body is None or exchange.dialect.name != "chat":
-        return
-    asked = _cap(body)
-    if asked is None and any(key in config.gendefaults for key in _CAPS):
-        return
-    wanted = asked or max(context // 2, config.values.positive("defaultgenamt") or 0)
-    is_roomy = _surely_fits(wanted, call, context)
-    cap = wanted if is_roomy else min(wanted, _room(context, _prompt_tokens(call, body)))
-    if cap != asked:
-        _set_cap(exchange, body, cap)
+        set_cap(exchange.dialect, body, room)
 
 
 def _surely_fits(cap: int, call: Call, context: int) -> bool:
@@ -141,24 +117,6 @@ def _prompt_tokens(call: Call, body: Body) -> int:
     return len(call.raw) // 4
 
 
-def _member(body: Body, key: str) -> Any:
-    try:
-        return body.get(key)
-    except BAD_JSON as error:
-        raise invalid_request(f"{key} cannot be read: {error}.", key) from error
-
-
 def _room(context: int, prompt_tokens: int) -> int:
     room = context - int(prompt_tokens * _ESTIMATE_MARGIN) - _TEMPLATE_TOKENS
     return max(room, min(_SHORTEST_ANSWER, context // 8))
-
-
-def _cap(body: Body) -> int | None:
-    caps = (_member(body, key) for key in _CAPS if key in body)
-    return next((int(cap) for cap in caps if isinstance(cap, int | float)), None)
-
-
-def _set_cap(exchange: Exchange, body: Body, cap: int) -> None:
-    for key in _CAPS:
-        body.remove(key)
-    body[_CAP_OF[exchange.dialect.name]] = cap

@@ -32,6 +32,7 @@ _NEED_TRUST = {
     "rpctargets": "sends prompts to other machines",
     "nocertify": "turns off certificate checks",
 }
+_MOST_AT_ONCE = 14  # it may have only 16 threads for requests, and an abort needs one
 _OTHER_PATHS = ("ttsdir", "preloadstory", "chatcompletionsadapter", "mcpfile", "savedatafile", "downloaddir")
 _EMBEDDING_SETTINGS = (
     *("threads", "blasthreads", "batchsize", "blasbatchsize", "ubatchsize", "usemmap", "usemlock"),
@@ -83,8 +84,14 @@ def settings_for(command: Command, *, embeds_only: bool, context: int | None) ->
     if "multiuser" in settings or operator.multiuser > 1:
         saved = None if settings.get("multiuser") is True else config.values.positive("multiuser")
         settings["multiuser"] = max(saved or 1, operator.multiuser)
+    if (at_once := requests_at_once(settings)) > 1:  # those that it cannot batch wait inside it
+        settings["multiuser"] = max(settings.get("multiuser", 1), at_once + 2)
     address = {"host": setup.host, "port": setup.port, "port_param": setup.port}
     return settings | address | _FORCED | {"quiet": operator.quiet}
+
+
+def requests_at_once(settings: dict[str, Any]) -> int:
+    return min(Values(settings).positive("parallelrequests") or 1, _MOST_AT_ONCE)
 
 
 def secrets_in(settings: dict[str, Any]) -> list[str]:

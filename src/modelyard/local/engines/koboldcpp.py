@@ -24,11 +24,15 @@ from modelyard.local.engines.engine import (
     Scope,
     Setup,
 )
-from modelyard.local.engines.generation import fit_for_koboldcpp
+from modelyard.local.engines.generation import unquoted
 from modelyard.local.engines.jinja import jinja_edits
-from modelyard.local.engines.kobold_settings import secrets_in, settings_for
+from modelyard.local.engines.kobold_settings import requests_at_once, secrets_in, settings_for
+from modelyard.local.engines.kobold_turns import KoboldTurns
 from modelyard.local.engines.model_files import find_file, require_file
+from modelyard.protocols.body import Body
 from modelyard.protocols.call import Call
+from modelyard.protocols.kobold.fitting import FITTED_KEYS, KoboldContext
+from modelyard.protocols.kobold.requests import mend_request
 
 # Its own default differs by version, and it cuts a longer prompt without a word. So it is always told.
 _USUAL_CONTEXT = 16384
@@ -65,18 +69,28 @@ class KoboldCpp(Engine):
             command.arguments += ["--skiplauncher", *(["--quiet"] if settings["quiet"] else [])]
             # Its single file unpacks itself at each start, and leaves all that behind when it is killed.
             launch = command.finish(**dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(setup.scratch)))
-            return replace(launch, secrets=(*launch.secrets, *secrets_in(settings)))
+            turns = partial(KoboldTurns, requests_at_once(settings), self._context(config, settings))
+            return replace(launch, secrets=(*launch.secrets, *secrets_in(settings)), turns=turns)
 
     def contract(self, config: Kcpps, call: Call, *, injects_defaults: bool = True) -> Contract:
-        edits = jinja_edits(config, call)
-        if context := self.context_size(config):
-            edits += (partial(fit_for_koboldcpp, config, context, call),)
+        edits = (*jinja_edits(config, call), mend_request)
         return Contract(
             config.id, routes.KOBOLDCPP, KEY_HEADERS, edits, ENGINE_KEY, takes_stream_options=True
         )
 
     def context_size(self, config: Kcpps) -> int | None:
         return (config.context_size or _USUAL_CONTEXT) if "text" in config.tasks else None
+
+    def _context(self, config: Kcpps, settings: dict[str, Any]) -> KoboldContext | None:
+        if self.scope == "embeddings" or not (size := self.context_size(config)):
+            return None
+        return KoboldContext(
+            size,
+            config.values.positive("defaultgenamt"),
+            Body({key: unquoted(value) for key, value in config.gendefaults.items() if key in FITTED_KEYS}),
+            defaults_overwrite=bool(settings.get("gendefaultsoverwrite")),
+            has_template_tools=bool(settings.get("jinja_tools")),
+        )
 
     def _tasks(self, config: Kcpps) -> list[Task]:
         if self.scope == "embeddings":

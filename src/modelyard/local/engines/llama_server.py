@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from modelyard.delivery.backend import Contract
@@ -17,6 +18,7 @@ from modelyard.local.engines.generation import generation_defaults, output_limit
 from modelyard.local.engines.jinja import jinja_edits
 from modelyard.local.engines.llama_speed import Choices, Situation, add_choices, default_choices
 from modelyard.local.engines.model_files import embedding_context, find_file, header_of
+from modelyard.local.shared_context import SharedContext
 from modelyard.local.tuning.stored import tuned_choices
 from modelyard.local.weights.header import GgufHeader
 from modelyard.protocols.call import Call
@@ -75,9 +77,10 @@ class LlamaText(Engine):
                 add_choices(command, self.choices(Situation(command, header), model))
             command.cannot_express(*_KOBOLD_ONLY)
             launch = command.finish(LLAMA_API_KEY=ENGINE_KEY)
+            shared = _shared_context(command, launch.arguments)
             return replace(
                 launch,
-                shared_context=_shared_context(command, launch.arguments),
+                turns=None if shared is None else partial(SharedContext, size=shared),
                 needs_checkpoints_up_to=_needs_checkpoints_up_to(header, launch.arguments),
             )
 
@@ -96,7 +99,7 @@ class LlamaText(Engine):
 
 
 def _shared_context(command: Command, arguments: tuple[str, ...]) -> int | None:
-    """Read from the finished command, since extra arguments may have changed it."""
+    """The tokens that running requests share, 0 if the engine decides. Extra arguments may change it."""
 
     def last_number(*flags: str) -> int:
         given = [value for flag, value in itertools.pairwise(arguments) if flag in flags]

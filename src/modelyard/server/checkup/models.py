@@ -9,11 +9,10 @@ from modelyard.base.sizes import readable_size
 from modelyard.config.specs import Config
 from modelyard.local.catalog import Catalog, read_catalog
 from modelyard.local.engines.model_files import find_file
-from modelyard.local.engines.slow_builds import slow_build_warning
 from modelyard.local.hardware import detect_hardware
 from modelyard.local.install.binaries import Binary
 from modelyard.local.parts import ConfigPart, Part
-from modelyard.local.survey import default_family
+from modelyard.local.survey import default_family, engine_warning
 from modelyard.protocols.errors import GatewayError
 from modelyard.server.checkup.finding import Finding
 
@@ -48,7 +47,7 @@ def check_engines(catalog: Catalog) -> Iterator[Finding]:
             except UserError as error:
                 lacking.setdefault(str(error), []).append(part.config.id)
     for binary in sorted(found, key=lambda each: each.path):
-        warning = slow_build_warning(binary)
+        warning = engine_warning(binary)
         yield ("warning", warning) if warning else ("ok", f"{binary.engine}: {binary.path} ({binary.source})")
     for reason, names in lacking.items():
         others = f" and {len(names) - 1} more" if len(names) > 1 else ""

@@ -1,5 +1,6 @@
 """The Kobold API."""
 
+import asyncio
 from collections.abc import Callable
 
 from msgspec import Raw, Struct
@@ -7,7 +8,8 @@ from msgspec import Raw, Struct
 from modelyard.delivery.model import Model
 from modelyard.delivery.sink import Sink
 from modelyard.gateway.kobold_generations import KoboldGenerations
-from modelyard.gateway.residency import ask_if_loaded
+from modelyard.gateway.residency import ask_if_loaded, local_names
+from modelyard.local.survey import koboldcpp_version_of
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.engine_apis.tokenizing import KOBOLD_TOKENCOUNT
@@ -24,7 +26,8 @@ from modelyard.server.routes.choosing import chosen_model, drop_decoration, mode
 from modelyard.server.routes.models import visible_models
 
 _NAME_PREFIX = "koboldcpp/"
-# Front ends turn features on by these. The first is KoboldAI's API, the second KoboldCpp's.
+# Front ends turn features on by these. The first is KoboldAI's API, the second KoboldCpp's, whose
+# routes are served for other engines too.
 _API_VERSION = "1.2.5"
 _KOBOLDCPP_VERSION = "1.117"
 _CONTEXT_IF_UNKNOWN = 8192
@@ -88,14 +91,24 @@ async def _performance(incoming: Incoming, sink: Sink) -> None:
         await send_json(sink, {"idle": int(not busy), "queue": max(busy - 1, 0)})
 
 
-def _version(incoming: Incoming, name: str | None, model: Model | None) -> dict[str, object]:
-    return {
+async def _version(incoming: Incoming, sink: Sink) -> None:
+    model = model_if_any(incoming, _read_call(incoming))
+    description = {
         "result": "KoboldCpp",
-        "version": _KOBOLDCPP_VERSION,
+        "version": await _version_behind(incoming, model) or _KOBOLDCPP_VERSION,
         "protected": bool(incoming.caller.key_id),
         "vision": model is not None and "image_input" in model.card.capabilities,
         **{flag: any(visible_models(incoming, task)) for flag, task in _FEATURES.items()},
     }
+    await send_json(sink, description)
+
+
+async def _version_behind(incoming: Incoming, model: Model | None) -> str | None:
+    """Of the KoboldCpp that runs this model or, while none is chosen, any model."""
+    entries = incoming.gateway.yard.catalog.names
+    names = local_names(model) if model else entries
+    entry = next((it for it in map(entries.get, names) if it and it.family == "kobold"), None)
+    return await asyncio.to_thread(koboldcpp_version_of, entry.processes) if entry else None
 
 
 def _name(incoming: Incoming, name: str | None, model: Model | None) -> dict[str, object]:
@@ -129,7 +142,7 @@ ROUTES = [
     Route("POST", "/api/extra/transcribe", KOBOLD_TRANSCRIBE),
     Route("POST", "/api/extra/tts", KOBOLD_SPEECH),
     Route("GET", "/api/extra/perf", KOBOLD_PERF, _performance),
-    _fact("/api/extra/version", _version),
+    Route("GET", "/api/extra/version", KOBOLD, _version),
     _fact("/api/v1/info/version", lambda *_: {"result": _API_VERSION}),
     _fact("/api/v1/model", _name),
     _fact("/api/v1/config/max_context_length", _context_size),

@@ -5,9 +5,10 @@ from modelyard.delivery.sink import Sink
 from modelyard.gateway.residency import collect, follow_up, local_names
 from modelyard.protocols.body import decode_json
 from modelyard.protocols.call import Call
-from modelyard.protocols.engine_apis.tokenizing import Tokenizing
+from modelyard.protocols.engine_apis.tokenizing import KOBOLD_TOKENCOUNT, Tokenizing
 from modelyard.protocols.errors import ContextOverflow, GatewayError
 from modelyard.protocols.ollama.embeddings import OllamaEmbeddings
+from modelyard.protocols.openai.embeddings import EMBEDDINGS
 from modelyard.protocols.selection import member
 from modelyard.server.route import Incoming
 
@@ -15,6 +16,7 @@ _TOKENIZE = Tokenizing("llama_tokenize", "embeddings")
 _DETOKENIZE = Tokenizing("llama_detokenize", "embeddings")
 # For the tokens that the engine adds, and for text that splits differently once it has been cut.
 _MARGIN = 8
+_MOST_CHARACTERS_PER_TOKEN = 8
 
 
 async def embed(incoming: Incoming, dialect: OllamaEmbeddings, call: Call, sink: Sink) -> None:
@@ -44,9 +46,23 @@ async def embed(incoming: Incoming, dialect: OllamaEmbeddings, call: Call, sink:
 async def _start_of(text: str, most_tokens: int, model: Model, call: Call) -> str:
     if len(text.encode()) <= most_tokens:
         return text
+    if KOBOLD_TOKENCOUNT.name in model.replicas[0].backend.contract(call).paths:  # only for its text model
+        return await _accepted_start_of(text, most_tokens, model, call)
     counted = await collect(model, follow_up(call, _TOKENIZE, "POST", "/tokenize", {"content": text}))
     tokens = decode_json(counted)["tokens"]
     if len(tokens) <= most_tokens:
         return text
     start = follow_up(call, _DETOKENIZE, "POST", "/detokenize", {"tokens": tokens[:most_tokens]})
     return str(decode_json(await collect(model, start))["content"])
+
+
+async def _accepted_start_of(text: str, most_tokens: int, model: Model, call: Call) -> str:
+    """For an engine that cannot count. A refusal costs it little, so the text shrinks until it is taken."""
+    while text:
+        try:
+            await collect(model, follow_up(call, EMBEDDINGS, "POST", "/v1/embeddings", {"input": text}))
+        except ContextOverflow:
+            text = text[: min(len(text) * 9 // 10, most_tokens * _MOST_CHARACTERS_PER_TOKEN)]
+        else:
+            break
+    return text
