@@ -13,12 +13,12 @@ import contextlib
 import difflib
 import inspect
 import os
-import posixpath
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -37,9 +37,9 @@ SYSTEM = {"role": "system", "content": "You are a helpful assistant."}
 LONG_TOPICS = ("execmodel", "formatstrings", "comparisons")
 SUBJECTS = ("how lighthouses were built", "the life of a honeybee colony", "why bread rises")
 EDITS = (
-    (colorsys.rgb_to_hls, "maxc", "highest"),
-    (posixpath.commonpath, "split_paths", "pieces"),
-    (calendar.Calendar.itermonthdays3, "ndays", "length"),
+    (colorsys.rgb_to_hls, "rgb_to_hls", "convert"),
+    (textwrap.indent, "prefixed_lines", "each_line"),
+    (calendar.Calendar.itermonthdays3, "days_after", "rest"),
 )
 
 
@@ -109,7 +109,7 @@ def agents_turns(servers):
             messages.append({"role": "assistant", "content": chat(port, "main", messages, 24).text})
         return time.perf_counter() - began
 
-    return in_turns(servers, [pieces_of(topics["specialnames"], [1500, *[100] * 9], servers)], seconds)
+    return in_turns(servers, [pieces_of(topics["specialnames"], [1000, *[80] * 9], servers)], seconds)
 
 
 WORKS = {
