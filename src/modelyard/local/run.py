@@ -132,7 +132,13 @@ class Run:
     async def save_prompts(self) -> None:
         if (key := self.startup.cache_key) and not self._hang:
             saving = asyncio.create_task(
-                self._cache.save(self.client, key, self._slots, self.estimate.cache_per_token)
+                self._cache.save(
+                    self.client,
+                    key,
+                    self._slots,
+                    self.estimate.cache_per_token,
+                    self.startup.launch.needs_checkpoints_up_to,
+                )
             )
             await self._watch(self._watchdog.until_quiet(), saving)
             saving.cancel()
