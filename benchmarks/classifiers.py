@@ -2,7 +2,7 @@
 
     python -m benchmarks.classifiers
 
-Accuracy is measured by `fitting.fit_heads` and `fitting.calibrate`.
+Accuracy is measured by `fitting.fit_heads`, `fitting.score_pii` and `fitting.calibrate`.
 """
 
 import asyncio

@@ -73,8 +73,7 @@ class EntityClassifier(SequenceClassifier):
     def _compute(self, text: str) -> Scores:
         best = dict.fromkeys(self.labels, 0.0)
         for entity in (entity for part in self._encoder.read(text) for entity in self._entities(*part)):
-            if self._counts(entity, text):
-                best[entity.type] = max(best[entity.type], entity.score)
+            best[entity.type] = max(best[entity.type], self._score(entity, text))
         return best
 
     def _entities(self, encoding: Encoding, logits: Vectors) -> list[Entity]:
@@ -98,8 +97,8 @@ class EntityClassifier(SequenceClassifier):
             word_before = word
         return entities
 
-    def _counts(self, entity: Entity, text: str) -> bool:
-        return True
+    def _score(self, entity: Entity, text: str) -> float:
+        return entity.score
 
 
 class NameFinder(EntityClassifier):
@@ -118,5 +117,10 @@ class NameFinder(EntityClassifier):
             return {**scores, "PERSON": max(scores["PERSON"], _LISTED_NAME)}
         return scores
 
-    def _counts(self, entity: Entity, text: str) -> bool:
-        return self._names.is_personal(entity.type, text, entity.start, entity.end)
+    def _score(self, entity: Entity, text: str) -> float:
+        if not self._names.is_personal(entity.type, text, entity.start, entity.end):
+            return 0
+        is_likely = entity.type == "PERSON" and entity.score > 0.5
+        if is_likely and self._names.is_listed(text[entity.start : entity.end]):
+            return max(entity.score, _LISTED_NAME)
+        return entity.score

@@ -9,6 +9,7 @@ PEOPLE = [
     "Attendees: O'Brien, Fatima; Kowalski, Jan",
     "Договор подписал Дмитрий Соколов",
     "Our patient George Washington missed his visit",
+    "Kaczmarek has not signed yet",
     "Has John Smith paid?",
     "My daughter Chloe weighs 20 kg. How much is 5 mg a kilo?",
     "Priya Raman owes 3 months at $900. How much is that?",
@@ -21,6 +22,7 @@ SUBJECTS = [
     "Janet has 3 apples and buys 4 more. How many does Janet have?",
     "Who wrote it? A. Ban Zhao B. Liu Xiang C. Karen Horney D. Nobody",
     "You are Claude, and you write Julia and Ruby",
+    "def read(name: str) -> Json:\n    if name:\n        pass\n    elif kind:",
     "please mark the bill as paid and grant access",
 ]
 

@@ -4,6 +4,9 @@ import pytest
 
 from modelyard.classifiers.personal_data.finding import find_shapes
 from modelyard.classifiers.windows import plain
+from tests.support.learned import signal
+
+__all__ = ["signal"]
 
 FIELDS = [
     ("ssn", "219099999", "US_SSN"),
@@ -69,3 +72,10 @@ def test_the_same_digits_under_another_label_pass(layout):
 )
 def test_a_label_does_not_claim_its_neighbours_value(text):
     assert not find_shapes(text)
+
+
+@pytest.mark.parametrize("before", range(5600, 6100, 50))
+async def test_a_wide_table_is_read_wherever_a_long_text_is_cut(signal, before):
+    read = await signal("pii", "pii", [{"name": "p", "pii_types_allowed": ["PERSON", "GPE", "ORGANIZATION"]}])
+    table = "ssn" + ", some heading" * 20 + "\n219099999" + ", a value" * 20
+    assert (await read(f"{'and ' * (before // 4)}\n{table}")).labels["p"].keys() == {"US_SSN"}

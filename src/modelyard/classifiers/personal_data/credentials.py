@@ -64,19 +64,21 @@ _PLACEHOLDER = re.compile(
     r"(?i)your|xxxx|\*\*\*|\.\.\.|•|change.?(?:me|this|it)|replace|placeholder|redacted|dummy|insert|[_-]here"
     r"|^(?:example|sample|todo|not.?(?:needed|set|used))|\$[{(]|{{|%[(s]|^%\w+%$|^\[.*\]$|^[<{]"
 )
-# Variables, paths, addresses, digests and keys that are meant to be seen.
+# Variables, paths, addresses, digests, keys that are meant to be seen, and the IDs of API objects.
 _REFERENCE = re.compile(
     r"\$(?:env:)?(?:[A-Z_][A-Z\d_]*|[A-Za-z_]+)|[A-Z]+(?:_[A-Z\d]+)+|(?:arn|env|file|vault):.*|os\.environ.*"
     r"|(?:~|\.\.?)?(?:/[a-z_.][\w.-]*)+/?|\w+://.*"
     r"|(?:sha\d+|md5)[-:].*|\$(?:2[aby]|argon2\w*|[156y])\$.*|ENC\[.*|pk_(?:live|test)_.*"
+    r"|(?:req|msg|resp|call|toolu|chatcmpl|run|thread|asst|cus|evt)[_-][A-Za-z\d]{14,}"
 )
-_CODE = re.compile(r"[*&!@:]?[A-Za-z_$](?:[\w$.?:]|->)*+[(\[].*|[A-Za-z_]\w*(?:\.[a-z_]\w*)+|\w+\).*")
+_CODE = re.compile(
+    r"[*&!@:]?[A-Za-z_$](?:[\w$.?:]|->)*+[(\[].*|[A-Za-z_]\w*(?:\.[a-z_]\w*)+|\w+\).*|[a-z_]+=[a-z_]+"
+)
 _ONLY_A_TERM = re.compile(
     r"(?i)[a-z_. -]*(?:password|passwd|pwd|secret|token|key|credential)s?(?:[_. -][a-z_. -]*)?:? ?"
     r"|none|null|true|false|undefined|empty|string|bytes|text|boolean|number|object|varchar|required|optional"
     r"|unknown|hidden|default|include|test|base64|sha-?\d+|argon2\w*|pbkdf2"
 )
-_DIGEST_OR_ID = re.compile(r"[\da-fA-F-]+")
 _TOKEN = re.compile(r"[\w+/=.~:|-]{12,}", re.ASCII)
 _WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{2,20}+|[A-Z]{2,20}+(?![a-z])|v(?=\d))\d{0,4}+|\d{1,4}+\b|[_./:-])++")
 
@@ -134,8 +136,9 @@ def _is_key(label: str, value: str, is_variable: bool) -> bool:
         return _is_random(value) or (is_variable and len(value) >= 8 and _is_unlike_a_word(value))
     if label.isupper() and "_" in label:
         return len(value) >= 20 and _is_random(value)
-    is_auth = label.lower().endswith(("auth", "key-data"))
-    return is_auth and _is_random(value) and not _DIGEST_OR_ID.fullmatch(value)
+    if label.lower().endswith("auth"):  # as Docker and npm store a login
+        return _is_authorization("basic", value)
+    return label.endswith("key-data") and _is_random(value)
 
 
 def _is_authorization(scheme: str, value: str) -> bool:

@@ -30,7 +30,10 @@ _LEADS = {
     "ORGANIZATION": r"work(?:s|ed|ing)? (?:at|for)|employer|employed|employee|job at|stud(?:y|ies|ent) at"
     r"|(?:patient|treated|account) (?:at|with)",
 }
-_LED_BY = {kind: re.compile(rf"(?<![a-z])(?:{words})\b", re.I) for kind, words in _LEADS.items()}
+_LED_BY = {
+    kind: re.compile(rf"(?<![a-z])(?<!_(?!name))(?:{words})\b[^=(){{}}>]*$", re.I)
+    for kind, words in _LEADS.items()
+}
 # After these, even a famous name or one in an exercise is a real, private person's.
 _INTRODUCED = re.compile(
     rf"""(?i)(?:\b(?:(?:my|our) (?:\w+ )?(?:{_PEOPLE})|my name is|patient|customer|employee|dear)"""
@@ -47,7 +50,7 @@ _RUN = re.compile(
 )
 _NEVER_A_NAME = re.compile(
     "(?i)the|this|that|these|those|if|in|on|for|an|as|at|it|is|no|not|of|or|and|to|you|your|we|our|any|all"
-    "|with|by|from|when|what|how|why|none|true|false|april|june|august|(?:mon|tues|wednes|thurs"
+    "|with|by|from|when|what|how|why|none|true|false|elif|april|june|august|(?:mon|tues|wednes|thurs"
     "|fri|satur|sun)day"
 )
 _ANNOUNCED_NAME = re.compile(
@@ -101,7 +104,7 @@ class Names:
             words = _LETTERS.findall(name := text[start:end])
             if name.islower() or not re.search(r"\w\w", name) or _CITED.match(text, end):
                 return False
-            if " " in name or any(word.lower() in self._given for word in words):
+            if " " in name or any(self._names_someone(word.lower()) for word in words):
                 return True
         return _is_tied(kind, text, start, end)
 
@@ -110,10 +113,21 @@ class Names:
         runs = (run[0].lower().split() for run in _RUN.finditer(text) if run[0] > "Ͱ")
         return any(len(words) > 1 and not self._given.isdisjoint(words) for words in runs)
 
+    def is_listed(self, name: str) -> bool:
+        """Whether the lists bear out a name of which the model is unsure."""
+        words = _LETTERS.findall(name.lower())
+        listed = [word for word in words if word in self._given or word in self._surnames]
+        return len(listed) >= min(2, len(words)) and not self._vocabulary.issuperset(listed)
+
+    def _names_someone(self, word: str) -> bool:
+        """Even alone. A surname that the model has a token for is too often a famous one."""
+        is_rare = self._vocabulary.isdisjoint((word, word.title())) and len(word) > 4
+        return word in self._given or (is_rare and word in self._surnames)
+
     def _may_count(self, run: re.Match[str]) -> bool:
         words = [word for word in run[0].split() if not _NEVER_A_NAME.fullmatch(word)]
         titled = [word.lower() for word in words if not word.isupper()]
-        if any(word in self._given for word in titled):
+        if any(map(self._names_someone, titled)):
             if (
                 len(words) > 1
                 or titled[0] not in self._vocabulary
@@ -129,7 +143,10 @@ class Names:
     def _recased(self, line: str) -> str:
         """The model goes by capitals, so names get theirs back in prose that is all in one case."""
         is_one_case = line.isupper() or line[1:].replace("I ", "").replace("I'", "").islower()
-        if not is_one_case or self._given.isdisjoint(_LETTERS.findall(line.lower())) or _CODE.search(line):
+        if not is_one_case or _CODE.search(line):
+            return line
+        words = set(_LETTERS.findall(line.lower()))
+        if self._given.isdisjoint(words) and self._surnames.isdisjoint(words - self._vocabulary):
             return line
         letters = list(line)
         for pair in _MISCASED_PAIR.finditer(line):
@@ -148,7 +165,8 @@ class Names:
             return pair.end(2)
         if is_word or len(first) < 4:
             return 0
-        return pair.end(2) if not is_word_next else pair.end(1) if first.title() in self._vocabulary else 0
+        is_known = len(first) > 5 or first.title() in self._vocabulary
+        return pair.end(2) if not is_word_next else pair.end(1) if is_known else 0
 
     def _without_subjects(self, text: str) -> str:
         """Famous people and the cast of an exercise lose their capitals, and so are not taken for names."""
