@@ -15,7 +15,8 @@ from modelyard.local.weights.header import GgufHeader
 Choices = Mapping[str, str]  # by the setting's name
 AUTOMATIC = "auto"  # no flag, so the engine decides
 
-_DRAFTS = ("--spec-ngram-simple-size-n", "6", "--spec-ngram-simple-size-m", "15")
+# A match of 6 tokens repeats a file no faster, and makes many wrong drafts in fresh code and JSON.
+_DRAFTS = ("--spec-ngram-simple-size-n", "12", "--spec-ngram-simple-size-m", "15")
 _USUAL_BATCH = 512
 
 
@@ -131,7 +132,7 @@ SETTINGS = (
 def default_choices(situation: Situation) -> Choices:
     command, header = situation.command, situation.header
     choices = {}
-    # A wrong draft is nearly free, except where it wakes more experts or a recurrent state must be undone.
+    # A wrong draft costs most where it wakes more experts or a recurrent state must be undone.
     if _can_speculate(command) and not (
         header.expert_size or header.cache.state or command.values.has("mmproj")
     ):
