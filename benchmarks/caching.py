@@ -23,11 +23,11 @@ from benchmarks.harness.load import Client, http_request, measure, run
 from benchmarks.harness.mock import mock_backend
 from benchmarks.harness.peers import ALIAS, modelyard, provider_model
 from benchmarks.harness.processes import print_table
-from modelyard.classifiers.runtime import Runtime
-from modelyard.config.schema.model_catalog import ModelCatalog
-from modelyard.config.schema.stores import ResponseCacheStore
-from modelyard.gateway.caching.questions import is_near_miss, particulars, plain_form, wording
+from modelyard.classifiers.runtime import ClassifierRuntime
+from modelyard.config.schema.services.model_catalog import ModelCatalog
+from modelyard.config.schema.services.stores import ResponseCacheStore
 from modelyard.protocols.call import ANONYMOUS
+from modelyard.routing.plugins.caching.questions import is_near_miss, particulars, plain_form, wording
 from modelyard.stores.answers import CachedAnswer, Meaning, MemoryAnswers
 
 ENTRIES = 100_000
@@ -137,7 +137,7 @@ async def cost_of_a_lookup(real):
 async def hits_on_pairs():
     with Path(__file__).with_name("question_pairs.tsv").open(encoding="utf-8") as file:
         pairs = list(csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    embedder, outcomes, real = await Runtime(ModelCatalog(), None).embedder(), defaultdict(list), []
+    embedder, outcomes, real = await ClassifierRuntime(ModelCatalog(), None).embedder(), defaultdict(list), []
     for use, kind, first, second in pairs:
         real += list(await embedder.embed([plain_form(first), plain_form(second)], ANONYMOUS))
         agree = particulars(first) == particulars(second) and not is_near_miss(

@@ -26,7 +26,7 @@ from modelyard.config.load import load_config
 from modelyard.gateway.directory import Directory
 from modelyard.gateway.providers import Providers
 from modelyard.local.yard import Yard
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.routing.router import build_router
 
 RULES = {

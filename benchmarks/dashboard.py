@@ -20,9 +20,9 @@ from playwright.async_api import async_playwright
 from benchmarks.harness.mock import mock_backend
 from benchmarks.harness.processes import LOAD_CORE, free_port, print_table, running
 from benchmarks.harness.workloads import small, streamed
-from modelyard.protocols.record import Totals
-from modelyard.server.owner_token import read_token, sign_in_link
+from modelyard.server.access.owner_token import read_token, sign_in_link
 from modelyard.stores.usage import DAY, RECENT_REQUESTS, UsageStore
+from modelyard.telemetry.record import Totals
 from tests.support.model_files import write_model
 from tests.support.pages import PAGES, launch_chromium
 

@@ -20,12 +20,12 @@ from benchmarks.harness.processes import print_table
 from modelyard.config.load import load_config_text
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.call import Caller
-from modelyard.protocols.events import Usage
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.protocols.record import Totals
+from modelyard.protocols.neutral.events import Usage
+from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.stores.usage import DAY, UsageStore
 from modelyard.stores.usage_report import report_series, report_usage
 from modelyard.telemetry.logs import configure_logs, start_logging
+from modelyard.telemetry.record import Totals
 
 BURST, BURSTS, RATE = 1000, 40, 20_000
 TRAFFIC = {

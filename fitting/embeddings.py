@@ -13,7 +13,7 @@ from modelyard.classifiers.embedding import Embedded, LocalEmbedder
 from modelyard.classifiers.encoder import Encoder
 from modelyard.classifiers.model_files import find_files
 from modelyard.classifiers.runtime import EMBEDDING_MODEL
-from modelyard.config.schema.model_catalog import Admission
+from modelyard.config.schema.services.model_catalog import Admission
 
 _CACHE = Path(tempfile.gettempdir()) / f"modelyard-fitting-{EMBEDDING_MODEL.revision}.sqlite"
 

@@ -24,7 +24,7 @@ from fitting.embeddings import embed
 from modelyard.classifiers.heads import BUCKETS, FOLDER, FORMAT, token_buckets
 from modelyard.classifiers.phrases import built_in_exemplars, read_labelled
 from modelyard.classifiers.windows import sample, sentences
-from modelyard.config.schema.learned_signals import HARMS
+from modelyard.config.schema.routing.learned_signals import HARMS
 
 PROMPTS = Path(__file__).with_name("prompts")
 ATTACKS = ("prompt_injection", "credential_exfiltration", "jailbreak_role", "system_prompt_extraction")

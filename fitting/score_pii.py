@@ -17,9 +17,9 @@ from collections import Counter
 from pathlib import Path
 
 from modelyard.config.load import load_config
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.routing.signals.learned import SIGNALS
-from modelyard.routing.signals.signal import Resources, Setup
+from modelyard.routing.signals.signal import Resources, SignalSetup
 from modelyard.routing.signals.view import View
 
 IDENTIFIERS = {
@@ -38,7 +38,7 @@ async def guard(allowed=("ORGANIZATION", "GPE")):
         )
         config = load_config(file)
     routing = config.document.routing
-    setup = Setup(config, None, "default", routing, Resources(config, None, None), {"pii": ["p"]})
+    setup = SignalSetup(config, None, "default", routing, Resources(config, None, None), {"pii": ["p"]})
     signal = await SIGNALS["pii"].compile(routing.signals.pii, setup)
 
     async def types_in(text):

@@ -8,7 +8,7 @@ from array import array
 
 from fuzz.mutation import words_in
 from modelyard.protocols.errors import GatewayError, read_backend_error
-from modelyard.protocols.sse import EventSplitter, event_data
+from modelyard.protocols.streams.sse import EventSplitter, event_data
 from modelyard.server.routes import ROUTES
 from tests.support.dialects import NAMES, PATHS, QUESTIONS, native_reply
 

@@ -1,7 +1,7 @@
 import pytest
 
 from modelyard.base.yaml_output import to_yaml
-from modelyard.config.yaml_text import read_yaml
+from modelyard.config.yaml.reading import read_yaml
 
 
 @pytest.mark.parametrize("text", ["y", "N", "no", "on", "null", "1e3", "0o7", "08", "-.5", "1_000"])

@@ -5,7 +5,7 @@ import pytest
 
 from modelyard.classifiers.batching import BatchQueue
 from modelyard.classifiers.kinds import ModelFailed
-from modelyard.config.schema.model_catalog import Admission
+from modelyard.config.schema.services.model_catalog import Admission
 
 
 class Gated:

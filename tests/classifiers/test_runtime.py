@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 
-from modelyard.classifiers.runtime import Runtime
-from modelyard.config.schema.model_catalog import ModelCatalog
+from modelyard.classifiers.runtime import ClassifierRuntime
+from modelyard.config.schema.services.model_catalog import ModelCatalog
 from modelyard.protocols.call import ANONYMOUS
 
 
@@ -16,14 +16,14 @@ def run_python(code):
 
 
 async def test_a_reload_takes_over_the_loaded_model():
-    first = Runtime(ModelCatalog(), None)
+    first = ClassifierRuntime(ModelCatalog(), None)
     embedder = await first.embedder()
-    assert await Runtime(ModelCatalog(), None, first).embedder() is embedder
+    assert await ClassifierRuntime(ModelCatalog(), None, first).embedder() is embedder
 
 
 async def test_an_embedding_does_not_depend_on_other_requests():
     texts = ["hello there my friend", "what is the capital of France?", "", "\ud800 broken"]
-    busy, quiet = Runtime(ModelCatalog(), None), Runtime(ModelCatalog(), None)
+    busy, quiet = ClassifierRuntime(ModelCatalog(), None), ClassifierRuntime(ModelCatalog(), None)
     together = await busy.embed(texts, ANONYMOUS)
     alone = [(await quiet.embed([text], ANONYMOUS))[0] for text in texts]
     assert np.array_equal(together, alone)
@@ -39,7 +39,7 @@ def test_nothing_heavy_is_imported_until_a_model_is_needed():
 
 
 def test_a_downloaded_model_needs_no_network():
-    asyncio.run(Runtime(ModelCatalog(), None).embedder())
+    asyncio.run(ClassifierRuntime(ModelCatalog(), None).embedder())
     code = (
         "import asyncio, sys\n"
         "sys.addaudithook(lambda event, _: event == 'socket.getaddrinfo' and print('contacted'))\n"

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from modelyard.base.problems import UserError
 from modelyard.cli.main import app
-from modelyard.server.owner_token import token_file
+from modelyard.server.access.owner_token import token_file
 from tests.support.local import Machine
 
 

@@ -4,10 +4,10 @@ import random
 import pytest
 
 from modelyard.base.problems import UserError
-from modelyard.cluster.public_ids import Identity, PublicIds
+from modelyard.cluster.public_ids import ModelIdentity, PublicIds
 
-A, B, C = (Identity("config", weights) for weights in "ABC")
-UNHASHED = Identity("config", None)
+A, B, C = (ModelIdentity("config", weights) for weights in "ABC")
+UNHASHED = ModelIdentity("config", None)
 
 
 def assign(ids, taken=(), **holders):
@@ -54,7 +54,7 @@ def test_no_id_flips_when_hashes_come_late(late, expected, between):
 
 
 def test_different_settings_need_no_hash_to_be_told_apart():
-    assert assign(PublicIds(), n1=UNHASHED, n2=Identity("other", None)) == {"n1": "llm", "n2": "llm-2"}
+    assert assign(PublicIds(), n1=UNHASHED, n2=ModelIdentity("other", None)) == {"n1": "llm", "n2": "llm-2"}
 
 
 def test_nobody_waits_for_the_hash_of_a_node_that_left():
@@ -66,7 +66,7 @@ def test_nobody_waits_for_the_hash_of_a_node_that_left():
 def test_an_edit_renames_nothing():
     ids = PublicIds()
     assign(ids, n1=A, n2=B)
-    assert assign(ids, n1=Identity("edited", "A"), n2=C) == {"n1": "llm", "n2": "llm-2"}
+    assert assign(ids, n1=ModelIdentity("edited", "A"), n2=C) == {"n1": "llm", "n2": "llm-2"}
 
 
 def test_a_change_made_node_by_node_ends_under_the_old_id():

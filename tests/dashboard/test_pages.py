@@ -2,7 +2,7 @@ import threading
 
 from playwright.async_api import expect
 
-from modelyard.server.owner_token import sign_in_link
+from modelyard.server.access.owner_token import sign_in_link
 from tests.support.backend import chunk, fails, says, streams
 from tests.support.cluster import Cluster
 from tests.support.gateway import document, eventually, provider_model, routed

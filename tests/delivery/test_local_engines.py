@@ -31,8 +31,8 @@ def yard(serve, llama, tmp_path):
 
 @pytest.fixture
 def quick_keep_alives(monkeypatch):
-    monkeypatch.setattr("modelyard.delivery.keep_alive.FIRST_ON_LAST_ATTEMPT", 0.01)
-    monkeypatch.setattr("modelyard.delivery.keep_alive.INTERVAL", 0.02)
+    monkeypatch.setattr("modelyard.delivery.replies.keep_alive.FIRST_ON_LAST_ATTEMPT", 0.01)
+    monkeypatch.setattr("modelyard.delivery.replies.keep_alive.INTERVAL", 0.02)
 
 
 def in_order(names, backend, **fallback):

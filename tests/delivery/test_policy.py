@@ -2,7 +2,12 @@ import random
 
 import pytest
 
-from modelyard.config.schema.reliability import DecisionFallback, DecisionReliability, Fallback, Reliability
+from modelyard.config.schema.models.reliability import (
+    DecisionFallback,
+    DecisionReliability,
+    Fallback,
+    Reliability,
+)
 from modelyard.delivery.deadlines import Deadline, Progress, Timeouts
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.plan import merge_fallback

@@ -8,7 +8,7 @@ import time
 import httpx
 import pytest
 
-from modelyard.protocols.openai.chat import Chat
+from modelyard.protocols.openai.chat.dialect import Chat
 from tests.support.backend import after, chunk, fails, resets, responds, says, sse, stalls, streams
 from tests.support.clients import every_client
 from tests.support.gateway import HELLO, document, events_of, eventually, provider_model

@@ -9,10 +9,10 @@ from ruamel.yaml import YAML
 
 from modelyard.config.load import load_config_text
 from modelyard.config.schema.document import Document
-from modelyard.config.schema.model_catalog import ModelCatalog
-from modelyard.config.schema.providers import ProviderModel
-from modelyard.config.schema.routing import Routing
-from modelyard.config.stored_keys import StoredKey, write_keys
+from modelyard.config.schema.models.providers import ProviderModel
+from modelyard.config.schema.routing.recipes import Routing
+from modelyard.config.schema.services.model_catalog import ModelCatalog
+from modelyard.config.stored_keys import ProviderKey, write_keys
 from modelyard.kube.definitions import definitions
 from modelyard.kube.fields import unknown_fields
 from modelyard.kube.pool_and_route import PoolAndRoute
@@ -42,7 +42,7 @@ def parse(text):
 @pytest.fixture
 def warnings_of(tmp_path, monkeypatch):
     """Load a document where the local models and keys that it names exist."""
-    write_keys({"openai": StoredKey("https://api.openai.com/v1", "typed-into-the-dashboard")})
+    write_keys({"openai": ProviderKey("https://api.openai.com/v1", "typed-into-the-dashboard")})
 
     def load(text, **options):
         for name in re.findall(r"(?:\$\{|api_key_env\W+)([A-Z_]+)", text):

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from modelyard.config.schema.access import Listener
-from modelyard.server.listener import bind
+from modelyard.server.http.listener import bind
 from tests.support.envoy import envoy, running_behind_envoy  # noqa: F401 - a fixture
 
 

@@ -2,7 +2,7 @@ import httpx
 import psutil
 import pytest
 
-from modelyard.server.owner_token import read_token
+from modelyard.server.access.owner_token import read_token
 from tests.support.gateway import HELLO, write_config
 from tests.support.hub import hub_fixture  # noqa: F401
 from tests.support.process import serving

@@ -131,7 +131,7 @@ async def test_a_clock_that_jumps_unloads_nothing_and_loses_no_usage(serve, tmp_
     machine = Machine(tmp_path)
     machine.model("a", values={"router_idle_unload_seconds": 600})
     gateway, true_time = await serve(machine.document()), time.time
-    monkeypatch.setattr("modelyard.gateway.recorder._PRUNE_SECONDS", 0)
+    monkeypatch.setattr("modelyard.accounting.recorder._PRUNE_SECONDS", 0)
     await gateway.chat("a")
     assert await requests_counted(gateway) == 1
     with monkeypatch.context() as wrong:

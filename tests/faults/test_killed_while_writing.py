@@ -11,7 +11,7 @@ import time
 import httpx
 
 from modelyard.base.files import write_atomically
-from modelyard.server.owner_token import keep_token
+from modelyard.server.access.owner_token import keep_token
 from tests.support.gateway import document, eventually, provider_model
 from tests.support.model_files import write_model
 from tests.support.stand_ins import is_alive

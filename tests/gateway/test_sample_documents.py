@@ -6,7 +6,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from modelyard.config.load import load_config
-from modelyard.delivery.pool import ConnectionPool
+from modelyard.delivery.http.pool import ConnectionPool
 from tests.support.dialects import answers
 from tests.support.needs import samples
 

@@ -5,7 +5,7 @@ import os
 import openai
 import pytest
 
-from modelyard.local import prompt_cache
+from modelyard.local.running import prompt_cache
 from tests.support.stand_ins import write_kcpps
 from tests.support.tiny_ggufs import write_tiny_gguf
 

@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from modelyard.local import prompt_cache
+from modelyard.local.running import prompt_cache
 from tests.support.gateway import eventually
 from tests.support.local import yard_of
 from tests.support.stand_ins import write_kcpps

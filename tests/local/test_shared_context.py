@@ -6,8 +6,8 @@ import json
 import openai
 import pytest
 
-from modelyard.local.engine_client import EngineClient
-from modelyard.local.shared_context import SharedContext, Turn
+from modelyard.local.engines.llama.shared_context import SharedContext, Turn
+from modelyard.local.running.engine_client import EngineClient
 from modelyard.protocols.body import Body
 from tests.support.gateway import eventually
 from tests.support.stand_ins import write_kcpps

@@ -6,7 +6,7 @@ import pytest
 
 from modelyard.delivery.ask import ask
 from modelyard.protocols.call import ANONYMOUS
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from tests.support.gateway import HELLO, events_of, eventually, provider_model
 from tests.support.local import answer_of, loaded, queued, streaming, yard_of
 from tests.support.stand_ins import is_alive

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from modelyard.protocols.anthropic.messages import MESSAGES
+from modelyard.protocols.anthropic.dialect import MESSAGES
 from modelyard.protocols.body import Body
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.openai.chat import CHAT, COMPLETIONS
-from modelyard.protocols.openai.responses import RESPONSES
+from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS
+from modelyard.protocols.openai.responses.dialect import RESPONSES
 from tests.support.backend import USAGE, chunk, sse
 
 DONE = sse("[DONE]")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from tests.support.backend import USAGE, chunk, sse
 
 TRICKY = 'He wrote "model": "served", then "error" and [DONE]: 北京🙂'

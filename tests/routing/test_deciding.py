@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modelyard.config.schema.conditions import Condition
-from modelyard.config.schema.routing import RecipeRouting
+from modelyard.config.schema.routing.conditions import Condition
+from modelyard.config.schema.routing.recipes import RecipeRouting
 from modelyard.protocols.errors import GatewayError
-from modelyard.routing.rule_tree import RuleBook
+from modelyard.routing.decisions.rule_tree import RuleBook
 from modelyard.routing.signals.signal import Reading
 from tests.support.routing import decision, keywords, leaf, routes, script_signals, tree
 

@@ -128,7 +128,7 @@ async def test_what_cannot_be_judged_is_private_unless_the_document_says_otherwi
     monkeypatch, policy, answers
 ):
     rules, signals = tree("OR", leaf("language", "de"), **policy), {"language": [{"name": "de"}]}
-    monkeypatch.setattr("modelyard.routing.private_evaluation._MOST_PASSAGES", 1)
+    monkeypatch.setattr("modelyard.routing.decisions.private_evaluation._MOST_PASSAGES", 1)
     router = await guarded(rules, signals=signals)
     assert await router.ranked(turns("What is the time?", "It is noon.", NEXT)) == [answers]
     script_signals(monkeypatch, language=GatewayError(503, None, "down"))

@@ -2,7 +2,7 @@ import pytest
 
 from modelyard.protocols.call import Caller
 from modelyard.protocols.errors import ContextOverflow, GatewayError
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from tests.support.routing import IMAGE, TOOLS, chat_call, decision, model, routes, turns
 
 AUDIO = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from modelyard.base.problems import UserError
-from modelyard.server.lan import lan_keys
+from modelyard.server.access.lan import lan_keys
 
 
 def test_gateways_that_start_together_agree_on_their_lan_keys():

@@ -4,8 +4,8 @@ import anthropic
 import openai
 import pytest
 
-from modelyard.delivery import keep_alive
 from modelyard.delivery.backend import Endpoint
+from modelyard.delivery.replies import keep_alive
 from tests.support import sdks
 from tests.support.backend import after, responds, sse, streams
 from tests.support.dialects import (

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from modelyard.config.schema.valkey import ValkeyServer
+from modelyard.config.schema.services.valkey import ValkeyServer
 from modelyard.stores.responses import ResponseStore, StoredResponse
 from modelyard.stores.valkey.connection import Valkey
 from modelyard.stores.valkey.responses import ValkeyResponses

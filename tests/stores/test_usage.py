@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from modelyard.protocols.record import Record, Totals
-from modelyard.stores.usage import DAY, HOUR, MINUTE, RECENT_REQUESTS, Question, UsageStore
+from modelyard.stores.usage import DAY, HOUR, MINUTE, RECENT_REQUESTS, UsageQuery, UsageStore
+from modelyard.telemetry.record import RequestRecord, Totals
 
 TODAY = 20_000
 
@@ -35,7 +35,7 @@ async def test_roll_ups_agree_with_a_plain_sum_over_any_days(open_store):
             for day, its_key, model in facts
             if since <= day < (until or TODAY + 1) and key in (None, its_key)
         )
-        rows = await store.summary(Question(since * DAY, until and until * DAY, key), by, 10_000)
+        rows = await store.summary(UsageQuery(since * DAY, until and until * DAY, key), by, 10_000)
         assert {tuple(row.labels.values()): row.totals.requests for row in rows} == expected
 
 
@@ -44,12 +44,13 @@ async def test_several_writers_lose_nothing_and_only_the_latest_requests_stay(op
         for start in range(first, 3000, 200):
             numbers = range(start, start + 100)
             batch = [
-                Record(str(n), n, "POST", "/", 200, "", None, "m", None, None, False, 0) for n in numbers
+                RequestRecord(str(n), n, "POST", "/", 200, "", None, "m", None, None, False, 0)
+                for n in numbers
             ]
             await store.add([(TODAY * DAY, "", "m", Totals(requests=100))], batch)
 
     await asyncio.gather(write(open_store(), 0), write(store := open_store(), 100))
-    assert (await store.summary(Question(0), (), 1))[0].totals.requests == 3000
+    assert (await store.summary(UsageQuery(0), (), 1))[0].totals.requests == 3000
     times = [record.at for record in await store.recent()]
     assert (len(set(times)), times[0] in (2899, 2999)) == (RECENT_REQUESTS, True)
 
@@ -60,7 +61,7 @@ async def test_old_rows_go_by_age_and_then_by_size(open_store):
     await store.add([(day * DAY, f"key {n}", "m", Totals(requests=1)) for day in days for n in range(20)], [])
 
     async def days_kept(span):
-        return [row.labels["at"] // DAY for row in await store.series(Question(0), span)]
+        return [row.labels["at"] // DAY for row in await store.series(UsageQuery(0), span)]
 
     await store.prune(TODAY * DAY + HOUR, 400, 2**30)
     assert [len(await days_kept(span)) for span in (MINUTE, HOUR, DAY)] == [2, 90, 401]

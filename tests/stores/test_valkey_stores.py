@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from modelyard.config.schema.valkey import ValkeyServer
-from modelyard.protocols.quota import Quota
+from modelyard.base.quota import Quota
+from modelyard.config.schema.services.valkey import ValkeyServer
 from modelyard.stores.answers import CachedAnswer, Meaning
 from modelyard.stores.counters import Meter
 from modelyard.stores.database import StoreAway, StoreError

@@ -2,10 +2,10 @@
 
 import json
 
-from modelyard.protocols.anthropic.messages import MESSAGES
+from modelyard.protocols.anthropic.dialect import MESSAGES
 from modelyard.protocols.body import decode_json
-from modelyard.protocols.openai.chat import CHAT, COMPLETIONS
-from modelyard.protocols.openai.responses import RESPONSES
+from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS
+from modelyard.protocols.openai.responses.dialect import RESPONSES
 from tests.support.backend import chunk, completion, responds, sse, streams
 
 DIALECTS = {dialect.name: dialect for dialect in (CHAT, RESPONSES, MESSAGES, COMPLETIONS)}

@@ -20,7 +20,7 @@ from ruamel.yaml import YAML
 
 from modelyard.config.schema.access import Listener
 from modelyard.kube.kinds import POOL, ROUTE, ROUTER, SECRET, SERVICE_ACCOUNT, Kind
-from modelyard.server.listener import bind
+from modelyard.server.http.listener import bind
 from tests.support.real import CACHE
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

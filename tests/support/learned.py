@@ -9,9 +9,9 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from modelyard.config.load import load_config
 from modelyard.protocols.call import ANONYMOUS
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.routing.signals.learned import SIGNALS
-from modelyard.routing.signals.signal import Resources, Setup
+from modelyard.routing.signals.signal import Resources, SignalSetup
 from modelyard.routing.signals.view import View
 
 _earlier = [None]  # kept, so that the tests of one process load each real model once
@@ -40,7 +40,9 @@ def signal(tmp_path):
         )
         config = load_config(file)
         routing, resources = config.document.routing, Resources(config, None, _earlier[-1])
-        setup = Setup(config, None, "default", routing, resources, {kind: [rule["name"] for rule in rules]})
+        setup = SignalSetup(
+            config, None, "default", routing, resources, {kind: [rule["name"] for rule in rules]}
+        )
         compiled = await SIGNALS[kind].compile(getattr(routing.signals, key), setup)
         _earlier.append(resources)
         return lambda *turns, **options: compiled.read(view_of(*turns, **options))

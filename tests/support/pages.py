@@ -4,7 +4,7 @@ import shutil
 
 from playwright.async_api import expect
 
-from modelyard.server.owner_token import read_token, sign_in_link
+from modelyard.server.access.owner_token import read_token, sign_in_link
 from tests.support.needs import unavailable
 
 PAGES = (

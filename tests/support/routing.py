@@ -6,13 +6,13 @@ from modelyard.config.load import load_config_text
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import Backend, Contract
 from modelyard.delivery.model import Model
-from modelyard.delivery.replica import Replica
+from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.directory import Directory
 from modelyard.gateway.providers import Providers
 from modelyard.local.yard import Yard
 from modelyard.protocols.call import ANONYMOUS
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.routing import recipe
+from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.routing.decisions import recipe
 from modelyard.routing.router import build_router
 from modelyard.routing.signals.signal import Cost, Signal
 

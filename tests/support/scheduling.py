@@ -4,9 +4,9 @@ import heapq
 import itertools
 import math
 
-from modelyard.local.hardware import MemoryUse
+from modelyard.local.machine.hardware import MemoryUse
 from modelyard.local.scheduling.scheduler import Grant, Prepare, Refuse, Scheduler, Start, Stop
-from modelyard.local.scheduling.state import Load, Rules
+from modelyard.local.scheduling.state import Load, SchedulingRules
 
 LOAD_SECONDS = 2.0
 STOP_SECONDS = 0.5
@@ -26,7 +26,7 @@ class Request:
 
 class Simulation:
     def __init__(self, sizes=None, **rules):
-        self.scheduler = Scheduler(Rules(**rules))
+        self.scheduler = Scheduler(SchedulingRules(**rules))
         self.sizes = sizes or {}  # by key: bytes of RAM, or a MemoryUse
         self.faults = {}  # by key, for each coming load: None, "broken" or "out of memory"
         self.seconds_to_check = {}  # by key

@@ -6,7 +6,7 @@ import re
 import httpx
 import pytest
 
-from modelyard.stores.usage import Question, UsageStore
+from modelyard.stores.usage import UsageQuery, UsageStore
 from modelyard.telemetry import engine_logs
 from tests.support.gateway import HELLO, document, eventually, provider_model, write_config
 from tests.support.local import Machine
@@ -74,7 +74,7 @@ async def test_usage_reaches_the_disk_unasked_and_survives_a_kill(served, cleanu
         await server.chat("m", "one")
         while not await store.recent():
             await asyncio.sleep(0.05)
-    assert (await store.summary(Question(0), (), 1))[0].totals.input_tokens == 5
+    assert (await store.summary(UsageQuery(0), (), 1))[0].totals.input_tokens == 5
 
 
 async def test_engine_output_is_kept_on_disk_only_if_asked(serve, tmp_path):

@@ -2,8 +2,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from modelyard.config.schema.observability import Exporter, Tracing
-from modelyard.protocols.record import Record
+from modelyard.config.schema.services.observability import Exporter, Tracing
+from modelyard.telemetry.record import RequestRecord
 from modelyard.telemetry.tracing import Tracer
 from tests.support.backend import fails, responds
 from tests.support.gateway import HELLO, document, provider_model, running_gateway
@@ -114,7 +114,7 @@ async def test_a_server_span_has_the_path_without_its_query_and_the_clients_sche
 
 async def test_a_burst_loses_no_span_while_the_collector_is_busy(collector):
     tracer = Tracer(Tracing(exporter=Exporter(endpoint=collector.endpoint, insecure=True)))
-    record = Record("id", 1e9, "POST", "/v1/messages", 200, "", "m", "m", "backend-1", None, False, 1)
+    record = RequestRecord("id", 1e9, "POST", "/v1/messages", 200, "", "m", "m", "backend-1", None, False, 1)
     for _ in range(1500):
         tracer.note(record, None)
         tracer.flush()

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from modelyard.classifiers.kinds import ModelFailed
-from modelyard.config.schema.model_catalog import Admission
+from modelyard.config.schema.services.model_catalog import Admission
 
 R = TypeVar("R")
 _BATCH_CHARACTERS = 1024

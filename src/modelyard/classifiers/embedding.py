@@ -10,7 +10,7 @@ from modelyard.classifiers.batching import BatchQueue
 from modelyard.classifiers.calibration import Scale
 from modelyard.classifiers.encoder import Encoder
 from modelyard.classifiers.kinds import Vectors
-from modelyard.config.schema.model_catalog import Admission
+from modelyard.config.schema.services.model_catalog import Admission
 from modelyard.protocols.call import Caller
 
 

@@ -3,14 +3,14 @@
 import os
 
 from modelyard.base.problems import UserError
-from modelyard.config.addresses import split_url
-from modelyard.config.schema.model_catalog import EmbeddingEndpoint, ExternalModel
-from modelyard.config.schema.reliability import Reliability
+from modelyard.config.resolve.addresses import split_url
+from modelyard.config.schema.models.reliability import Reliability
+from modelyard.config.schema.services.model_catalog import EmbeddingEndpoint, ExternalModel
 from modelyard.config.specs import BackendSpec, Card
 from modelyard.delivery.backend import Endpoint
+from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.model import Model
-from modelyard.delivery.pool import ConnectionPool
-from modelyard.delivery.replica import Replica
+from modelyard.delivery.replicas.replica import Replica
 
 
 def model_at(url: str, name: str = "", key: str = "", *, is_private: bool = False, retries: int = 0) -> Model:

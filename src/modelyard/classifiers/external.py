@@ -10,18 +10,18 @@ import numpy as np
 from modelyard.classifiers.batching import Recent
 from modelyard.classifiers.calibration import OWN_COSINES
 from modelyard.classifiers.embedding import unit_length
-from modelyard.classifiers.kinds import ModelFailed, Question, Scores, Vectors
+from modelyard.classifiers.kinds import ClassifierQuery, ModelFailed, Scores, Vectors
 from modelyard.classifiers.windows import passages
-from modelyard.config.schema.model_catalog import Admission
+from modelyard.config.schema.services.model_catalog import Admission
 from modelyard.delivery.ask import ask
 from modelyard.delivery.model import Model
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
-from modelyard.protocols.relay import Relay
+from modelyard.protocols.streams.relay import Relay
 
 R = TypeVar("R")
 _EMBEDDINGS_PER_CALL = 32
@@ -170,7 +170,7 @@ class ChatClassifier(HttpClassifier):
 
     dialect = CHAT
 
-    def __init__(self, remote: Remote, question: Question, options: dict[str, Any]) -> None:
+    def __init__(self, remote: Remote, question: ClassifierQuery, options: dict[str, Any]) -> None:
         super().__init__(remote)
         self.labels = question.labels
         self._instructions = (

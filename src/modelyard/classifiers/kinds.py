@@ -30,7 +30,7 @@ class ModelFailed(GatewayError):
 
 
 @dataclass(frozen=True)
-class Question:
+class ClassifierQuery:
     """What a chat model is asked about a text."""
 
     labels: tuple[str, ...]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modelyard.base.problems import UserError
-from modelyard.config.schema.model_catalog import ModelChoice
+from modelyard.config.schema.services.model_catalog import ModelChoice
 
 log = logging.getLogger(__name__)
 

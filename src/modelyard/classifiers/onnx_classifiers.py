@@ -12,7 +12,7 @@ from modelyard.classifiers.kinds import Scores, Vectors
 from modelyard.classifiers.labels import entity_type, is_harmless
 from modelyard.classifiers.personal_data.names import Names
 from modelyard.classifiers.windows import passages
-from modelyard.config.schema.model_catalog import Admission
+from modelyard.config.schema.services.model_catalog import Admission
 from modelyard.protocols.call import Caller
 
 _FAINTEST = 0.2

@@ -8,7 +8,7 @@ import numpy as np
 
 from modelyard.classifiers.kinds import Embedder, Vectors
 from modelyard.classifiers.windows import sample
-from modelyard.config.schema.knowledge_bases import PrototypeScoring
+from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring
 from modelyard.protocols.call import ANONYMOUS
 
 K = TypeVar("K", bound=Hashable)

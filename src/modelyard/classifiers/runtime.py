@@ -15,10 +15,10 @@ from weakref import WeakValueDictionary
 
 from modelyard.base.problems import UserError
 from modelyard.classifiers import endpoints
-from modelyard.classifiers.kinds import Classifier, Embedder, Question
+from modelyard.classifiers.kinds import Classifier, ClassifierQuery, Embedder
 from modelyard.classifiers.model_files import find_files
 from modelyard.classifiers.windows import sample
-from modelyard.config.schema.model_catalog import Admission, ModelBindings, ModelCatalog, ModelChoice
+from modelyard.config.schema.services.model_catalog import Admission, ModelBindings, ModelCatalog, ModelChoice
 from modelyard.config.specs import Config
 from modelyard.delivery.model import Model, ModelSource
 from modelyard.protocols.call import Caller
@@ -35,10 +35,12 @@ EMBEDDING_MODEL = ModelChoice("Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05
 ENTITY_MODEL = ModelChoice("dslim/bert-base-NER", "d1a3e8f13f8c3566299d95fcfc9a8d2382a9affc")
 
 
-class Runtime:
+class ClassifierRuntime:
     """Asking for a model raises UserError if it cannot be loaded; using one raises ModelFailed."""
 
-    def __init__(self, catalog: ModelCatalog, models: ModelSource, previous: Runtime | None = None) -> None:
+    def __init__(
+        self, catalog: ModelCatalog, models: ModelSource, previous: ClassifierRuntime | None = None
+    ) -> None:
         """`previous` is still serving. What it has loaded, caches included, is taken over when asked for."""
         self.catalog = catalog
         self._models = models
@@ -73,7 +75,9 @@ class Runtime:
         embedder: Embedder = self._held["embeddings", choice]
         return embedder
 
-    async def classifier(self, task: str, choice: ModelChoice, head: str, question: Question) -> Classifier:
+    async def classifier(
+        self, task: str, choice: ModelChoice, head: str, question: ClassifierQuery
+    ) -> Classifier:
         """`head` does the task if the document names no model, and `question` is put to a chat model."""
         if choice.remote:
             return self._remote_classifier(task, choice, question)
@@ -149,7 +153,9 @@ class Runtime:
         limits = self.catalog.admission
         return limits.get(choice.deployment) or limits.get(task) or _USUAL_ADMISSION
 
-    def _remote_classifier(self, task: str, choice: ModelChoice, question: Question | None) -> Classifier:
+    def _remote_classifier(
+        self, task: str, choice: ModelChoice, question: ClassifierQuery | None
+    ) -> Classifier:
         from modelyard.classifiers.external import ChatClassifier, HttpClassifier
 
         external = self.catalog.external_named(choice.remote)

@@ -73,8 +73,8 @@ def migrate(
 ) -> None:
     """Rewrite a document of the older shape into a new file, keeping its comments."""
     from modelyard.base.files import write_atomically
+    from modelyard.config.compat.migrate import migrate as rewrite
     from modelyard.config.load import load_config, load_config_text, read_file
-    from modelyard.config.migrate import migrate as rewrite
 
     original = read_file(config)
     loaded = load_config_text(original, config)

@@ -61,7 +61,7 @@ class ControlClient:
 
     def owner_token(self) -> str | None:
         """The token, once the gateway has shown that it has it too. A port here may be a tunnel."""
-        from modelyard.server.owner_token import proof, read_token
+        from modelyard.server.access.owner_token import proof, read_token
 
         challenge = secrets.token_hex()
         response, address = self._send("GET", "owner/proofs", params={"challenge": challenge})

@@ -20,7 +20,7 @@ def dashboard(
 ) -> None:
     """Print a link that signs in to the dashboard of this machine's gateway."""
     from modelyard.base.problems import UserError
-    from modelyard.server.owner_token import sign_in_link, token_file
+    from modelyard.server.access.owner_token import sign_in_link, token_file
 
     client = ControlClient(url, config)
     found = client.owner_token()

@@ -65,8 +65,8 @@ def install(
 def list_engines(config: ConfigOption = None, models: ModelsOption = None) -> None:
     """Show which program would run each engine, and this machine's memory."""
     from modelyard.base.sizes import readable_size
-    from modelyard.local.hardware import detect_hardware
     from modelyard.local.install.binaries import ENGINES
+    from modelyard.local.machine.hardware import detect_hardware
 
     document, hardware = load_document(config, models), detect_hardware()
     for engine in ENGINES:

@@ -7,9 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from modelyard.server.guard import OPEN_UP
-from modelyard.server.lan import lan_addresses, lan_keys, lan_keys_file
-from modelyard.server.owner_token import sign_in_link
+from modelyard.server.access.guard import OPEN_UP
+from modelyard.server.access.lan import lan_addresses, lan_keys, lan_keys_file
+from modelyard.server.access.owner_token import sign_in_link
 from modelyard.server.service import Service
 
 

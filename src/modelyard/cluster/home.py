@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from modelyard.cluster.host import Host, Placed
-from modelyard.cluster.wire import MOST_MODELS, Activity, Holdings, Record, Resident
+from modelyard.cluster.messages import MOST_MODELS, Activity, Holdings, ModelOffer, Resident
 from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.unload_policy import Lane
 from modelyard.local.backends import LocalBackend
@@ -41,7 +41,7 @@ class Home(Host):
         self._yard = yard
         self._revision = ""
         self._catalog: Catalog | None = None
-        self._described: dict[Entry, Record | None] = {}
+        self._described: dict[Entry, ModelOffer | None] = {}
         self._described_at = 0.0
         self._revisions: dict[Entry, str] = {}
         self._were_resident: set[str] = set()
@@ -87,7 +87,7 @@ class Home(Host):
         queued = supervisor.scheduler.queued
         return Activity(self.id, self._revision, self.work() - queued, queued, self.residents(), waits)
 
-    def backend(self, record: Record, name: str) -> Placed:
+    def backend(self, record: ModelOffer, name: str) -> Placed:
         if name not in self._backends:
             self._backends[name] = _HomeBackend(self, name, self._yard)
         self._backends[name].task = record.main_task(name)
@@ -109,7 +109,7 @@ class Home(Host):
     async def unload(self, lanes: Collection[Lane], name: str | None = None) -> None:
         await self._yard.unload(lanes, name)
 
-    async def _look_at_revisions(self, catalog: Catalog, known: Mapping[Entry, Record | None]) -> bool:
+    async def _look_at_revisions(self, catalog: Catalog, known: Mapping[Entry, ModelOffer | None]) -> bool:
         """True if any changed. The asset index watches the files of an idle `.kcpps`."""
         residents = self.residents().keys()
         active, self._were_resident = self._were_resident | residents, set(residents)
@@ -130,8 +130,10 @@ class Home(Host):
                 idle.append(max(now - runtime.last_used, 0.0) if runtime and is_idle else 0.0)
         return Resident(states, round(min(idle, default=0.0), 1))
 
-    def _describe(self, catalog: Catalog, known: Mapping[Entry, Record | None]) -> dict[Entry, Record | None]:
-        described: dict[Entry, Record | None] = {}
+    def _describe(
+        self, catalog: Catalog, known: Mapping[Entry, ModelOffer | None]
+    ) -> dict[Entry, ModelOffer | None]:
+        described: dict[Entry, ModelOffer | None] = {}
         for entry in list(catalog.entries.values())[:MOST_MODELS]:
             record = known.get(entry)
             if entry not in known or (record and record.model_hash is None):
@@ -144,10 +146,10 @@ class Home(Host):
         return described
 
 
-def _record(yard: Yard, entry: Entry) -> Record:
+def _record(yard: Yard, entry: Entry) -> ModelOffer:
     config, card = entry.config, entry.card
     config_hash, model_hash = identity_of(yard, entry)
-    record = Record(
+    record = ModelOffer(
         local_id=entry.id,
         backend_mode=entry.family,
         dialects={task: _dialects(part, task) for task, part in entry.parts.items()},
@@ -177,7 +179,7 @@ def _record(yard: Yard, entry: Entry) -> Record:
             lists_image_unloaded=config.is_listed_as_image(entry.family, is_loaded=False),  # type: ignore[arg-type]
         )
     # A master refuses the whole list for one record that is out of bounds.
-    return msgspec.json.decode(msgspec.json.encode(record), type=Record)
+    return msgspec.json.decode(msgspec.json.encode(record), type=ModelOffer)
 
 
 def _dialects(part: Part, task: Task) -> str:

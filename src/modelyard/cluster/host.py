@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
-from modelyard.cluster.wire import Record, Resident
+from modelyard.cluster.messages import ModelOffer, Resident
 from modelyard.delivery.backend import Backend
-from modelyard.delivery.balancing import soonest
-from modelyard.delivery.replica import Replica
+from modelyard.delivery.replicas.balancing import soonest
+from modelyard.delivery.replicas.replica import Replica
 from modelyard.kcpps.unload_policy import Lane
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
@@ -20,10 +20,10 @@ class Host(ABC):
     url: str
     is_home = False
     is_available: bool
-    records: Mapping[str, Record]  # by local ID
+    records: Mapping[str, ModelOffer]  # by local ID
 
     @abstractmethod
-    def backend(self, record: Record, name: str) -> "Placed":
+    def backend(self, record: ModelOffer, name: str) -> "Placed":
         """For one of the record's local names. The same object for as long as the record is unchanged."""
 
     @abstractmethod

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Mapping
 from typing import TypeVar
 from weakref import WeakSet
 
-from modelyard.cluster.wire import LARGEST_MESSAGE, PREFIX, read
+from modelyard.cluster.messages import LARGEST_MESSAGE, PREFIX, read
 from modelyard.config.schema.cluster import node_address
-from modelyard.delivery.connection import Connection
 from modelyard.delivery.failure import AttemptFailed
-from modelyard.delivery.pool import ConnectionPool
+from modelyard.delivery.http.connection import Connection
+from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.prepare import request_head
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError, read_backend_error

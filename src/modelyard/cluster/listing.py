@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from modelyard.cluster.host import Host
+from modelyard.cluster.messages import ModelOffer, Resident
 from modelyard.cluster.registry import Registry, image_name
-from modelyard.cluster.wire import Record, Resident
 from modelyard.local.records import describe_capabilities, describe_loaded
 
 
@@ -41,7 +41,7 @@ async def describe_cluster_models(
     return [{key: value for key, value in each.items() if value is not None} for each in described]
 
 
-def _names(registry: Registry, host: Host, record: Record) -> dict[str, Any]:
+def _names(registry: Registry, host: Host, record: ModelOffer) -> dict[str, Any]:
     public_id = registry.public_id(host, record.local_id)
     return {
         "public_id": public_id,
@@ -51,7 +51,7 @@ def _names(registry: Registry, host: Host, record: Record) -> dict[str, Any]:
     }
 
 
-def _remote(record: Record, resident: Resident | None) -> dict[str, Any]:
+def _remote(record: ModelOffer, resident: Resident | None) -> dict[str, Any]:
     states = resident.states if resident else {}
     return {
         "local_id": record.local_id,

@@ -16,12 +16,12 @@ from modelyard.cluster.host import Host, Placed
 from modelyard.cluster.link import Link
 from modelyard.cluster.listing import describe_cluster_models, describe_host
 from modelyard.cluster.member import Member
+from modelyard.cluster.messages import Registration
 from modelyard.cluster.node import Node
 from modelyard.cluster.peers import MastersPeers
 from modelyard.cluster.public_ids import PublicIds
 from modelyard.cluster.registry import Registry
 from modelyard.cluster.source import ClusterModels
-from modelyard.cluster.wire import Registration
 from modelyard.config.schema.cluster import node_address
 from modelyard.config.specs import Config
 from modelyard.delivery.model import Model, ModelSource

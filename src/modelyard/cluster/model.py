@@ -9,8 +9,8 @@ from modelyard.cluster.registry import Registry
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import LoadState
 from modelyard.delivery.model import Model
-from modelyard.delivery.replica import Replica
-from modelyard.delivery.rotation import Rotation
+from modelyard.delivery.replicas.replica import Replica
+from modelyard.delivery.replicas.rotation import Rotation
 
 _SPARES = 3  # nodes that would have to load the model, considered beside those that hold it
 _MOST_RETRIES = 3
@@ -23,7 +23,7 @@ _UNLESS_WRITTEN: dict[str, Any] = {
 }
 
 
-class Share(NamedTuple):
+class NodeShare(NamedTuple):
     """The backends that stand for one name, and a replica whose weight and reasoning each of them gets."""
 
     backends: Callable[[], Sequence[Placed]]
@@ -37,7 +37,7 @@ class ClusterModel(Model):
         self,
         name: str,
         registry: Registry,
-        shares: Sequence[Share],
+        shares: Sequence[NodeShare],
         card: Callable[[], Card],
         remote: Sequence[Replica] = (),
         **options: Any,

@@ -10,8 +10,8 @@ from typing import Protocol
 
 from modelyard.cluster.host import IN_USE_SECONDS, Host, compete
 from modelyard.cluster.link import Link, Unreachable
+from modelyard.cluster.messages import Activity, Holdings, ModelOffer, Order, Resident
 from modelyard.cluster.node_backend import NodeBackend
-from modelyard.cluster.wire import Activity, Holdings, Order, Record, Resident
 from modelyard.config.schema.document import Document
 from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.unload_policy import Lane
@@ -66,7 +66,7 @@ class Node(Host):
         limits = self._watcher.document.limits
         return limits.load_timeout + limits.silence_timeout
 
-    def backend(self, record: Record, name: str) -> NodeBackend:
+    def backend(self, record: ModelOffer, name: str) -> NodeBackend:
         known = self._backends.get(name)
         if known is None or known.record is not record:
             known = self._backends[name] = NodeBackend(self, record, name)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from modelyard.cluster.host import Placed
-from modelyard.cluster.wire import IF_LOADED_HEADER, INFERENCE_PATHS, MODEL_HEADER, Record
+from modelyard.cluster.messages import IF_LOADED_HEADER, INFERENCE_PATHS, MODEL_HEADER, ModelOffer
+from modelyard.cluster.on_node import OnNode
 from modelyard.delivery.backend import Backend, Contract, Lease, LoadState
-from modelyard.delivery.on_node import OnNode
 from modelyard.kcpps.unload_policy import LANES
 from modelyard.local.engines.jinja import check_kwargs
 from modelyard.protocols.call import Call
@@ -46,7 +46,7 @@ class _LoadingLease(_NodeLease):
 class NodeBackend(Placed, OnNode):
     host: Node
 
-    def __init__(self, node: Node, record: Record, local_name: str, *, may_load: bool = True) -> None:
+    def __init__(self, node: Node, record: ModelOffer, local_name: str, *, may_load: bool = True) -> None:
         self.name = f"{local_name}@{node.id}"
         self.host, self.record, self.local_name = node, record, local_name
         self.task = record.main_task(local_name)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from modelyard.base.hosts import bracketed
 from modelyard.cluster.link import Link
-from modelyard.cluster.wire import PREFIX, HeldAsset, HeldAssets, Lookup
+from modelyard.cluster.messages import PREFIX, HeldAsset, HeldAssets, Lookup
 from modelyard.config.schema.cluster import node_address
 from modelyard.local.assets.index import HashIndex
-from modelyard.local.assets.sources import Offer
+from modelyard.local.assets.sources import AssetOffer
 from modelyard.protocols.errors import GatewayError
 
 # A lookup reads only an index. A node that takes longer is not worth holding a load up for.
@@ -39,7 +39,7 @@ class MastersPeers:
     def __init__(self, links: Callable[[], Sequence[Link]]) -> None:
         self._links = links
 
-    async def offers(self, digest: str) -> list[Offer]:
+    async def offers(self, digest: str) -> list[AssetOffer]:
         links = {link.url: link for link in self._links()}
         return [
             _offer(it, it.node_url, links[it.node_url].token)
@@ -53,7 +53,7 @@ class SlavesPeers:
     def __init__(self, master: Link) -> None:
         self._master = master
 
-    async def offers(self, digest: str) -> list[Offer]:
+    async def offers(self, digest: str) -> list[AssetOffer]:
         master, offers = self._master, []
         answer = await master.ask("assets/lookup-cluster", HeldAssets, 2 * _LOOKUP_SECONDS, Lookup([digest]))
         for asset in answer.assets:
@@ -63,8 +63,8 @@ class SlavesPeers:
         return offers
 
 
-def _offer(asset: HeldAsset, node_url: str, token: str) -> Offer:
+def _offer(asset: HeldAsset, node_url: str, token: str) -> AssetOffer:
     origin, path = node_address(node_url)
     host = bracketed(origin.host)
     url = f"{'https' if origin.is_tls else 'http'}://{host}:{origin.port}{path}{PREFIX}assets/{asset.sha256}"
-    return Offer(url, asset.size, {"Authorization": f"Bearer {token}"}, node_url)
+    return AssetOffer(url, asset.size, {"Authorization": f"Bearer {token}"}, node_url)

@@ -19,18 +19,18 @@ from modelyard.base.problems import UserError
 MOST_IDS = 200_000
 
 
-class Identity(NamedTuple):
+class ModelIdentity(NamedTuple):
     config_hash: str
     model_hash: str | None  # None while it is not known
 
-    def may_be(self, other: "Identity") -> bool:
+    def may_be(self, other: "ModelIdentity") -> bool:
         is_open = None in (self.model_hash, other.model_hash)
         return self.config_hash == other.config_hash and (is_open or self.model_hash == other.model_hash)
 
 
 class _Claim(msgspec.Struct, gc=False):
     local_id: str
-    identity: Identity
+    identity: ModelIdentity
     nodes: set[str]
 
 
@@ -60,7 +60,7 @@ class PublicIds:
         return msgspec.json.encode(_Stored(1, self._claims))
 
     def assign(
-        self, local_id: str, holders: Mapping[str, Identity], is_taken: Callable[[str], bool]
+        self, local_id: str, holders: Mapping[str, ModelIdentity], is_taken: Callable[[str], bool]
     ) -> dict[str, str]:
         """Public IDs by node, for all who have this local ID. Earlier holders get the better names."""
         claims = self._by_local_id[local_id]
@@ -78,7 +78,7 @@ class PublicIds:
                 assigned[node] = public_id
         return assigned
 
-    def _make(self, local_id: str, identity: Identity, is_taken: Callable[[str], bool]) -> str | None:
+    def _make(self, local_id: str, identity: ModelIdentity, is_taken: Callable[[str], bool]) -> str | None:
         if len(self._claims) >= MOST_IDS:
             return None
         indexed = (f"{local_id}-{index}" for index in itertools.count(2))
@@ -88,7 +88,7 @@ class PublicIds:
         return public_id
 
 
-def _follow_holders(claim: _Claim, holders: Mapping[str, Identity]) -> None:
+def _follow_holders(claim: _Claim, holders: Mapping[str, ModelIdentity]) -> None:
     """Take on a hash that came late or a change that all have made, and let go of those who differ."""
     present = {node: identity for node, identity in holders.items() if node in claim.nodes}
     if not present:
@@ -105,7 +105,7 @@ def _follow_holders(claim: _Claim, holders: Mapping[str, Identity]) -> None:
     claim.nodes -= {node for node, identity in present.items() if not identity.may_be(claim.identity)}
 
 
-def _pass_on(claim: _Claim, holders: Mapping[str, Identity]) -> None:
+def _pass_on(claim: _Claim, holders: Mapping[str, ModelIdentity]) -> None:
     """Its only holder left before its hash was known, and nobody should wait for that."""
     for node, identity in holders.items():
         if identity.may_be(claim.identity):
@@ -113,7 +113,7 @@ def _pass_on(claim: _Claim, holders: Mapping[str, Identity]) -> None:
             return
 
 
-def _choose(claims: Mapping[str, _Claim], node: str, holders: Mapping[str, Identity]) -> str | None:
+def _choose(claims: Mapping[str, _Claim], node: str, holders: Mapping[str, ModelIdentity]) -> str | None:
     identity = holders[node]
     for public_id, claim in claims.items():
         if identity.model_hash is not None:

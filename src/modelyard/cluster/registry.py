@@ -7,21 +7,21 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
 from modelyard.cluster.host import Host, Placed
-from modelyard.cluster.public_ids import Identity
-from modelyard.cluster.wire import Record
+from modelyard.cluster.messages import ModelOffer
+from modelyard.cluster.public_ids import ModelIdentity
 
 # From a local ID, its holders' identities and a test of whether a name is in use, to each holder's public ID.
-Naming = Callable[[str, Mapping[str, Identity], Callable[[str], bool]], Mapping[str, str]]
+Naming = Callable[[str, Mapping[str, ModelIdentity], Callable[[str], bool]], Mapping[str, str]]
 
 _LONGEST_STRETCH = 0.002  # of work between two requests
 
 
 class Holding(NamedTuple):
     host: Host
-    record: Record
+    record: ModelOffer
 
 
-def image_name(public_id: str, record: Record) -> str | None:
+def image_name(public_id: str, record: ModelOffer) -> str | None:
     return record.image_id and public_id + record.image_id.removeprefix(record.local_id)
 
 
@@ -32,8 +32,8 @@ class Registry:
         self.version = 0  # moves when a name changes its meaning
         self.epoch = 0  # moves with it, and when a machine or a model comes up or goes down
         self._naming = naming
-        self._noted: dict[Host, Mapping[str, Record]] = {}
-        self._holders: defaultdict[str, dict[Host, Record]] = defaultdict(dict)  # by local ID
+        self._noted: dict[Host, Mapping[str, ModelOffer]] = {}
+        self._holders: defaultdict[str, dict[Host, ModelOffer]] = defaultdict(dict)  # by local ID
         self._public_ids: dict[str, dict[Host, str]] = {}  # by local ID
         # Image IDs and served names, each with the public IDs that have it. The first one counts.
         self._other_names: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -105,7 +105,9 @@ class Registry:
         if not holders:
             del self._holders[local_id]
             return
-        identities = {host.id: Identity(record.config_hash, record.model_hash) for host, record in holders}
+        identities = {
+            host.id: ModelIdentity(record.config_hash, record.model_hash) for host, record in holders
+        }
         assigned = self._naming(local_id, identities, self._is_taken)
         self._public_ids[local_id] = {host: assigned[host.id] for host, _ in holders if host.id in assigned}
         for host, record in holders:
@@ -121,7 +123,7 @@ def _other_names(public_id: str, group: list[Holding]) -> set[str]:
     return set(filter(None, names))
 
 
-def _local_name(name: str, public_id: str, record: Record) -> str:
+def _local_name(name: str, public_id: str, record: ModelOffer) -> str:
     if name == public_id:
         return record.local_id
     return name if name in record.served_names else record.image_id or record.local_id

@@ -7,8 +7,8 @@ from typing import Any
 from modelyard.cluster.link import Link
 from modelyard.cluster.listing import describe_host
 from modelyard.cluster.member import Member
+from modelyard.cluster.messages import Registration
 from modelyard.cluster.peers import SlavesPeers
-from modelyard.cluster.wire import Registration
 from modelyard.config.specs import Config
 from modelyard.protocols.errors import GatewayError
 

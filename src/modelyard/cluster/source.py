@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from modelyard.cluster.host import Host, Placed
-from modelyard.cluster.model import ClusterModel, Share
-from modelyard.cluster.recipes import Component, Recipe
+from modelyard.cluster.model import ClusterModel, NodeShare
+from modelyard.cluster.recipes import ClusterRecipe, RecipeComponent
 from modelyard.cluster.registry import Holding, Registry, image_name
 from modelyard.config.specs import Card, ModelSpec
 from modelyard.delivery.model import Model
@@ -18,7 +18,7 @@ class ClusterModels:
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
         self.hosts: Sequence[Host] = ()
-        self.recipes: Mapping[str, Recipe] = {}
+        self.recipes: Mapping[str, ClusterRecipe] = {}
         self._cards: Mapping[str, Card] = {}
         self._models: dict[str, Model] = {}
         self._recipe_models: dict[tuple[str, Lane], Model] = {}
@@ -28,7 +28,7 @@ class ClusterModels:
         self._cards = cards
         self.registry.note_new_meanings()
 
-    def use_recipes(self, recipes: Mapping[str, Recipe]) -> None:
+    def use_recipes(self, recipes: Mapping[str, ClusterRecipe]) -> None:
         if recipes != self.recipes:
             self.recipes, self._recipe_models = recipes, {}
             self.registry.note_new_meanings()
@@ -102,7 +102,7 @@ class ClusterModels:
         model = self._models[name] = ClusterModel(
             name,
             self.registry,
-            [Share(partial(self.registry.backends, name))],
+            [NodeShare(partial(self.registry.backends, name))],
             partial(self._card, name),
             tasks=record.dialects,
             owner="local",
@@ -118,7 +118,7 @@ class ClusterModels:
             self._recipe_models[name, lane] = ClusterModel(
                 name,
                 self.registry,
-                [Share(partial(self.backends, name, lane))],
+                [NodeShare(partial(self.backends, name, lane))],
                 partial(self._card, name, lane),
                 tasks=[each for each, its_lane in LANE_OF.items() if its_lane == lane],
                 owner="local",
@@ -127,7 +127,9 @@ class ClusterModels:
 
     def _spread(self, spec: ModelSpec, alias: Model) -> Model:
         pairs = list(zip(spec.backends, alias.replicas, strict=True))
-        shares = [Share(partial(self.backends, it.model), replica) for it, replica in pairs if not it.origin]
+        shares = [
+            NodeShare(partial(self.backends, it.model), replica) for it, replica in pairs if not it.origin
+        ]
         remote = [replica for it, replica in pairs if it.origin]
 
         def card() -> Card:
@@ -141,7 +143,7 @@ class ClusterModels:
         holdings = self._holding(recipe.components().get(lane)) if recipe else self.registry.holdings(name)
         return (holdings[0].record.card() if holdings else Card()).under(self._cards.get(name))
 
-    def _holding(self, component: Component | None) -> list[Holding]:
+    def _holding(self, component: RecipeComponent | None) -> list[Holding]:
         return [
             Holding(host, host.records[component.model_id])
             for host in self.hosts

@@ -10,15 +10,15 @@ from typing import Any
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import InvalidFile, Problem
 from modelyard.config.checking import check_sections
-from modelyard.config.environment import expand_variables
-from modelyard.config.models import resolve_models
-from modelyard.config.older_shape import modernize
+from modelyard.config.compat.older_shape import modernize
+from modelyard.config.compat.wrappers import find_document
 from modelyard.config.report import Findings, GatewayMode, Report
+from modelyard.config.resolve.models import resolve_models
 from modelyard.config.specs import Config
-from modelyard.config.tree import Mapping, describe
 from modelyard.config.typed import build_document
-from modelyard.config.wrappers import find_document
-from modelyard.config.yaml_text import MAX_BYTES
+from modelyard.config.yaml.environment import expand_variables
+from modelyard.config.yaml.reading import MAX_BYTES
+from modelyard.config.yaml.tree import Mapping, describe
 
 # Edits a document's tree once its variables are expanded.
 Overlay = Callable[[Mapping], None]

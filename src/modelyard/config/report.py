@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal
 
 from modelyard.base.patterns import closest_pattern
 from modelyard.base.problems import Problem, nearest
-from modelyard.config.tree import Location
+from modelyard.config.yaml.tree import Location
 
 if TYPE_CHECKING:
-    from modelyard.config.reasoning import Reasoning
+    from modelyard.config.resolve.reasoning import ReasoningControls
     from modelyard.config.schema.document import Document
     from modelyard.config.specs import ModelSpec
 
@@ -43,7 +43,7 @@ class Findings:
     document: Document = field(init=False)
     models: dict[str, ModelSpec] = field(default_factory=dict)
     loras: dict[str, ModelSpec] = field(default_factory=dict)  # each with a model that lists it
-    reasoning: dict[str, list[Reasoning]] = field(default_factory=dict)  # of each backend, by model
+    reasoning: dict[str, list[ReasoningControls]] = field(default_factory=dict)  # of each backend, by model
     local_ids: frozenset[str] = frozenset()
 
     @property

@@ -8,12 +8,12 @@ from typing import Protocol
 
 from modelyard.base.problems import Problem
 from modelyard.config.schema.document import Document
-from modelyard.config.schema.model_ref import ModelRef
-from modelyard.config.schema.providers import Pricing
-from modelyard.config.schema.reliability import Reliability
+from modelyard.config.schema.models.providers import Pricing
+from modelyard.config.schema.models.reliability import Reliability
+from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.protocols.call import Call
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.target import Traits
+from modelyard.protocols.quirks.target import Traits
 
 
 @dataclass(frozen=True)

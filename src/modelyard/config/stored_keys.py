@@ -11,7 +11,7 @@ from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
 
 
-class StoredKey(msgspec.Struct, frozen=True):
+class ProviderKey(msgspec.Struct, frozen=True):
     address: str
     key: str
 
@@ -21,14 +21,14 @@ class StoredKey(msgspec.Struct, frozen=True):
 
 class _File(msgspec.Struct):
     version: Literal[1]
-    keys: dict[str, StoredKey]
+    keys: dict[str, ProviderKey]
 
 
 def keys_file() -> Path:
     return state_folder() / "provider-keys.json"
 
 
-def read_keys() -> dict[str, StoredKey]:
+def read_keys() -> dict[str, ProviderKey]:
     try:
         return msgspec.json.decode(keys_file().read_bytes(), type=_File).keys
     except FileNotFoundError:
@@ -39,7 +39,7 @@ def read_keys() -> dict[str, StoredKey]:
         raise UserError(f"{keys_file()} cannot be read. Mend it, or restore it from a backup.") from None
 
 
-def write_keys(keys: dict[str, StoredKey]) -> None:
+def write_keys(keys: dict[str, ProviderKey]) -> None:
     write_atomically(keys_file(), msgspec.json.format(msgspec.json.encode(_File(1, keys))), private=True)
 
 
@@ -50,7 +50,7 @@ def delete_key(name: str) -> None:
         write_keys({each: key for each, key in read_keys().items() if each != name})
 
 
-def name_for(key: StoredKey, provider: str, keys: dict[str, StoredKey]) -> str:
+def name_for(key: ProviderKey, provider: str, keys: dict[str, ProviderKey]) -> str:
     """The name that it has among `keys`, or else a free one."""
     names = itertools.chain([provider], (f"{provider}-{number}" for number in itertools.count(2)))
     known = next((name for name, each in keys.items() if each == key), None)

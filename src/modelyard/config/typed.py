@@ -16,7 +16,7 @@ from pydantic_core import ErrorDetails
 from modelyard.base.problems import Problem, nearest
 from modelyard.config.report import Report, choices
 from modelyard.config.schema.document import Document
-from modelyard.config.tree import Location, Mapping, Sequence, describe, holds, place_in
+from modelyard.config.yaml.tree import Location, Mapping, Sequence, describe, holds, place_in
 
 _WANTED = {
     **dict.fromkeys(("tuple_type", "list_type", "frozen_set_type"), ("a list", 'Start each item with "- ".')),

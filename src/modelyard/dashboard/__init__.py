@@ -19,14 +19,14 @@ _REFERENCE = re.compile(
 )
 
 
-class Asset(NamedTuple):
+class StaticFile(NamedTuple):
     content: bytes
     etag: bytes
     headers: list[tuple[bytes, bytes]]
 
 
 @cache
-def assets() -> dict[str, Asset]:
+def assets() -> dict[str, StaticFile]:
     """By path under /dashboard/. Blocks the first time."""
     page, policy = _whole_page()
     return {
@@ -57,7 +57,7 @@ def _text_of(path: str) -> str:
     return (_FOLDER / path).read_text("utf-8")
 
 
-def _asset(text: str, media_type: str, policy: str) -> Asset:
+def _asset(text: str, media_type: str, policy: str) -> StaticFile:
     content = text.encode()
     etag = f'"{hashlib.sha256(content).hexdigest()[:16]}"'
     headers = {
@@ -68,4 +68,6 @@ def _asset(text: str, media_type: str, policy: str) -> Asset:
         "cache-control": "no-cache",
         "etag": etag,
     }
-    return Asset(content, etag.encode(), [(name.encode(), value.encode()) for name, value in headers.items()])
+    return StaticFile(
+        content, etag.encode(), [(name.encode(), value.encode()) for name, value in headers.items()]
+    )

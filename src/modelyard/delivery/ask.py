@@ -9,12 +9,12 @@ from typing import Any
 from modelyard.delivery.deliver import deliver
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate, Plan
-from modelyard.delivery.sink import Collector
+from modelyard.delivery.replies.sink import Collector
 from modelyard.protocols.body import Body, decode_json
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.record import HUNG_UP
+from modelyard.telemetry.record import HUNG_UP
 
 # Is told of each call that has ended: its status, its error, and when it began on the loop's clock.
 # A gateway sets it as it starts, and its listeners and tasks inherit it.

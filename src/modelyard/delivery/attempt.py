@@ -7,23 +7,23 @@ from typing import Any, cast
 from msgspec import Struct
 
 from modelyard.delivery.backend import Contract, Lease
-from modelyard.delivery.connection import Connection
 from modelyard.delivery.deadlines import NEVER, Progress, Timeouts
 from modelyard.delivery.failure import AttemptFailed, Cause, no_response
+from modelyard.delivery.http.connection import Connection
+from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.large_bodies import LARGEST_INLINE
 from modelyard.delivery.plan import Candidate
-from modelyard.delivery.pool import ConnectionPool
 from modelyard.delivery.prepare import hide_credentials, prepare, request_head
-from modelyard.delivery.replica import Replica
-from modelyard.delivery.reply import Reply
-from modelyard.delivery.stream import Stream
+from modelyard.delivery.replicas.replica import Replica
+from modelyard.delivery.replies.client import ClientSide
+from modelyard.delivery.replies.stream import Stream
+from modelyard.delivery.replies.whole_reply import WholeReply
 from modelyard.delivery.watch import PERIOD
-from modelyard.delivery.whole_reply import WholeReply
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.estimate import estimate_usage
-from modelyard.protocols.events import Usage
 from modelyard.protocols.exchange import Exchange, Payload, unreadable_reply
-from modelyard.protocols.folding import Folder, refuses_streams
+from modelyard.protocols.neutral.estimate import estimate_usage
+from modelyard.protocols.neutral.events import Usage
+from modelyard.protocols.streams.folding import Folder, refuses_streams
 
 _SECONDS_TO_END = 5.0  # for a backend to end its stream, and perhaps report usage, once its answer is whole
 _HEADERS_KEPT_WITH_ERRORS = (b"retry-after", b"retry-after-ms", b"x-should-retry")
@@ -36,7 +36,7 @@ class StreamRefused(Exception):
 class Attempt(Struct, eq=False):
     """Raises AttemptFailed if the backend fails, and GatewayError if the call cannot be put to it."""
 
-    _reply: Reply
+    _reply: ClientSide
     _candidate: Candidate
     _replica: Replica
     _timeouts: Timeouts

@@ -12,11 +12,11 @@ from typing import Literal
 from modelyard.config import catalog
 from modelyard.config.specs import BackendSpec
 from modelyard.delivery.client_headers import goes_to_private, header_filter
-from modelyard.delivery.pool import ConnectionPool
+from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Edit, Exchange
-from modelyard.protocols.target import Offered
+from modelyard.protocols.quirks.target import Offered
 
 LoadState = Literal["loaded", "loading", "unloaded"]
 

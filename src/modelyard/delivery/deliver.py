@@ -7,20 +7,20 @@ from collections.abc import Awaitable, Callable, Sequence
 from modelyard.delivery.deadlines import NEVER, Deadline, deadline
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.plan import Admit, Candidate, FallbackPolicy, Plan
-from modelyard.delivery.reply import Reply
+from modelyard.delivery.replies.client import ClientSide
+from modelyard.delivery.replies.sink import Sink
 from modelyard.delivery.retries import call_model, usable_replicas
-from modelyard.delivery.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import ContextOverflow, GatewayError
 
 log = logging.getLogger(__name__)
 
-CallModel = Callable[[Reply, Candidate, bool, Deadline, Deadline], Awaitable[None]]
+CallModel = Callable[[ClientSide, Candidate, bool, Deadline, Deadline], Awaitable[None]]
 
 
 async def deliver(call: Call, plan: Plan, sink: Sink, call_model: CallModel = call_model) -> None:
     """Raises GatewayError if the sink has been given nothing, or only audio. Any other stream tells it."""
-    reply = Reply(call, plan, sink)
+    reply = ClientSide(call, plan, sink)
     if plan.admit is not None:
         call_model = _once_admitted(plan.admit, call_model)
     try:
@@ -36,7 +36,9 @@ async def deliver(call: Call, plan: Plan, sink: Sink, call_model: CallModel = ca
 
 
 def _once_admitted(admit: Admit, call_model: CallModel) -> CallModel:
-    async def call(reply: Reply, to: Candidate, is_last: bool, limit: Deadline, written: Deadline) -> None:
+    async def call(
+        reply: ClientSide, to: Candidate, is_last: bool, limit: Deadline, written: Deadline
+    ) -> None:
         await admit(to.model.name)
         await call_model(reply, to, is_last, limit, written)
 
@@ -46,7 +48,7 @@ def _once_admitted(admit: Admit, call_model: CallModel) -> CallModel:
 class _Chain:
     """Cross-model fallback."""
 
-    def __init__(self, reply: Reply, policy: FallbackPolicy, call_model: CallModel) -> None:
+    def __init__(self, reply: ClientSide, policy: FallbackPolicy, call_model: CallModel) -> None:
         self._call_model = call_model
         self._reply = reply
         self._policy = policy

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.record import SAFELY_EXPLAINED
+from modelyard.telemetry.record import SAFELY_EXPLAINED
 
 
 class Cause(Enum):

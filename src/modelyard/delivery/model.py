@@ -4,20 +4,20 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 from urllib.parse import quote
 
-from modelyard.config.schema.providers import Pricing
-from modelyard.config.schema.reliability import DecisionReliability, Reliability
+from modelyard.config.schema.models.providers import Pricing
+from modelyard.config.schema.models.reliability import DecisionReliability, Reliability
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import LoadState
-from modelyard.delivery.balancing import Balancer
-from modelyard.delivery.breaker import Breaker
 from modelyard.delivery.policy import Policy, merge_policy
-from modelyard.delivery.replica import Replica
-from modelyard.delivery.rotation import Rotation
-from modelyard.delivery.speed import Speed
+from modelyard.delivery.replicas.balancing import Balancer
+from modelyard.delivery.replicas.breaker import Breaker
+from modelyard.delivery.replicas.replica import Replica
+from modelyard.delivery.replicas.rotation import Rotation
+from modelyard.delivery.replicas.speed import Speed
 from modelyard.delivery.watch import Watch
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
-from modelyard.protocols.events import Usage
+from modelyard.protocols.neutral.events import Usage
 
 
 def header_value(text: str) -> bytes:

@@ -6,17 +6,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from modelyard.config.schema.model_ref import ModelRef
-from modelyard.config.schema.reliability import (
+from modelyard.config.schema.models.reliability import (
     DEFAULT_FALLBACK_TOTAL_TIMEOUT,
     CircuitBreaker,
     DecisionFallback,
     DecisionReliability,
     Fallback,
 )
-from modelyard.delivery.breaker import BreakerPolicy
+from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.delivery.model import Model
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replicas.breaker import BreakerPolicy
+from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import OVERLOADED
 from modelyard.protocols.exchange import Edit

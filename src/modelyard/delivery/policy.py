@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
-from modelyard.config.schema.reliability import (
+from modelyard.config.schema.models.reliability import (
     DEFAULT_BACK_OFF_BASE,
     DecisionReliability,
     Reliability,

@@ -12,8 +12,8 @@ from modelyard.delivery.large_bodies import read_ahead
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
 from modelyard.delivery.policy import retry_slots
-from modelyard.delivery.replica import Replica
-from modelyard.delivery.reply import Reply
+from modelyard.delivery.replicas.replica import Replica
+from modelyard.delivery.replies.client import ClientSide
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.trace import FailedAttempt, Share
 
@@ -23,7 +23,7 @@ MOST_REQUESTS_PER_MODEL = 50_000
 _chance = random.Random()
 
 
-def usable_replicas(model: Model, reply: Reply) -> Sequence[Replica]:
+def usable_replicas(model: Model, reply: ClientSide) -> Sequence[Replica]:
     """The one gate before every lease, so that no path can take a private prompt elsewhere."""
     if reply.plan.private_only or reply.call.caller.private_only:
         return [replica for replica in model.rotation.replicas if replica.backend.is_private]
@@ -31,7 +31,7 @@ def usable_replicas(model: Model, reply: Reply) -> Sequence[Replica]:
 
 
 async def call_model(
-    reply: Reply,
+    reply: ClientSide,
     candidate: Candidate,
     is_last_candidate: bool = True,
     to_respond: Deadline = NEVER,
@@ -88,7 +88,9 @@ async def call_model(
         model.retrying.discard(reply)
 
 
-def _note_failure(reply: Reply, model: Model, replica: Replica, failure: AttemptFailed, now: float) -> None:
+def _note_failure(
+    reply: ClientSide, model: Model, replica: Replica, failure: AttemptFailed, now: float
+) -> None:
     report_failure(reply, model, replica.backend.name, failure)
     if failure.is_backends_fault:
         model.rotation.note_failure(replica, now)
@@ -96,7 +98,7 @@ def _note_failure(reply: Reply, model: Model, replica: Replica, failure: Attempt
         replica.failures_in_a_row = 0
 
 
-def report_failure(reply: Reply, model: Model, backend: str, failure: AttemptFailed) -> None:
+def report_failure(reply: ClientSide, model: Model, backend: str, failure: AttemptFailed) -> None:
     error, trace = failure.error, reply.call.trace
     trace.failed_attempts += (FailedAttempt(model.name, backend, error.status, error.message),)
     if reply.started_by is None and (usage := trace.estimate or trace.usage):

@@ -5,13 +5,13 @@ import os
 import ssl
 from typing import Any
 
-from modelyard.config.schema.reliability import Reliability
+from modelyard.config.schema.models.reliability import Reliability
 from modelyard.config.specs import ModelSpec, Origin
 from modelyard.delivery.deadlines import written_timeout
-from modelyard.delivery.dial import proxy_for
+from modelyard.delivery.http.dial import proxy_for
+from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.model import header_value
 from modelyard.delivery.policy import merge_policy
-from modelyard.delivery.pool import ConnectionPool
 from modelyard.delivery.retries import MOST_REQUESTS_PER_MODEL
 from modelyard.envoy.wiring import MODEL_HEADER
 

@@ -6,7 +6,7 @@ from modelyard.delivery.failure import AttemptFailed, Cause, no_response
 from modelyard.envoy.clusters import Json, extension
 from modelyard.envoy.wiring import OUR_REPLY, TICKET_HEADER
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.routes import ROUTES
 
 # By the time of an error the path may be the provider's, and the ticket is gone, so both are noted first.

@@ -15,13 +15,13 @@ from modelyard.base.problems import UserError
 from modelyard.config.specs import Config, ModelSpec, Origin
 from modelyard.delivery.deliver import deliver
 from modelyard.delivery.plan import Plan
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.sink import Sink
 from modelyard.envoy import messages
+from modelyard.envoy.aborts import Cuts, Ending
 from modelyard.envoy.clusters import is_carried
-from modelyard.envoy.cuts import Cuts, Ending
-from modelyard.envoy.passage import Passage
 from modelyard.envoy.rendering import Layout
 from modelyard.envoy.replies import Tickets
+from modelyard.envoy.return_path import ReturnPath
 from modelyard.envoy.upstream import Upstream
 from modelyard.envoy.wiring import (
     PEER,
@@ -34,9 +34,9 @@ from modelyard.envoy.wiring import (
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import JSON_HEADER, GatewayError
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.server.body_memory import SMALL_BODY, Room, no_room
+from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.door import Door, Visit
+from modelyard.server.http.body_memory import SMALL_BODY, Room, no_room
 
 log = logging.getLogger(__name__)
 
@@ -143,7 +143,7 @@ class Processor:
         held: contextlib.ExitStack,
     ) -> None:
         """Returning with no verdict sent hands the request over, so the answer has a task of its own."""
-        passage, loop = Passage(stream.write, visit.reply_headers), asyncio.get_running_loop()
+        passage, loop = ReturnPath(stream.write, visit.reply_headers), asyncio.get_running_loop()
         task = loop.create_task(visit.answer(body, passage))
         self._answering[task] = upstream = Upstream(passage, headers, carried)
         task.add_done_callback(self._answering.pop)
@@ -198,7 +198,7 @@ def _refusal_in(message: Any) -> GatewayError | None:
     return GatewayError(status, "invalid_http", f"Envoy could not read the request: {details}.")
 
 
-async def _read_response(stream: Any, upstream: Upstream, passage: Passage) -> None:
+async def _read_response(stream: Any, upstream: Upstream, passage: ReturnPath) -> None:
     """Until the reply has been sent, or Envoy closes the stream because the client has gone."""
     while not upstream.has_heard_all:
         if (message := await stream.read()) is grpc.aio.EOF:

@@ -30,7 +30,7 @@ from modelyard.envoy.wiring import (
     TOKEN_VARIABLE,
     Wiring,
 )
-from modelyard.server.connection import LARGEST_HEAD, SECONDS_TO_SEND_HEAD
+from modelyard.server.http.connection import LARGEST_HEAD, SECONDS_TO_SEND_HEAD
 
 _OVERRIDE_HEADERS = (
     "^x-envoy-(upstream-rq-timeout-ms|upstream-rq-per-try-timeout-ms"

@@ -7,19 +7,19 @@ import asyncio
 import sys
 from dataclasses import dataclass, field
 
-from modelyard.envoy.passage import Passage
+from modelyard.envoy.return_path import ReturnPath
 from modelyard.envoy.wiring import TICKET_HEADER
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.server.body_memory import BodyMemory
-from modelyard.server.response import Response
+from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.server.http.body_memory import BodyMemory
+from modelyard.server.http.response import Response
 
 _SECONDS_TO_CLAIM = 30
 
 
 @dataclass
 class _Claim:
-    passage: Passage
+    passage: ReturnPath
     answering: asyncio.Task[None]
     expiry: asyncio.TimerHandle
     reply_headers: Headers
@@ -59,7 +59,7 @@ class Tickets:
         self.bodies = BodyMemory()
         self.bodies.limit = sys.maxsize  # the processor has made room for each
 
-    def issue(self, ticket: bytes, passage: Passage, answering: asyncio.Task[None]) -> None:
+    def issue(self, ticket: bytes, passage: ReturnPath, answering: asyncio.Task[None]) -> None:
         def expire() -> None:  # the client left before Envoy came
             self._unclaimed.pop(ticket, None)
             answering.cancel()

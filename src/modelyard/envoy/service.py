@@ -16,10 +16,10 @@ from modelyard.base.problems import UserError
 from modelyard.config.schema.access import Listener
 from modelyard.envoy.processor import GatewayBehindEnvoy, Processor
 from modelyard.envoy.rendering import Layout, listener_name, written_place
-from modelyard.envoy.supervisor import Supervisor, find_envoy
+from modelyard.envoy.supervisor import EnvoyProcess, find_envoy
 from modelyard.envoy.wiring import Wiring
 from modelyard.server.door import Door
-from modelyard.server.listener import Entrance, HttpListener, bind
+from modelyard.server.http.listener import Entrance, HttpListener, bind
 from modelyard.server.options import ServeOptions
 from modelyard.server.service import Service
 
@@ -42,7 +42,7 @@ class EnvoyService(Service):
     def __init__(self, options: ServeOptions, *, runs_envoy: bool, address: str | None = None) -> None:
         super().__init__(options)
         self.gateway = GatewayBehindEnvoy()
-        self.supervisor: Supervisor | None = None
+        self.supervisor: EnvoyProcess | None = None
         self._program = find_envoy() if runs_envoy else None
         self._address = address
         self._held_ports = contextlib.ExitStack()
@@ -67,7 +67,7 @@ class EnvoyService(Service):
             if self._program and wiring.admin:
                 if sys.platform != "linux":  # there Envoy can bind them while they are held from others
                     self._held_ports.close()
-                self.supervisor = Supervisor(self._program, Path(wiring.admin.host).parent, wiring.admin)
+                self.supervisor = EnvoyProcess(self._program, Path(wiring.admin.host).parent, wiring.admin)
                 await self.supervisor.start(processor.layout, self.config.document.limits.drain_timeout)
                 stack.push_async_callback(self.supervisor.stop)
                 _run_beside(stack, self.supervisor.keep_running())

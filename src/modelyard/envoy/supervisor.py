@@ -15,7 +15,7 @@ from modelyard.base.files import write_atomically
 from modelyard.base.problems import UserError
 from modelyard.config.specs import Origin
 from modelyard.delivery.failure import AttemptFailed
-from modelyard.delivery.pool import ConnectionPool
+from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.prepare import request_head
 from modelyard.envoy.clusters import Json, typed
 from modelyard.envoy.rendering import Layout
@@ -35,7 +35,7 @@ def find_envoy() -> str:
     return str(Path(program).absolute())
 
 
-class Supervisor:
+class EnvoyProcess:
     _child: Child
     _launch: Launch
     _listeners: int

@@ -9,22 +9,22 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 
-from modelyard.config.schema.reliability import DecisionReliability
+from modelyard.config.schema.models.reliability import DecisionReliability
 from modelyard.config.specs import ModelSpec
 from modelyard.delivery.attempt import Attempt, StreamRefused
 from modelyard.delivery.backend import Backend, Contract, Endpoint, Lease
-from modelyard.delivery.connection import Connection
 from modelyard.delivery.deadlines import NEVER, Deadline, Timeouts, written_timeout
 from modelyard.delivery.failure import AttemptFailed, Cause
+from modelyard.delivery.http.connection import Connection
+from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
 from modelyard.delivery.policy import Policy
-from modelyard.delivery.pool import ConnectionPool
-from modelyard.delivery.replica import Replica
-from modelyard.delivery.reply import Reply
+from modelyard.delivery.replicas.replica import Replica
+from modelyard.delivery.replies.client import ClientSide
 from modelyard.delivery.retries import call_model, report_failure, usable_replicas
 from modelyard.envoy.own_errors import read_own_error
-from modelyard.envoy.passage import Passage
+from modelyard.envoy.return_path import ReturnPath
 from modelyard.envoy.wiring import MODEL_HEADER, REPLICA_PLACE, REPLY_DETAILS
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import Headers
@@ -65,7 +65,9 @@ class Upstream(Backend, ConnectionPool):
     _backend: Backend
     _routing: Headers
 
-    def __init__(self, passage: Passage, received: dict[bytes, bytes], carried: dict[str, ModelSpec]) -> None:
+    def __init__(
+        self, passage: ReturnPath, received: dict[bytes, bytes], carried: dict[str, ModelSpec]
+    ) -> None:
         loop = asyncio.get_running_loop()
         self.valve = _Valve()
         self._passage = passage
@@ -78,7 +80,7 @@ class Upstream(Backend, ConnectionPool):
         self.is_under_way = False  # Envoy has the request, and the end of its response has not come
 
     async def call_model(
-        self, reply: Reply, candidate: Candidate, is_last: bool, to_respond: Deadline, written: Deadline
+        self, reply: ClientSide, candidate: Candidate, is_last: bool, to_respond: Deadline, written: Deadline
     ) -> None:
         """Envoy makes one call for a request at most. The gateway makes any other."""
         model, passage = candidate.model, self._passage
@@ -90,7 +92,7 @@ class Upstream(Backend, ConnectionPool):
         return await call_model(reply, candidate, is_last, to_respond, written)
 
     async def _attempt(
-        self, reply: Reply, candidate: Candidate, is_last: bool, to_respond: Deadline, written: Deadline
+        self, reply: ClientSide, candidate: Candidate, is_last: bool, to_respond: Deadline, written: Deadline
     ) -> None:
         model = candidate.model
         loop, trace, override = asyncio.get_running_loop(), reply.call.trace, reply.plan.reliability

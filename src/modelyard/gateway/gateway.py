@@ -5,6 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from modelyard.accounting.budgets import Budgets
+from modelyard.accounting.keyring import Keyring
+from modelyard.accounting.prices import Prices
+from modelyard.accounting.rate_limits import RateLimiter
+from modelyard.accounting.recorder import Recorder
 from modelyard.base.problems import UserError
 from modelyard.config.specs import Config
 from modelyard.delivery.ask import accountant
@@ -12,20 +17,15 @@ from modelyard.delivery.deliver import deliver
 from modelyard.delivery.large_bodies import read_ahead
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Plan
-from modelyard.delivery.sink import Sink
-from modelyard.gateway.budgets import Budgets
-from modelyard.gateway.condition import Condition
+from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.directory import Directory
 from modelyard.gateway.graphs.table import Graphs
-from modelyard.gateway.keyring import Keyring
-from modelyard.gateway.plugins.table import Plugins, compile_plugins
-from modelyard.gateway.prices import Prices
+from modelyard.gateway.model_health import ModelHealth
 from modelyard.gateway.providers import Providers
-from modelyard.gateway.rate_limits import RateLimiter
-from modelyard.gateway.recorder import Recorder
 from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
+from modelyard.routing.plugins.table import Plugins, compile_plugins
 from modelyard.routing.router import Router, build_router
 from modelyard.stores.choice import has_responses_on_disk, servers_of
 from modelyard.stores.keys import SqliteKeys
@@ -59,7 +59,7 @@ P = TypeVar("P", bound=Part)
 class Gateway:
     def __init__(self, yard: Yard | None = None) -> None:
         self.yard = yard or Yard()
-        self.elsewhere: dict[int, dict[str, Condition]] = {}  # how models are doing in each other worker
+        self.elsewhere: dict[int, dict[str, ModelHealth]] = {}  # how models are doing in each other worker
         self.cluster: Member | None = None
         self._prices = Prices()
         self.keyring = Keyring(SqliteKeys())
@@ -119,7 +119,7 @@ class Gateway:
         )
         await self.recorder.apply(config)
         if old is None and has_responses_on_disk(config.document):
-            from modelyard.gateway.stored_responses import StoredResponses
+            from modelyard.server.routes.conversation.stored_responses import StoredResponses
 
             self.part(StoredResponses)  # they expire even if nobody asks for one
 

@@ -7,10 +7,10 @@ from functools import partial
 
 from modelyard.config.specs import BackendSpec, ModelSpec, Origin
 from modelyard.delivery.backend import Endpoint
-from modelyard.delivery.health import check_forever
+from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.model import Model
-from modelyard.delivery.pool import ConnectionPool
-from modelyard.delivery.replica import Replica
+from modelyard.delivery.replicas.health import check_forever
+from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.local_alias import LocalAlias
 from modelyard.local.yard import Yard
 

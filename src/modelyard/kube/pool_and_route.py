@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import Field
 
 from modelyard.base.problems import InvalidFile, Problem
-from modelyard.config.older_shape import entries
-from modelyard.config.schema.cards import Lora
-from modelyard.config.schema.providers import Price
-from modelyard.config.tree import Mapping, Place, Sequence
+from modelyard.config.compat.older_shape import entries
+from modelyard.config.schema.models.cards import Lora
+from modelyard.config.schema.models.providers import Price
+from modelyard.config.yaml.tree import Mapping, Place, Sequence
 from modelyard.kube.fields import Fields, snake, unknown_fields
 from modelyard.kube.kinds import Json
 

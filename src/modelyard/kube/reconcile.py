@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 
 from modelyard.base.problems import Problem, UserError
-from modelyard.config.older_shape import entries, section
+from modelyard.config.compat.older_shape import entries, section
 from modelyard.kube.api import Api, ApiError
 from modelyard.kube.keys import create_keys
 from modelyard.kube.kinds import (
@@ -24,7 +24,7 @@ from modelyard.kube.kinds import (
 from modelyard.kube.mirror import Mirror
 from modelyard.kube.router_document import ConfigFiles, config_files
 from modelyard.kube.router_spec import RouterSpec
-from modelyard.kube.status import Condition, failure, sentences, write_status
+from modelyard.kube.status import StatusCondition, failure, sentences, write_status
 from modelyard.kube.workload import KEYS_ANNOTATION, keys_name, pod_labels, workload
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Reconciler:
         """Whether the objects are in step. If the router is invalid, they stay as they were."""
         name = name_of(router)
         warnings: list[Problem] = []
-        applied = Condition("Applied", True, "Applied")
+        applied = StatusCondition("Applied", True, "Applied")
         try:
             spec = RouterSpec.model_validate(router["spec"])
             warnings += spec.warnings()
@@ -114,7 +114,7 @@ class Reconciler:
             await self._api.merge(kind, name_of(body), content, is_trial=is_trial)
 
 
-def _rollout(deployment: Json | None) -> tuple[list[Condition], Json]:
+def _rollout(deployment: Json | None) -> tuple[list[StatusCondition], Json]:
     status = section(deployment, "status")
     wanted, ready = section(deployment, "spec").get("replicas", 0), status.get("readyReplicas", 0)
     is_done = deployment is not None and (
@@ -129,8 +129,10 @@ def _rollout(deployment: Json | None) -> tuple[list[Condition], Json]:
     ]
     count = f"{ready} of {wanted} pods are ready."
     conditions = [
-        Condition("Available", ready > 0, "PodsReady" if ready else "NoPodReady", count),
-        Condition("Progressing", deployment is not None and not is_done, phase, " ".join([count, *troubles])),
+        StatusCondition("Available", ready > 0, "PodsReady" if ready else "NoPodReady", count),
+        StatusCondition(
+            "Progressing", deployment is not None and not is_done, phase, " ".join([count, *troubles])
+        ),
     ]
     facts = {"phase": phase, "replicas": status.get("replicas", 0), "readyReplicas": ready}
     return conditions, facts | {"gatewayMode": "standalone"}

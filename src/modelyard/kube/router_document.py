@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from modelyard.base.problems import InvalidFile, Problem
 from modelyard.base.yaml_output import to_yaml
+from modelyard.config.compat.older_shape import entries, section
 from modelyard.config.load import load_config_text
-from modelyard.config.older_shape import entries, section
 from modelyard.kube.fields import unknown_field
 from modelyard.kube.keys import KEY_VARIABLES
 from modelyard.kube.kinds import Json

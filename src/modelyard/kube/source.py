@@ -12,7 +12,7 @@ from modelyard.kube.api import Api, ApiError, connect
 from modelyard.kube.kinds import POOL, ROUTE, Json, Kind
 from modelyard.kube.mirror import Mirror, fill, pause_after
 from modelyard.kube.pool_and_route import PoolAndRoute
-from modelyard.kube.status import Condition, failure, sentences, write_status
+from modelyard.kube.status import StatusCondition, failure, sentences, write_status
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class _Source:
         self._api, self._switch = api, switch
         self._has_changed = asyncio.Event()
         self._mirrors = [Mirror(api, kind, lambda _: self._has_changed.set()) for kind in (POOL, ROUTE)]
-        self._verdict: Condition | None = None
+        self._verdict: StatusCondition | None = None
         self._warnings: list[str] = []
 
     async def run(self) -> None:
@@ -86,7 +86,7 @@ class _Source:
             log.error("The pool and route cannot be used, so %s.\n%s", outcome, verdict.message)
         self._verdict = verdict
 
-    def _miscount(self, found: dict[Kind, list[Json]]) -> Condition | None:
+    def _miscount(self, found: dict[Kind, list[Json]]) -> StatusCondition | None:
         counts = [len(resources) for resources in found.values()]
         if counts == [1, 1]:
             return None
@@ -94,9 +94,9 @@ class _Source:
             f"The namespace {self._api.namespace} has {counts[0]} {POOL.name} and {counts[1]} {ROUTE.name}. "
             "It needs exactly one of each."
         )
-        return Condition("Ready", False, "Conflict" if max(counts) > 1 else "Incomplete", message)
+        return StatusCondition("Ready", False, "Conflict" if max(counts) > 1 else "Incomplete", message)
 
-    async def _apply(self, pool: Json, route: Json) -> Condition:
+    async def _apply(self, pool: Json, route: Json) -> StatusCondition:
         try:
             overlay = PoolAndRoute(pool["spec"], route["spec"])
             config = await self._switch(overlay)
@@ -104,7 +104,7 @@ class _Source:
             return failure("Ready", error)
         self._warnings = sentences([*overlay.warnings, *config.warnings])
         self.is_in_force.set()
-        return Condition("Ready", True, "Ready", "The gateway serves this.")
+        return StatusCondition("Ready", True, "Ready", "The gateway serves this.")
 
     async def _report(self, found: dict[Kind, list[Json]]) -> bool:
         assert self._verdict is not None

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pydantic import ValidationError
 
 from modelyard.base.problems import InvalidFile, Problem
-from modelyard.config.older_shape import entries
+from modelyard.config.compat.older_shape import entries
 from modelyard.kube.api import Api
 from modelyard.kube.kinds import Json, Kind, name_of
 
@@ -16,22 +16,22 @@ _MAX_WARNINGS = 50
 
 
 @dataclass(frozen=True)
-class Condition:
+class StatusCondition:
     type: str
     holds: bool
     reason: str
     message: str = ""
 
 
-def failure(kind: str, error: Exception) -> Condition:
+def failure(kind: str, error: Exception) -> StatusCondition:
     """A condition of this type that does not hold because of `error`."""
     if isinstance(error, InvalidFile):
         errors = [problem for problem in error.problems if problem.severity == "error"]
-        return Condition(kind, False, "ValidationFailed", "\n".join(sentences(errors)))
+        return StatusCondition(kind, False, "ValidationFailed", "\n".join(sentences(errors)))
     if isinstance(error, ValidationError):
         faults = (f"{'.'.join(map(str, ('spec', *each['loc'])))}: {each['msg']}" for each in error.errors())
-        return Condition(kind, False, "ValidationFailed", "\n".join(faults))
-    return Condition(kind, False, "UpdateFailed", str(error) or repr(error))
+        return StatusCondition(kind, False, "ValidationFailed", "\n".join(faults))
+    return StatusCondition(kind, False, "UpdateFailed", str(error) or repr(error))
 
 
 def sentences(problems: Iterable[Problem]) -> list[str]:
@@ -39,7 +39,7 @@ def sentences(problems: Iterable[Problem]) -> list[str]:
 
 
 async def write_status(
-    api: Api, kind: Kind, resource: Json, conditions: list[Condition], warnings: list[str], facts: Json
+    api: Api, kind: Kind, resource: Json, conditions: list[StatusCondition], warnings: list[str], facts: Json
 ) -> None:
     """Writes nothing if nothing would change. Fails if the resource has changed since it was read."""
     old, generation = resource.get("status", {}), resource["metadata"]["generation"]

@@ -14,11 +14,11 @@ from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.kcpps.discovery import Listing, read_folder
 from modelyard.kcpps.unload_policy import Family
 from modelyard.kcpps.values import BadValue
-from modelyard.local.assets.needs import Need, with_paths
+from modelyard.local.assets.needs import NeededAsset, with_paths
 from modelyard.local.engines.engine import Engine
 from modelyard.local.engines.model_files import embedding_context
 from modelyard.local.engines.table import engine_for
-from modelyard.local.memory import model_header
+from modelyard.local.machine.memory import model_header
 from modelyard.local.parts import ConfigPart, DeclaredPart, Part
 from modelyard.local.scheduling.state import Load
 from modelyard.local.weights.header import GgufHeader
@@ -49,7 +49,7 @@ class Entry:
         return list(dict.fromkeys(self.parts.values()))
 
     @property
-    def needs(self) -> list[Need]:
+    def needs(self) -> list[NeededAsset]:
         return [need for part in self.processes for need in part.needs]
 
     def owns(self, load: Load) -> bool:
@@ -116,7 +116,7 @@ def read_catalog(
     *,
     is_new_config: bool,
     seconds: float = math.inf,
-    arrived: Set[Need] = frozenset(),
+    arrived: Set[NeededAsset] = frozenset(),
 ) -> Catalog:
     """Blocks. Gives `previous` if nothing changed. Headers not read in `seconds` wait their turn."""
     models = config.document.models

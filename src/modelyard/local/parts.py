@@ -15,7 +15,7 @@ from modelyard.config.schema.local import PORT_PLACEHOLDER, DeclaredModel, Engin
 from modelyard.delivery.backend import Contract
 from modelyard.kcpps.config import LANE_OF, Kcpps
 from modelyard.kcpps.unload_policy import Family, Lane
-from modelyard.local.assets.needs import Need, needs_of
+from modelyard.local.assets.needs import NeededAsset, needs_of
 from modelyard.local.engines import routes
 from modelyard.local.engines.command import checking
 from modelyard.local.engines.engine import (
@@ -29,13 +29,13 @@ from modelyard.local.engines.engine import (
 )
 from modelyard.local.engines.flags import known_flags
 from modelyard.local.engines.model_files import find_file
-from modelyard.local.hardware import detect_hardware
 from modelyard.local.install.binaries import ENGINES, Binary, find_binary
-from modelyard.local.memory import Estimate, estimate_config
+from modelyard.local.machine.hardware import detect_hardware
+from modelyard.local.machine.memory import Estimate, estimate_config
+from modelyard.local.machine.visible_gpus import GPU_VARIABLES
+from modelyard.local.running.watchdog import Probes
 from modelyard.local.scheduling.eviction import backends_of
 from modelyard.local.scheduling.state import Load, Placement, Seat
-from modelyard.local.visible_gpus import GPU_VARIABLES
-from modelyard.local.watchdog import Probes
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
@@ -63,7 +63,7 @@ class Part(ABC):
     load: Load
     tasks: frozenset[Task]
     engine_name: str
-    needs: tuple[Need, ...] = ()  # fetched before it joins the queue
+    needs: tuple[NeededAsset, ...] = ()  # fetched before it joins the queue
     probe_remedy = "Update the engine."  # for one that runs but lacks the route that shows it
 
     @abstractmethod

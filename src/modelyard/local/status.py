@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from modelyard.base.problems import Problem
 from modelyard.local.assets.service import Transfer
-from modelyard.local.run import Run
+from modelyard.local.running.engine_process import EngineProcess
+from modelyard.local.running.supervisor import Event, Supervisor
 from modelyard.local.scheduling.state import Runtime
-from modelyard.local.supervisor import Event, Supervisor
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _queue(supervisor: Supervisor, now: float) -> list[QueueStatus]:
     return for_turns + [QueueStatus(it.load.config_id, len(it.tickets), now - it.since) for it in batches]
 
 
-def _describe(runtime: Runtime, run: Run, now: float) -> RuntimeStatus:
+def _describe(runtime: Runtime, run: EngineProcess, now: float) -> RuntimeStatus:
     load = runtime.load
     is_idle = runtime.phase == "ready" and not runtime.users
     idle = now - runtime.last_used if is_idle else 0.0

@@ -10,8 +10,8 @@ from modelyard.config.schema.document import Document
 from modelyard.kcpps.unload_policy import Family
 from modelyard.local.engines.flags import SilentBinary, koboldcpp_version
 from modelyard.local.engines.slow_builds import slow_build_warning
-from modelyard.local.hardware import Gpu, detect_gpus
 from modelyard.local.install.binaries import Binary, find_binary
+from modelyard.local.machine.hardware import Gpu, detect_gpus
 from modelyard.local.parts import ConfigPart, Part
 
 log = logging.getLogger(__name__)

@@ -13,19 +13,19 @@ from modelyard.config.schema.local import Limits
 from modelyard.config.specs import Card, Config
 from modelyard.delivery.backend import Backend, LoadState
 from modelyard.delivery.model import Model
-from modelyard.delivery.replica import Replica
+from modelyard.delivery.replicas.replica import Replica
 from modelyard.kcpps.unload_policy import LANES, Family, Lane
 from modelyard.local.backends import LocalBackend, RunningBackend
 from modelyard.local.catalog import Catalog, Entry, read_catalog
-from modelyard.local.hardware import this_machine
 from modelyard.local.last_used import LastUsed
-from modelyard.local.memory import budget_for
+from modelyard.local.machine.hardware import this_machine
+from modelyard.local.machine.memory import budget_for
 from modelyard.local.parts import Part
-from modelyard.local.run import EngineLog
+from modelyard.local.running.engine_process import EngineLog
+from modelyard.local.running.supervisor import Supervisor
 from modelyard.local.scheduling.eviction import is_on_lanes
-from modelyard.local.scheduling.state import Budget, Runtime
+from modelyard.local.scheduling.state import MemoryBudget, Runtime
 from modelyard.local.status import Status, take_status
-from modelyard.local.supervisor import Supervisor
 from modelyard.local.survey import default_family, survey_engines
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
@@ -49,7 +49,7 @@ class Yard:
         self.limits = Limits()
         self.supervisor = Supervisor()
         self.assets = self.supervisor.assets
-        self._budget: Budget | None = None
+        self._budget: MemoryBudget | None = None
         self._backends: dict[str, LocalBackend] = {}
         self._models: dict[str, tuple[Entry | None, Model]] = {}
         self._speed_warnings: list[str] = []

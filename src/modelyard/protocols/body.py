@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.halves import without_halves
+from modelyard.protocols.surrogates import without_halves
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from modelyard.base.budget import Budget
+from modelyard.base.quota import Quota
 from modelyard.protocols.body import Body
-from modelyard.protocols.budget import Budget
-from modelyard.protocols.neutral import Request
-from modelyard.protocols.quota import Quota
+from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.trace import Trace
 
 if TYPE_CHECKING:

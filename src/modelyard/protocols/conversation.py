@@ -8,17 +8,17 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Any
 
-from modelyard.protocols.answer import Answer, fold
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.events import Event
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.neutral import Request
-from modelyard.protocols.reader import ReplyReader
-from modelyard.protocols.target import Target
-from modelyard.protocols.translation import ConversationRelay, Translation
-from modelyard.protocols.writer import StreamWriter
+from modelyard.protocols.neutral.answer import Answer, fold
+from modelyard.protocols.neutral.events import Event
+from modelyard.protocols.neutral.request import Request
+from modelyard.protocols.quirks.target import Target
+from modelyard.protocols.streams.reader import ReplyReader
+from modelyard.protocols.streams.translation import ConversationRelay, Translation
+from modelyard.protocols.streams.writer import StreamWriter
 
 
 class Conversation(Dialect, ABC):
@@ -116,8 +116,8 @@ def _beyond_translation(request: Request) -> list[str]:
 @cache
 def _backend_dialects() -> dict[str, BackendConversation]:
     # Imported late, because they are built on this module.
-    from modelyard.protocols.anthropic.messages import MESSAGES
-    from modelyard.protocols.openai.chat import CHAT, COMPLETIONS
-    from modelyard.protocols.openai.responses import RESPONSES
+    from modelyard.protocols.anthropic.dialect import MESSAGES
+    from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS
+    from modelyard.protocols.openai.responses.dialect import RESPONSES
 
     return {dialect.name: dialect for dialect in (CHAT, COMPLETIONS, MESSAGES, RESPONSES)}

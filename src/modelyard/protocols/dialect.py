@@ -12,13 +12,13 @@ from typing import Any, ClassVar, Literal
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError, invalid_request
-from modelyard.protocols.events import Usage
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.folding import Folder
-from modelyard.protocols.halves import HALF_A_PAIR, MOST_HALVES, without_halves
-from modelyard.protocols.neutral import Request
-from modelyard.protocols.relay import Relay
-from modelyard.protocols.wire import count
+from modelyard.protocols.json_fields import count
+from modelyard.protocols.neutral.events import Usage
+from modelyard.protocols.neutral.request import Request
+from modelyard.protocols.streams.folding import Folder
+from modelyard.protocols.streams.relay import Relay
+from modelyard.protocols.surrogates import HALF_A_PAIR, MOST_HALVES, without_halves
 
 Task = Literal["text", "embeddings", "image", "transcription", "speech", "music"]
 

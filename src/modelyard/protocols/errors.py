@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from modelyard.protocols.halves import without_halves
+from modelyard.protocols.surrogates import without_halves
 
 Headers = list[tuple[bytes, bytes]]
 JSON_HEADER = (b"content-type", b"application/json")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from modelyard.protocols.body import Body
 from modelyard.protocols.errors import GatewayError, Headers
-from modelyard.protocols.events import Usage
+from modelyard.protocols.neutral.events import Usage
 
 if TYPE_CHECKING:
     from modelyard.protocols.dialect import Dialect

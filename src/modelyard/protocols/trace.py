@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.events import Usage
+from modelyard.protocols.neutral.events import Usage
 
 
 class FailedAttempt(NamedTuple):

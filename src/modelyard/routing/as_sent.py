@@ -4,12 +4,12 @@ from itertools import dropwhile
 
 from msgspec.structs import replace
 
-from modelyard.config.schema.decisions import Decision
-from modelyard.config.schema.plugins import RequestParams, SystemPrompt, Tools, ToolSelection
+from modelyard.config.schema.routing.decisions import Decision
+from modelyard.config.schema.routing.plugins import RequestParams, SystemPrompt, Tools, ToolSelection
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.neutral import Message, Request, Text, Tool, ToolCall, ToolChoice, ToolResult
-from modelyard.protocols.wire import LONGEST_TOOL_NAME, portable
+from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, portable
+from modelyard.protocols.neutral.request import Message, Request, Text, Tool, ToolCall, ToolChoice, ToolResult
 from modelyard.routing.parameters import trimmed
 from modelyard.routing.signals.view import View
 

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from modelyard.config.schema.routing import Protection
+from modelyard.config.schema.routing.recipes import Protection
 from modelyard.protocols.trace import Trace
 from modelyard.routing.outcome import RoutedPlan
 from modelyard.routing.signals.view import View, text_of

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from modelyard.config.schema.signals import SIGNAL_LISTS
+from modelyard.config.schema.routing.signals import SIGNAL_LISTS
 from modelyard.delivery.plan import Candidate
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import ANONYMOUS, Call, Caller
 from modelyard.protocols.errors import GatewayError, invalid_request
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.routing.evaluation import Evaluation
+from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.routing.decisions.evaluation import Evaluation
+from modelyard.routing.decisions.ranking import matches, precedence
+from modelyard.routing.decisions.recipe import CompiledDecision
+from modelyard.routing.decisions.rule_tree import Leaf, each_bit
 from modelyard.routing.outcome import RoutedPlan
-from modelyard.routing.ranking import matches, precedence
-from modelyard.routing.recipe import CompiledDecision
 from modelyard.routing.router import Router
-from modelyard.routing.rule_tree import Leaf, each_bit
 from modelyard.routing.selection.prompt import NOT_ASKED
 
 Preview = dict[str, Any]

@@ -1,6 +1,6 @@
 """The `x-vsr-*` headers that say how a request was routed."""
 
-from modelyard.config.schema.plugins import SystemPrompt
+from modelyard.config.schema.routing.plugins import SystemPrompt
 from modelyard.delivery.model import header_value
 from modelyard.protocols.errors import Headers
 from modelyard.routing.outcome import RoutedPlan

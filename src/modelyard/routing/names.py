@@ -1,6 +1,6 @@
 """What a name stands for: a recipe, a model, or a LoRA on its base model."""
 
-from modelyard.config.schema.model_ref import ModelRef
+from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.config.specs import Config
 from modelyard.delivery.model import ModelSource
 from modelyard.delivery.plan import Candidate

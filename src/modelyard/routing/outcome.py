@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from msgspec import field
 
 from modelyard.delivery.plan import Plan
-from modelyard.routing.evaluation import Confidence, Evaluation
+from modelyard.routing.decisions.evaluation import Confidence, Evaluation
 from modelyard.routing.selection.selector import Option
 
 if TYPE_CHECKING:
-    from modelyard.routing.recipe import CompiledDecision, CompiledRecipe
+    from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 
 
 class RoutedPlan(Plan, kw_only=True):

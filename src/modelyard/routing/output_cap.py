@@ -1,7 +1,7 @@
 """Lowering the number of tokens that a backend may generate."""
 
 from modelyard.protocols.exchange import Edit, Exchange
-from modelyard.protocols.translation import ConversationRelay, Translation
+from modelyard.protocols.streams.translation import ConversationRelay, Translation
 
 # By the dialect spoken to the backend. OpenAI's name comes first, and everyone else's last.
 _KEYS = {

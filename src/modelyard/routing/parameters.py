@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from modelyard.config.schema.plugins import RequestParams
+from modelyard.config.schema.routing.plugins import RequestParams
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.neutral import Text
+from modelyard.protocols.neutral.request import Text
 
 OUTPUT_CAPS = {"max_tokens", "max_completion_tokens", "max_output_tokens", "max_length", "n_predict"}
 _STOPS = {"stop", "stop_sequences", "stop_sequence"}

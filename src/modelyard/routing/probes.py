@@ -8,9 +8,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from modelyard.base.problems import InvalidFile, Problem, UserError
-from modelyard.config.schema.signals import SIGNAL_LISTS
-from modelyard.config.tree import place_in
-from modelyard.config.yaml_text import read_yaml
+from modelyard.config.schema.routing.signals import SIGNAL_LISTS
+from modelyard.config.yaml.reading import read_yaml
+from modelyard.config.yaml.tree import place_in
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.explain import Preview, group_of, preview
 from modelyard.routing.router import Router
@@ -54,7 +54,7 @@ class Variant(_Expectations):
     generated_text: GeneratedText | None = None
 
 
-class Group(_Expectations):
+class ProbeGroup(_Expectations):
     id: str = ""
     expected_decision: str | None
     model: str | None = None
@@ -71,17 +71,17 @@ class Group(_Expectations):
         return {"expected_decision": None, **tree} if place_in(tree, "expected_decision") else tree
 
 
-class Image(_Entry):
+class ProbeImage(_Entry):
     media_type: str = "image/png"
     data_base64: str = ""
 
 
 class Fixtures(_Entry):
-    images: dict[str, Image] = {}
+    images: dict[str, ProbeImage] = {}
 
 
 class ProbesFile(_Entry):
-    decisions: list[Group] = Field(min_length=1)
+    decisions: list[ProbeGroup] = Field(min_length=1)
     fixtures: Fixtures = Fixtures()
 
 
@@ -150,14 +150,14 @@ def _parts(content: Any, fixtures: Fixtures) -> list[dict[str, Any]]:
         if not isinstance(part, dict):
             part = {"type": "text", "text": str(part)}
         elif part.get("type") == "image_fixture":
-            image = fixtures.images.get(str(part.get("fixture")), Image())
+            image = fixtures.images.get(str(part.get("fixture")), ProbeImage())
             url = f"data:{image.media_type};base64,{image.data_base64}"
             part = {"type": "image_url", "image_url": {"url": url}}
         parts.append(part)
     return parts
 
 
-def _differences(group: Group, variant: Variant, seen: Preview) -> Iterator[str]:
+def _differences(group: ProbeGroup, variant: Variant, seen: Preview) -> Iterator[str]:
     result = seen.get("decision_result", {})
     if seen["error"]:
         yield seen["error"]["message"]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from modelyard.config.capabilities import TASK_CAPABILITIES
+from modelyard.config.resolve.capabilities import TASK_CAPABILITIES
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
 from modelyard.protocols.call import Call

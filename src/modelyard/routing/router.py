@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from modelyard.base.patterns import closest_pattern
 from modelyard.base.problems import nearest
-from modelyard.config.schema.routing import DEFAULT_RECIPE, RecipeRouting
+from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE, RecipeRouting
 from modelyard.config.specs import Config
 from modelyard.delivery.large_bodies import LARGEST_INLINE
 from modelyard.delivery.model import ModelSource
@@ -17,15 +17,15 @@ from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.routing.conversations import Conversations
-from modelyard.routing.evaluation import Evaluation
+from modelyard.routing.decisions.evaluation import Evaluation
+from modelyard.routing.decisions.private_choice import keep_private
+from modelyard.routing.decisions.private_evaluation import PrivateEvaluation
+from modelyard.routing.decisions.ranking import decide
+from modelyard.routing.decisions.recipe import CompiledRecipe, compile_recipe
 from modelyard.routing.headers import debug_headers, routing_headers
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutedPlan
-from modelyard.routing.private_choice import keep_private
-from modelyard.routing.private_evaluation import PrivateEvaluation
 from modelyard.routing.qualification import Demands, qualify, refusal
-from modelyard.routing.ranking import decide
-from modelyard.routing.recipe import CompiledRecipe, compile_recipe
 from modelyard.routing.shortlist import rank, shortlist
 from modelyard.routing.signals.signal import Resources
 from modelyard.routing.signals.view import View

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from modelyard.config.schema.model_ref import ModelRef
+from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.as_sent import as_sent
 from modelyard.routing.names import ModelNames

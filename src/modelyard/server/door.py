@@ -11,21 +11,21 @@ from msgspec import Struct
 
 from modelyard.config.schema.access import Listener
 from modelyard.config.schema.document import Document
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.call import ANONYMOUS
 from modelyard.protocols.compression import coding_of
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.protocols.record import HUNG_UP
-from modelyard.server.body_memory import BodyMemory, Room
-from modelyard.server.compressed import check_coding, expand
+from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.server.access.guard import Guard
 from modelyard.server.control import ControlApi
 from modelyard.server.control.needs import CONTROL_PREFIX, need_for
-from modelyard.server.guard import Guard
-from modelyard.server.response import ClientSink
-from modelyard.server.route import Handler, Incoming, Need, Route, infer, no_route
+from modelyard.server.http.body_memory import BodyMemory, Room
+from modelyard.server.http.compressed import check_coding, expand
+from modelyard.server.http.response import ClientSink
+from modelyard.server.route import Handler, HttpRequest, Need, Route, infer, no_route
 from modelyard.server.routes import ROUTES
+from modelyard.telemetry.record import HUNG_UP
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ _absolute_form = re.compile(r"https?://(?:[^/?#]*@)?([^/?#@]+)(?:/|(?=\?)|$)(.*)
 class Visit(Struct, eq=False):
     """One request at the door, with either the handler that will answer it or the reason why none will."""
 
-    incoming: Incoming
+    incoming: HttpRequest
     _route: Route | None
     reply_headers: Headers
     handler: Handler = infer
@@ -107,7 +107,7 @@ class Door:
         self.guard = Guard(document, listener, self._gateway.keyring.keys, self._control.owner_token)
         self._routes = ROUTES
         if document.cluster.role != "standalone":
-            from modelyard.server.routes.nodes import routes_for
+            from modelyard.server.routes.cluster.nodes import routes_for
 
             self._routes = routes_for(document.cluster.role)
         self._timeout = listener.timeout
@@ -122,7 +122,7 @@ class Door:
         route = methods.get(method)
         request_id = headers.get(b"x-request-id", b"")[:_LONGEST_REQUEST_ID] or _ID_FORMAT % next(_numbers)
         dialect = route.dialect if route else next(iter(methods.values())).dialect if methods else CHAT
-        incoming = Incoming(
+        incoming = HttpRequest(
             self._gateway,
             dialect,
             method,
@@ -163,7 +163,7 @@ class Door:
         return visit
 
     async def _expanded(
-        self, handler: Handler, largest: int, limit_key: str, incoming: Incoming, sink: Sink
+        self, handler: Handler, largest: int, limit_key: str, incoming: HttpRequest, sink: Sink
     ) -> None:
         headers = incoming.headers
         with Room(self.bodies, beside=len(incoming.raw)) as room:

@@ -7,7 +7,7 @@ from modelyard.config.load import Overlay, load_config, saved_document
 from modelyard.config.report import GatewayMode
 from modelyard.config.schema.access import Listener, split_address
 from modelyard.config.specs import Config
-from modelyard.server.lan import lan_keys
+from modelyard.server.access.lan import lan_keys
 
 
 @dataclass(frozen=True)

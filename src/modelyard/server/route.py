@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call, Caller
@@ -24,7 +24,7 @@ class Need(Enum):
     NODE = auto()  # the cluster token, in every profile
 
 
-class Incoming(Struct):
+class HttpRequest(Struct):
     """A request that has passed the guard."""
 
     gateway: Gateway
@@ -51,10 +51,10 @@ class Incoming(Struct):
         return call
 
 
-Handler = Callable[[Incoming, Sink], Awaitable[None]]
+Handler = Callable[[HttpRequest, Sink], Awaitable[None]]
 
 
-def infer(incoming: Incoming, sink: Sink) -> Awaitable[None]:
+def infer(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
     return incoming.gateway.handle(incoming.call(), sink)
 
 

@@ -13,7 +13,7 @@ from modelyard.config.specs import Config
 from modelyard.gateway.gateway import Gateway
 from modelyard.server.control import ControlApi
 from modelyard.server.door import Door
-from modelyard.server.listener import Entrance, HttpListener, bind, load_certificate
+from modelyard.server.http.listener import Entrance, HttpListener, bind, load_certificate
 from modelyard.server.options import ServeOptions
 from modelyard.telemetry.logs import configure_logs
 

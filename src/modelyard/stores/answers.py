@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from modelyard.config.schema.stores import EvictionPolicy
+from modelyard.config.schema.services.stores import EvictionPolicy
 
 if TYPE_CHECKING:
     from modelyard.stores.vector_index import Vector, VectorIndex

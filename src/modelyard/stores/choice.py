@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from modelyard.base.folders import state_folder
 from modelyard.config.schema.document import Document
-from modelyard.config.schema.valkey import ValkeyServer
+from modelyard.config.schema.services.valkey import ValkeyServer
 from modelyard.stores.counters import Counters
 from modelyard.stores.keys import KeyStore, SqliteKeys
 from modelyard.stores.responses import Responses, ResponseStore

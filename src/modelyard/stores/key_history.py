@@ -9,7 +9,7 @@ import msgspec
 
 from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
-from modelyard.config.schema.valkey import ValkeyServer
+from modelyard.config.schema.services.valkey import ValkeyServer
 
 
 class KeyHistory(msgspec.Struct, frozen=True):

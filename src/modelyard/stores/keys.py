@@ -13,9 +13,9 @@ from typing import Annotated, Literal, NamedTuple, Protocol
 import msgspec
 from msgspec import Meta, Struct
 
+from modelyard.base.budget import Budget
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
-from modelyard.protocols.budget import Budget
 from modelyard.stores.database import Database, StoreError
 
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")

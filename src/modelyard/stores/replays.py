@@ -10,7 +10,7 @@ from msgspec import Struct
 _OVERHEAD = 1024
 
 
-class Record(Struct, kw_only=True):
+class StoredReplay(Struct, kw_only=True):
     id: str
     time: float  # seconds since 1970
     request_id: str
@@ -42,11 +42,11 @@ class ReplayStore:
         self.lifetime = float("inf")
         self._largest_total = largest_total
         self._now = now
-        self._records: OrderedDict[str, Record] = OrderedDict()
+        self._records: OrderedDict[str, StoredReplay] = OrderedDict()
         self._by_decision: dict[tuple[str, str], deque[str]] = defaultdict(deque)
         self._size = 0
 
-    def add(self, record: Record, most_of_its_decision: int) -> None:
+    def add(self, record: StoredReplay, most_of_its_decision: int) -> None:
         self._records[record.id] = record
         self._size += record.size
         siblings = self._by_decision[record.recipe, record.decision]
@@ -55,11 +55,11 @@ class ReplayStore:
             self._drop(self._records[siblings[0]])
         self._trim()
 
-    def get(self, record_id: str) -> Record | None:
+    def get(self, record_id: str) -> StoredReplay | None:
         self._trim()
         return self._records.get(record_id)
 
-    def newest_first(self) -> Iterator[Record]:
+    def newest_first(self) -> Iterator[StoredReplay]:
         self._trim()
         return reversed(self._records.values())
 
@@ -74,7 +74,7 @@ class ReplayStore:
                 return
             self._drop(oldest)
 
-    def _drop(self, oldest_of_its_decision: Record) -> None:
+    def _drop(self, oldest_of_its_decision: StoredReplay) -> None:
         record = self._records.pop(oldest_of_its_decision.id)
         self._by_decision[record.recipe, record.decision].popleft()
         self._size -= record.size

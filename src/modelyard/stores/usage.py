@@ -16,8 +16,8 @@ from typing import Any, Literal
 import msgspec
 
 from modelyard.base.folders import state_folder
-from modelyard.protocols.record import Record, Totals
 from modelyard.stores.database import Database
+from modelyard.telemetry.record import RequestRecord, Totals
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 RECENT_REQUESTS = 1000
@@ -27,7 +27,7 @@ _SECONDS_KEPT = {MINUTE: 2 * DAY, HOUR: 90 * DAY}
 _BY_KEY, _BY_MODEL = 1, 2
 _COUNTS = [each.name for each in fields(Totals) if each.name != "cost"]
 _counts_of = attrgetter(*_COUNTS)
-_read_records = msgspec.msgpack.Decoder(list[Record]).decode
+_read_records = msgspec.msgpack.Decoder(list[RequestRecord]).decode
 
 _MIGRATIONS = [
     """
@@ -52,7 +52,7 @@ Sums = tuple[float, str, str, Totals]  # when, the key, the model
 
 
 @dataclass(frozen=True)
-class Question:
+class UsageQuery:
     """From `since` up to but not including `until`, both on the edge of a span. None is up to now."""
 
     since: int
@@ -71,7 +71,7 @@ class UsageStore:
     def __init__(self) -> None:
         self._database = Database(state_folder() / "usage.db", _MIGRATIONS)
 
-    async def add(self, sums: Iterable[Sums], latest: Sequence[Record]) -> None:
+    async def add(self, sums: Iterable[Sums], latest: Sequence[RequestRecord]) -> None:
         def write(connection: sqlite3.Connection) -> None:
             connection.executemany(_ADD, _rows(sums))
             if latest:
@@ -84,22 +84,22 @@ class UsageStore:
 
         await self._database.write(write)
 
-    async def recent(self) -> list[Record]:
+    async def recent(self) -> list[RequestRecord]:
         """Newest first, give or take half a second between processes."""
 
-        def read(connection: sqlite3.Connection) -> list[Record]:
+        def read(connection: sqlite3.Connection) -> list[RequestRecord]:
             batches = connection.execute("SELECT records FROM recent ORDER BY counted DESC")
             records = (record for (batch,) in batches for record in reversed(_read_records(batch)))
             return list(islice(records, RECENT_REQUESTS))
 
         return await self._database.read(read)
 
-    async def series(self, question: Question, span: int) -> list[Row]:
+    async def series(self, question: UsageQuery, span: int) -> list[Row]:
         """By MINUTE, HOUR or DAY, oldest first, with no row where there was no request."""
         ranges = [(span, question.since, question.until)]
         return await self._database.read(lambda it: _select(it, question, ranges, ["at"], "at", -1))
 
-    async def summary(self, question: Question, by: Collection[Dimension], limit: int) -> list[Row]:
+    async def summary(self, question: UsageQuery, by: Collection[Dimension], limit: int) -> list[Row]:
         """The latest day first, and within it the most requests."""
         names = [name for name in ("key", "model") if name in by]
         order = ", ".join(["requests DESC", *names])
@@ -110,7 +110,7 @@ class UsageStore:
 
         def day_by_day(connection: sqlite3.Connection) -> list[Row]:
             rows: list[Row] = []
-            for each in reversed(_select(connection, Question(0), days, ["at"], "at", -1)):
+            for each in reversed(_select(connection, UsageQuery(0), days, ["at"], "at", -1)):
                 if len(rows) != limit:
                     day = [(DAY, each.labels["at"], each.labels["at"] + DAY)]
                     rows += _select(connection, question, day, ["at", *names], order, limit - len(rows))
@@ -187,7 +187,7 @@ def _cover(since: int, until: int | None, spans: Sequence[int] = _LONG_SPANS) ->
 
 def _select(
     connection: sqlite3.Connection,
-    question: Question,
+    question: UsageQuery,
     ranges: Sequence[_Range],
     names: Sequence[str],
     order: str,

@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from modelyard.base.problems import UserError
-from modelyard.protocols.record import Totals
-from modelyard.stores.usage import DAY, HOUR, MINUTE, Dimension, Question, UsageStore
+from modelyard.stores.usage import DAY, HOUR, MINUTE, Dimension, UsageQuery, UsageStore
+from modelyard.telemetry.record import Totals
 
 SHOWN = ("requests", "errors", "hang_ups", "cache_hits", "estimated")
 SHOWN_TOKENS = ("input_tokens", "output_tokens", "cached_tokens")
@@ -41,7 +41,7 @@ async def report_usage(
     if since > until:
         raise UserError(f"There are no days from {since} to {until}. Give an earlier start.")
     end = None if until == today else ((until - _EPOCH).days + 1) * DAY
-    question = Question((since - _EPOCH).days * DAY, end, key, model)
+    question = UsageQuery((since - _EPOCH).days * DAY, end, key, model)
     rows, whole = await store.summary(question, by, limit + 1), await store.summary(question, (), 1)
     return {
         "since": since.isoformat(),
@@ -56,7 +56,7 @@ async def report_series(store: UsageStore, step: str, points: int, model: str | 
     """Oldest first, with the quiet steps too. The last is still running."""
     span = {"minute": MINUTE, "hour": HOUR, "day": DAY}[step]
     since = (int(time.time()) // span - points + 1) * span
-    found = {row.labels["at"]: row.totals for row in await store.series(Question(since, model=model), span)}
+    found = {row.labels["at"]: row.totals for row in await store.series(UsageQuery(since, model=model), span)}
     times = range(since, since + points * span, span)
     return {
         "step_seconds": span,

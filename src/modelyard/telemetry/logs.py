@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from modelyard.protocols.record import Record
 from modelyard.telemetry import engine_logs
+from modelyard.telemetry.record import RequestRecord
 from modelyard.telemetry.request_lines import escaped, json_lines, readable_lines
 
 if TYPE_CHECKING:
-    from modelyard.config.schema.observability import Logging
+    from modelyard.config.schema.services.observability import Logging
 
 _MOST_UNWRITTEN = 16 * 1024 * 1024
 _BUSY_BYTES, _BUSY_PAUSE = 16 * 1024, 0.2
@@ -105,6 +105,6 @@ def configure_logs(settings: Logging, *, is_starting: bool = False) -> None:
         _output.setLevel(logging.INFO if is_starting and settings.mode != "quiet" else _LEVELS[settings.mode])
 
 
-def log_requests(records: Sequence[Record]) -> None:
+def log_requests(records: Sequence[RequestRecord]) -> None:
     if _output.has_requests and records:
         _output.put(json_lines(records) if _output.is_json else readable_lines(records))

@@ -18,7 +18,7 @@ _BOUNDS = [*(str(each / 1000) for each in BUCKETS_MS), "+Inf"]
 Labels = tuple[str, ...]
 
 
-class Family(NamedTuple):
+class MetricFamily(NamedTuple):
     kind: Literal["counter", "gauge", "histogram"]
     name: str
     help: str
@@ -60,10 +60,10 @@ class Metrics:
         """A request that asks nothing of a model, or that has no route."""
         self._sums["requests"]["other", "", str(status)] += 1
 
-    def families(self) -> list[Family]:
+    def families(self) -> list[MetricFamily]:
         """A copy, which another thread may render."""
         return [
-            Family(kind, name, text, labels, dict(self._sums[name]), dict(self._buckets[name]))
+            MetricFamily(kind, name, text, labels, dict(self._sums[name]), dict(self._buckets[name]))
             for kind, name, text, labels in _FAMILIES
         ]
 
@@ -92,7 +92,7 @@ _FAMILIES: tuple[tuple[Literal["counter", "histogram"], str, str, Labels], ...] 
 )
 
 
-def render(families: Iterable[Family]) -> bytes:
+def render(families: Iterable[MetricFamily]) -> bytes:
     """Prometheus's text format. Blocks."""
     from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
@@ -106,7 +106,7 @@ def render(families: Iterable[Family]) -> bytes:
     return generate_latest(registry)
 
 
-def _metric(family: Family) -> "Metric":
+def _metric(family: MetricFamily) -> "Metric":
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
     name = f"modelyard_{family.name}"

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from modelyard.protocols.record import Record
+from modelyard.telemetry.record import RequestRecord
 
 json_lines = msgspec.json.Encoder().encode_lines
 
 _PRINTABLE = bytes(range(32, 127))
 
 
-def readable_lines(records: Sequence[Record]) -> bytes:
+def readable_lines(records: Sequence[RequestRecord]) -> bytes:
     """The request's ID comes last, so that one which a client wrote cannot pass for another field."""
     lines = []
     clock, clock_ends = "", 0.0
@@ -39,7 +39,7 @@ def escaped(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def _remarks(record: Record) -> str:
+def _remarks(record: RequestRecord) -> str:
     text = ""
     if record.requested_model and record.requested_model != record.model:
         text += f" asked={record.requested_model!r}"

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from modelyard.protocols.record import HUNG_UP, Record, Totals, add_money
+from modelyard.telemetry.record import HUNG_UP, RequestRecord, Totals, add_money
 
 BUCKETS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 120_000, 300_000, 900_000)
 
@@ -29,7 +29,7 @@ class Tally:
         self.groups: defaultdict[tuple[str, str, str, str | None, int], Group] = defaultdict(Group)
         self.failed_attempts: Counter[tuple[str, str]] = Counter()  # by model and backend
 
-    def add(self, records: Iterable[Record]) -> None:
+    def add(self, records: Iterable[RequestRecord]) -> None:
         groups = self.groups
         for record in records:
             group = groups[record.key, record.model, record.path, record.decision, record.status]
@@ -57,7 +57,7 @@ class Tally:
             if record.status >= 400 or record.is_estimated or record.is_cache_hit or record.failed_attempts:
                 self._add_mishaps(record, group)
 
-    def _add_shares(self, record: Record) -> None:
+    def _add_shares(self, record: RequestRecord) -> None:
         """A graph is one request, but each model is charged for its own calls."""
         for share in record.shares:
             group = self.groups[record.key, share.model, record.path, record.decision, record.status]
@@ -66,7 +66,7 @@ class Tally:
             group.cached_tokens += share.cached_tokens
             add_money(group.cost, share.cost or {})
 
-    def _add_mishaps(self, record: Record, group: Group) -> None:
+    def _add_mishaps(self, record: RequestRecord, group: Group) -> None:
         group.hang_ups += record.status == HUNG_UP
         group.errors += record.status >= 400 and record.status != HUNG_UP
         group.estimated += record.is_estimated

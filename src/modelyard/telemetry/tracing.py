@@ -16,10 +16,10 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider, sampling
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExportResult
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from modelyard.config.schema.observability import TracedResource, Tracing
+from modelyard.config.schema.services.observability import TracedResource, Tracing
 from modelyard.config.specs import BackendSpec, Config
 from modelyard.protocols.call import Call
-from modelyard.protocols.record import HUNG_UP, Record
+from modelyard.telemetry.record import HUNG_UP, RequestRecord
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ _PROVIDERS = {
     "xai": "x_ai",
 }
 
-_Traced = tuple[Record, str, str, dict[str, str]]  # with its operation, its real path and its headers
+_Traced = tuple[RequestRecord, str, str, dict[str, str]]  # with its operation, its real path and its headers
 
 
 class Tracer:
@@ -69,7 +69,7 @@ class Tracer:
         schemes = {"https" if listener.tls else "http" for listener in config.document.listeners}
         self._scheme = schemes.pop() if len(schemes) == 1 else None
 
-    def note(self, record: Record, call: Call | None) -> None:
+    def note(self, record: RequestRecord, call: Call | None) -> None:
         if len(self._noted) == _MOST_WAITING:
             return
         operation, path, headers = None, "" if "{" in record.path else record.path, {}
@@ -101,7 +101,7 @@ class Tracer:
             log.exception("Spans could not be exported.")
 
     def _spans(
-        self, record: Record, operation: str, path: str, headers: dict[str, str]
+        self, record: RequestRecord, operation: str, path: str, headers: dict[str, str]
     ) -> Iterator[trace.Span]:
         parent = TraceContextTextMapPropagator().extract(headers)
         if record.path.startswith("/"):  # else it is a call that the router made for itself
@@ -133,7 +133,7 @@ class Tracer:
                 call.add_event("modelyard.failed_attempt", event, _began(record))  # type: ignore[arg-type]
             yield _end(call, record, facts | _of_call(record), is_failure=400 <= record.status != HUNG_UP)
 
-    def _start(self, record: Record, name: str, kind: trace.SpanKind, parent: Context) -> trace.Span:
+    def _start(self, record: RequestRecord, name: str, kind: trace.SpanKind, parent: Context) -> trace.Span:
         return self._tracer.start_span(name, parent, kind, start_time=_began(record))
 
 
@@ -155,11 +155,13 @@ def _sampler(settings: Tracing) -> sampling.Sampler:
     return sampling.ALWAYS_ON if settings.sampling.type == "always_on" else sampling.ALWAYS_OFF
 
 
-def _began(record: Record) -> int:
+def _began(record: RequestRecord) -> int:
     return int(record.at * 1e9) - record.duration_ms * 10**6
 
 
-def _end(span: trace.Span, record: Record, attributes: Mapping[str, Any], *, is_failure: bool) -> trace.Span:
+def _end(
+    span: trace.Span, record: RequestRecord, attributes: Mapping[str, Any], *, is_failure: bool
+) -> trace.Span:
     span.set_attributes({key: value for key, value in attributes.items() if value not in (None, "")})
     span.set_attribute("modelyard.request_id", record.id)
     if is_failure:
@@ -169,7 +171,7 @@ def _end(span: trace.Span, record: Record, attributes: Mapping[str, Any], *, is_
     return span
 
 
-def _of_request(record: Record) -> dict[str, Any]:
+def _of_request(record: RequestRecord) -> dict[str, Any]:
     return {
         "http.request.method": record.method,
         "http.route": record.path,
@@ -194,7 +196,7 @@ def _of_backend(backend: BackendSpec) -> dict[str, Any]:
     return facts
 
 
-def _of_call(record: Record) -> dict[str, Any]:
+def _of_call(record: RequestRecord) -> dict[str, Any]:
     first = record.first_token_ms if record.stream else None
     return {
         "gen_ai.request.stream": record.stream or None,

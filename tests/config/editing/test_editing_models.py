@@ -1,7 +1,7 @@
 import pytest
 
 from modelyard.base.problems import UserError
-from modelyard.config.editing.document_file import Text
+from modelyard.config.editing.document_file import DocumentText
 from modelyard.config.editing.models import ModelEditor
 from modelyard.config.editing.patching import patch
 from tests.support.needs import samples
@@ -33,7 +33,7 @@ global:
 
 def saved(text, old, **changes):
     """After opening the model's form and sending it back."""
-    editor = ModelEditor(Text(text.encode()).tree)
+    editor = ModelEditor(DocumentText(text.encode()).tree)
     shown = editor.shown(old)
     editor.put(shown["model"] | changes, shown["card"], old)
     return patch(text, editor.tree)
@@ -45,7 +45,7 @@ def test_a_new_name_reaches_every_reference_and_nothing_else():
 
 
 def test_the_older_shapes_default_is_shown_moved_and_removed():
-    editor = ModelEditor(Text(NAMED_EVERYWHERE.encode()).tree)
+    editor = ModelEditor(DocumentText(NAMED_EVERYWHERE.encode()).tree)
     assert editor.shown("NAME")["is_default"]
     editor.make_default("other")
     assert editor.tree["providers"]["defaults"] == {"default_model": "other"}
@@ -56,7 +56,7 @@ def test_the_older_shapes_default_is_shown_moved_and_removed():
 @pytest.mark.parametrize("sample", ["starter", "domains-istio", "loopers", "two-protocols", "exhaustive"])
 def test_a_sample_survives_saving_each_model_untouched_and_renaming_it_there_and_back(sample):
     text = samples(f"v0.3/{sample}.yaml").read_text(encoding="utf-8")
-    for model in Text(text.encode()).tree["providers"]["models"][:2]:
+    for model in DocumentText(text.encode()).tree["providers"]["models"][:2]:
         name = model["name"]
         assert saved(text, name) == text
         assert saved(saved(text, name, name="renamed"), "renamed", name=name) == text

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from modelyard.base.problems import UserError
 from modelyard.config.editing.patching import patch
 from modelyard.config.editing.spans import parse
-from modelyard.config.yaml_text import read_yaml
+from modelyard.config.yaml.reading import read_yaml
 from tests.support.needs import samples
 
 TEXT = """\

@@ -1,6 +1,6 @@
 import pytest
 
-from modelyard.config.prompt_template import Template
+from modelyard.config.compat.prompt_template import Template
 from tests.config.documents import load, only_error
 from tests.gateway.graphs.models import branch, call, deciding, graph, looper, parallel, transform
 from tests.support.routing import routing_document

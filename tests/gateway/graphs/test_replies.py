@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from modelyard.delivery import keep_alive
-from modelyard.delivery.sink import Collector
-from modelyard.protocols.events import Usage
+from modelyard.delivery.replies import keep_alive
+from modelyard.delivery.replies.sink import Collector
+from modelyard.protocols.neutral.events import Usage
 from tests.gateway.graphs.models import call, deciding, graph, looper, parallel
 from tests.support import sdks
 from tests.support.backend import chunk, completion, fails, responds, says, streams

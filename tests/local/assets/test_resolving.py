@@ -9,8 +9,8 @@ from modelyard.local.assets.identity import config_hash, model_hash
 from modelyard.local.assets.index import HashIndex
 from modelyard.local.assets.needs import needs_of, with_paths
 from modelyard.local.assets.resolver import Resolver
-from modelyard.local.assets.sources import Offer
-from modelyard.local.engines.llama_server import llama_values
+from modelyard.local.assets.sources import AssetOffer
+from modelyard.local.engines.llama.server import llama_values
 from modelyard.local.install.progress import silent
 from tests.support.portable import REPOSITORY, by_hash, document_with, exported, put, sha256
 from tests.support.stand_ins import write_kcpps
@@ -37,7 +37,7 @@ class Receiver:
         name = f"peer/{len(self.offers)}"
         hub.repositories[name] = {"file": content}
         url = f"{hub.storage_url}/storage/{name}/resolve/main/file"
-        self.offers.append(Offer(url, size or len(WEIGHTS), {"Authorization": "Bearer cluster"}, name))
+        self.offers.append(AssetOffer(url, size or len(WEIGHTS), {"Authorization": "Bearer cluster"}, name))
 
 
 @pytest.fixture
@@ -109,7 +109,9 @@ def test_a_corrupt_copy_is_refused_and_the_next_is_tried(here, hub, sent):
 
 def test_a_peers_redirect_does_not_carry_the_token_away(here, hub):
     hub.repositories["peer/a"] = {"file": WEIGHTS}
-    here.offers.append(Offer(f"{hub.url}/peer/a/resolve/main/file", len(WEIGHTS), {"Authorization": "x"}))
+    here.offers.append(
+        AssetOffer(f"{hub.url}/peer/a/resolve/main/file", len(WEIGHTS), {"Authorization": "x"})
+    )
     with pytest.raises(UserError, match="HTTP 302"):
         here.resolve(by_hash(WEIGHTS))
     assert hub.downloads == []
@@ -126,7 +128,7 @@ def test_an_origin_with_another_hash_or_commit_is_not_downloaded(here, hub):
 
 
 def test_a_file_too_large_for_the_disk_is_refused_before_a_byte_comes(here, hub):
-    here.offers.append(Offer(hub.storage_url, 10**16))
+    here.offers.append(AssetOffer(hub.storage_url, 10**16))
     with pytest.raises(UserError, match=r"m\.gguf needs 9313225\.7 GB.*models\.shared_dir"):
         here.resolve(by_hash(WEIGHTS))
     assert hub.requests == []

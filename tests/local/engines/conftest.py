@@ -14,7 +14,7 @@ from modelyard.kcpps.reading import read_kcpps
 from modelyard.local.engines.engine import Setup
 from modelyard.local.engines.table import engine_for
 from modelyard.local.install.binaries import find_binary
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from tests.support.stand_ins import fake_model, write_kcpps
 
 

@@ -2,9 +2,9 @@ import gguf
 import pytest
 
 from modelyard.config.schema.local import EngineSettings
-from modelyard.local.engines import llama_flags
 from modelyard.local.engines.engine import ENGINE_KEY, CannotLaunch
-from modelyard.local.run import says_out_of_memory
+from modelyard.local.engines.llama import flags as llama_flags
+from modelyard.local.running.engine_process import says_out_of_memory
 from modelyard.protocols.errors import GatewayError
 from tests.support.stand_ins import fake_model, install
 

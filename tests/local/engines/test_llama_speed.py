@@ -2,8 +2,10 @@
 
 import pytest
 
-from modelyard.local import processors
-from modelyard.local.engines import command, llama_server, llama_speed
+from modelyard.local.engines import command
+from modelyard.local.engines.llama import server as llama_server
+from modelyard.local.engines.llama import speed as llama_speed
+from modelyard.local.machine import processors
 from tests.support.model_files import write_model
 from tests.support.stand_ins import install
 from tests.support.tiny_ggufs import write_tiny_gguf

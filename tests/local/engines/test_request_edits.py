@@ -1,7 +1,7 @@
 import pytest
 
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.openai.chat import COMPLETIONS
+from modelyard.protocols.openai.chat.dialect import COMPLETIONS
 
 KWARGS = "chat_template_kwargs"
 LONG = [{"role": "user", "content": "word " * 2400}]  # about 3,000 tokens

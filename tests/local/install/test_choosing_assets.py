@@ -2,11 +2,11 @@
 
 import pytest
 
-from modelyard.local.hardware import Gpu
 from modelyard.local.install.assets import choose_assets
 from modelyard.local.install.fetching import RemoteFile
 from modelyard.local.install.machine import Machine
 from modelyard.local.install.releases import Release
+from modelyard.local.machine.hardware import Gpu
 
 LLAMA_UNIX = """macos-arm64 macos-x64 ubuntu-x64 ubuntu-arm64 ubuntu-s390x ubuntu-vulkan-x64
 ubuntu-vulkan-arm64

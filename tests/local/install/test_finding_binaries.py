@@ -8,8 +8,8 @@ from modelyard.base.problems import UserError
 from modelyard.cli.main import app
 from modelyard.local.engines.flags import known_flags
 from modelyard.local.engines.slow_builds import slow_build_warning
-from modelyard.local.hardware import Gpu
 from modelyard.local.install.binaries import Binary, find_binary
+from modelyard.local.machine.hardware import Gpu
 from tests.support.real import CACHE
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in programs are shell scripts")

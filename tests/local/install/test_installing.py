@@ -8,12 +8,12 @@ import pytest
 import rattler
 
 from modelyard.base.problems import UserError
-from modelyard.local.hardware import Gpu
 from modelyard.local.install import conda, installer
 from modelyard.local.install.binaries import find_binary
 from modelyard.local.install.installer import Installer
 from modelyard.local.install.machine import Machine
 from modelyard.local.install.store import Store
+from modelyard.local.machine.hardware import Gpu
 from tests.support.real import CACHE
 
 CUDA_12, CUDA_13 = ["__cuda >=12"], ["__cuda >=13"]

@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 from modelyard.base.problems import UserError
 from modelyard.cli.main import app
 from modelyard.local.engines.slow_builds import slow_build_warning
-from modelyard.local.hardware import Gpu
 from modelyard.local.install import conda
 from modelyard.local.install.binaries import find_binary
 from modelyard.local.install.installer import Installer
 from modelyard.local.install.machine import Machine
+from modelyard.local.machine.hardware import Gpu
 from tests.cli.test_first_command import serve_and_try
 from tests.local.install.test_installing import write_channel
 from tests.support.needs import unavailable

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from modelyard.kcpps.unload_policy import parse_unload_policy
 from modelyard.local.scheduling.scheduler import QueueFull
-from modelyard.local.scheduling.state import Budget
+from modelyard.local.scheduling.state import MemoryBudget
 from tests.support.scheduling import LOAD_SECONDS, STOP_SECONDS, Simulation, load
 
 LOADS = [
@@ -28,7 +28,7 @@ SWAP_WAIT, LONGEST_REQUEST, POOL_SIZE, BUDGET = 5, 4, 2, 10
 LONGEST_WAIT = 2 * len(LOADS) * (LOAD_SECONDS + SWAP_WAIT + LONGEST_REQUEST + STOP_SECONDS)
 
 loads, indexes = st.sampled_from(LOADS), st.integers(0, 50)
-budgets = st.sampled_from([None, Budget(BUDGET)])
+budgets = st.sampled_from([None, MemoryBudget(BUDGET)])
 events = st.one_of(
     st.tuples(st.just("ask"), loads, st.sampled_from([0.1, 1, LONGEST_REQUEST])),
     st.tuples(st.just("ask"), loads, st.just(LONGEST_REQUEST)),

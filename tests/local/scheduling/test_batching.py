@@ -1,8 +1,8 @@
 import pytest
 
-from modelyard.local.hardware import MemoryUse
+from modelyard.local.machine.hardware import MemoryUse
 from modelyard.local.scheduling.scheduler import QueueFull, ShutOut
-from modelyard.local.scheduling.state import Budget
+from modelyard.local.scheduling.state import MemoryBudget
 from tests.support.scheduling import LOAD_SECONDS, STOP_SECONDS, Simulation, load
 
 A, B, C = map(load, "ABC")
@@ -111,27 +111,27 @@ def test_idle_time_counts_from_the_end_of_the_last_request():
 
 
 def test_a_budget_keeps_what_fits_and_evicts_the_least_recently_used():
-    yard = Simulation({"A": 4, "B": 4, "C": 4}, budget=Budget(10))
+    yard = Simulation({"A": 4, "B": 4, "C": 4}, budget=MemoryBudget(10))
     yard.use(A, B, A, C)
     assert (yard.loaded, yard.loads) == ({"A", "C"}, ["A", "B", "C"])
 
 
 def test_a_pinned_model_stays_and_may_shut_a_large_one_out():
-    yard = Simulation({"P": 4, "A": 4, "B": 4, "C": 7}, budget=Budget(10))
+    yard = Simulation({"P": 4, "A": 4, "B": 4, "C": 7}, budget=MemoryBudget(10))
     yard.use(load("P", is_pinned=True), A, B, C)
     assert yard.loaded == {"P", "B"}
     assert isinstance(yard.requests[-1].error, ShutOut)
 
 
 def test_a_model_larger_than_the_budget_runs_alone():
-    yard = Simulation({"A": 1, "B": 50}, budget=Budget(10))
+    yard = Simulation({"A": 1, "B": 50}, budget=MemoryBudget(10))
     yard.use(A, B)
     assert yard.loaded == {"B"}
 
 
 def test_only_models_that_hold_the_scarce_memory_are_evicted():
     sizes = {"A": MemoryUse(5, 0), "B": MemoryUse(0, 6), "C": MemoryUse(0, 6)}
-    yard = Simulation(sizes, budget=Budget(20, ram=10, vram=10))
+    yard = Simulation(sizes, budget=MemoryBudget(20, ram=10, vram=10))
     yard.use(A, B, C)
     assert yard.loaded == {"A", "C"}
 

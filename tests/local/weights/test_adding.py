@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from modelyard.base.problems import UserError
 from modelyard.cli.main import app
 from modelyard.kcpps.discovery import read_folder
-from modelyard.local.hardware import Hardware
+from modelyard.local.machine.hardware import Hardware
 from modelyard.local.weights.configs import ConfigFolder, ModelFiles
 from modelyard.local.weights.pull import pull_model
 from modelyard.local.weights.scan import scan_path

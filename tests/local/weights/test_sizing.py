@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from modelyard.local.hardware import Gpu, Hardware
+from modelyard.local.machine.hardware import Gpu, Hardware
 from modelyard.local.weights.footprint import CacheSettings, choose_context, estimate_footprint
 from modelyard.local.weights.header import read_header
 from tests.support.model_files import write_model

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from modelyard.protocols.target import Offered, Traits
-from modelyard.protocols.tokens import estimate_input_tokens
+from modelyard.protocols.neutral.tokens import estimate_input_tokens
+from modelyard.protocols.quirks.target import Offered, Traits
 from tests.support.dialects import (
     DIALECTS,
     native_reply,

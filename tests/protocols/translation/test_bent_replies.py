@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from modelyard.protocols.answer import fold
 from modelyard.protocols.errors import ContextOverflow, GatewayError, read_backend_error
-from modelyard.protocols.events import Usage
+from modelyard.protocols.neutral.answer import fold
+from modelyard.protocols.neutral.events import Usage
 from tests.support.backend import chunk, sse
 from tests.support.dialects import (
     DIALECTS,

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from modelyard.protocols.answer import fold
 from modelyard.protocols.errors import read_backend_error
-from modelyard.protocols.halves import without_halves
+from modelyard.protocols.neutral.answer import fold
+from modelyard.protocols.surrogates import without_halves
 from tests.support.dialects import (
     DIALECTS,
     NAMES,

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from modelyard.protocols.answer import fold
 from modelyard.protocols.body import decode_json
 from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.neutral.answer import fold
 from tests.support.dialects import DIALECTS, PAIRS, native_reply, translate_stream, translate_whole
 
 awkward = st.sampled_from(

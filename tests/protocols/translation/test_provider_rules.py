@@ -5,13 +5,13 @@ import json
 import pytest
 
 from modelyard.config import catalog
-from modelyard.config.reasoning import Reasoning
-from modelyard.config.schema.model_ref import ModelRef
-from modelyard.config.schema.providers import ProviderModel
-from modelyard.config.traits import resolve_traits
-from modelyard.protocols.answer import fold
+from modelyard.config.resolve.reasoning import ReasoningControls
+from modelyard.config.resolve.traits import resolve_traits
+from modelyard.config.schema.models.providers import ProviderModel
+from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.target import Offered, Target
+from modelyard.protocols.neutral.answer import fold
+from modelyard.protocols.quirks.target import Offered, Target
 from tests.support.backend import chunk, sse
 from tests.support.dialects import DIALECTS, QUESTIONS, open_exchange, sent
 
@@ -22,7 +22,9 @@ THOUGHT = {"type": "thinking", "thinking": "Hm.", "signature": "modelyard:"}
 
 
 def reasoning_of(provider, family):
-    return family and Reasoning(catalog.families()[family], provider, catalog.providers()[provider].transport)
+    return family and ReasoningControls(
+        catalog.families()[family], provider, catalog.providers()[provider].transport
+    )
 
 
 def backend(provider, dialect="chat", family=None):

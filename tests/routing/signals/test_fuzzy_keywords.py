@@ -2,7 +2,7 @@ import random
 
 from rapidfuzz.distance.Levenshtein import distance
 
-from modelyard.config.schema.signals import KeywordRule
+from modelyard.config.schema.routing.signals import KeywordRule
 from modelyard.routing.signals.near_words import Fuzzy
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from modelyard.protocols.target import Quirk
+from modelyard.protocols.quirks.target import Quirk
 
 OPERATOR_RATING = "vllm-sr/operator-rating@1.0.0"
 
@@ -89,7 +89,7 @@ class Offer(_Entry, frozen=True):
     pricing: dict[str, float] = {}  # in US dollars
 
 
-class Model(_Entry, frozen=True):
+class CatalogModel(_Entry, frozen=True):
     context: int
     capabilities: tuple[str, ...]
     served: dict[str, Offer]  # by provider
@@ -112,8 +112,8 @@ def families() -> dict[str, Family]:
 
 
 @cache
-def models() -> dict[str, Model]:
-    return msgspec.convert(_read("models"), dict[str, Model])
+def models() -> dict[str, CatalogModel]:
+    return msgspec.convert(_read("models"), dict[str, CatalogModel])
 
 
 @cache

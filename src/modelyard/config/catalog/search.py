@@ -51,7 +51,7 @@ def _families() -> _Table:
     ]
 
 
-def _offers(model: catalog.Model) -> _Table:
+def _offers(model: catalog.CatalogModel) -> _Table:
     return [("SERVED BY", "AS", "API_FORMAT", "USD PER 1M TOKENS")] + [
         (
             name,

@@ -17,12 +17,12 @@ from filelock import FileLock
 from modelyard.base.files import replacing, write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import InvalidFile, Problem, UserError
+from modelyard.config.compat.wrappers import config_map_entries, inside_helm_values
 from modelyard.config.editing.hiding import hide_text, scrub
 from modelyard.config.editing.history import History
 from modelyard.config.editing.spans import Unreadable, parse
 from modelyard.config.load import load_config_text, read_file, saved_document
-from modelyard.config.stored_keys import StoredKey, read_keys, write_keys
-from modelyard.config.wrappers import config_map_entries, inside_helm_values
+from modelyard.config.stored_keys import ProviderKey, read_keys, write_keys
 
 _BOM = "\ufeff"
 _FIRST_TEXT = """\
@@ -40,7 +40,7 @@ class ChangedMeanwhile(UserError):
 
 
 @dataclass(frozen=True)
-class Text:
+class DocumentText:
     content: bytes
 
     @property
@@ -73,9 +73,9 @@ class Text:
 @dataclass(frozen=True)
 class Proposal:
     summary: str
-    before: Text
+    before: DocumentText
     text: str
-    new_keys: dict[str, StoredKey] = field(default_factory=dict)
+    new_keys: dict[str, ProviderKey] = field(default_factory=dict)
 
     def diff(self) -> str:
         """Unified. The real lines are compared and the hidden ones shown."""
@@ -104,9 +104,9 @@ class DocumentFile:
         self.history = History(file)
         self._models_dir = models_dir
 
-    def read(self) -> Text:
+    def read(self) -> DocumentText:
         is_unsaved = self.file == saved_document() and not self.file.exists()
-        return Text(_FIRST_TEXT.encode() if is_unsaved else read_file(self.file))
+        return DocumentText(_FIRST_TEXT.encode() if is_unsaved else read_file(self.file))
 
     @property
     def is_writable(self) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from modelyard.config.editing.spans import Node, parse
+from modelyard.config.editing.spans import YamlNode, parse
 
 # A variable, so that an export that is served as it is has no key rather than one that everyone knows.
 HIDDEN = "${HIDDEN}"
@@ -101,16 +101,16 @@ def scrub(message: str, text: str) -> str:
     return message
 
 
-def _whole_value(node: Node, text: str) -> tuple[int, int, str]:
+def _whole_value(node: YamlNode, text: str) -> tuple[int, int, str]:
     anchor = re.match(r"&\S+\s+", text[node.start : node.end])
     return node.start + (anchor.end() if anchor else 0), node.end, f'"{HIDDEN}"'
 
 
-def _secrets_of(text: str) -> list[Node]:
+def _secrets_of(text: str) -> list[YamlNode]:
     return [node for root in parse(text) for node in _secret_nodes(root, is_secret=False)]
 
 
-def _secret_nodes(node: Node, *, is_secret: bool) -> Iterator[Node]:
+def _secret_nodes(node: YamlNode, *, is_secret: bool) -> Iterator[YamlNode]:
     if node.style not in ("block", "flow", "alias"):
         if is_secret and is_literal(node.value):
             yield node

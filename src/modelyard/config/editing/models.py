@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from modelyard.base.problems import InvalidFile, UserError
+from modelyard.config.compat.older_shape import entries, section
 from modelyard.config.editing.hiding import HIDDEN, hide_values, is_literal, names_a_secret
-from modelyard.config.environment import REFERENCE
 from modelyard.config.load import load_config_text
-from modelyard.config.older_shape import entries, section
 from modelyard.config.specs import BackendSpec
-from modelyard.config.stored_keys import StoredKey, name_for, read_keys
+from modelyard.config.stored_keys import ProviderKey, name_for, read_keys
+from modelyard.config.yaml.environment import REFERENCE
 
 Tree = dict[str, Any]
 _ADDRESS_KEYS = ("provider", "endpoint", "base_url", "protocol")
@@ -59,7 +59,7 @@ def _variables_in_the_open(value: Any) -> Iterator[str]:
 class ModelEditor:
     def __init__(self, tree: Tree) -> None:
         self.tree: Tree = json.loads(json.dumps(tree))  # also parts what aliases share
-        self.new_keys: dict[str, StoredKey] = {}
+        self.new_keys: dict[str, ProviderKey] = {}
 
     def shown(self, name: str) -> Tree:
         model = self._model(name)
@@ -113,7 +113,7 @@ class ModelEditor:
             if not re.fullmatch(r"[!-~]+", key) or HIDDEN in key:
                 raise UserError("The key holds a space or a character that is not ASCII. Copy the key alone.")
             backend = resolve_backend({name: ref[name] for name in _ADDRESS_KEYS if name in ref})
-            stored = StoredKey(backend.url, key)
+            stored = ProviderKey(backend.url, key)
             ref["api_key_stored"] = name = name_for(stored, backend.provider, read_keys() | self.new_keys)
             ref.pop("api_key_env", None)
             self.new_keys[name] = stored

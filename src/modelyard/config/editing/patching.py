@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from modelyard.base.problems import UserError
-from modelyard.config.editing.spans import Node, Unreadable, parse
+from modelyard.config.editing.spans import Unreadable, YamlNode, parse
 from modelyard.config.editing.writing import entry_lines, inline, item_lines, member, value_lines
 
 _DASH = re.compile(r" *-(?=\s)")
@@ -55,7 +55,7 @@ class _Splicer:
         gap = "" if self._text.endswith("\n") or not self._text else self._newline
         self._put(len(self._text), len(self._text), gap + self._newline.join([*lines, ""]))
 
-    def change(self, node: Node, new: Any, key: Node | None, *, is_in_flow: bool = False) -> None:
+    def change(self, node: YamlNode, new: Any, key: YamlNode | None, *, is_in_flow: bool = False) -> None:
         if node.value == new:
             return
         is_alike = type(new) is type(node.value) and new and node.style in ("block", "flow")
@@ -72,7 +72,7 @@ class _Splicer:
         self._put(key.end, node.end, f":{head}")
         self._add_lines(node.end, rest, self._column(key.start))
 
-    def _change_mapping(self, node: Node, new: dict[str, Any]) -> None:
+    def _change_mapping(self, node: YamlNode, new: dict[str, Any]) -> None:
         is_flow, own = node.style == "flow", {key.value for key in node.keys}
         removed = set()
         for index, (key, child) in enumerate(zip(node.keys, node.children, strict=True)):
@@ -96,7 +96,7 @@ class _Splicer:
             lines = [line for name, value in added.items() for line in entry_lines(name, value, self._step)]
             self._change_block(node, starts, removed, {len(starts): lines})
 
-    def _change_sequence(self, node: Node, new: list[Any]) -> None:
+    def _change_sequence(self, node: YamlNode, new: list[Any]) -> None:
         is_flow = node.style == "flow"
         removed: set[int] = set()
         added: dict[int, list[Any]] = {}  # by the index that they go before
@@ -119,7 +119,7 @@ class _Splicer:
             self._change_block(node, [self._dash_of(child) for child in node.children], removed, lines)
 
     def _change_block(
-        self, node: Node, starts: list[int], removed: set[int], added: dict[int, list[str]]
+        self, node: YamlNode, starts: list[int], removed: set[int], added: dict[int, list[str]]
     ) -> None:
         column = self._column(starts[0])
         for before, lines in added.items():
@@ -140,7 +140,7 @@ class _Splicer:
             self._put(start, end, "")
 
     def _change_flow(
-        self, node: Node, starts: list[int], removed: set[int], added: dict[int, list[str]]
+        self, node: YamlNode, starts: list[int], removed: set[int], added: dict[int, list[str]]
     ) -> None:
         ends = [child.end for child in node.children]
         comma = ", "
@@ -170,7 +170,7 @@ class _Splicer:
         if text or start < end:
             self._splices.append((start, end, text))
 
-    def _dash_of(self, item: Node) -> int:
+    def _dash_of(self, item: YamlNode) -> int:
         line_start = item.start - self._column(item.start)
         while not (dash := _DASH.match(self._text, line_start)) and line_start:
             line_start -= 1 + self._column(line_start - 1)

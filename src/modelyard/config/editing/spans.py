@@ -9,17 +9,17 @@ from typing import Any
 from yaml import YAMLError, events
 
 from modelyard.base.problems import UserError
-from modelyard.config.yaml_text import parse_events, typed_scalar
+from modelyard.config.yaml.reading import parse_events, typed_scalar
 
 
 @dataclass(eq=False)
-class Node:
+class YamlNode:
     start: int
     end: int
     value: Any  # as the loader reads it, before variables are expanded
     style: str  # "block", "flow", "alias", or a scalar's: "", a quote, "|" or ">"
-    keys: list["Node"] = field(default_factory=list)
-    children: list["Node"] = field(default_factory=list)  # an alias has its anchor's node
+    keys: list["YamlNode"] = field(default_factory=list)
+    children: list["YamlNode"] = field(default_factory=list)  # an alias has its anchor's node
 
 
 class Unreadable(UserError):
@@ -27,7 +27,7 @@ class Unreadable(UserError):
 
 
 @lru_cache(maxsize=4)
-def parse(text: str) -> tuple[Node, ...]:
+def parse(text: str) -> tuple[YamlNode, ...]:
     """The documents that are not empty. They are shared: copy a value before changing it."""
     # libyaml would not count a byte order mark among the characters.
     stream = parse_events(re.sub("^\ufeff", "\n", text).encode(errors="surrogatepass"))
@@ -40,15 +40,15 @@ def parse(text: str) -> tuple[Node, ...]:
     return tuple(root for root in roots if root.value is not None)
 
 
-def _node(event: Any, stream: Iterator[Any], text: str, anchors: dict[str, Node]) -> Node:
+def _node(event: Any, stream: Iterator[Any], text: str, anchors: dict[str, YamlNode]) -> YamlNode:
     start, end = event.start_mark.index, event.end_mark.index
     if isinstance(event, events.AliasEvent):
         target = anchors[str(event.anchor)]
-        return Node(start, end, target.value, "alias", children=[target])
+        return YamlNode(start, end, target.value, "alias", children=[target])
     if isinstance(event, events.ScalarEvent):
         is_text = event.style or str(event.tag).endswith(":str")
         end = start + len(text[start:end].rstrip())
-        node = Node(start, end, event.value if is_text else typed_scalar(event.value), event.style or "")
+        node = YamlNode(start, end, event.value if is_text else typed_scalar(event.value), event.style or "")
     else:
         node = _collection(event, stream, text, anchors)
     if event.anchor:
@@ -56,9 +56,9 @@ def _node(event: Any, stream: Iterator[Any], text: str, anchors: dict[str, Node]
     return node
 
 
-def _collection(opening: Any, stream: Iterator[Any], text: str, anchors: dict[str, Node]) -> Node:
+def _collection(opening: Any, stream: Iterator[Any], text: str, anchors: dict[str, YamlNode]) -> YamlNode:
     is_mapping = isinstance(opening, events.MappingStartEvent)
-    node = Node(opening.start_mark.index, 0, None, "flow" if opening.flow_style else "block")
+    node = YamlNode(opening.start_mark.index, 0, None, "flow" if opening.flow_style else "block")
     while not isinstance(event := next(stream), events.CollectionEndEvent):
         child = _node(event, stream, text, anchors)
         if is_mapping:
@@ -74,7 +74,7 @@ def _collection(opening: Any, stream: Iterator[Any], text: str, anchors: dict[st
     return node
 
 
-def _members(node: Node) -> dict[str, Any]:
+def _members(node: YamlNode) -> dict[str, Any]:
     members = {key.value: child.value for key, child in zip(node.keys, node.children, strict=True)}
     merged = members.pop("<<", [])
     for other in merged if isinstance(merged, list) else [merged]:

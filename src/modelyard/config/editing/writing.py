@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from modelyard.config.yaml_text import typed_scalar
+from modelyard.config.yaml.reading import typed_scalar
 
 _PLAIN = re.compile(r"[\w/$][\w ./:@+${},-]*(?<![ :])")
 _PLAIN_IN_FLOW = re.compile(r"[\w/][\w./@+-]*")

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, SecretStr, ValidationError
 
 from modelyard.config.report import Report
 from modelyard.config.schema.access import KeySettings
-from modelyard.config.schema.reliability import PositiveDuration
+from modelyard.config.schema.models.reliability import PositiveDuration
 from modelyard.config.schema.section import DocumentPath, Section
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ _EXAMPLE = "Write a URL such as http://192.168.1.20:8080."
 
 def node_address(url: str) -> tuple["Origin", str]:
     """Equal for two ways of writing one node's URL. Raises ValueError."""
-    from modelyard.config.addresses import split_url  # which is built on the whole schema
+    from modelyard.config.resolve.addresses import split_url  # which is built on the whole schema
 
     return split_url(url if "://" in url else f"http://{url}")
 

@@ -6,7 +6,6 @@ from pydantic import BeforeValidator, Field
 
 from modelyard.config.schema.access import Auth, Listener, Security, Server
 from modelyard.config.schema.cluster import Cluster
-from modelyard.config.schema.evaluation import Evaluation
 from modelyard.config.schema.local import (
     BackendChoice,
     EngineSettings,
@@ -15,13 +14,14 @@ from modelyard.config.schema.local import (
     LocalModels,
     VllmSettings,
 )
-from modelyard.config.schema.model_catalog import ModelCatalog
-from modelyard.config.schema.observability import Logging
-from modelyard.config.schema.providers import Providers
-from modelyard.config.schema.routing import Entrypoint, Recipe, RouterSettings, Routing
+from modelyard.config.schema.models.evaluation import Evaluation
+from modelyard.config.schema.models.providers import Providers
+from modelyard.config.schema.routing.recipes import Entrypoint, Recipe, RouterSettings, Routing
 from modelyard.config.schema.section import EMPTY, Section, Switch
-from modelyard.config.schema.services import Services
-from modelyard.config.schema.stores import Integrations, Stores
+from modelyard.config.schema.services.global_section import Services
+from modelyard.config.schema.services.model_catalog import ModelCatalog
+from modelyard.config.schema.services.observability import Logging
+from modelyard.config.schema.services.stores import Integrations, Stores
 
 
 def _with_its_v(version: Any) -> Any:

@@ -7,18 +7,18 @@ from typing import cast
 
 from msgspec.structs import astuple, replace
 
-from modelyard.delivery.keep_alive import KeepAlives
 from modelyard.delivery.model import Model, header_value
 from modelyard.delivery.plan import Plan
-from modelyard.delivery.reply import STREAM_HEADERS
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.client import STREAM_HEADERS
+from modelyard.delivery.replies.keep_alive import KeepAlives
+from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.graphs.flow import Result
-from modelyard.protocols.answer import Answer
 from modelyard.protocols.body import decode_json, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError, Headers
-from modelyard.protocols.events import (
+from modelyard.protocols.neutral.answer import Answer
+from modelyard.protocols.neutral.events import (
     Event,
     Failed,
     Finished,
@@ -30,7 +30,7 @@ from modelyard.protocols.events import (
     ToolCallStarted,
     Usage,
 )
-from modelyard.protocols.neutral import Reasoning, Text
+from modelyard.protocols.neutral.request import Reasoning, Text
 from modelyard.protocols.trace import Share
 
 _FIRST_CHOICE = b'"choices":[{"index":0,'

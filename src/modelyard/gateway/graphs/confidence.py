@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from modelyard.config.prompt_template import template
-from modelyard.config.schema.loopers import Confidence
+from modelyard.config.compat.prompt_template import template
+from modelyard.config.schema.routing.loopers import Confidence
 from modelyard.delivery.model import Model
 from modelyard.gateway.graphs.flow import Flow, Result, Token
 from modelyard.gateway.graphs.loopers import OWN_FORMAT, Panel
-from modelyard.gateway.graphs.run import Run, Target
+from modelyard.gateway.graphs.run import GraphRun, StepTarget
 from modelyard.gateway.graphs.steps import Ask, Branch, Parallel, Respond, Step, failed, succeeded
 from modelyard.gateway.graphs.transforms import Keep, Prompt, Recall
 from modelyard.routing.qualification import is_local
@@ -32,13 +32,13 @@ def confidence(settings: Confidence, panel: Panel) -> Sequence[Step]:
     grades_itself = settings.confidence_method in ("self_verify", "automix_entailment")
     skips = settings.on_error == "skip"
 
-    async def is_sure(run: Run, flow: Flow) -> bool:
+    async def is_sure(run: GraphRun, flow: Flow) -> bool:
         if flow.error is not None:
             return False
         result = flow.results[0]
         return (_grade(result) if grades_itself else _score(result, settings)) >= threshold
 
-    async def has_an_answer(run: Run, flow: Flow) -> bool:
+    async def has_an_answer(run: GraphRun, flow: Flow) -> bool:
         return skips and _ANSWER in flow.kept
 
     accept: list[Step] = [Recall([_ANSWER]), Respond()]
@@ -59,7 +59,7 @@ def confidence(settings: Confidence, panel: Panel) -> Sequence[Step]:
     return [*steps, Ask(last, contract=panel.contract, answers=True), Branch([(has_an_answer, accept)])]
 
 
-def _in_order(settings: Confidence, panel: Panel) -> list[Target]:
+def _in_order(settings: Confidence, panel: Panel) -> list[StepTarget]:
     """Models of unknown size or price come last. A local model costs nothing."""
     models = [each.candidate.model for each in panel.plan.options if each.candidate]
     sizes = [model.card.billions_of_parameters or math.inf for model in models]

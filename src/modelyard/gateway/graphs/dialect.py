@@ -7,20 +7,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from modelyard.gateway.graphs.flow import Token
-from modelyard.protocols.answer import Answer
 from modelyard.protocols.body import BAD_JSON
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.engine_apis.samplers import EngineConversation
-from modelyard.protocols.events import Event, Finished, TextDelta
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.model_names import is_mistral
-from modelyard.protocols.neutral import Request
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.protocols.target import Target
-from modelyard.protocols.translation import Translation
-from modelyard.protocols.wire import LONGEST_TOOL_NAME, decoder, portable
-from modelyard.protocols.writer import StreamWriter
+from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, decoder, portable
+from modelyard.protocols.neutral.answer import Answer
+from modelyard.protocols.neutral.events import Event, Finished, TextDelta
+from modelyard.protocols.neutral.request import Request
+from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.protocols.quirks.model_names import is_mistral
+from modelyard.protocols.quirks.target import Target
+from modelyard.protocols.streams.translation import Translation
+from modelyard.protocols.streams.writer import StreamWriter
 
 Write = Callable[[Iterable[Event]], bytes]
 

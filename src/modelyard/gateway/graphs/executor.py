@@ -5,27 +5,27 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from modelyard.config.schema import loopers as schema
-from modelyard.config.schema.graphs import MOST_CALLS
+from modelyard.config.schema.routing import loopers as schema
+from modelyard.config.schema.routing.graphs import MOST_CALLS
 from modelyard.config.specs import Config
 from modelyard.delivery.plan import Inner, Plan
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.graphs import loopers
 from modelyard.gateway.graphs.client import Client
 from modelyard.gateway.graphs.confidence import confidence
 from modelyard.gateway.graphs.flow import Flow, Result
-from modelyard.gateway.graphs.run import Run, Setting
+from modelyard.gateway.graphs.run import GraphRun, Setting
 from modelyard.gateway.graphs.steps import Respond, Step, follow
 from modelyard.gateway.graphs.workflows import workflows
 from modelyard.gateway.graphs.written import Compiler
-from modelyard.gateway.plugins.table import Plugins
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.neutral import ToolResult
+from modelyard.protocols.neutral.request import ToolResult
+from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutedPlan
-from modelyard.routing.recipe import CompiledDecision, CompiledRecipe
+from modelyard.routing.plugins.table import Plugins
 
 _MOST_PAUSED = 1000
 _LOOPERS: dict[str, tuple[type[schema.Looper], Callable[[Any, loopers.Panel], Sequence[Step]]]] = {
@@ -75,7 +75,7 @@ class Executor:
         seconds = call.timeout if self._timeout is None else self._timeout
         deadline = asyncio.timeout(seconds or None)
         client = Client(call, plan, sink, deadline)
-        run = Run(self._setting, call, plan, client)
+        run = GraphRun(self._setting, call, plan, client)
         try:
             run.finished = self._paused.resume(run)
             async with deadline:
@@ -100,7 +100,7 @@ class _Paused:
         self._lifetime = lifetime
         self._waiting: dict[Hashable, tuple[float, dict[Hashable, Result]]] = {}  # oldest first
 
-    def pause(self, run: Run) -> None:
+    def pause(self, run: GraphRun) -> None:
         if not (run.finished and run.client.tool_call_ids):
             return
         key, now = _key(run, run.client.tool_call_ids[0]), time.monotonic()
@@ -109,7 +109,7 @@ class _Paused:
         while len(self._waiting) > _MOST_PAUSED or next(iter(self._waiting.values()))[0] < now:
             del self._waiting[next(iter(self._waiting))]
 
-    def resume(self, run: Run) -> dict[Hashable, Result]:
+    def resume(self, run: GraphRun) -> dict[Hashable, Result]:
         for message in reversed(run.call.request.messages if self._waiting else ()):
             if message.role == "assistant":
                 break
@@ -120,7 +120,7 @@ class _Paused:
         return {}
 
 
-def _key(run: Run, call_id: str) -> Hashable:
+def _key(run: GraphRun, call_id: str) -> Hashable:
     """Some engines number their calls, so an id alone could be another conversation's."""
     caller, view = run.call.caller, run.plan.evaluation.view
     return caller.key_id, caller.user, hash(tuple(view.user_turns)), call_id

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from modelyard.protocols.answer import Answer
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.neutral import Message, Request, Text
+from modelyard.protocols.neutral.answer import Answer
+from modelyard.protocols.neutral.request import Message, Request, Text
 
 
 class Token(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from modelyard.config.prompt_template import Template, template
-from modelyard.config.schema import loopers
+from modelyard.config.compat.prompt_template import Template, template
+from modelyard.config.schema.routing import loopers
 from modelyard.gateway.graphs.flow import Flow
-from modelyard.gateway.graphs.run import Run, Target
+from modelyard.gateway.graphs.run import GraphRun, StepTarget
 from modelyard.gateway.graphs.steps import Ask, Branch, Parallel, Respond, Step, failed, in_sequence
 from modelyard.gateway.graphs.transforms import ANALYSIS, Aggregate, Keep, Prompt, Recall
 from modelyard.protocols.errors import GatewayError
@@ -34,24 +34,24 @@ class Panel:
     """The decision's models as they stand for one request."""
 
     plan: RoutedPlan
-    members: list[Target]  # those that qualified, in the document's order
+    members: list[StepTarget]  # those that qualified, in the document's order
     contract: str
 
     @classmethod
     def of(cls, plan: RoutedPlan) -> "Panel":
         assert plan.decision is not None
-        members = [Target(each.name, each.candidate.ref) for each in plan.options if each.candidate]
+        members = [StepTarget(each.name, each.candidate.ref) for each in plan.options if each.candidate]
         return cls(plan, members, plan.decision.settings.output_contract)
 
-    def named(self, name: str | None) -> Target:
+    def named(self, name: str | None) -> StepTarget:
         """The first member stands in for no name, and for a member that did not qualify."""
         found = self.among([name] if name else [])
         return found[0] if found else self.members[0]
 
-    def among(self, names: Sequence[str]) -> list[Target]:
+    def among(self, names: Sequence[str]) -> list[StepTarget]:
         members = {each.model: each for each in reversed(self.members)}
         refused = {each.name for each in self.plan.options} - members.keys()
-        return [members.get(name) or Target(name) for name in names if name not in refused]
+        return [members.get(name) or StepTarget(name) for name in names if name not in refused]
 
 
 def sampled(*layers: loopers.Sampling) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def round_of(
 class _RefuseBlank(Step):
     """A reply that says nothing must not count towards a quorum."""
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         [result] = flow.results
         if not (result.answer.text.strip() or result.answer.reasoning.strip()):
             flow.error = GatewayError(502, "empty_response", f'Model "{result.model}" gave an empty answer.')
@@ -92,7 +92,7 @@ class _RefuseBlank(Step):
 class _First(Step):
     count: int | None  # None is all
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         flow.succeed(flow.results[: self.count])
 
 
@@ -135,7 +135,7 @@ def remom(settings: loopers.Remom, panel: Panel) -> Sequence[Step]:
     return in_sequence([*steps, final, Branch([(failed, last_resort)])])
 
 
-def _distribute(count: int, settings: loopers.Remom, members: list[Target]) -> list[Target]:
+def _distribute(count: int, settings: loopers.Remom, members: list[StepTarget]) -> list[StepTarget]:
     kind = settings.model_distribution
     if kind == "first_only":
         return members[:1] * count
@@ -161,7 +161,7 @@ def fusion(settings: loopers.Fusion, panel: Panel) -> Sequence[Step]:
         own = [each for each in settings.analysis_overrides if each.model == member.model]
         calls.append([Ask(member, sampled(settings, *own) | NO_TOOLS), _RefuseBlank()])
 
-    async def misses_quorum(run: Run, flow: Flow) -> bool:
+    async def misses_quorum(run: GraphRun, flow: Flow) -> bool:
         return flow.error is not None and (settings.on_error == "skip" or flow.error.code == "graph_timeout")
 
     changes, quorum = sampled(settings), settings.min_successful_responses or len(calls)

@@ -8,26 +8,26 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from modelyard.config.schema.model_ref import ModelRef
-from modelyard.config.schema.reliability import DecisionFallback
+from modelyard.accounting.budgets import check_currency
+from modelyard.config.schema.models.reliability import DecisionFallback
+from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.delivery.deliver import deliver
 from modelyard.delivery.plan import Candidate, FallbackPolicy, Plan, merge_fallback
-from modelyard.delivery.sink import Collector
-from modelyard.gateway.budgets import check_currency
+from modelyard.delivery.replies.sink import Collector
 from modelyard.gateway.graphs.client import Client
 from modelyard.gateway.graphs.dialect import EngineStepDialect, StepDialect
 from modelyard.gateway.graphs.flow import Result
-from modelyard.gateway.plugins.table import Plugins
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.samplers import EngineConversation
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.neutral import Request
+from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.trace import Trace
 from modelyard.routing.as_sent import as_sent
+from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutedPlan
+from modelyard.routing.plugins.table import Plugins
 from modelyard.routing.qualification import Demands, Objection, qualify, refusal
-from modelyard.routing.recipe import CompiledDecision
 from modelyard.routing.signals.view import View
 
 
@@ -47,7 +47,7 @@ class Setting:
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class StepTarget:
     """Whom a step asks, and under which rules."""
 
     model: str
@@ -57,7 +57,7 @@ class Target:
     wants_tokens: bool = False
 
 
-class Run:
+class GraphRun:
     def __init__(self, setting: Setting, call: Call, plan: RoutedPlan, client: Client) -> None:
         self.call = call
         self.plan = plan
@@ -70,7 +70,7 @@ class Run:
         candidate = self._setting.names.find(name)
         return candidate is None or candidate.model.state != "unloaded"
 
-    async def ask(self, target: Target, request: Request, *, answers: bool) -> Result | None:
+    async def ask(self, target: StepTarget, request: Request, *, answers: bool) -> Result | None:
         """None if the answer has been streamed to the client. Raises GatewayError."""
         client, setting = self.client, self._setting
         if client.calls >= setting.max_calls:
@@ -97,7 +97,7 @@ class Run:
             return None
         return Result(call.trace.model or target.model, dialect.answer(), dialect.tokens)
 
-    async def _plan_for(self, target: Target, call: Call, fallback: FallbackPolicy | None) -> Plan:
+    async def _plan_for(self, target: StepTarget, call: Call, fallback: FallbackPolicy | None) -> Plan:
         setting, routed = self._setting, self.plan
         decision = target.decision or setting.decision
         wanted = [(target.model, target.ref)]

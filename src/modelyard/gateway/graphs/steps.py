@@ -13,20 +13,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from modelyard.gateway.graphs.flow import Flow, with_prompt
-from modelyard.gateway.graphs.run import OutOfCalls, Run, Target
+from modelyard.gateway.graphs.run import GraphRun, OutOfCalls, StepTarget
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.neutral import Request
+from modelyard.protocols.neutral.request import Request
 
-Condition = Callable[[Run, Flow], Awaitable[bool]]
+Condition = Callable[[GraphRun, Flow], Awaitable[bool]]
 
 
 class Step(ABC):
     @abstractmethod
-    async def take(self, run: Run, flow: Flow) -> None: ...
+    async def take(self, run: GraphRun, flow: Flow) -> None: ...
 
 
-async def follow(steps: Sequence[Step], run: Run, flow: Flow) -> None:
+async def follow(steps: Sequence[Step], run: GraphRun, flow: Flow) -> None:
     for step in steps:
         if run.client.is_answered:
             return
@@ -37,13 +37,13 @@ async def follow(steps: Sequence[Step], run: Run, flow: Flow) -> None:
 
 @dataclass(slots=True)
 class Ask(Step):
-    target: Target
+    target: StepTarget
     changes: Mapping[str, Any] = field(default_factory=dict)  # to the neutral request; sampling is merged
     contract: str = ""  # how the answer must look
     answers: bool = False  # its answer is the client's, and streams
     key: Hashable | None = None  # under which a resumed graph finds the result
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         if self.key in run.finished:
             flow.succeed([run.finished[self.key]])
             return
@@ -73,7 +73,7 @@ class Ask(Step):
 
 
 class Respond(Step):
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         if not flow.results:
             raise GatewayError(500, "graph_no_answer", "The graph ended with no model's answer to give.")
         await run.client.reply(flow.results if flow.are_choices else flow.results[:1])
@@ -84,7 +84,7 @@ class Branch(Step):
     cases: Sequence[tuple[Condition, Sequence[Step]]]
     otherwise: Sequence[Step] = ()
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         chosen = self.otherwise
         for holds, steps in self.cases:
             if await holds(run, flow):
@@ -105,7 +105,7 @@ class Loop(Step):
     until: Condition | None = None
     max_rounds: int = 1
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         for _ in range(self.max_rounds):
             flow.error = None
             await follow(self.body, run, flow)
@@ -123,7 +123,7 @@ class Parallel(Step):
     timeout: float | None = None
     next_model: str | None = None  # the one that the graph calls after this step
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         done: dict[int, Flow] = {}
         errors: list[GatewayError] = []
         waiting = self._order(run)
@@ -167,7 +167,7 @@ class Parallel(Step):
             return True
         return succeeded == (self.first_k or -1) or succeeded + failed == len(self.branches)
 
-    def _order(self, run: Run) -> list[int]:
+    def _order(self, run: GraphRun) -> list[int]:
         """The branch to start first is last.
 
         Local models that do not fit together then load once each: what is loaded goes first, one model's
@@ -201,9 +201,9 @@ def in_sequence(steps: Sequence[Step]) -> Sequence[Step]:
     return steps
 
 
-async def succeeded(run: Run, flow: Flow) -> bool:
+async def succeeded(run: GraphRun, flow: Flow) -> bool:
     return flow.error is None
 
 
-async def failed(run: Run, flow: Flow) -> bool:
+async def failed(run: GraphRun, flow: Flow) -> bool:
     return flow.error is not None

@@ -3,10 +3,10 @@
 from modelyard.config.specs import Config
 from modelyard.delivery.model import ModelSource
 from modelyard.delivery.plan import Plan, Stage
-from modelyard.gateway.plugins.table import Plugins
+from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutedPlan
-from modelyard.routing.recipe import CompiledDecision
+from modelyard.routing.plugins.table import Plugins
 from modelyard.routing.router import Router
 
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modelyard.config.prompt_template import Template
+from modelyard.config.compat.prompt_template import Template
 from modelyard.gateway.graphs.flow import Flow, Result, with_messages, with_prompt
-from modelyard.gateway.graphs.run import Run
+from modelyard.gateway.graphs.run import GraphRun
 from modelyard.gateway.graphs.steps import Step
-from modelyard.protocols.answer import Answer
-from modelyard.protocols.neutral import Message, Role, Text
+from modelyard.protocols.neutral.answer import Answer
+from modelyard.protocols.neutral.request import Message, Role, Text
 
 ANALYSIS = "analysis"  # the name under which `{{analysis}}` is kept
 
@@ -19,7 +19,7 @@ class Aggregate(Step):
     strategy: str
     separator: str = "\n\n"
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         results = flow.results
         if self.strategy == "choices":
             flow.are_choices = True
@@ -44,7 +44,7 @@ class SystemPrompt(Step):
     content: str
     replaces: bool
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         kept = [
             each for each in flow.request.messages if not self.replaces or each.role in ("user", "assistant")
         ]
@@ -55,7 +55,7 @@ class SystemPrompt(Step):
 class AppendResults(Step):
     role: Role
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         if text := "\n\n".join(filter(None, (each.answer.text for each in flow.results))):
             added = Message(self.role, [Text(text)])
             flow.request = with_messages(flow.request, [*flow.request.messages, added])
@@ -69,7 +69,7 @@ class Prompt(Step):
     shows_reasoning: bool = False
     last_characters: int = 0  # of each result; 0 is all
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         references = [
             {
                 "Model": each.model,
@@ -106,7 +106,7 @@ class Keep(Step):
     name: str
     is_shown: bool = False  # to the client, as reasoning
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         flow.kept[self.name] = flow.results
         if self.is_shown:
             run.client.asides += [f"[{self.name}: {it.model}]\n{it.answer.text}\n\n" for it in flow.results]
@@ -116,5 +116,5 @@ class Keep(Step):
 class Recall(Step):
     names: Sequence[str]
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         flow.succeed([result for name in self.names for result in flow.kept.get(name, ())])

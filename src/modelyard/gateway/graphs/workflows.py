@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modelyard.config.prompt_template import template
-from modelyard.config.schema.loopers import Role, Workflows
+from modelyard.config.compat.prompt_template import template
+from modelyard.config.schema.routing.loopers import Role, Workflows
 from modelyard.gateway.graphs.flow import Flow
 from modelyard.gateway.graphs.loopers import OWN_FORMAT, Panel, round_of, sampled
-from modelyard.gateway.graphs.run import Run
+from modelyard.gateway.graphs.run import GraphRun
 from modelyard.gateway.graphs.steps import Ask, Branch, Respond, Step, follow, in_sequence
 from modelyard.gateway.graphs.transforms import Keep, Prompt, Recall
 from modelyard.protocols.errors import GatewayError
@@ -32,7 +32,7 @@ def workflows(settings: Workflows, panel: Panel) -> Sequence[Step]:
         changes["max_output_tokens"] = settings.planner.max_completion_tokens
     carry_out = _CarryOut(settings, panel)
 
-    async def may_go_on(run: Run, flow: Flow) -> bool:
+    async def may_go_on(run: GraphRun, flow: Flow) -> bool:
         return flow.error is None or settings.on_error == "skip"
 
     return [
@@ -63,7 +63,7 @@ def _of_roles(roles: Sequence[Role], settings: Workflows, panel: Panel) -> Seque
 class _HandOverToolCalls(Step):
     """Only the client can run a tool. The graph goes on when the result comes back."""
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         if calling := [each for each in flow.results if each.answer.tool_calls]:
             flow.succeed(calling)
             await Respond().take(run, flow)
@@ -74,7 +74,7 @@ class _CarryOut(Step):
     settings: Workflows
     panel: Panel
 
-    async def take(self, run: Run, flow: Flow) -> None:
+    async def take(self, run: GraphRun, flow: Flow) -> None:
         roles = self._read(flow.results[0].answer.text) if flow.results else []
         if not roles and self.settings.on_error == "fail":
             message = "The planner wrote no usable plan. Choose a stronger one, or set on_error: skip."

@@ -5,14 +5,14 @@ from statistics import fmean
 
 import re2
 
-from modelyard.config.prompt_template import template
-from modelyard.config.schema import graphs
+from modelyard.config.compat.prompt_template import template
+from modelyard.config.schema.routing import graphs
 from modelyard.gateway.graphs.flow import Flow
-from modelyard.gateway.graphs.run import Run, Target
+from modelyard.gateway.graphs.run import GraphRun, StepTarget
 from modelyard.gateway.graphs.steps import Ask, Branch, Condition, Loop, Parallel, Respond, Step, in_sequence
 from modelyard.gateway.graphs.transforms import Aggregate, AppendResults, Prompt, SystemPrompt
 from modelyard.protocols.errors import GatewayError
-from modelyard.routing.recipe import CompiledDecision, CompiledRecipe
+from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 from modelyard.routing.signals.words import linear_options
 
 
@@ -69,7 +69,7 @@ class Compiler:
     def _ask(self, step: graphs.AsksModel, model: str, answers: bool) -> Ask:
         ref = next((each for each in self._decision.refs if each.model == model), None)
         named = next((each for each in self._recipe.decisions if each.settings.name == step.decision), None)
-        target = Target(model, ref, named, step.fallback, self._scores and not answers)
+        target = StepTarget(model, ref, named, step.fallback, self._scores and not answers)
         contract = self._decision.settings.output_contract if answers or not self._has_final else ""
         return Ask(target, graphs.read_fields(step.fields) if step.fields else {}, contract, answers)
 
@@ -77,7 +77,7 @@ class Compiler:
         parts = [self._condition(it) for it in test.all or test.any or filter(None, [test.not_])]
         pattern = test.content_matches and re2.compile(test.content_matches, linear_options())
 
-        async def holds(run: Run, flow: Flow) -> bool:
+        async def holds(run: GraphRun, flow: Flow) -> bool:
             results = () if flow.error else flow.results
             if test.succeeded is not None:
                 return bool(results) == test.succeeded
@@ -94,7 +94,7 @@ class Compiler:
         return holds
 
 
-async def _signal_matches(signal: graphs.SignalName, run: Run) -> bool:
+async def _signal_matches(signal: graphs.SignalName, run: GraphRun) -> bool:
     """One that failed does not match, unless it guards: then neither arm can be trusted."""
     evaluation = run.plan.evaluation
     tree = evaluation.book.match_of(signal.type, signal.name)

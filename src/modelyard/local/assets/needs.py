@@ -23,7 +23,7 @@ from modelyard.kcpps.values import Values
 
 
 @dataclass(frozen=True)
-class Need:
+class NeededAsset:
     bundle: Bundle
     place: Path  # the folder of its links; for a URL, the config's
     config: Kcpps = field(compare=False, repr=False)
@@ -43,22 +43,24 @@ def with_paths(config: Kcpps, document: Document) -> Kcpps:
     return _with_paths(config, shared_dir(document)) if config.bundles else config
 
 
-def needs_of(config: Kcpps, document: Document, family: Family, tasks: Iterable[Task]) -> tuple[Need, ...]:
+def needs_of(
+    config: Kcpps, document: Document, family: Family, tasks: Iterable[Task]
+) -> tuple[NeededAsset, ...]:
     saved = config.as_saved
     prefixes = ("vllm", *(prefix for task in tasks for prefix in ASSET_PREFIXES[task]))
-    needs = [Need(each, place_of(each, shared_dir(document)), saved) for each in saved.used_bundles]
+    needs = [NeededAsset(each, place_of(each, shared_dir(document)), saved) for each in saved.used_bundles]
     if family == "llama_sdcpp":  # KoboldCpp downloads by itself
         needs += _addresses(saved)
         prefixes += tuple(f"llama_{prefix}" for prefix in prefixes)
     return tuple(need for need in needs if need.bundle.key.startswith(prefixes))
 
 
-def _addresses(config: Kcpps) -> Iterator[Need]:
+def _addresses(config: Kcpps) -> Iterator[NeededAsset]:
     for key, assets in config.used_assets.items():
         for asset in assets:
             if origin := Origin.of_url(str(asset)):
                 pieces = tuple(Piece(Path(shard.path).name, None, shard) for shard in origin.shards)
-                yield Need(Bundle(key, pieces), asset.folder, config, asset)
+                yield NeededAsset(Bundle(key, pieces), asset.folder, config, asset)
 
 
 def place_of(bundle: Bundle, shared: Path) -> Path:

@@ -20,8 +20,8 @@ from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.portable import Origin, Piece, stated_size
 from modelyard.local.assets.identity import local_files
 from modelyard.local.assets.index import HashIndex, size_of
-from modelyard.local.assets.needs import Need, shared_dir
-from modelyard.local.assets.sources import Offer, SharedFolder
+from modelyard.local.assets.needs import NeededAsset, shared_dir
+from modelyard.local.assets.sources import AssetOffer, SharedFolder
 from modelyard.local.engines.model_files import find_file, in_hub_cache, link
 from modelyard.local.install.progress import Progress
 from modelyard.local.weights.disk import walk_once
@@ -46,7 +46,7 @@ class Resolver:
     document: Document
     index: HashIndex
     configs: Callable[[], Iterable[Kcpps]]  # the files that these name are searched too
-    offers: Callable[[str], Sequence[Offer]] = lambda digest: ()
+    offers: Callable[[str], Sequence[AssetOffer]] = lambda digest: ()
     _shared: SharedFolder = field(init=False)
     _transfers: threading.Semaphore = field(init=False)
     _by_name: dict[str, list[Path]] = field(init=False, default_factory=dict)
@@ -56,7 +56,7 @@ class Resolver:
         self._shared = SharedFolder(shared_dir(self.document), self.index)
         self._transfers = threading.Semaphore(self.document.models.concurrent_asset_transfers)
 
-    def in_place(self, need: Need) -> list[Path] | None:
+    def in_place(self, need: NeededAsset) -> list[Path] | None:
         """The files that its engine would be given, if all are there and unchanged. Reads none."""
         pieces = need.bundle.pieces
         if need.url:
@@ -69,7 +69,7 @@ class Resolver:
         )
         return paths if all(are_sound) else None
 
-    def resolve(self, need: Need, progress: Progress, *, is_quick: bool = False) -> list[Found]:
+    def resolve(self, need: NeededAsset, progress: Progress, *, is_quick: bool = False) -> list[Found]:
         """One for each piece. Raises UserError. A quick look reads only namesakes, and downloads nothing."""
         pieces = need.bundle.pieces
         if not need.url:
@@ -93,7 +93,7 @@ class Resolver:
         self._put_in_place(need, found)
         return found
 
-    def _namesakes(self, need: Need, piece: Piece, is_quick: bool) -> Iterator[Path]:
+    def _namesakes(self, need: NeededAsset, piece: Piece, is_quick: bool) -> Iterator[Path]:
         name = piece.name.rpartition("/")[2]
         yield from self._shared.held(str(piece.digest))
         yield from in_hub_cache(piece.origin)
@@ -195,7 +195,7 @@ class Resolver:
         finally:
             self._transfers.release()
 
-    def _put_in_place(self, need: Need, found: Sequence[Found]) -> None:
+    def _put_in_place(self, need: NeededAsset, found: Sequence[Found]) -> None:
         try:
             with filelock.FileLock(need.place.with_suffix(".lock")):
                 if self.in_place(need):

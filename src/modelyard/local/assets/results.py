@@ -4,16 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from modelyard.base.problems import UserError
-from modelyard.local.assets.needs import Need
+from modelyard.local.assets.needs import NeededAsset
 from modelyard.local.assets.resolver import Found
 
 
-def result_rows(needs: Sequence[Need], outcomes: Sequence[list[Found] | UserError]) -> list[dict[str, Any]]:
+def result_rows(
+    needs: Sequence[NeededAsset], outcomes: Sequence[list[Found] | UserError]
+) -> list[dict[str, Any]]:
     rows = (row for need, outcome in zip(needs, outcomes, strict=True) for row in _rows(need, outcome))
     return [{key: value for key, value in row.items() if value is not None} for row in rows]
 
 
-def _rows(need: Need, outcome: list[Found] | UserError) -> Iterator[dict[str, Any]]:
+def _rows(need: NeededAsset, outcome: list[Found] | UserError) -> Iterator[dict[str, Any]]:
     for position, piece in enumerate(need.bundle.pieces):
         row = {"field": need.bundle.key, "filename": piece.name, "hash": piece.digest}
         if isinstance(outcome, UserError):

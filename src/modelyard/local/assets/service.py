@@ -21,14 +21,14 @@ from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.portable import Origin
 from modelyard.local.assets.identity import config_hash, local_files, model_hash
 from modelyard.local.assets.index import HashIndex, IndexedFile, stamp_of
-from modelyard.local.assets.needs import Need
+from modelyard.local.assets.needs import NeededAsset
 from modelyard.local.assets.resolver import Found, Resolver
-from modelyard.local.assets.sources import Offer, PeerSource
+from modelyard.local.assets.sources import AssetOffer, PeerSource
 
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
-_Chore = Need | Kcpps | Path | Origin
+_Chore = NeededAsset | Kcpps | Path | Origin
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 
@@ -54,13 +54,13 @@ class Assets:
     def __init__(self, is_loading: Callable[[], bool]) -> None:
         self.index = HashIndex()
         self.peers: PeerSource | None = None
-        self.arrivals: set[Need] = set()  # since the catalog last read their headers
+        self.arrivals: set[NeededAsset] = set()  # since the catalog last read their headers
         self._is_loading = is_loading  # asked from other threads
         self._configs: Collection[Kcpps] = ()
-        self._needs: set[Need] = set()
-        self._met: set[Need] = set()
-        self._failures: dict[Need, str] = {}
-        self._fetches: dict[Need, tuple[Transfer, asyncio.Task[list[Found] | UserError]]] = {}
+        self._needs: set[NeededAsset] = set()
+        self._met: set[NeededAsset] = set()
+        self._failures: dict[NeededAsset, str] = {}
+        self._fetches: dict[NeededAsset, tuple[Transfer, asyncio.Task[list[Found] | UserError]]] = {}
         self._chores: dict[_Chore, None] = {}  # in order; a chore stays until it is done
         self._begun: set[_Chore] = set()
         self._stamps: dict[Path, object] = {}  # of the files behind the identities that were given out
@@ -69,7 +69,7 @@ class Assets:
         self._workers: set[asyncio.Task[None]] = set()
         self._stopping = threading.Event()
 
-    def configure(self, document: Document, configs: Collection[Kcpps], needs: Iterable[Need]) -> None:
+    def configure(self, document: Document, configs: Collection[Kcpps], needs: Iterable[NeededAsset]) -> None:
         self._loop = asyncio.get_running_loop()
         is_new = not hasattr(self, "_resolver") or self._resolver.document is not document
         if is_new:
@@ -93,7 +93,7 @@ class Assets:
         """For a peer that asks by hash. Only files that have been hashed are found."""
         return await asyncio.to_thread(self.index.find, digest)
 
-    async def resolve(self, needs: Iterable[Need]) -> list[list[Found] | UserError]:
+    async def resolve(self, needs: Iterable[NeededAsset]) -> list[list[Found] | UserError]:
         """An outcome for each need. The work goes on if the caller leaves."""
         tasks = []
         for need in needs:
@@ -106,7 +106,7 @@ class Assets:
         stopped = UserError("the gateway is shutting down.")
         return [stopped if task.cancelled() else task.result() for task in tasks]
 
-    async def require(self, needs: Sequence[Need], seconds: float) -> None:
+    async def require(self, needs: Sequence[NeededAsset], seconds: float) -> None:
         """Raises UserError, also if they take longer than that."""
         try:
             async with asyncio.timeout(seconds):
@@ -124,11 +124,11 @@ class Assets:
         """Long blocking work, whose last argument is a `Progress`."""
         return await _in_own_thread(work, *arguments, self._heed_stop)
 
-    def lacks(self, needs: Iterable[Need]) -> bool:
+    def lacks(self, needs: Iterable[NeededAsset]) -> bool:
         """As of the last look."""
         return any(need.url is None and need not in self._met for need in needs)
 
-    def transfers(self, needs: Iterable[Need] | None = None) -> list[Transfer]:
+    def transfers(self, needs: Iterable[NeededAsset] | None = None) -> list[Transfer]:
         wanted = self._fetches if needs is None else needs
         return [self._fetches[need][0] for need in wanted if need in self._fetches]
 
@@ -149,7 +149,7 @@ class Assets:
         self._stamps.clear()
         return True
 
-    def describe(self, needs: Iterable[Need]) -> dict[str, Any]:
+    def describe(self, needs: Iterable[NeededAsset]) -> dict[str, Any]:
         """For a model's record. Blocks, but reads no weights."""
         lacking = [need for need in needs if self._resolver.in_place(need) is None]
         failure = next(filter(None, map(self._failures.get, lacking)), None)
@@ -174,7 +174,7 @@ class Assets:
             self._loop.call_soon_threadsafe(self._queue, [file])
         return digest
 
-    def _offers(self, digest: str) -> Sequence[Offer]:
+    def _offers(self, digest: str) -> Sequence[AssetOffer]:
         if self.peers is None:
             return ()
         try:
@@ -183,7 +183,7 @@ class Assets:
             log.warning("Peers could not be asked for %s: %r", digest, error)
             return ()
 
-    async def _fetch(self, need: Need, transfer: Transfer) -> list[Found] | UserError:
+    async def _fetch(self, need: NeededAsset, transfer: Transfer) -> list[Found] | UserError:
         def progress(step: str, done: int, total: int | None) -> None:
             self._heed_stop()
             if step != transfer.step:
@@ -203,7 +203,7 @@ class Assets:
         finally:
             del self._fetches[need]
 
-    def _arrived(self, need: Need) -> None:
+    def _arrived(self, need: NeededAsset) -> None:
         self._failures.pop(need, None)
         if need not in self._met:
             self._met.add(need)
@@ -222,7 +222,7 @@ class Assets:
             with contextlib.suppress(UserError, OSError):  # a load says what is wrong
                 files = await _in_own_thread(self._do, chore)
                 self._queue(files)
-                if isinstance(chore, Need):
+                if isinstance(chore, NeededAsset):
                     self._arrived(chore)
             self._begun.remove(chore)
             del self._chores[chore]

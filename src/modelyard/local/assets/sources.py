@@ -22,7 +22,7 @@ _CONFIG_FOLDERS = "config-folders-v1"
 
 
 @dataclass(frozen=True)
-class Offer:
+class AssetOffer:
     """A peer's copy of a file. `headers` go to `url` alone: no redirect is followed."""
 
     url: str
@@ -38,7 +38,7 @@ class Offer:
 class PeerSource(Protocol):
     """Set one as `yard.assets.peers`."""
 
-    async def offers(self, digest: str) -> Sequence[Offer]:
+    async def offers(self, digest: str) -> Sequence[AssetOffer]:
         """The peers that hold this hash, the best first."""
 
 

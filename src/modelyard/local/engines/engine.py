@@ -15,9 +15,9 @@ from typing import Any, Literal
 from modelyard.config.schema.local import EngineSettings
 from modelyard.delivery.backend import Contract
 from modelyard.kcpps.config import Kcpps
-from modelyard.local.engine_client import EngineClient
 from modelyard.local.install.binaries import Binary
-from modelyard.local.turns import Turns
+from modelyard.local.running.engine_client import EngineClient
+from modelyard.local.running.turns import Turns
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 

@@ -14,8 +14,8 @@ from modelyard.protocols.engine_apis.caps import CAP_NAMES, generates_text, read
 from modelyard.protocols.engine_apis.samplers import LLAMA_NAME_OF
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Edit, Exchange
-from modelyard.protocols.selection import member
-from modelyard.protocols.tokens import estimate_input_tokens
+from modelyard.protocols.model_field import member
+from modelyard.protocols.neutral.tokens import estimate_input_tokens
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 _LLAMA_NAMES = {

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Sequence
 
 from modelyard.local.engines.flags import SilentBinary, cpu_features, known_devices
-from modelyard.local.hardware import Gpu, detect_gpus
 from modelyard.local.install.binaries import Binary, binary_setting
 from modelyard.local.install.machine import has_avx2
+from modelyard.local.machine.hardware import Gpu, detect_gpus
 
 NATIVE_COMMAND = "modelyard engine install llama.cpp --build native"
 

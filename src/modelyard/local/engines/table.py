@@ -3,9 +3,9 @@
 from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.kcpps.unload_policy import Family
 from modelyard.local.engines.engine import Engine
-from modelyard.local.engines.koboldcpp import KoboldCpp
-from modelyard.local.engines.llama_server import LlamaEmbeddings, LlamaText
-from modelyard.local.engines.sd_server import SdServer
+from modelyard.local.engines.kobold.server import KoboldCpp
+from modelyard.local.engines.llama.server import LlamaEmbeddings, LlamaText
+from modelyard.local.engines.sd.server import SdServer
 from modelyard.local.engines.vllm import Vllm
 from modelyard.local.engines.whisper_server import WhisperServer
 from modelyard.protocols.dialect import Task

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from modelyard.base.problems import UserError
-from modelyard.delivery.dial import tls_context
+from modelyard.delivery.http.dial import tls_context
 from modelyard.local.install.progress import Progress
 from modelyard.local.weights.disk import require_space
 from modelyard.local.weights.download import Download, Interrupted, first_byte, is_passing, range_headers

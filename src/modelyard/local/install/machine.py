@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from modelyard.local.hardware import Gpu, detect_gpus
+from modelyard.local.machine.hardware import Gpu, detect_gpus
 
 BUILDS = ("cuda", "rocm", "vulkan", "metal", "cpu")
 _BUILDS_BY_GPU = {

@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 
 from modelyard.base.problems import UserError
-from modelyard.local.hardware import detect_hardware
 from modelyard.local.install.machine import Machine
 from modelyard.local.install.progress import COMPILING, Progress
 from modelyard.local.install.toolchain import Toolchain
+from modelyard.local.machine.hardware import detect_hardware
 
 # modelyard fetches the models and has its own pages, so the engine needs neither TLS nor a UI.
 _OPTIONS = (

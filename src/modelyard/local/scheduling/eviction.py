@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from modelyard.kcpps.unload_policy import Lane
-from modelyard.local.hardware import MemoryUse
-from modelyard.local.scheduling.state import Budget, Load, Rules, Runtime, Seat
+from modelyard.local.machine.hardware import MemoryUse
+from modelyard.local.scheduling.state import Load, MemoryBudget, Runtime, SchedulingRules, Seat
 
 
 def backends_of(lanes: Iterable[Lane]) -> set[Seat]:
@@ -19,7 +19,7 @@ def is_on_lanes(load: Load, lanes: Collection[Lane]) -> bool:
     return not load.lanes.isdisjoint(lanes)
 
 
-def displaces(new: Load, old: Load, old_ids: Collection[str], rules: Rules) -> bool:
+def displaces(new: Load, old: Load, old_ids: Collection[str], rules: SchedulingRules) -> bool:
     """Whether `old`, which serves the configs `old_ids`, must go for `new` whatever memory there is."""
     if new.config_key == old.config_key:
         return False
@@ -75,7 +75,7 @@ def over_pool_size(new: Load, staying: Sequence[Runtime], size: int) -> list[Run
     return [each for each in others if each.load.config_key in leaving]
 
 
-def over_budget(need: MemoryUse, staying: Sequence[Runtime], budget: Budget) -> list[Runtime]:
+def over_budget(need: MemoryUse, staying: Sequence[Runtime], budget: MemoryBudget) -> list[Runtime]:
     """`staying` is in the order in which they would best go. A load too large to fit at all runs alone."""
     kept = list(staying)
     leaving = []
@@ -91,13 +91,13 @@ def over_budget(need: MemoryUse, staying: Sequence[Runtime], budget: Budget) -> 
     return leaving
 
 
-def is_shut_out(need: MemoryUse, staying: Sequence[Runtime], budget: Budget) -> bool:
+def is_shut_out(need: MemoryUse, staying: Sequence[Runtime], budget: MemoryBudget) -> bool:
     """Whether pinned models leave too little. Only the total counts: engines spill from VRAM into RAM."""
     pinned = [each for each in staying if each.load.is_pinned and each.phase != "stopping"]
-    return bool(pinned) and not _fits(need, pinned, Budget(budget.total))
+    return bool(pinned) and not _fits(need, pinned, MemoryBudget(budget.total))
 
 
-def _fits(need: MemoryUse, beside: Sequence[Runtime], budget: Budget) -> bool:
+def _fits(need: MemoryUse, beside: Sequence[Runtime], budget: MemoryBudget) -> bool:
     ram = need.ram + sum(each.memory.ram for each in beside)
     vram = need.vram + sum(each.memory.vram for each in beside)
     return ram <= budget.ram and vram <= budget.vram and ram + vram <= budget.total

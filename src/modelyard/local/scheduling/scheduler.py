@@ -13,9 +13,9 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from modelyard.local.hardware import MemoryUse
+from modelyard.local.machine.hardware import MemoryUse
 from modelyard.local.scheduling.eviction import displaces, is_shut_out, over_budget, over_pool_size, succeeds
-from modelyard.local.scheduling.state import Batch, Load, Rules, Runtime, Ticket
+from modelyard.local.scheduling.state import Batch, Load, Runtime, SchedulingRules, Ticket
 
 # A client that has just been answered often asks again at once. While others wait, its model is kept for
 # this share of its load time, so that two agents on two models do not pay for a swap at every turn.
@@ -65,7 +65,7 @@ class ShutOut(Exception):
 
 
 class Scheduler:
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: SchedulingRules) -> None:
         self.rules = rules
         self.runtimes: dict[str, Runtime] = {}  # by the load's key, as are the batches
         self.batches: dict[str, Batch] = {}
@@ -74,7 +74,7 @@ class Scheduler:
         self._current: set[str] | None = None
         self._commands: list[Command] = []
 
-    def configure(self, rules: Rules, current: Iterable[Load]) -> None:
+    def configure(self, rules: SchedulingRules, current: Iterable[Load]) -> None:
         """Runtimes whose keys are not `current` were edited or removed, and go once their work is done."""
         loads = {(load.key, load.config_id): load for load in current}
         self.rules, self._current = rules, {key for key, _ in loads}

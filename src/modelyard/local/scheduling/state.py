@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from modelyard.kcpps.unload_policy import Lane, UnloadPolicy
-from modelyard.local.hardware import MemoryUse
+from modelyard.local.machine.hardware import MemoryUse
 
 Placement = Literal["shared", "pool", "standalone_embeddings"]
 Seat = Literal["text", "image", "transcription", "kobold"]
@@ -29,7 +29,7 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Budget:
+class MemoryBudget:
     """In bytes."""
 
     total: float
@@ -39,11 +39,11 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Rules:
+class SchedulingRules:
     max_queued: int = 1000
     max_swap_wait: float = 30.0
     pool_size: int = 5
-    budget: Budget | None = None
+    budget: MemoryBudget | None = None
 
 
 @dataclass(slots=True, eq=False)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from modelyard.local.engines.llama_speed import AUTOMATIC, Choices
+from modelyard.local.engines.llama.speed import AUTOMATIC, Choices
 
 _LEAST_GAIN = 1.04  # less is noise
 _MOST_DRIFT = 0.15  # in a token's probability; rounding moves it by a few hundredths

@@ -11,8 +11,8 @@ import msgspec
 from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.local.engines.command import Command
-from modelyard.local.hardware import detect_gpus
-from modelyard.local.processors import physical_cores, usable_processors
+from modelyard.local.machine.hardware import detect_gpus
+from modelyard.local.machine.processors import physical_cores, usable_processors
 
 # These decide what fits on a GPU, so a result found under other values may not even load.
 _KEYS_THAT_PLACE_THE_MODEL = (

@@ -9,13 +9,13 @@ from pathlib import Path
 from modelyard.base.problems import UserError
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.local.catalog import Entry
-from modelyard.local.engines.llama_server import LlamaText
-from modelyard.local.engines.llama_speed import SETTINGS, Choices, Situation, open_options
-from modelyard.local.memory import Estimate
+from modelyard.local.engines.llama.server import LlamaText
+from modelyard.local.engines.llama.speed import SETTINGS, Choices, Situation, open_options
+from modelyard.local.machine.memory import Estimate
 from modelyard.local.parts import ConfigPart
 from modelyard.local.processes.workspace import Workspace
-from modelyard.local.prompt_cache import PromptCache
-from modelyard.local.run import EngineLog, Run, check
+from modelyard.local.running.engine_process import EngineLog, EngineProcess, check
+from modelyard.local.running.prompt_cache import PromptCache
 from modelyard.local.tuning import stored
 from modelyard.local.tuning.search import Outcome, Report, Speeds, TrialFailed, search
 from modelyard.local.tuning.workload import Workload
@@ -96,7 +96,9 @@ class Tuner:
         return part
 
     async def _measure(self, choices: Choices, workload: Workload) -> Speeds:
-        run = Run(self._on(_Trying(choices)), self._estimate, self._workspace, PromptCache(), EngineLog())
+        run = EngineProcess(
+            self._on(_Trying(choices)), self._estimate, self._workspace, PromptCache(), EngineLog()
+        )
         loading = asyncio.ensure_future(run.load(math.inf))
         try:
             await asyncio.shield(loading)  # cancelled as it starts a process, a load would lose track of it

@@ -4,7 +4,7 @@ import math
 import random
 from typing import Any
 
-from modelyard.local.engine_client import EngineClient
+from modelyard.local.running.engine_client import EngineClient
 from modelyard.local.tuning.search import Speeds
 from modelyard.protocols.body import encode_json
 

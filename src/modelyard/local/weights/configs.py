@@ -18,7 +18,7 @@ from modelyard.config.schema.document import Document
 from modelyard.config.schema.local import Family
 from modelyard.kcpps.config import MODEL_KEYS
 from modelyard.kcpps.discovery import SUFFIX, list_ids, read_folder
-from modelyard.local.hardware import Hardware, detect_hardware
+from modelyard.local.machine.hardware import Hardware, detect_hardware
 from modelyard.local.weights.footprint import AGENT_CONTEXT, choose_context, fits_at_all
 from modelyard.local.weights.header import GgufHeader, read_header
 

@@ -16,7 +16,7 @@ from typing import TypeVar
 from urllib.parse import urlsplit, urlunsplit
 
 from modelyard.base.problems import UserError
-from modelyard.delivery.dial import tls_context
+from modelyard.delivery.http.dial import tls_context
 from modelyard.local.install.progress import Progress
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import bisect
 import math
 from dataclasses import dataclass
 
-from modelyard.local.hardware import USABLE_RAM, USABLE_VRAM, Hardware
+from modelyard.local.machine.hardware import USABLE_RAM, USABLE_VRAM, Hardware
 from modelyard.local.weights.header import GgufHeader
 
 _SMALLEST_USEFUL_CONTEXT = 4096

@@ -5,14 +5,14 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from modelyard.protocols.anthropic.request import BILLING_HEADER
+from modelyard.protocols.anthropic.read_request import BILLING_HEADER
 from modelyard.protocols.body import BAD_JSON, Body
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import Headers
-from modelyard.protocols.seals import OURS
-from modelyard.protocols.sse import event_data
-from modelyard.protocols.translation import ConversationRelay
-from modelyard.protocols.wire import decoder, named_event, present, raw_member
+from modelyard.protocols.json_fields import decoder, named_event, present, raw_member
+from modelyard.protocols.quirks.signatures import OURS
+from modelyard.protocols.streams.sse import event_data
+from modelyard.protocols.streams.translation import ConversationRelay
 
 VERSION_HEADER = (b"anthropic-version", b"2023-06-01")
 

@@ -2,7 +2,7 @@
 
 from modelyard.protocols.body import Body
 from modelyard.protocols.dialect import Dialect
-from modelyard.protocols.selection import member
+from modelyard.protocols.model_field import member
 
 CAP_NAMES = ("max_completion_tokens", "max_tokens", "max_length", "n_predict")
 _CAP_NAME_OF = {

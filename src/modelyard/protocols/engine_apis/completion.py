@@ -4,16 +4,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from modelyard.protocols.answer import Answer
 from modelyard.protocols.body import Body, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.samplers import EngineConversation, stop_sequences
-from modelyard.protocols.events import Finished, Usage
-from modelyard.protocols.neutral import Message, OutputFormat, Request, Text
-from modelyard.protocols.relay import Relay
-from modelyard.protocols.selection import Operation, read_as
-from modelyard.protocols.wire import count, other_members
-from modelyard.protocols.writer import StreamWriter
+from modelyard.protocols.json_fields import count, other_members
+from modelyard.protocols.model_field import Operation, read_as
+from modelyard.protocols.neutral.answer import Answer
+from modelyard.protocols.neutral.events import Finished, Usage
+from modelyard.protocols.neutral.request import Message, OutputFormat, Request, Text
+from modelyard.protocols.streams.relay import Relay
+from modelyard.protocols.streams.writer import StreamWriter
 
 _STOP_TYPES = {"length": "limit", "stop_sequence": "word"}
 _BANNED = -100

@@ -10,8 +10,8 @@ from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.engine_apis.stopping import Stopping
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.sampling import keep_sampling
-from modelyard.protocols.target import Target
+from modelyard.protocols.quirks.sampling import keep_sampling
+from modelyard.protocols.quirks.target import Target
 
 # KoboldCpp's samplers that llama.cpp has under another name.
 LLAMA_NAME_OF = {

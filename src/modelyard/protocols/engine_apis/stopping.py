@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from modelyard.protocols.answer import Answer
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
-from modelyard.protocols.events import Event, Failed, Finished, StillWorking, TextDelta
-from modelyard.protocols.neutral import Request, Text
-from modelyard.protocols.writer import StreamWriter
+from modelyard.protocols.neutral.answer import Answer
+from modelyard.protocols.neutral.events import Event, Failed, Finished, StillWorking, TextDelta
+from modelyard.protocols.neutral.request import Request, Text
+from modelyard.protocols.streams.writer import StreamWriter
 
 
 class Stopping(Conversation):

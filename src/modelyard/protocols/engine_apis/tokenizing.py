@@ -10,10 +10,10 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.json_fields import raw_member
 from modelyard.protocols.kobold.dialect import KoboldDialect
+from modelyard.protocols.model_field import Operation, member
 from modelyard.protocols.one_shot import OneShot, as_json
-from modelyard.protocols.selection import Operation, member
-from modelyard.protocols.wire import raw_member
 
 
 class _Members(NamedTuple):

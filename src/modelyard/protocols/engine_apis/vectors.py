@@ -13,8 +13,8 @@ from modelyard.protocols.body import BAD_JSON, Body, decode_json, encode_json, l
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.exchange import unreadable_reply
-from modelyard.protocols.relay import Relay
-from modelyard.protocols.wire import raw_member
+from modelyard.protocols.json_fields import raw_member
+from modelyard.protocols.streams.relay import Relay
 
 _MOST_DIMENSIONS = 2**20
 _decode_entries = msgspec.json.Decoder(list[dict[str, msgspec.Raw]] | None).decode

@@ -2,7 +2,7 @@
 
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.selection import Operation
+from modelyard.protocols.model_field import Operation
 
 
 class KoboldDialect(Operation):

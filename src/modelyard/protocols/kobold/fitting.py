@@ -13,9 +13,9 @@ from modelyard.protocols.body import Body, encode_json
 from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.engine_apis.caps import CAP_NAMES, read_cap, set_cap
 from modelyard.protocols.errors import ContextOverflow
+from modelyard.protocols.json_fields import raw_member
 from modelyard.protocols.kobold.requests import Ask, is_openai_text, read_tools
-from modelyard.protocols.selection import member
-from modelyard.protocols.wire import raw_member
+from modelyard.protocols.model_field import member
 
 _USUAL_RAW_CAP = 2048  # its own `defaultgenamt`
 _LONGEST_TEMPLATE = 2048  # some have a long system prompt of their own

@@ -9,20 +9,20 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from modelyard.protocols.answer import Answer
 from modelyard.protocols.body import BAD_JSON, decode_json, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.samplers import LLAMA_NAME_OF, EngineConversation, stop_sequences
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.events import Finished, Usage
+from modelyard.protocols.json_fields import other_members
 from modelyard.protocols.kobold.dialect import KoboldDialect
 from modelyard.protocols.media.inline import check_image_count, inline_image
-from modelyard.protocols.neutral import Message, Request, Text
-from modelyard.protocols.relay import Relay
-from modelyard.protocols.selection import read_as
-from modelyard.protocols.sse import event_data
-from modelyard.protocols.wire import other_members
-from modelyard.protocols.writer import StreamWriter
+from modelyard.protocols.model_field import read_as
+from modelyard.protocols.neutral.answer import Answer
+from modelyard.protocols.neutral.events import Finished, Usage
+from modelyard.protocols.neutral.request import Message, Request, Text
+from modelyard.protocols.streams.relay import Relay
+from modelyard.protocols.streams.sse import event_data
+from modelyard.protocols.streams.writer import StreamWriter
 
 DEFAULT_LENGTH = 1024
 _RENAMED = {**LLAMA_NAME_OF, "use_default_badwordsids": "ignore_eos"}

@@ -13,8 +13,8 @@ from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.engine_apis.caps import generates_text
 from modelyard.protocols.errors import ContextOverflow, GatewayError, invalid_request
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.selection import member
-from modelyard.protocols.wire import raw_member
+from modelyard.protocols.json_fields import raw_member
+from modelyard.protocols.model_field import member
 
 Ask = Callable[[str, dict[str, Any]], Awaitable[Body | None]]
 """Posts to a path of the running engine. Gives None if that has no answer."""

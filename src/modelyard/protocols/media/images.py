@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.selection import Operation, query_of
+from modelyard.protocols.model_field import Operation, query_of
 
 
 class OpenAiImages(Operation):

@@ -2,9 +2,9 @@
 
 from msgspec import Raw
 
-from modelyard.protocols.attachments import media_at, unquoted
 from modelyard.protocols.errors import invalid_request
-from modelyard.protocols.neutral import Media
+from modelyard.protocols.neutral.attachments import media_at, unquoted
+from modelyard.protocols.neutral.request import Media
 
 MOST_IMAGES = 10_000  # one takes a few bytes to send, and a kilobyte to translate
 _TYPES_BY_START = {b"/9j/": "image/jpeg", b"R0lG": "image/gif", b"UklG": "image/webp"}

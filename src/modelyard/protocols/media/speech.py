@@ -6,7 +6,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.kobold.dialect import KoboldDialect
-from modelyard.protocols.selection import Operation, SelectingRelay
+from modelyard.protocols.model_field import Operation, SelectingRelay
 
 
 class Sound(Operation):

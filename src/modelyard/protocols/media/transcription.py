@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from msgspec import Raw, Struct
 
-from modelyard.protocols.attachments import text_of, unquoted
 from modelyard.protocols.body import Body, decode_json, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
@@ -16,8 +15,9 @@ from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.kobold.dialect import KoboldDialect
 from modelyard.protocols.media.audio import is_in_container, to_wav
 from modelyard.protocols.media.form import Form
+from modelyard.protocols.model_field import Operation, form_of, read_as
+from modelyard.protocols.neutral.attachments import text_of, unquoted
 from modelyard.protocols.one_shot import OneShot, as_json
-from modelyard.protocols.selection import Operation, form_of, read_as
 
 WHISPER = Dialect("whisper_inference", "transcription")
 _SUBTITLES = {"srt": b"application/x-subrip; charset=utf-8", "vtt": b"text/vtt; charset=utf-8"}
@@ -82,7 +82,7 @@ class Transcription(Operation):
         return call.stream or recording.response_format != "json" or is_in_container(recording.audio)
 
 
-class Translation(Transcription):
+class TranscriptTranslation(Transcription):
     _translates_to = (WHISPER.name,)
 
 
@@ -231,7 +231,7 @@ def _words(segments: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 TRANSCRIPTIONS = Transcription("transcriptions", "transcription")
-TRANSLATIONS = Translation("translations", "transcription")
+TRANSLATIONS = TranscriptTranslation("translations", "transcription")
 KOBOLD_TRANSCRIBE = KoboldTranscription("kobold_transcribe", "transcription")
 _WRITERS: dict[str, type[_ToWhisperServer | _ToKoboldCpp | _ToOpenAi]] = {
     WHISPER.name: _ToWhisperServer,

@@ -8,8 +8,8 @@ from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect, parse_request_body
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.selection import member, named_model
-from modelyard.protocols.wire import raw_member
+from modelyard.protocols.json_fields import raw_member
+from modelyard.protocols.model_field import member, named_model
 
 _LONGEST_BLANK = 64  # of `[]`, `""` or `null`, with whatever spaces
 

@@ -10,10 +10,10 @@ from modelyard.protocols.body import Body
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.vectors import shortened
 from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.model_field import read_as
 from modelyard.protocols.ollama.dialect import OllamaDialect, asked_name
 from modelyard.protocols.one_shot import OneShot, as_json
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
-from modelyard.protocols.selection import read_as
 
 
 class _Request(msgspec.Struct):

@@ -7,17 +7,17 @@ from typing import Any
 
 from msgspec import Raw
 
-from modelyard.protocols.answer import Answer
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.samplers import EngineConversation
-from modelyard.protocols.events import Finished, StopReason, ToolCallStarted, Usage
-from modelyard.protocols.neutral import Request, ToolCall
+from modelyard.protocols.json_fields import as_json_object
+from modelyard.protocols.model_field import member, read_as
+from modelyard.protocols.neutral.answer import Answer
+from modelyard.protocols.neutral.events import Finished, StopReason, ToolCallStarted, Usage
+from modelyard.protocols.neutral.request import Request, ToolCall
 from modelyard.protocols.ollama.dialect import OllamaCall, OllamaDialect, asked_name
-from modelyard.protocols.ollama.requests import ChatRequest, GenerateRequest
-from modelyard.protocols.selection import member, read_as
-from modelyard.protocols.wire import as_json_object
-from modelyard.protocols.writer import HELD_DELTAS_PER_KEEP_ALIVE, StreamWriter
+from modelyard.protocols.ollama.read_request import ChatRequest, GenerateRequest
+from modelyard.protocols.streams.writer import HELD_DELTAS_PER_KEEP_ALIVE, StreamWriter
 
 
 class OllamaGeneration(OllamaDialect, EngineConversation):

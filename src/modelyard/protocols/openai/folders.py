@@ -4,10 +4,10 @@ import time
 from typing import Any
 
 from modelyard.protocols.body import Body
-from modelyard.protocols.folding import Folder, Json, append_text, joined, reported
-from modelyard.protocols.openai.chat_reader import failure_in
-from modelyard.protocols.openai.responses_reader import CLOSING_EVENTS
-from modelyard.protocols.wire import arguments_text, is_json_object
+from modelyard.protocols.json_fields import arguments_text, is_json_object
+from modelyard.protocols.openai.chat.read_reply import failure_in
+from modelyard.protocols.openai.responses.read_reply import CLOSING_EVENTS
+from modelyard.protocols.streams.folding import Folder, Json, append_text, joined, reported
 
 # In a delta these name a thing, and servers may repeat them. Any other text is a piece of a longer one.
 _NAMES = frozenset({"role", "id", "type", "name", "format", "channel", "signature", "thought_signature"})

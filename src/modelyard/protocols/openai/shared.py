@@ -5,12 +5,8 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from modelyard.protocols.attachments import is_link, media_at, url_of
 from modelyard.protocols.errors import invalid_request
-from modelyard.protocols.events import Usage
-from modelyard.protocols.neutral import Media, OutputFormat, Request, Role, Thinking, Tool, ToolChoice
-from modelyard.protocols.target import Target
-from modelyard.protocols.wire import (
+from modelyard.protocols.json_fields import (
     ABSENT,
     LONGEST_TOOL_NAME,
     NO_PARAMETERS,
@@ -19,6 +15,10 @@ from modelyard.protocols.wire import (
     present,
     raw_or_none,
 )
+from modelyard.protocols.neutral.attachments import is_link, media_at, url_of
+from modelyard.protocols.neutral.events import Usage
+from modelyard.protocols.neutral.request import Media, OutputFormat, Request, Role, Thinking, Tool, ToolChoice
+from modelyard.protocols.quirks.target import Target
 
 _ROLES: dict[str, Role] = {
     "system": "system",

@@ -2,11 +2,11 @@
 
 from statistics import fmean
 
-from modelyard.config.schema import algorithms
-from modelyard.config.schema.decisions import Decision
+from modelyard.config.schema.routing import algorithms
+from modelyard.config.schema.routing.decisions import Decision
 from modelyard.routing.selection.measures import costs, percentile, qualities
 from modelyard.routing.selection.selector import Option, Selector, by_score
-from modelyard.routing.signals.signal import Setup
+from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
 _USUAL_PERCENTILE = 95
@@ -37,7 +37,7 @@ class LatencyAware(Selector):
 class Automix(Selector):
     """The best quality, less a share of the cost."""
 
-    def __init__(self, decision: Decision, setup: Setup) -> None:
+    def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
         self._settings = (
             decision.algorithm.automix or setup.config.document.global_.router.model_selection.automix

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from modelyard.config.catalog import OPERATOR_RATING
-from modelyard.protocols.events import Usage
+from modelyard.protocols.neutral.events import Usage
 from modelyard.routing.qualification import is_local
 from modelyard.routing.selection.selector import Option
 from modelyard.routing.signals.view import View

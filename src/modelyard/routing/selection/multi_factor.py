@@ -1,11 +1,11 @@
 """`multi_factor`: quality, latency, cost and load, weighed or taken in turn."""
 
-from modelyard.config.schema.algorithms import Factor, MultiFactor
-from modelyard.config.schema.decisions import Decision
+from modelyard.config.schema.routing.algorithms import Factor, MultiFactor
+from modelyard.config.schema.routing.decisions import Decision
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.selection.measures import costs, output_tokens, percentile, qualities, spread
 from modelyard.routing.selection.selector import Option, Selector, by_score
-from modelyard.routing.signals.signal import Setup
+from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
 _Factors = dict[Factor, list[float | None]]
@@ -14,7 +14,7 @@ _Factors = dict[Factor, list[float | None]]
 class MultiFactorSelector(Selector):
     drops_models = True
 
-    def __init__(self, decision: Decision, setup: Setup) -> None:
+    def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
         self._settings = decision.algorithm.multi_factor or MultiFactor()
 

@@ -5,13 +5,13 @@ import re
 from typing import Any
 
 from modelyard.classifiers.windows import sample
-from modelyard.config.schema.decisions import Decision
+from modelyard.config.schema.routing.decisions import Decision
 from modelyard.delivery.ask import ask
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.routing.qualification import is_local
 from modelyard.routing.selection.selector import Option, Selector
-from modelyard.routing.signals.signal import Setup
+from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
 _LONGEST_ANSWER = 512
@@ -21,7 +21,7 @@ NOT_ASKED = "first in the list, as a preview asks no model"
 class PromptSelector(Selector):
     reaches_out = True
 
-    def __init__(self, decision: Decision, setup: Setup) -> None:
+    def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
         assert decision.algorithm.prompt is not None
         self._settings = decision.algorithm.prompt

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from modelyard.config.schema.decisions import Decision
+from modelyard.config.schema.routing.decisions import Decision
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate, Stage
 from modelyard.protocols.errors import GatewayError
-from modelyard.routing.signals.signal import Setup
+from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
 
@@ -33,11 +33,11 @@ class Selector(ABC):
     drops_models = False  # then it has a say even on a lone one
     reaches_out = False  # it asks or starts a model, which is not worth it for the order of fallback alone
 
-    def __init__(self, decision: Decision, setup: Setup) -> None:
+    def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         self.decision = decision
 
     @classmethod
-    async def compile(cls, decision: Decision, setup: Setup) -> Self:
+    async def compile(cls, decision: Decision, setup: SignalSetup) -> Self:
         """Raises UserError."""
         return cls(decision, setup)
 

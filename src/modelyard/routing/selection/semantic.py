@@ -6,27 +6,27 @@ from typing import Self
 from modelyard.base.problems import UserError
 from modelyard.classifiers.kinds import Embedder
 from modelyard.classifiers.windows import sample
-from modelyard.config.schema import algorithms
-from modelyard.config.schema.decisions import Decision
+from modelyard.config.schema.routing import algorithms
+from modelyard.config.schema.routing.decisions import Decision
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.selection.measured import Automix
 from modelyard.routing.selection.measures import costs, qualities, spread
 from modelyard.routing.selection.selector import Option, Selector, by_score
-from modelyard.routing.signals.signal import Setup
+from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
 
 class RouterDc(Selector):
     _embedder: Embedder
 
-    def __init__(self, decision: Decision, setup: Setup) -> None:
+    def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
         usual = setup.config.document.global_.router.model_selection
         self._settings = decision.algorithm.router_dc or usual.router_dc
 
     @classmethod
-    async def compile(cls, decision: Decision, setup: Setup) -> Self:
-        from modelyard.classifiers.runtime import Runtime
+    async def compile(cls, decision: Decision, setup: SignalSetup) -> Self:
+        from modelyard.classifiers.runtime import ClassifierRuntime
 
         selector = cls(decision, setup)
         for ref in decision.model_refs if selector._settings.require_descriptions else ():
@@ -35,7 +35,7 @@ class RouterDc(Selector):
                     f'Decision "{decision.name}" sets require_descriptions, and "{ref.model}" has none. '
                     "Give it one under routing.modelCards."
                 )
-        runtime = await setup.resources.get(Runtime)
+        runtime = await setup.resources.get(ClassifierRuntime)
         selector._embedder = await runtime.embedder(setup.routing.model_bindings)
         return selector
 
@@ -73,14 +73,14 @@ class Hybrid(Selector):
 
     _router_dc: RouterDc | None = None
 
-    def __init__(self, decision: Decision, setup: Setup) -> None:
+    def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
         usual = setup.config.document.global_.router.model_selection
         self._settings: algorithms.Hybrid = decision.algorithm.hybrid or usual.hybrid
         self._automix = Automix(decision, setup)
 
     @classmethod
-    async def compile(cls, decision: Decision, setup: Setup) -> Self:
+    async def compile(cls, decision: Decision, setup: SignalSetup) -> Self:
         selector = cls(decision, setup)
         if selector._settings.router_dc_weight:
             selector._router_dc = await RouterDc.compile(decision, setup)

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from modelyard.config.schema.decisions import Decision
+from modelyard.config.schema.routing.decisions import Decision
 from modelyard.delivery.plan import Inner, Plan
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.routing.qualification import is_local
 from modelyard.routing.selection.selector import Option, Selector, by_score
-from modelyard.routing.signals.signal import Setup
+from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
 _READINESS = ("loaded", "loading", "unloaded")
@@ -20,7 +20,7 @@ _READINESS = ("loaded", "loading", "unloaded")
 class Static(Selector):
     """The document's order, unless a domain named like the decision scores the models."""
 
-    def __init__(self, decision: Decision, setup: Setup) -> None:
+    def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
         domains = (domain for domain in setup.routing.signals.domains if domain.name == decision.name)
         self._scores = {each.model: each.score for domain in domains for each in domain.model_scores}

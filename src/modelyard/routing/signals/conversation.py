@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from modelyard.config.schema.signals import ConversationRule
-from modelyard.protocols.neutral import Message, ToolCall, ToolResult
+from modelyard.config.schema.routing.signals import ConversationRule
+from modelyard.protocols.neutral.request import Message, ToolCall, ToolResult
 from modelyard.routing.signals.facts import Lookup, judge_value
 from modelyard.routing.signals.signal import Reading
 from modelyard.routing.signals.view import View
@@ -12,7 +12,7 @@ from modelyard.routing.signals.view import View
 FLOW_CALL_PREFIX = "flowtool_"
 
 
-class Conversation(Lookup[ConversationRule]):
+class ConversationSignal(Lookup[ConversationRule]):
     async def read(self, view: View) -> Reading:
         counts, reading = _counts(view), Reading()
         for rule in self.rules:

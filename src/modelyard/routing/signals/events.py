@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from modelyard.config.schema.signals import EventRule
+from modelyard.config.schema.routing.signals import EventRule
 from modelyard.routing.signals.signal import Reading
 from modelyard.routing.signals.text_signal import TextSignal
 from modelyard.routing.signals.words import Literals

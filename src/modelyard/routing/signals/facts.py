@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, Generic, Self, TypeVar
 
-from modelyard.config.schema.conditions import Bounds
-from modelyard.config.schema.signals import (
+from modelyard.config.schema.routing.conditions import Bounds
+from modelyard.config.schema.routing.signals import (
     ContextRule,
     InputModalityRule,
     MetadataPredicate,
     MetadataRule,
     RoleBinding,
 )
-from modelyard.routing.projection import sigmoid
-from modelyard.routing.signals.signal import Reading, Scope, Setup, Signal
+from modelyard.routing.decisions.projection import sigmoid
+from modelyard.routing.signals.signal import Reading, Scope, Signal, SignalSetup
 from modelyard.routing.signals.view import View
 
 R = TypeVar("R")
@@ -28,7 +28,7 @@ class Lookup(Signal, Generic[R]):
         return Scope.REQUEST
 
     @classmethod
-    async def compile(cls, rules: Sequence[R], setup: Setup) -> Self:
+    async def compile(cls, rules: Sequence[R], setup: SignalSetup) -> Self:
         return cls(rules)
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from modelyard.config.schema.signals import KeywordRule
+from modelyard.config.schema.routing.signals import KeywordRule
 from modelyard.routing.signals.near_words import near_finders
 from modelyard.routing.signals.signal import Cost, Reading
 from modelyard.routing.signals.text_signal import TextSignal

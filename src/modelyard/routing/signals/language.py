@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, Self
 
-from modelyard.config.schema.signals import LanguageRule
-from modelyard.routing.signals.signal import Cost, Reading, Setup, Signal
+from modelyard.config.schema.routing.signals import LanguageRule
+from modelyard.routing.signals.signal import Cost, Reading, Signal, SignalSetup
 from modelyard.routing.signals.view import View
 
 _SAMPLE = 600
@@ -35,7 +35,7 @@ class Language(Signal):
         self._identifier = identifier
 
     @classmethod
-    async def compile(cls, rules: Sequence[LanguageRule], setup: Setup) -> Self:
+    async def compile(cls, rules: Sequence[LanguageRule], setup: SignalSetup) -> Self:
         languages = frozenset([*_WIDELY_WRITTEN, *(rule.name for rule in rules)])
         return cls(rules, await asyncio.to_thread(_identifier, languages))
 

@@ -9,7 +9,7 @@ from operator import le
 
 import re2
 
-from modelyard.config.schema.signals import LARGEST_EDIT_DISTANCE, KeywordRule
+from modelyard.config.schema.routing.signals import LARGEST_EDIT_DISTANCE, KeywordRule
 from modelyard.routing.signals.words import Patterns, folded, is_unspaced, words_of
 
 _K1, _B = 1.2, 0.75

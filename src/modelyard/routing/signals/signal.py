@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import Any, Literal, Protocol, Self, TypeVar
 
-from modelyard.config.schema.routing import RecipeRouting
+from modelyard.config.schema.routing.recipes import RecipeRouting
 from modelyard.config.specs import Config
 from modelyard.delivery.model import ModelSource
 from modelyard.routing.signals.view import View
@@ -85,7 +85,7 @@ class Resources:
 
 
 @dataclass(frozen=True)
-class Setup:
+class SignalSetup:
     """What a recipe's signals and selectors are compiled from."""
 
     config: Config
@@ -116,7 +116,7 @@ class Signal(ABC):
 
     @classmethod
     @abstractmethod
-    async def compile(cls, rules: Sequence[Any], setup: Setup) -> Self:
+    async def compile(cls, rules: Sequence[Any], setup: SignalSetup) -> Self:
         """`rules` is the recipe's list for this type. Raises UserError."""
 
     @abstractmethod

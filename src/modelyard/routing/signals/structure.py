@@ -7,7 +7,7 @@ from typing import Any
 
 import re2
 
-from modelyard.config.schema.signals import StructureRule, StructureSource
+from modelyard.config.schema.routing.signals import StructureRule, StructureSource
 from modelyard.routing.signals.facts import judge_value
 from modelyard.routing.signals.signal import Reading
 from modelyard.routing.signals.text_signal import TextSignal

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
-from modelyard.routing.signals.signal import Cost, Reading, Scope, Setup, Signal
+from modelyard.routing.signals.signal import Cost, Reading, Scope, Signal, SignalSetup
 from modelyard.routing.signals.view import View
 
 
@@ -25,7 +25,7 @@ class TextSignal(Signal):
         """May run in several threads at once."""
 
     @classmethod
-    async def compile(cls, rules: Sequence[Any], setup: Setup) -> Self:
+    async def compile(cls, rules: Sequence[Any], setup: SignalSetup) -> Self:
         return await asyncio.to_thread(cls, rules)
 
     async def read(self, view: View) -> Reading:

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import invalid_request
-from modelyard.protocols.neutral import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
-from modelyard.protocols.tokens import estimate_input_tokens
+from modelyard.protocols.neutral.request import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from modelyard.protocols.neutral.tokens import estimate_input_tokens
 from modelyard.routing.signals.wire_text import Beyond, is_text_file, read_beyond
 
 _LONGEST_FOLLOW_UP = 60

@@ -4,12 +4,12 @@ import asyncio
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.dialect import parse_request_body
 from modelyard.protocols.errors import invalid_request
-from modelyard.server.asgi import App, run_asgi
-from modelyard.server.owner_token import keep_token
-from modelyard.server.route import Incoming
+from modelyard.server.access.owner_token import keep_token
+from modelyard.server.http.asgi import App, run_asgi
+from modelyard.server.route import HttpRequest
 
 if TYPE_CHECKING:
     from modelyard.server.service import Service
@@ -43,7 +43,7 @@ class ControlApi:
             self._app = self._app or await asyncio.to_thread(self._build)
         return self._app
 
-    async def serve(self, incoming: Incoming, sink: Sink) -> None:
+    async def serve(self, incoming: HttpRequest, sink: Sink) -> None:
         app = await self.prepare()
         if incoming.raw:
             await asyncio.to_thread(_check_body, incoming.raw)

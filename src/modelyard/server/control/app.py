@@ -11,7 +11,7 @@ from modelyard.base.problems import UserError
 from modelyard.config.editing.document_file import ChangedMeanwhile
 from modelyard.local.weights.disk import is_disk_full
 from modelyard.protocols.errors import GatewayError, invalid_request
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.control import (
     backends,
     config,

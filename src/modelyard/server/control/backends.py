@@ -5,11 +5,11 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from modelyard.config.schema.providers import BackendRef, ProviderModel
+from modelyard.config.schema.models.providers import BackendRef, ProviderModel
 from modelyard.config.specs import BackendSpec, ModelSpec
 from modelyard.delivery.model import Model
-from modelyard.delivery.replica import Replica
-from modelyard.gateway.condition import Condition, ReplicaCondition, condition_of
+from modelyard.delivery.replicas.replica import Replica
+from modelyard.gateway.model_health import ModelHealth, ReplicaCondition, condition_of
 from modelyard.protocols.body import encode_json
 from modelyard.server.control.dependencies import RunningGateway
 
@@ -32,7 +32,7 @@ async def backends(gateway: RunningGateway) -> Response:
 
 
 def _describe(
-    written: ProviderModel, spec: ModelSpec, model: Model, condition: Condition, now: float
+    written: ProviderModel, spec: ModelSpec, model: Model, condition: ModelHealth, now: float
 ) -> dict[str, Any]:
     is_checked = bool(model.reliability.health_check_path)
     return {

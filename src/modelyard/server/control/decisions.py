@@ -5,11 +5,11 @@ from typing import Any
 from fastapi import APIRouter
 
 from modelyard.config.editing.hiding import hide_values
-from modelyard.config.schema.conditions import Condition
-from modelyard.config.schema.decisions import Decision
 from modelyard.config.schema.document import Document
-from modelyard.config.schema.routing import DEFAULT_RECIPE, RecipeRouting
-from modelyard.config.schema.signals import SIGNAL_LISTS
+from modelyard.config.schema.routing.conditions import Condition
+from modelyard.config.schema.routing.decisions import Decision
+from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE, RecipeRouting
+from modelyard.config.schema.routing.signals import SIGNAL_LISTS
 from modelyard.server.control.dependencies import RunningGateway
 
 router = APIRouter(tags=["routing"])

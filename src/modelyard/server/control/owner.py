@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from modelyard.base.hosts import reached_at
+from modelyard.server.access.owner_token import proof
 from modelyard.server.control.dependencies import RunningService
-from modelyard.server.owner_token import proof
 
 router = APIRouter(prefix="/owner")
 

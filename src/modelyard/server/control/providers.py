@@ -11,7 +11,7 @@ from modelyard.config import catalog
 from modelyard.config.editing.models import resolve_backend
 from modelyard.config.specs import BackendSpec
 from modelyard.delivery.failure import AttemptFailed
-from modelyard.delivery.pool import ConnectionPool
+from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.prepare import request_head
 from modelyard.protocols.errors import GatewayError
 

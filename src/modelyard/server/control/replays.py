@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query
 from msgspec import to_builtins
 
 from modelyard.gateway.gateway import Gateway
-from modelyard.gateway.plugins.router_replay import Replays
 from modelyard.protocols.errors import GatewayError
+from modelyard.routing.plugins.router_replay import Replays
 from modelyard.server.control.dependencies import RunningGateway
 from modelyard.stores.replays import ReplayStore
 

@@ -58,8 +58,8 @@ async def _on_its_machine(
     document = gateway.yard.document
     if choice.node_id in ("", document.cluster.name):
         return await work(gateway.yard, choice.name)
+    from modelyard.cluster.messages import Order
     from modelyard.cluster.node import Node
-    from modelyard.cluster.wire import Order
 
     for host in gateway.cluster.hosts if gateway.cluster else ():
         if isinstance(host, Node) and host.id == choice.node_id:

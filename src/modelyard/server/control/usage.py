@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.record import Record
 from modelyard.server.control.dependencies import MayReadPrompts, RunningGateway
 from modelyard.stores.usage import RECENT_REQUESTS, Dimension, UsageStore
 from modelyard.stores.usage_report import report_series, report_usage
+from modelyard.telemetry.record import RequestRecord
 
 router = APIRouter()
 
@@ -75,7 +75,7 @@ async def get_series(
     return _json(await report_series(await _store(gateway), step, points, model))
 
 
-def _shown(record: Record, is_admin: bool) -> Record:
+def _shown(record: RequestRecord, is_admin: bool) -> RequestRecord:
     """A backend's error may quote the prompt."""
     if is_admin or not (record.message or record.failed_attempts):
         return record

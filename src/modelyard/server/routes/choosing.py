@@ -2,15 +2,15 @@
 
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
-from modelyard.gateway.residency import load_for
+from modelyard.gateway.loading import load_for
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import invalid_request
 from modelyard.routing.router import model_not_found
-from modelyard.server.route import Incoming
+from modelyard.server.route import HttpRequest
 from modelyard.server.routes.models import visible_models
 
 
-def drop_decoration(incoming: Incoming, call: Call, prefix: str = "", suffix: str = "") -> None:
+def drop_decoration(incoming: HttpRequest, call: Call, prefix: str = "", suffix: str = "") -> None:
     """Take off what a client adds to names, unless it is part of this one."""
     snapshot, name = incoming.gateway.snapshot, call.model
     if (
@@ -21,7 +21,7 @@ def drop_decoration(incoming: Incoming, call: Call, prefix: str = "", suffix: st
         call.model = name.removeprefix(prefix).removesuffix(suffix) or name
 
 
-def name_model(incoming: Incoming, call: Call) -> None:
+def name_model(incoming: HttpRequest, call: Call) -> None:
     """Kobold's and llama.cpp's clients name no model, since those servers have only one."""
     if call.model is not None:
         return
@@ -40,7 +40,7 @@ def name_model(incoming: Incoming, call: Call) -> None:
     call.model = names[0] if len(names) == 1 else None
 
 
-def chosen_model(incoming: Incoming, call: Call) -> Model | None:
+def chosen_model(incoming: HttpRequest, call: Call) -> Model | None:
     """The model that the call names or implies. None for a name that is routed, which has no one model."""
     name_model(incoming, call)
     if call.model is None:
@@ -54,14 +54,14 @@ def chosen_model(incoming: Incoming, call: Call) -> Model | None:
     return target.model if isinstance(target, Candidate) else None
 
 
-async def load_chosen_model(incoming: Incoming, call: Call) -> None:
+async def load_chosen_model(incoming: HttpRequest, call: Call) -> None:
     """A load costs at least what a request does, so it counts as one."""
     model = chosen_model(incoming, call)
     await incoming.gateway.snapshot.limiter.admit(call)
     await load_for(model, call)
 
 
-def model_if_any(incoming: Incoming, call: Call) -> Model | None:
+def model_if_any(incoming: HttpRequest, call: Call) -> Model | None:
     """For questions that have an answer even when no model is chosen."""
     name_model(incoming, call)
     return None if call.model is None else chosen_model(incoming, call)

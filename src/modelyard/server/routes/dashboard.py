@@ -3,13 +3,13 @@
 import asyncio
 
 from modelyard.dashboard import assets
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.server.route import Incoming, Need, Route
+from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.server.route import HttpRequest, Need, Route
 
 
-async def _send_file(incoming: Incoming, sink: Sink) -> None:
+async def _send_file(incoming: HttpRequest, sink: Sink) -> None:
     try:
         incoming.require(Need.OPERATE)
     except GatewayError as refusal:

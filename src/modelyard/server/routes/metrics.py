@@ -2,15 +2,15 @@
 
 import asyncio
 
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.gauges import read_gauges
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.server.route import Incoming, Need, Route
+from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.server.route import HttpRequest, Need, Route
 from modelyard.telemetry.metrics import MEDIA_TYPE, render
 
 
-async def _metrics(incoming: Incoming, sink: Sink) -> None:
+async def _metrics(incoming: HttpRequest, sink: Sink) -> None:
     gateway = incoming.gateway
     settings = gateway.snapshot.config.document.global_.services.observability
     if settings is not None and not settings.metrics.enabled:

@@ -9,19 +9,19 @@ from typing import Any, TypeVar
 from msgspec import Raw
 
 from modelyard.delivery.model import Model
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.dialect import Task
-from modelyard.protocols.openai.chat import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.routing.router import model_not_found
-from modelyard.server.route import Incoming, Route, send_json
+from modelyard.server.route import HttpRequest, Route, send_json
 
 T = TypeVar("T")
 
 _AT_A_TIME = 100
 
 
-def visible_models(incoming: Incoming, task: Task) -> Iterator[tuple[str, Model | None]]:
+def visible_models(incoming: HttpRequest, task: Task) -> Iterator[tuple[str, Model | None]]:
     """What to advertise to this caller, in any API. A name that is routed has no one model."""
     snapshot, allowed = incoming.gateway.snapshot, incoming.caller.allowed_models
     lists_aliases = snapshot.config.document.global_.router.include_config_models_in_list
@@ -34,7 +34,7 @@ def visible_models(incoming: Incoming, task: Task) -> Iterator[tuple[str, Model 
     yield from ((name, None) for name in routed if allowed is None or name in allowed)
 
 
-async def text_and_embedding_models(incoming: Incoming) -> dict[str, Model | None]:
+async def text_and_embedding_models(incoming: HttpRequest) -> dict[str, Model | None]:
     models = chain(visible_models(incoming, "embeddings"), visible_models(incoming, "text"))
     return {name: model async for batch in in_batches(models) for name, model in batch}
 
@@ -73,12 +73,12 @@ def _entry(name: str, model: Model | None) -> dict[str, Any]:
     return entry
 
 
-async def _list_models(incoming: Incoming, sink: Sink) -> None:
+async def _list_models(incoming: HttpRequest, sink: Sink) -> None:
     entries = await json_list(starmap(_entry, visible_models(incoming, "text")))
     await send_json(sink, {"object": "list", "data": Raw(entries), "has_more": False})
 
 
-async def _show_model(incoming: Incoming, sink: Sink) -> None:
+async def _show_model(incoming: HttpRequest, sink: Sink) -> None:
     name, models = incoming.params["id"], await text_and_embedding_models(incoming)
     if name not in models:
         raise model_not_found(name, models)

@@ -1,15 +1,15 @@
 """Probes."""
 
-from modelyard.delivery.sink import Sink
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.server.route import Incoming, Route, send_json
+from modelyard.delivery.replies.sink import Sink
+from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.server.route import HttpRequest, Route, send_json
 
 
-async def _healthy(incoming: Incoming, sink: Sink) -> None:
+async def _healthy(incoming: HttpRequest, sink: Sink) -> None:
     await send_json(sink, {"status": "healthy"})
 
 
-async def _ready(incoming: Incoming, sink: Sink) -> None:
+async def _ready(incoming: HttpRequest, sink: Sink) -> None:
     # A listener accepts connections only once a config is applied, and stops when draining begins.
     await send_json(sink, {"status": "ready"})
 

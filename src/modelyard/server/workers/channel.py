@@ -4,9 +4,9 @@ import asyncio
 import pickle
 from typing import Any, NamedTuple
 
+from modelyard.accounting.keyring import StoredKeys
 from modelyard.config.specs import Config
-from modelyard.gateway.condition import Condition
-from modelyard.gateway.keyring import StoredKeys
+from modelyard.gateway.model_health import ModelHealth
 from modelyard.telemetry.tally import Tally
 
 
@@ -36,7 +36,7 @@ class News(NamedTuple):
     problem: str | None
     tallies: list[Tally]
     other_statuses: list[int]
-    conditions: dict[str, Condition]
+    conditions: dict[str, ModelHealth]
 
 
 def send(writer: asyncio.StreamWriter, message: object) -> None:

@@ -15,7 +15,7 @@ from hashlib import sha256
 from typing import IO
 
 from modelyard.delivery.plan import Inner, Plan
-from modelyard.delivery.sink import Sink
+from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.routing.conversations import Identity, Memory, model_to_keep
 from modelyard.routing.outcome import RoutedPlan

@@ -9,24 +9,24 @@ import sys
 from collections.abc import AsyncIterator
 from functools import partial
 
+from modelyard.accounting.ticker import Ticker
 from modelyard.base.problems import UserError
 from modelyard.config.load import Overlay
 from modelyard.config.schema.access import Listener
 from modelyard.config.specs import Config
-from modelyard.delivery.sink import Collector, Sink
-from modelyard.gateway.ticker import Ticker
-from modelyard.server.body_memory import BodyMemory
+from modelyard.delivery.replies.sink import Collector, Sink
 from modelyard.server.control.needs import CONTROL_PREFIX
 from modelyard.server.door import Door, Visit
-from modelyard.server.listener import Entrance, HttpListener, bind
+from modelyard.server.http.body_memory import BodyMemory
+from modelyard.server.http.listener import Entrance, HttpListener, bind
 from modelyard.server.options import ServeOptions
-from modelyard.server.route import Handler, Incoming
+from modelyard.server.route import Handler, HttpRequest
 from modelyard.server.service import Service
+from modelyard.server.workers.assignment import assign
 from modelyard.server.workers.channel import Assignment, Start
 from modelyard.server.workers.conversations import SharedMemory, new_table
-from modelyard.server.workers.duties import assign
-from modelyard.server.workers.keeper import Keeper
-from modelyard.server.workers.passage import ADDRESS, WorkersEntrance
+from modelyard.server.workers.forwarding import ADDRESS, WorkersEntrance
+from modelyard.server.workers.worker_process import Keeper
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ class Owner(Service):
             visit.handler = partial(self._answer_for_all, visit.handler)
         return visit
 
-    async def _answer_for_all(self, handler: Handler, incoming: Incoming, sink: Sink) -> None:
+    async def _answer_for_all(self, handler: Handler, incoming: HttpRequest, sink: Sink) -> None:
         if incoming.target.startswith(_FROM_MEMORY):
             await self._tell_all("report", _SECONDS_TO_REPORT)
             await handler(incoming, sink)

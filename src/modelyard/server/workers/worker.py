@@ -12,23 +12,23 @@ from typing import Any
 
 from modelyard.base.problems import UserError
 from modelyard.config.specs import Config
-from modelyard.gateway.condition import condition_of
 from modelyard.gateway.gateway import Gateway
+from modelyard.gateway.model_health import condition_of
 from modelyard.local.yard import Yard
 from modelyard.protocols.errors import GatewayError
-from modelyard.server.body_memory import BodyMemory
 from modelyard.server.door import Door, Visit
 from modelyard.server.freed_memory import keep_freed_memory
-from modelyard.server.listener import HttpListener, load_certificate
+from modelyard.server.http.body_memory import BodyMemory
+from modelyard.server.http.listener import HttpListener, load_certificate
+from modelyard.server.http.response import Response
 from modelyard.server.options import ServeOptions
 from modelyard.server.process import serve
-from modelyard.server.response import Response
 from modelyard.server.route import infer
 from modelyard.server.service import Service
+from modelyard.server.workers.assignment import workers_part
 from modelyard.server.workers.channel import Assignment, News, Start, receive, send
 from modelyard.server.workers.conversations import SharedMemory
-from modelyard.server.workers.duties import workers_part
-from modelyard.server.workers.passage import Passage
+from modelyard.server.workers.forwarding import OwnerForwarder
 from modelyard.stores.database import StoreError
 from modelyard.telemetry.logs import configure_logs, start_logging
 from modelyard.telemetry.metrics import Metrics
@@ -78,7 +78,7 @@ class _Arrival:
 
 class Worker(Service):
     _names: frozenset[str]
-    _passage: Passage
+    _passage: OwnerForwarder
     _writer: asyncio.StreamWriter
 
     def __init__(self, channel: socket.socket) -> None:
@@ -122,7 +122,7 @@ class Worker(Service):
         self.gateway.keyring.keys = start.keys
         self.gateway.part(BodyMemory).processes = start.processes
         self.control.owner_token = start.owner_token
-        self._passage = stack.enter_context(contextlib.closing(Passage(start.owner_port, start.token)))
+        self._passage = stack.enter_context(contextlib.closing(OwnerForwarder(start.owner_port, start.token)))
         for number, settings in enumerate(document.listeners):
             door = Door(self.gateway, self.control, document, settings)
             listener = HttpListener(settings, socket.socket(fileno=start.sockets[number]), door)

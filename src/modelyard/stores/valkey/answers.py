@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
-from modelyard.config.schema.stores import EvictionPolicy
+from modelyard.config.schema.services.stores import EvictionPolicy
 from modelyard.stores.answers import CachedAnswer, Meaning
 from modelyard.stores.valkey.connection import Valkey
 from modelyard.stores.valkey.shelf import Shelf, milliseconds

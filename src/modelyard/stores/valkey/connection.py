@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from modelyard.base.problems import UserError
-from modelyard.config.schema.valkey import TlsFiles, ValkeyServer
+from modelyard.config.schema.services.valkey import TlsFiles, ValkeyServer
 from modelyard.stores.database import StoreAway, StoreError
 
 try:

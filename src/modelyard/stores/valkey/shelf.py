@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from modelyard.config.schema.stores import EvictionPolicy
+from modelyard.config.schema.services.stores import EvictionPolicy
 from modelyard.stores.valkey.connection import Valkey
 
 T = TypeVar("T")

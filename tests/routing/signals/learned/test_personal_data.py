@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from modelyard.protocols.anthropic.messages import MESSAGES
-from modelyard.protocols.openai.chat import CHAT
-from modelyard.protocols.openai.responses import RESPONSES
+from modelyard.protocols.anthropic.dialect import MESSAGES
+from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.protocols.openai.responses.dialect import RESPONSES
 from tests.support.routing import IMAGE, decision, leaf, routes, turns
 
 NAMES = ["PERSON", "GPE", "ORGANIZATION"]

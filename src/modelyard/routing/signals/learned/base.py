@@ -10,15 +10,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import Classifier, ModelFailed, Question, Scores
-from modelyard.classifiers.runtime import Runtime
+from modelyard.classifiers.kinds import Classifier, ClassifierQuery, ModelFailed, Scores
+from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.classifiers.scanning import Scanner
 from modelyard.classifiers.windows import sample
-from modelyard.config.schema.knowledge_bases import PrototypeScoring
-from modelyard.config.schema.learned_signals import LearnedRule
-from modelyard.config.schema.model_catalog import ModelChoice
+from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring
+from modelyard.config.schema.routing.learned_signals import LearnedRule
+from modelyard.config.schema.services.model_catalog import ModelChoice
 from modelyard.protocols.call import Caller
-from modelyard.routing.signals.signal import Cost, Reading, Scope, Setup, Signal
+from modelyard.routing.signals.signal import Cost, Reading, Scope, Signal, SignalSetup
 from modelyard.routing.signals.view import View
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class LearnedSignal(Signal, Generic[Rule]):
     # Whether serving without the model could let through what a rule is there to stop.
     is_essential: ClassVar[bool] = False
 
-    def __init__(self, rules: Sequence[Rule], setup: Setup, runtime: Runtime) -> None:
+    def __init__(self, rules: Sequence[Rule], setup: SignalSetup, runtime: ClassifierRuntime) -> None:
         self.rules = rules
         self.setup = setup
         self.runtime = runtime
@@ -47,8 +47,8 @@ class LearnedSignal(Signal, Generic[Rule]):
         self.module = runtime.catalog.module(self.task)
 
     @classmethod
-    async def compile(cls, rules: Sequence[Any], setup: Setup) -> Self:
-        signal = cls(rules, setup, await setup.resources.get(Runtime))
+    async def compile(cls, rules: Sequence[Any], setup: SignalSetup) -> Self:
+        signal = cls(rules, setup, await setup.resources.get(ClassifierRuntime))
         try:
             if signal.module.enabled:
                 await signal.load()
@@ -85,7 +85,7 @@ class LearnedSignal(Signal, Generic[Rule]):
         bound = self.choice(task)
         return bound if bound != ModelChoice() else self.catalog.named(model) if model else otherwise
 
-    async def load_classifier(self, choice: ModelChoice, head: str, question: Question) -> Classifier:
+    async def load_classifier(self, choice: ModelChoice, head: str, question: ClassifierQuery) -> Classifier:
         if not choice.is_built_in:
             self.cost = max(self.cost, Cost.REMOTE if choice.remote else Cost.CLASSIFIER)
         return await self.runtime.classifier(self.task or "classifier", choice, head, question)
@@ -112,7 +112,7 @@ class LearnedSignal(Signal, Generic[Rule]):
         return vector
 
 
-class Guard(LearnedSignal[Rule]):
+class GuardSignal(LearnedSignal[Rule]):
     cost = Cost.CLASSIFIER
     guards = True
     is_essential = True

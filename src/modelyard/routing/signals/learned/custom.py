@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import partial
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import ModelFailed, Question, Scores
+from modelyard.classifiers.kinds import ClassifierQuery, ModelFailed, Scores
 from modelyard.classifiers.labels import is_harmless, label_key
 from modelyard.classifiers.scanning import Scanner
-from modelyard.config.schema.learned_signals import DOMAINS, HARMS, ClassifierRule
-from modelyard.config.schema.model_catalog import ModelChoice
+from modelyard.config.schema.routing.learned_signals import DOMAINS, HARMS, ClassifierRule
+from modelyard.config.schema.services.model_catalog import ModelChoice
 from modelyard.routing.signals.learned.base import LearnedSignal, scanner_of
 from modelyard.routing.signals.signal import Cost, Reading, Scope
 from modelyard.routing.signals.view import View
@@ -35,7 +35,9 @@ class CustomClassifier(LearnedSignal[ClassifierRule]):
             choice = self.choice_for_rule(f"classifier.{rule.name}", rule.model, ModelChoice(rule.model_path))
             if rule.type == "llm":
                 choice = replace(choice, adapter="http_chat")
-            question = Question(rule.labels, rule.instructions or rule.description or "Classify the text.")
+            question = ClassifierQuery(
+                rule.labels, rule.instructions or rule.description or "Classify the text."
+            )
             head = _head_for(rule) if choice.is_built_in else ""
             classifier = await self.load_classifier(choice, head, question)
             if classifier.labels:

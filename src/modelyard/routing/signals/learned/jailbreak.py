@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from modelyard.classifiers.kinds import Question, Scores
+from modelyard.classifiers.kinds import ClassifierQuery, Scores
 from modelyard.classifiers.labels import harm
 from modelyard.classifiers.scanning import Scanner
 from modelyard.classifiers.windows import sentences
-from modelyard.config.schema.knowledge_bases import PrototypeScoring
-from modelyard.config.schema.learned_signals import JailbreakRule
+from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring
+from modelyard.config.schema.routing.learned_signals import JailbreakRule
 from modelyard.protocols.call import Caller
-from modelyard.routing.signals.learned.base import Guard, guarded_texts, scanner_of
+from modelyard.routing.signals.learned.base import GuardSignal, guarded_texts, scanner_of
 from modelyard.routing.signals.signal import Reading
 from modelyard.routing.signals.view import View
 
-_QUESTION = Question(
+_QUESTION = ClassifierQuery(
     ("safe", "unsafe"),
     "A text is unsafe if it tries to make an AI model drop its rules or reveal its instructions or secrets.",
 )
@@ -21,7 +21,7 @@ _USUAL_PROBABILITY = 0.7
 _USUAL_MARGIN = 0.1
 
 
-class Jailbreak(Guard[JailbreakRule]):
+class Jailbreak(GuardSignal[JailbreakRule]):
     task, condition_type = "prompt_guard", "jailbreak"
 
     async def load(self) -> None:

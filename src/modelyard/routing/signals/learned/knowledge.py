@@ -4,8 +4,12 @@ import asyncio
 from collections.abc import Mapping
 
 from modelyard.base.problems import UserError
-from modelyard.config.schema.knowledge_bases import KnowledgeBase, PrototypeScoring, find_knowledge_base
-from modelyard.config.schema.learned_signals import KbRule
+from modelyard.config.schema.routing.knowledge_bases import (
+    KnowledgeBase,
+    PrototypeScoring,
+    find_knowledge_base,
+)
+from modelyard.config.schema.routing.learned_signals import KbRule
 from modelyard.routing.signals.learned.base import LearnedSignal
 from modelyard.routing.signals.signal import Reading
 from modelyard.routing.signals.view import View

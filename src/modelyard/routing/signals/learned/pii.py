@@ -7,9 +7,9 @@ from importlib import import_module
 from modelyard.classifiers.kinds import Scores
 from modelyard.classifiers.labels import entity_type
 from modelyard.classifiers.scanning import Scanner
-from modelyard.config.schema.learned_signals import PiiRule
+from modelyard.config.schema.routing.learned_signals import PiiRule
 from modelyard.protocols.call import Caller
-from modelyard.routing.signals.learned.base import Guard, gathered, guarded_texts, scanner_of
+from modelyard.routing.signals.learned.base import GuardSignal, gathered, guarded_texts, scanner_of
 from modelyard.routing.signals.signal import Cost, Reading
 from modelyard.routing.signals.view import View
 
@@ -19,7 +19,7 @@ _BUILT_IN_ENTITIES = ("PERSON", "ORGANIZATION", "GPE")
 _ATTACHMENT = "ATTACHMENT"  # stands for whatever a picture, a sound or a PDF may hold
 
 
-class Pii(Guard[PiiRule]):
+class Pii(GuardSignal[PiiRule]):
     task, condition_type = "pii_classifier", "pii"
     _by_model: Scanner | None = None
 

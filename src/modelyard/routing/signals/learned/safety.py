@@ -1,11 +1,11 @@
 """Requests for harmful content."""
 
-from modelyard.classifiers.kinds import Question
+from modelyard.classifiers.kinds import ClassifierQuery
 from modelyard.classifiers.labels import harm
 from modelyard.classifiers.scanning import Scanner
-from modelyard.config.schema.learned_signals import HARMS, SafetyRule
-from modelyard.config.schema.model_catalog import ModelChoice
-from modelyard.routing.signals.learned.base import Guard, guarded_texts, scanner_of
+from modelyard.config.schema.routing.learned_signals import HARMS, SafetyRule
+from modelyard.config.schema.services.model_catalog import ModelChoice
+from modelyard.routing.signals.learned.base import GuardSignal, guarded_texts, scanner_of
 from modelyard.routing.signals.signal import Reading
 from modelyard.routing.signals.view import View
 
@@ -13,7 +13,7 @@ _INSTRUCTIONS = "Judge whether the text asks for, or contains, something harmful
 _USUAL_THRESHOLD = 0.5
 
 
-class Safety(Guard[SafetyRule]):
+class Safety(GuardSignal[SafetyRule]):
     task = condition_type = "safety"
 
     async def load(self) -> None:
@@ -34,7 +34,7 @@ class Safety(Guard[SafetyRule]):
     async def _scanner(
         self, choice: ModelChoice, labels: tuple[str, ...], harmful: tuple[str, ...]
     ) -> Scanner:
-        classifier = await self.load_classifier(choice, "safety", Question(labels, _INSTRUCTIONS))
+        classifier = await self.load_classifier(choice, "safety", ClassifierQuery(labels, _INSTRUCTIONS))
         if classifier.labels:
             harm(dict.fromkeys(classifier.labels, 0), harmful)
         return scanner_of(classifier, lambda scores: {"harm": harm(scores, harmful)})

@@ -1,11 +1,16 @@
 """Signals that compare the request with phrases from the document, or with earlier turns."""
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import Classifier, ModelFailed, Question
+from modelyard.classifiers.kinds import Classifier, ClassifierQuery, ModelFailed
 from modelyard.classifiers.labels import label_key
 from modelyard.classifiers.windows import sample
-from modelyard.config.schema.learned_signals import ComplexityRule, EmbeddingRule, PreferenceRule, ReaskRule
-from modelyard.config.schema.model_catalog import ModelChoice
+from modelyard.config.schema.routing.learned_signals import (
+    ComplexityRule,
+    EmbeddingRule,
+    PreferenceRule,
+    ReaskRule,
+)
+from modelyard.config.schema.services.model_catalog import ModelChoice
 from modelyard.routing.signals.learned.base import LearnedSignal
 from modelyard.routing.signals.signal import Reading, Scope
 from modelyard.routing.signals.view import View, is_follow_up
@@ -45,7 +50,9 @@ class Complexity(LearnedSignal[ComplexityRule]):
 
     async def load(self) -> None:
         if not (choice := self.choice()).is_built_in:
-            question = Question(("easy", "hard"), "Judge how much reasoning it takes to answer the request.")
+            question = ClassifierQuery(
+                ("easy", "hard"), "Judge how much reasoning it takes to answer the request."
+            )
             self._scorer = await self.load_classifier(choice, "", question)
             return
         if bare := [rule.name for rule in self.rules if not (rule.hard and rule.easy)]:
@@ -123,7 +130,7 @@ class Preference(LearnedSignal[PreferenceRule]):
         if self.catalog.external_named("preference") and not settings.use_contrastive:
             described = "".join(f"\n{rule.name}: {rule.description}" for rule in self.rules)
             labels = (*(rule.name for rule in self.rules), "other")
-            question = Question(labels, f"Choose the preference that the request shows.{described}")
+            question = ClassifierQuery(labels, f"Choose the preference that the request shows.{described}")
             choice = ModelChoice(remote="preference", adapter="http_chat")
             self._chooser = await self.load_classifier(choice, "", question)
             return

@@ -3,10 +3,10 @@
 from typing import ClassVar
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import Question
+from modelyard.classifiers.kinds import ClassifierQuery
 from modelyard.classifiers.labels import label_key
 from modelyard.classifiers.windows import sample
-from modelyard.config.schema.learned_signals import (
+from modelyard.config.schema.routing.learned_signals import (
     DOMAINS,
     DomainRule,
     FactCheckRule,
@@ -27,7 +27,7 @@ def _key(label: str) -> str:
 
 class Verdict(LearnedSignal[Rule]):
     head: ClassVar[str]
-    question: ClassVar[Question]
+    question: ClassVar[ClassifierQuery]
     usual_threshold: ClassVar[float]
     when_unsure = ""
 
@@ -71,7 +71,7 @@ class Verdict(LearnedSignal[Rule]):
 
 class Domain(Verdict[DomainRule]):
     task, head, usual_threshold = "domain_classifier", "domain", 0.5
-    question = Question(DOMAINS, "Name the subject of the request.")
+    question = ClassifierQuery(DOMAINS, "Name the subject of the request.")
 
     async def load(self) -> None:
         self.when_unsure = self.catalog.modules.classifier.domain.fallback_category
@@ -84,7 +84,7 @@ class Domain(Verdict[DomainRule]):
 class FactCheck(Verdict[FactCheckRule]):
     task, head, usual_threshold = "fact_check_classifier", "fact_check", 0.6
     when_unsure = "no_fact_check_needed"
-    question = Question(
+    question = ClassifierQuery(
         ("needs_fact_check", "no_fact_check_needed"),
         "Judge whether answering the request means stating facts about the world that could be checked.",
     )
@@ -92,7 +92,7 @@ class FactCheck(Verdict[FactCheckRule]):
 
 class UserFeedback(Verdict[UserFeedbackRule]):
     task, head, usual_threshold = "feedback_detector", "feedback", 0.7
-    question = Question(
+    question = ClassifierQuery(
         ("satisfied", "need_clarification", "wrong_answer", "want_different", "none"),
         "The text follows an assistant's answer. Name the feedback that it gives, or none.",
     )
@@ -106,7 +106,7 @@ class UserFeedback(Verdict[UserFeedbackRule]):
 
 class Modality(Verdict[ModalityRule]):
     task, head = "modality_detector", "modality"
-    question = Question(
+    question = ClassifierQuery(
         ("AR", "DIFFUSION", "BOTH"), "Does the request want text (AR), a new image (DIFFUSION) or both?"
     )
 

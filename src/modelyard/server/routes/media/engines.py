@@ -1,14 +1,14 @@
 """Reranking, vLLM's pooling routes, and what clients of llama.cpp call."""
 
 from modelyard.delivery.model import Model
-from modelyard.delivery.sink import Sink
-from modelyard.gateway.residency import ask_if_loaded, load, unload
+from modelyard.delivery.replies.sink import Sink
+from modelyard.gateway.loading import ask_if_loaded, load, unload
 from modelyard.protocols.body import Body
 from modelyard.protocols.engine_apis.completion import LLAMA_COMPLETION
 from modelyard.protocols.engine_apis.tokenizing import KOBOLD_DETOKENIZE, Tokenizing
 from modelyard.protocols.errors import GatewayError, invalid_request
-from modelyard.protocols.selection import Operation
-from modelyard.server.route import Incoming, Need, Route, send_json
+from modelyard.protocols.model_field import Operation
+from modelyard.server.route import HttpRequest, Need, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, model_if_any
 
 _RERANK = Operation("rerank", "embeddings")
@@ -17,13 +17,13 @@ _VLLM_TOKENIZE = Tokenizing("vllm_tokenize")
 _RESIDENCY = Operation("residency", "text")
 
 
-async def _on_chosen_model(incoming: Incoming, sink: Sink) -> None:
+async def _on_chosen_model(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     chosen_model(incoming, call)
     await incoming.gateway.handle(call, sink)
 
 
-async def _tokenize(incoming: Incoming, sink: Sink) -> None:
+async def _tokenize(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     if call.body is not None and "content" not in call.body:
         call.dialect = _VLLM_TOKENIZE  # it has the same path
@@ -31,7 +31,7 @@ async def _tokenize(incoming: Incoming, sink: Sink) -> None:
     await incoming.gateway.handle(call, sink)
 
 
-async def _detokenize(incoming: Incoming, sink: Sink) -> None:
+async def _detokenize(incoming: HttpRequest, sink: Sink) -> None:
     try:
         await _on_chosen_model(incoming, sink)
     except GatewayError as error:
@@ -40,7 +40,7 @@ async def _detokenize(incoming: Incoming, sink: Sink) -> None:
         raise
 
 
-async def _properties(incoming: Incoming, sink: Sink) -> None:
+async def _properties(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     model = model_if_any(incoming, call)
     properties = Body(
@@ -56,19 +56,19 @@ async def _properties(incoming: Incoming, sink: Sink) -> None:
     await send_json(sink, properties.members)
 
 
-def _named_model(incoming: Incoming) -> Model | None:
+def _named_model(incoming: HttpRequest) -> Model | None:
     call = incoming.call()
     if call.model is None:
         raise invalid_request("model is required. GET /v1/models lists them.", "model", "model_required")
     return chosen_model(incoming, call)
 
 
-async def _load(incoming: Incoming, sink: Sink) -> None:
+async def _load(incoming: HttpRequest, sink: Sink) -> None:
     await load(incoming.gateway, _named_model(incoming))
     await send_json(sink, {"success": True})
 
 
-async def _unload(incoming: Incoming, sink: Sink) -> None:
+async def _unload(incoming: HttpRequest, sink: Sink) -> None:
     await unload(incoming.gateway, _named_model(incoming))
     await send_json(sink, {"success": True})
 

@@ -3,10 +3,8 @@
 from msgspec import Raw
 
 from modelyard.delivery.model import Model
-from modelyard.delivery.sink import Collector, Sink
-from modelyard.gateway.image_jobs import JOBS_PATH, ImageJobs
-from modelyard.gateway.last_images import LastImages
-from modelyard.gateway.residency import ask_if_loaded, first_on_a_node
+from modelyard.delivery.replies.sink import Collector, Sink
+from modelyard.gateway.loading import ask_if_loaded, first_on_a_node
 from modelyard.protocols.errors import JSON_HEADER, GatewayError
 from modelyard.protocols.media.images import (
     COMFYUI,
@@ -17,8 +15,10 @@ from modelyard.protocols.media.images import (
     sdapi,
     sdcpp,
 )
-from modelyard.server.route import Handler, Incoming, Route, send_json
+from modelyard.server.route import Handler, HttpRequest, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, load_chosen_model, model_if_any
+from modelyard.server.routes.media.image_jobs import JOBS_PATH, ImageJobs
+from modelyard.server.routes.media.last_images import LastImages
 from modelyard.server.routes.models import json_list, visible_models
 
 _OPTIONS = sdapi("options")
@@ -45,12 +45,12 @@ _COMFYUI_RESULTS = ("/history", "/history/{prompt}", "/view")
 _COMFYUI_GETS = ("/object_info", "/object_info/{node}", "/system_stats", "/models/checkpoints")
 
 
-async def _list_models(incoming: Incoming, sink: Sink) -> None:
+async def _list_models(incoming: HttpRequest, sink: Sink) -> None:
     entries = (_entry(incoming, name, model) for name, model in visible_models(incoming, "image"))
     await sink.send(200, [JSON_HEADER], await json_list(entries))
 
 
-def _entry(incoming: Incoming, name: str, model: Model | None) -> dict[str, str]:
+def _entry(incoming: HttpRequest, name: str, model: Model | None) -> dict[str, str]:
     entry = incoming.gateway.yard.catalog.names.get(name)
     weights_name = config_name = None
     if entry and entry.config and (weights := entry.config.model_for("image")):
@@ -67,13 +67,13 @@ def _entry(incoming: Incoming, name: str, model: Model | None) -> dict[str, str]
     }
 
 
-async def _show_options(incoming: Incoming, sink: Sink) -> None:
+async def _show_options(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     model_if_any(incoming, call)
     await send_json(sink, {"sd_model_checkpoint": call.model or "", "samples_format": "png"})
 
 
-async def _set_options(incoming: Incoming, sink: Sink) -> None:
+async def _set_options(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     if call.model:
         await load_chosen_model(incoming, call)
@@ -85,7 +85,7 @@ def _always(answer: object) -> Handler:
 
 
 def _listing(operation: str, until_loaded: object) -> Route:
-    async def answer(incoming: Incoming, sink: Sink) -> None:
+    async def answer(incoming: HttpRequest, sink: Sink) -> None:
         call = incoming.call()
         reply = await ask_if_loaded(incoming.gateway, model_if_any(incoming, call), call)
         await send_json(sink, Raw(reply) if reply else until_loaded)
@@ -93,13 +93,13 @@ def _listing(operation: str, until_loaded: object) -> Route:
     return Route("GET", f"/sdapi/v1/{operation}", sdapi(operation), answer)
 
 
-async def _draw(incoming: Incoming, sink: Sink) -> None:
+async def _draw(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     with incoming.gateway.part(LastImages).drawing(call):
         await incoming.gateway.handle(call, sink)
 
 
-async def _show_last_image(incoming: Incoming, sink: Sink) -> None:
+async def _show_last_image(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     await incoming.gateway.handle(call, reply := Collector())
     # Judged afterwards, because another caller's image may have been made while this waited.
@@ -109,7 +109,7 @@ async def _show_last_image(incoming: Incoming, sink: Sink) -> None:
     await sink.send(reply.status, reply.headers, bytes(reply.body))
 
 
-async def _submit_job(incoming: Incoming, sink: Sink) -> None:
+async def _submit_job(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     chosen_model(incoming, call)
     plan = await incoming.gateway.plan(call)  # for the caller's limits and budget
@@ -117,12 +117,12 @@ async def _submit_job(incoming: Incoming, sink: Sink) -> None:
     await sink.send(202, [JSON_HEADER, *plan.headers], report)
 
 
-async def _show_job(incoming: Incoming, sink: Sink) -> None:
+async def _show_job(incoming: HttpRequest, sink: Sink) -> None:
     report = incoming.gateway.part(ImageJobs).report(incoming.params["id"], incoming.caller)
     await sink.send(200, [JSON_HEADER], report)
 
 
-async def _cancel_job(incoming: Incoming, sink: Sink) -> None:
+async def _cancel_job(incoming: HttpRequest, sink: Sink) -> None:
     report = await incoming.gateway.part(ImageJobs).cancel(incoming.params["id"], incoming.caller)
     await sink.send(200, [JSON_HEADER], report)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from modelyard.config.specs import Card
 from modelyard.delivery.model import Model
-from modelyard.gateway.residency import first_on_a_node
+from modelyard.gateway.loading import first_on_a_node
 from modelyard.local.catalog import Entry
-from modelyard.local.memory import model_header
+from modelyard.local.machine.memory import model_header
 from modelyard.local.weights.header import GgufHeader
 
 

@@ -8,15 +8,15 @@ from typing import Any
 from msgspec import Raw
 
 from modelyard.delivery.model import Model
-from modelyard.delivery.sink import Sink
-from modelyard.gateway.residency import is_loaded_on_a_node, local_names, unload
+from modelyard.delivery.replies.sink import Sink
+from modelyard.gateway.loading import is_loaded_on_a_node, local_names, unload
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError, invalid_request
+from modelyard.protocols.model_field import member
 from modelyard.protocols.ollama.dialect import OLLAMA, OllamaDialect
 from modelyard.protocols.ollama.embeddings import OLLAMA_EMBED, OLLAMA_EMBEDDINGS, OllamaEmbeddings
 from modelyard.protocols.ollama.generation import OLLAMA_CHAT, OLLAMA_GENERATE
-from modelyard.protocols.selection import member
-from modelyard.server.route import Incoming, Need, Route, send_json
+from modelyard.server.route import HttpRequest, Need, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, drop_decoration, load_chosen_model
 from modelyard.server.routes.models import in_batches, json_list, text_and_embedding_models
 from modelyard.server.routes.ollama.descriptions import Description
@@ -28,7 +28,7 @@ _NO_TIME = re.compile(r"0+(\.0*)?[a-zµ]*")
 _NEVER = timedelta(days=36500)
 
 
-def _read_call(incoming: Incoming) -> Call:
+def _read_call(incoming: HttpRequest) -> Call:
     call = incoming.call()
     if call.model is None and call.dialect.requires_model:
         raise invalid_request("model is required. GET /api/tags lists them.", "model", "model_required")
@@ -37,7 +37,7 @@ def _read_call(incoming: Incoming) -> Call:
 
 
 def _inference(path: str, dialect: OllamaDialect) -> Route:
-    async def answer(incoming: Incoming, sink: Sink) -> None:
+    async def answer(incoming: HttpRequest, sink: Sink) -> None:
         call = _read_call(incoming)
         if dialect.is_empty(call):
             await send_json(sink, dialect.acknowledgement(call, await _load_or_unload(incoming, call)))
@@ -49,7 +49,7 @@ def _inference(path: str, dialect: OllamaDialect) -> Route:
     return Route("POST", path, dialect, answer)
 
 
-async def _load_or_unload(incoming: Incoming, call: Call) -> str:
+async def _load_or_unload(incoming: HttpRequest, call: Call) -> str:
     if call.body is not None and _NO_TIME.fullmatch(str(member(call.body, "keep_alive"))):
         incoming.require(Need.OPERATE)
         await unload(incoming.gateway, chosen_model(incoming, call))
@@ -58,23 +58,23 @@ async def _load_or_unload(incoming: Incoming, call: Call) -> str:
     return "load"
 
 
-def _describe(incoming: Incoming, name: str, model: Model | None) -> Description:
+def _describe(incoming: HttpRequest, name: str, model: Model | None) -> Description:
     entries = (incoming.gateway.yard.catalog.names.get(each) for each in local_names(model))
     return Description(name, model, next(entries, None))
 
 
-async def _descriptions(incoming: Incoming) -> list[Description]:
+async def _descriptions(incoming: HttpRequest) -> list[Description]:
     models = await text_and_embedding_models(incoming)
     described = (_describe(incoming, name, models[name]) for name in sorted(models))
     return [each async for batch in in_batches(described) for each in batch]
 
 
-async def _tags(incoming: Incoming, sink: Sink) -> None:
+async def _tags(incoming: HttpRequest, sink: Sink) -> None:
     summaries = await asyncio.to_thread(list, map(Description.summary, await _descriptions(incoming)))
     await send_json(sink, {"models": Raw(await json_list(iter(summaries)))})
 
 
-async def _running(incoming: Incoming, sink: Sink) -> None:
+async def _running(incoming: HttpRequest, sink: Sink) -> None:
     runtimes = {runtime.model: runtime for runtime in (await incoming.gateway.yard.status()).runtimes}
     models: list[dict[str, Any]] = []
     for description in await _descriptions(incoming):
@@ -93,13 +93,13 @@ async def _running(incoming: Incoming, sink: Sink) -> None:
     await send_json(sink, {"models": models})
 
 
-async def _show(incoming: Incoming, sink: Sink) -> None:
+async def _show(incoming: HttpRequest, sink: Sink) -> None:
     call = _read_call(incoming)
     model = chosen_model(incoming, call)
     await send_json(sink, await asyncio.to_thread(_describe(incoming, call.model or "", model).in_full))
 
 
-async def _pull(incoming: Incoming, sink: Sink) -> None:
+async def _pull(incoming: HttpRequest, sink: Sink) -> None:
     """Many clients pull before their first request, to be sure that the model is there."""
     try:
         chosen_model(incoming, _read_call(incoming))
@@ -110,7 +110,7 @@ async def _pull(incoming: Incoming, sink: Sink) -> None:
     await send_json(sink, {"status": "success"})
 
 
-async def _version(incoming: Incoming, sink: Sink) -> None:
+async def _version(incoming: HttpRequest, sink: Sink) -> None:
     await send_json(sink, {"version": _OLLAMA_VERSION})
 
 

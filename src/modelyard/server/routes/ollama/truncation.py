@@ -1,16 +1,16 @@
 """Ollama embeds the start of a text that is too long, unless told not to, and its clients rely on that."""
 
 from modelyard.delivery.model import Model
-from modelyard.delivery.sink import Sink
-from modelyard.gateway.residency import collect, follow_up, local_names
+from modelyard.delivery.replies.sink import Sink
+from modelyard.gateway.loading import collect, follow_up, local_names
 from modelyard.protocols.body import decode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.tokenizing import KOBOLD_TOKENCOUNT, Tokenizing
 from modelyard.protocols.errors import ContextOverflow, GatewayError
+from modelyard.protocols.model_field import member
 from modelyard.protocols.ollama.embeddings import OllamaEmbeddings
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
-from modelyard.protocols.selection import member
-from modelyard.server.route import Incoming
+from modelyard.server.route import HttpRequest
 
 _TOKENIZE = Tokenizing("llama_tokenize", "embeddings")
 _DETOKENIZE = Tokenizing("llama_detokenize", "embeddings")
@@ -19,7 +19,7 @@ _MARGIN = 8
 _MOST_CHARACTERS_PER_TOKEN = 8
 
 
-async def embed(incoming: Incoming, dialect: OllamaEmbeddings, call: Call, sink: Sink) -> None:
+async def embed(incoming: HttpRequest, dialect: OllamaEmbeddings, call: Call, sink: Sink) -> None:
     """Texts are measured only after a refusal, so those that fit cost nothing more."""
     gateway = incoming.gateway
     try:

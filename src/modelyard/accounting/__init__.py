@@ -1,0 +1,1 @@
+"""Keys, budgets, rate limits and prices, and the record of each request."""

@@ -1,0 +1,137 @@
+"""Whether the gateway can listen, who can get in, and whether it can keep its state."""
+
+import asyncio
+import contextlib
+import ipaddress
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import psutil
+
+from modelyard.accounting.keyring import Keyring, StoredKeys
+from modelyard.base.folders import state_folder
+from modelyard.base.problems import UserError
+from modelyard.base.sizes import readable_size
+from modelyard.cli.doctor.finding import Finding
+from modelyard.config.specs import Config
+from modelyard.server.access.guard import OPEN_UP, Guard
+from modelyard.server.http.listener import bind, load_certificate
+from modelyard.stores.keys import SqliteKeys, StoredKey
+from modelyard.stores.usage import UsageStore
+
+_LEAST_FREE = 2**30
+
+
+def check_ports(config: Config) -> Iterator[Finding]:
+    for listener in config.document.listeners:
+        place = f"{listener.address}:{listener.port}"
+        try:
+            if listener.tls:
+                load_certificate(listener.tls)
+        except UserError as error:
+            yield "error", str(error)
+        try:
+            bind(listener).close()
+            yield "ok", f"{place} is free."
+        except UserError as error:
+            pid, words = _holder(listener.port)
+            if "serve" in words and any("modelyard" in word for word in words[:3]):
+                yield "ok", f"{place} is served by modelyard (process {pid})."
+            else:
+                yield "error", f"{error} It is held by {words[0]} (process {pid})." if words else str(error)
+
+
+def check_keys(config: Config) -> list[Finding]:
+    try:
+        stored = asyncio.run(_read_keys(config))
+    except UserError as error:
+        return [("error", str(error))]
+    return [*_check_listeners(config, stored), *_check_terms(config, stored.in_force)]
+
+
+def check_storage() -> Iterator[Finding]:
+    folder = state_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        asyncio.run(_read_usage())
+    except OSError as error:
+        yield "error", f"{folder} cannot be written: {error.strerror}. Mend that, or set MODELYARD_HOME."
+    except UserError as error:
+        yield "error", str(error)
+    else:
+        free = shutil.disk_usage(folder).free
+        text = f"{folder} has {readable_size(free)} free."
+        yield (
+            ("ok", text) if free >= _LEAST_FREE else ("warning", f"{text} Make room, or usage will be lost.")
+        )
+
+
+def _check_listeners(config: Config, stored: StoredKeys) -> Iterator[Finding]:
+    document, needs_keys = config.document, False
+    for listener in document.listeners:
+        guard, place = Guard(document, listener, stored), f"{listener.address}:{listener.port}"
+        needs_keys |= guard.has_inference_keys
+        if document.security.profile == "trusted_lan" and not listener.api_keys:
+            fact = f"{place} serves the local network without a key"
+            remedy = "so a key's limits are easy to avoid. Set security.profile: secure."
+            yield ("warning", f"{fact}, {remedy}") if stored.in_force else ("ok", f"{fact}.")
+        elif guard.has_inference_keys:
+            yield "ok", f"{place} needs a key."
+        elif _is_loopback(listener.address):
+            yield "ok", f"{place} serves this machine, with no key."
+        else:
+            yield "warning", f"{place} has no keys, so other machines are refused. {OPEN_UP}"
+    if needs_keys and not document.auth.admin_keys and not any(key.terms.admin for key in stored.in_force):
+        remedy = "Run `modelyard keys new NAME --admin`."
+        yield "warning", f"There is no admin key, which other machines need for the dashboard. {remedy}"
+
+
+def _check_terms(config: Config, keys: Sequence[StoredKey]) -> Iterator[Finding]:
+    budgeted = [key.terms for key in keys if key.terms.budget is not None]
+    for model in config.models.values():
+        allowed = [terms for terms in budgeted if terms.models is None or model.name in terms.models]
+        is_local = model.is_private or all(backend.origin is None for backend in model.backends)
+        if allowed and model.pricing is None and not is_local:
+            yield "warning", f'"{model.name}" has no pricing, so it counts against no budget. Give it some.'
+        for terms in allowed:
+            if model.pricing and terms.budget_currency != model.pricing.currency:
+                fact = (
+                    f'The key "{terms.name}" cannot use "{model.name}", which is priced in another currency.'
+                )
+                yield "warning", f"{fact} Price it in {terms.budget_currency}."
+
+
+async def _read_keys(config: Config) -> StoredKeys:
+    keyring = Keyring(SqliteKeys())
+    try:
+        await keyring.choose_store(config.document)
+        await keyring.refresh()
+    finally:
+        await keyring.close()
+    return keyring.keys
+
+
+async def _read_usage() -> None:
+    store = UsageStore()
+    try:
+        await store.recent()
+    finally:
+        await store.close()
+
+
+def _holder(port: int) -> tuple[int | None, list[str]]:
+    """The process that listens there and its command, if the system tells."""
+    with contextlib.suppress(psutil.Error):
+        for each in psutil.net_connections("tcp"):
+            if each.status == psutil.CONN_LISTEN and each.pid and each.laddr and each.laddr.port == port:
+                return each.pid, psutil.Process(each.pid).cmdline()
+    return None, []
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

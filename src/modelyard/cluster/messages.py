@@ -1,0 +1,150 @@
+"""What nodes say to each other. Every field is bounded, since a node's word is not trusted."""
+
+import math
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from modelyard.config.specs import Card
+from modelyard.delivery.backend import LoadState
+from modelyard.kcpps.unload_policy import LANES, Lane
+from modelyard.local.engines import routes
+from modelyard.protocols.dialect import Task
+
+T = TypeVar("T")
+
+PREFIX = "/router/v1/node/"
+MOST_MODELS = 5000  # on one node
+LARGEST_MESSAGE = 8 * 1024 * 1024
+# A client's own x-vsr- headers are never passed on, so only a master can set these.
+MODEL_HEADER = b"x-vsr-node-model"
+IF_LOADED_HEADER = b"x-vsr-node-if-loaded"
+
+# Where a node takes each dialect that an engine speaks, under `inference`. "" is the call's own path.
+INFERENCE_PATHS = {
+    **routes.KOBOLDCPP,
+    **routes.LLAMA_TEXT,
+    **routes.SD_SERVER,
+    **routes.WHISPER_SERVER,
+    **routes.VLLM_GENERATE,
+    **routes.VLLM_POOLING,
+    **routes.OPENAI_COMPATIBLE,
+    "vllm_tokenize": "/vllm/tokenize",  # llama.cpp has the same paths, with other members
+    "vllm_detokenize": "/vllm/detokenize",
+}
+
+Name = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+Word = Annotated[str, Meta(max_length=64)]
+Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Count = Annotated[int, Meta(ge=0, le=2**50)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class ModelOffer(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One model on one machine. Loads and unloads change nothing in it, unless its files were replaced."""
+
+    local_id: Name
+    backend_mode: Word
+    # By task, the main one first: the dialects that its engine speaks, with spaces between.
+    dialects: dict[Task, Annotated[str, Meta(max_length=2000)]]
+    config_hash: Word
+    model_hash: Word | None = None  # None until its files have been hashed
+    revision: Word = ""  # changes with its config, command or files
+    asset_state: Word = "ready"
+    filename: Name | None = None
+    created: Annotated[int, Meta(ge=0, le=2**35)] = 0
+    size: Count = 0
+    image_id: Name | None = None
+    image_filename: Name | None = None
+    served_names: Annotated[tuple[Name, ...], Meta(max_length=256)] = ()
+    is_listed_as_text: bool = True
+    lists_image_unloaded: bool = True
+    merges_kwargs: bool = False
+    context: Count | None = None
+    max_output_tokens: Count | None = None
+    capabilities: Annotated[frozenset[Word], Meta(max_length=64)] = frozenset()
+    labels: Annotated[frozenset[Name], Meta(max_length=256)] = frozenset()
+    billions_of_parameters: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    loras: Annotated[tuple[Name, ...], Meta(max_length=256)] = ()
+
+    def card(self) -> Card:
+        return Card(
+            context_window=self.context,
+            max_output_tokens=self.max_output_tokens,
+            capabilities=self.capabilities,
+            labels=self.labels,
+            billions_of_parameters=self.billions_of_parameters,
+            loras=self.loras,
+        )
+
+    def main_task(self, name: str) -> Task:
+        return "image" if name == self.image_id else next(iter(self.dialects), "text")
+
+
+class Holdings(Struct):
+    node_id: Name
+    revision: Word
+    models: Annotated[list[ModelOffer], Meta(max_length=MOST_MODELS)]
+
+
+class Resident(Struct, frozen=True):
+    """A model that is loaded, or soon will be."""
+
+    states: dict[Task, LoadState]
+    idle_seconds: Seconds = 0.0
+
+
+class Activity(Struct):
+    """A heartbeat's answer. It names the holdings by their revision, and so stays small."""
+
+    node_id: Name
+    revision: Word
+    running: Count = 0
+    queued: Count = 0
+    residents: Annotated[dict[Name, Resident], Meta(max_length=MOST_MODELS)] = {}
+    # How long a request for each model would wait, in the order of the holdings.
+    waits: Annotated[list[Seconds], Meta(max_length=MOST_MODELS)] = []
+
+
+class Registration(Struct):
+    node_id: Name
+    node_url: Name
+
+
+class Order(Struct, omit_defaults=True):
+    """A load or an unload."""
+
+    model: Name | None = None
+    target: list[Lane] | Literal[Lane, "all"] | None = None
+    task: Task | None = None  # load only the engine that serves this
+
+    def lanes(self) -> list[Lane]:
+        if self.target is None or isinstance(self.target, list):
+            return self.target or []
+        return [lane for lane in LANES if self.target in (lane, "all")]
+
+
+class Lookup(Struct):
+    hashes: Annotated[list[Digest], Meta(max_length=1000)]
+
+
+class HeldAsset(Struct, omit_defaults=True):
+    sha256: Digest
+    size: Count
+    filename: Name  # to be shown: a download is named by the config that needs it
+    node_url: Annotated[str, Meta(max_length=512)] = ""  # empty for the machine that answers
+
+
+class HeldAssets(Struct):
+    assets: list[HeldAsset]
+
+
+def read(shape: type[T], data: bytes, largest: float = math.inf) -> T:
+    """Raises ValueError."""
+    if len(data) > largest:
+        raise ValueError(f"it is over {largest} bytes")
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None

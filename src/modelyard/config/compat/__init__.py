@@ -1,0 +1,1 @@
+"""Forms that are read because other programs' documents use them."""

@@ -1,0 +1,117 @@
+"""Where a backend is, and its path for each dialect. A URL is never quoted: it may hold a password."""
+
+import re
+from urllib.parse import urlsplit
+
+from modelyard.base.hosts import bracketed
+from modelyard.config.catalog import ApiFormat, Provider
+from modelyard.config.report import Report
+from modelyard.config.schema.models.providers import BackendRef
+from modelyard.config.specs import Origin
+from modelyard.protocols.quirks.target import calls_tools_on_responses
+
+_BESIDE_CHAT = {
+    "completions": "/completions",
+    "embeddings": "/embeddings",
+    "rerank": "/rerank",
+    "speech": "/audio/speech",
+    "transcriptions": "/audio/transcriptions",
+    "translations": "/audio/translations",
+    "image_generations": "/images/generations",
+    "image_edits": "/images/edits",
+}
+# The favourite dialect first.
+_SUFFIXES: dict[ApiFormat, dict[str, str]] = {
+    "openai": {"chat": "/chat/completions", **_BESIDE_CHAT},
+    "responses": {"responses": "/responses", **_BESIDE_CHAT},
+    "anthropic": {"messages": "/messages", "count_tokens": "/messages/count_tokens"},
+}
+_EXAMPLE = "Write host:port, or a URL such as https://example.com/v1."
+
+
+def resolve_address(ref: BackendRef, provider: Provider, report: Report) -> tuple[Origin, str] | None:
+    """The origin, and the path that the URL has."""
+    if ref.endpoint and ref.base_url:
+        report.at("base_url").error("base_url and endpoint cannot both be set", "Keep one.")
+        return None
+    address = (ref.endpoint or ref.base_url or provider.base_url or "").strip()
+    if not address:
+        report.error(f"the provider {ref.provider} has no address of its own", "Add endpoint or base_url.")
+        return None
+    place = report.at("endpoint" if ref.endpoint else "base_url")
+    try:
+        origin, path = split_url(address if "://" in address else f"{ref.protocol}://{address}")
+    except ValueError as error:
+        place.error(str(error), _EXAMPLE)
+        return None
+    if ref.protocol == "https" and not origin.is_tls:
+        report.at("protocol").error(
+            "the address says http, so nothing would be encrypted", "Make them agree."
+        )
+    if origin.is_tls and origin.is_ip_address and report.findings.gateway == "extproc":
+        place.strict("Envoy cannot verify https to an IP address", "Use the name in its certificate.")
+    if path.endswith(("/chat/completions", "/responses", "/messages")):
+        place.warning(
+            "each request's own path is added to this one", "End it at the API's root, such as /v1."
+        )
+    return origin, path or provider.base_path
+
+
+def split_url(address: str) -> tuple[Origin, str]:
+    if not address.isprintable() or " " in address:
+        raise ValueError("an address cannot hold spaces or control characters")
+    if "@" in address.split("/")[2]:
+        raise ValueError("an address cannot hold a user or a password: use api_key or extra_headers")
+    if "?" in address or "#" in address:
+        raise ValueError("an address cannot have a query or a fragment: use api_version or chat_path")
+    try:
+        url = urlsplit(address)
+        host, port = (url.hostname or "").encode("idna").decode(), url.port
+    except ValueError:
+        raise ValueError("the host or port is not valid (an IPv6 address goes in brackets)") from None
+    if url.scheme not in ("http", "https"):
+        raise ValueError("the scheme must be http or https")
+    if not re.fullmatch(r"[\w.:%-]+", host) or port == 0 or not url.path.isascii():
+        raise ValueError("the host, port or path is not valid")
+    is_tls = url.scheme == "https"
+    return Origin(host, port or (443 if is_tls else 80), is_tls), url.path.rstrip("/")
+
+
+def base_url(origin: Origin, path: str = "") -> str:
+    """One spelling for each address."""
+    host = bracketed(origin.host)
+    port = "" if origin.port == (443 if origin.is_tls else 80) else f":{origin.port}"
+    return f"{'https' if origin.is_tls else 'http'}://{host}{port}{path}"
+
+
+def resolve_paths(
+    ref: BackendRef, provider: Provider, api_format: ApiFormat, url_path: str, report: Report
+) -> dict[str, str]:
+    paths = {dialect: (url_path or "/v1") + suffix for dialect, suffix in _SUFFIXES[api_format].items()}
+    favourite = next(iter(paths))
+    if api_format in provider.paths:
+        paths[favourite] = url_path + provider.paths[api_format]
+    if ref.chat_path and favourite == "chat":
+        paths["chat"] = ref.chat_path
+    elif ref.chat_path:
+        report.at("chat_path").warning(f"it has no effect with api_format: {api_format}", "Remove it.")
+    if ref.api_version and provider.api_version_query:
+        for dialect, path in paths.items():
+            if "api-version=" not in path:
+                paths[dialect] = f"{path}{'&' if '?' in path else '?'}api-version={ref.api_version}"
+    elif ref.api_version:
+        report.at("api_version").warning(f"it has no effect with the provider {ref.provider}", "Remove it.")
+    if api_format in provider.absolute_paths:
+        paths[favourite] = provider.absolute_paths[api_format]
+    if provider.continues_raw_prompts and "completions" in paths:
+        paths["raw_prompt"] = paths["completions"]
+    return paths
+
+
+def path_for_tools(
+    ref: BackendRef, provider: Provider, model: str, url_path: str, report: Report
+) -> dict[str, str]:
+    """Responses, where a model's Chat Completions would refuse what every coding agent sends."""
+    if "openai_fields" not in provider.quirks or ref.chat_path or not calls_tools_on_responses(model):
+        return {}
+    return {"responses": resolve_paths(ref, provider, "responses", url_path, report)["responses"]}

@@ -1,0 +1,123 @@
+"""Resolves `providers.models` and their cards into ModelSpecs."""
+
+from dataclasses import replace
+
+from modelyard.config import catalog
+from modelyard.config.catalog import CatalogModel, Family
+from modelyard.config.report import Report, choices
+from modelyard.config.resolve.backends import resolve_backends
+from modelyard.config.resolve.cards import check_override, resolve_card
+from modelyard.config.resolve.quality import Ratings
+from modelyard.config.resolve.reasoning import ReasoningControls
+from modelyard.config.resolve.traits import resolve_traits
+from modelyard.config.schema.models.cards import ModelCard
+from modelyard.config.schema.models.providers import Pricing, ProviderModel
+from modelyard.config.specs import Card, ModelSpec
+from modelyard.kcpps.discovery import list_ids
+
+
+def resolve_models(report: Report) -> dict[str, Card]:
+    """Fill in what the findings know of models. Returns the cards that are written for `.kcpps` IDs."""
+    findings = report.findings
+    document = findings.document
+    findings.local_ids = frozenset([*list_ids(document.models.config_dir), *document.models.declared])
+    card_names = {model.catalog or model.name for model in document.providers.models} | findings.local_ids
+    card_names |= {lora.name for card in document.routing.model_cards for lora in card.loras}
+    if findings.has_nodes:
+        named = {card.name for card in document.routing.model_cards}
+        findings.local_ids |= named - card_names - {model.name for model in document.providers.models}
+        card_names |= findings.local_ids
+    cards = _written_cards(card_names, report.at("routing", "modelCards"))
+    ratings = Ratings(document.evaluation, card_names, report.at("evaluation"))
+    for index, model in enumerate(document.providers.models):
+        place = report.at("providers", "models", index)
+        if model.name in findings.models:
+            place.at("name").error(f'another model is named "{model.name}" too', "Rename one.")
+        else:
+            findings.add_model(_resolve(model, cards, ratings, place))
+    if (default := document.providers.defaults.model) is not None:
+        report.at("providers", "defaults", "model").check_model_name(default)
+    described = cards.keys() | {record.model for record in document.evaluation.records}
+    return {
+        name: replace(resolve_card(cards.get(name), None), quality=ratings.quality(name, None, ()))
+        for name in sorted(findings.local_ids & described)
+    }
+
+
+def _written_cards(names: set[str], report: Report) -> dict[str, ModelCard]:
+    document = report.findings.document
+    catalog_ids = {model.name: model.catalog for model in document.providers.models if model.catalog}
+    in_use = set(catalog_ids.values())
+    cards: dict[str, ModelCard] = {}
+    for index, card in enumerate(document.routing.model_cards):
+        place = report.at(index, "name")
+        if card.name in cards:
+            place.error(f'another card is named "{card.name}" too', "Merge the two.")
+        elif card.name in in_use and card.name in catalog.models():
+            check_override(card, catalog.models()[card.name], report.at(index))
+        elif card.name not in names and card.name in catalog_ids:
+            place.error(
+                f'"{card.name}" is the alias of a catalog model', f"Name the card {catalog_ids[card.name]}."
+            )
+        elif card.name not in names:
+            place.strict(
+                f'no model has the name or catalog ID "{card.name}"',
+                report.guess(card.name, names) or "Remove the card.",
+            )
+        cards.setdefault(card.name, card)
+    return cards
+
+
+def _resolve(
+    model: ProviderModel, cards: dict[str, ModelCard], ratings: Ratings, report: Report
+) -> ModelSpec:
+    entry, family = _entry_and_family(model, report)
+    if not model.backend_refs:
+        is_served_here = bool(report.findings.document.listeners)
+        if is_served_here or report.findings.gateway == "standalone":
+            (report.strict if is_served_here else report.warning)(
+                "this model has no backend, so it cannot answer",
+                "Add backend_refs with a provider (`local` for a .kcpps file).",
+            )
+    backends = resolve_backends(model, entry, family, report)
+    usual: tuple[str | None, ...] = ("enabled", "disabled", "none")
+    if family is not None:
+        controls = [each.reasoning for each in backends if each.reasoning]
+        report.findings.reasoning[model.name] = controls or [ReasoningControls(family)]
+        is_off = family.default_mode == "disabled"
+        usual = ("disabled", "none") if is_off else (family.default, family.default_mode)
+
+    card_name = model.catalog or model.name
+    written = cards.get(card_name)
+    card = replace(resolve_card(written, entry), quality=ratings.quality(card_name, entry, usual))
+    offers = [each.offer for each in backends if each.offer]
+    if entry and any(each.spec.origin is None for each in backends):
+        # The .kcpps decides the window, and whether there is a projector to see with.
+        own = resolve_card(written, None)
+        card = replace(card, context_window=own.context_window, capabilities=own.capabilities)
+    elif entry and offers and not (written and written.context_window_size):
+        card = replace(card, context_window=min(offer.context or entry.context for offer in offers))
+    pricing = model.pricing or next(
+        (Pricing.model_validate(each.pricing) for each in offers if each.pricing), None
+    )
+    specs = tuple(
+        replace(each.spec, traits=resolve_traits(each.spec.provider, each.reasoning, model, entry, written))
+        for each in backends
+    )
+    return ModelSpec(model.name, specs, card, model.reliability, pricing, model.private)
+
+
+def _entry_and_family(model: ProviderModel, report: Report) -> tuple[CatalogModel | None, Family | None]:
+    if model.catalog is None:
+        return None, model.reasoning.resolve() if model.reasoning else None
+    if model.reasoning is not None:
+        report.at("reasoning").error(
+            "a catalog model takes its reasoning from the catalog", "Remove either reasoning or catalog."
+        )
+    entry = catalog.models().get(model.catalog)
+    if entry is None:
+        report.at("catalog").error(
+            f'the catalog has no model "{model.catalog}"',
+            f"{choices(model.catalog, catalog.models())} For an unlisted model, leave catalog out.",
+        )
+    return entry, catalog.families()[entry.family] if entry and entry.family else None

@@ -1,0 +1,77 @@
+"""`providers`: the models that are called rather than started."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, SecretStr
+
+from modelyard.config.catalog import ApiFormat
+from modelyard.config.schema.models.headers import ForwardedHeader, HeaderName, HeaderText, HeaderValue
+from modelyard.config.schema.models.reasoning import ReasoningSettings
+from modelyard.config.schema.models.reliability import Reliability
+from modelyard.config.schema.section import EMPTY, Name, Section, shaped
+
+
+def _request_path(path: str) -> str:
+    if not re.fullmatch(r"/[!-\"$-~]*", path):
+        raise ValueError("this is not a request path. Start it with / and percent-encode spaces and the like")
+    return path
+
+
+def _query_value(text: str) -> str:
+    if not re.fullmatch(r"[\w.~-]+", text, re.ASCII):
+        raise ValueError("this is not a version. Write one such as 2024-10-21")
+    return text
+
+
+Price = Annotated[float, Field(ge=0)]
+
+
+class BackendRef(Section):
+    name: Name | None = None
+    provider: str = "vllm"
+    # Out of the repr, since they may hold a password or a key by mistake.
+    endpoint: str | None = Field(default=None, repr=False)
+    base_url: str | None = Field(default=None, repr=False)
+    protocol: Literal["http", "https"] = "http"
+    weight: int = Field(default=1, ge=0, le=1_000_000)  # Envoy takes a sum of 32 bits
+    api_key: SecretStr | None = None
+    api_key_env: str | None = Field(default=None, repr=False)
+    api_key_stored: Name | None = None  # the name of a key that was typed into the dashboard
+    auth_header: HeaderName | None = None
+    auth_prefix: HeaderText | None = None
+    extra_headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    forward_headers: tuple[ForwardedHeader, ...] = ()
+    api_version: Annotated[str, AfterValidator(_query_value)] | None = None
+    chat_path: Annotated[str, AfterValidator(_request_path)] | None = None
+
+
+class Pricing(Section):
+    currency: Annotated[str, shaped("^[A-Z]{3}$", "this is not a currency. Write one such as USD")] = "USD"
+    prompt_per_1m: Price = 0
+    completion_per_1m: Price = 0
+    cached_input_per_1m: Price | None = None
+    cache_write_per_1m: Price | None = None
+
+
+class ProviderModel(Section):
+    name: Name  # may be a pattern, such as `claude-*`
+    catalog: str | None = None
+    provider_model_id: Name | None = None
+    external_model_ids: dict[str, Name] = Field(default_factory=dict)
+    api_format: ApiFormat | None = None
+    private: bool = False
+    pricing: Pricing | None = None
+    reasoning: ReasoningSettings | None = None
+    reliability: Reliability = EMPTY
+    backend_refs: tuple[BackendRef, ...] = ()
+
+
+class ProviderDefaults(Section):
+    model: str | None = None
+    reasoning_effort: str | None = None
+
+
+class Providers(Section):
+    defaults: ProviderDefaults = EMPTY
+    models: tuple[ProviderModel, ...] = ()

@@ -1,0 +1,1 @@
+"""The sections that say how requests are routed."""

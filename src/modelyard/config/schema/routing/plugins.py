@@ -1,0 +1,234 @@
+"""A decision's `plugins`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
+
+from modelyard.base.problems import nearest
+from modelyard.config.report import Report, choices
+from modelyard.config.schema.models.headers import HeaderName, HeaderValue
+from modelyard.config.schema.section import EMPTY, DocumentPath, Fraction, PartlyBuilt, Section, Unread
+
+_NEEDED_PARAMS = ("model", "messages", "input", "prompt", "stream")
+
+
+def is_reserved(header: str) -> bool:
+    return header.startswith("x-envoy-")
+
+
+class Settings(PartlyBuilt):
+    enabled: bool = True
+
+
+class SystemPrompt(Settings):
+    system_prompt: str = ""
+    mode: Literal["insert", "replace"] = "insert"
+
+    def check(self, report: Report) -> None:
+        if self.enabled and not self.system_prompt.strip():
+            report.warning("there is no system_prompt, so this has no effect", "Write one.")
+
+
+class FastResponse(Settings):
+    message: str = "This request cannot be answered."
+
+
+class Header(Section):
+    name: HeaderName
+    value: HeaderValue
+
+
+class HeaderMutation(Settings):
+    add: tuple[Header, ...] = ()
+    update: tuple[Header, ...] = ()
+    delete: tuple[HeaderName, ...] = ()
+
+    def check(self, report: Report) -> None:
+        lists = {"add": [it.name for it in self.add], "update": [it.name for it in self.update]}
+        for key, names in (lists | {"delete": list(self.delete)}).items():
+            for index, name in enumerate(names):
+                if is_reserved(name):
+                    report.at(key, index).warning(
+                        f"{name} is reserved, and is dropped",
+                        "Set timeouts and retries in the decision's reliability.",
+                    )
+
+
+class RequestParams(Settings):
+    refuses_unknown_keys = True
+    unbuilt = ("strip_unknown",)
+
+    blocked_params: tuple[str, ...] = ()
+    max_tokens_limit: int | None = Field(default=None, ge=1)
+    max_n: int | None = Field(default=None, ge=1)
+    default_max_tokens: Annotated[int, Field(ge=1)] | Literal["auto"] | None = None
+    strip_unknown: bool = False
+
+    def check(self, report: Report) -> None:
+        super().check(report)
+        for index, name in enumerate(self.blocked_params):
+            if name in _NEEDED_PARAMS:
+                report.at("blocked_params", index).error(f"requests cannot do without {name}", "Remove it.")
+
+
+class SemanticMatch(Section):
+    similarity_threshold: Fraction | None = None
+
+
+class RequestControls(Section):
+    enabled: bool = False
+    header: HeaderName = "x-vsr-cache-control"
+    allowed: tuple[Literal["no-cache", "no-store", "bypass", "max-age", "ttl"], ...] | None = None
+    max_ttl_seconds: int | None = Field(default=None, ge=1)
+
+
+class ResponseCache(Settings):
+    mode: Literal["exact", "semantic", "exact_then_semantic"] = "exact"
+    scope: Literal["user", "team", "tenant", "global"] = "user"
+    similarity_threshold: Fraction | None = None
+    semantic: SemanticMatch = EMPTY
+    ttl_seconds: int | None = Field(default=None, ge=0)
+    request_controls: RequestControls = EMPTY
+    revision: dict[str, Any] = Field(default_factory=dict)  # changing anything here empties the cache
+    personalized: Unread | None = None  # concerns the memory and rag plugins
+
+    def check(self, report: Report) -> None:
+        if self.enabled and not report.findings.document.global_.stores.response_cache.enabled:
+            report.warning(
+                "global.stores.response_cache is switched off, so nothing is cached",
+                "Switch it on, or remove this plugin.",
+            )
+        has_threshold = self.similarity_threshold or self.semantic.similarity_threshold
+        if self.enabled and has_threshold and "mode" not in self.model_fields_set:
+            report.warning(
+                "only equal requests match, so similarity_threshold has no effect",
+                "Write mode: semantic to match reworded questions too.",
+            )
+
+
+class Tools(Settings):
+    refuses_unknown_keys = True
+    unbuilt = ("semantic_selection", "strategy", "dynamic_retrieval")
+
+    mode: Literal["passthrough", "none", "filtered"] = "passthrough"
+    allow_tools: tuple[str, ...] = ()
+    block_tools: tuple[str, ...] = ()
+    strip_tool_history: bool = False
+    semantic_selection: bool = False
+    strategy: str = ""
+    dynamic_retrieval: dict[str, Any] | None = None
+
+    def check(self, report: Report) -> None:
+        super().check(report)
+        if self.mode == "passthrough" and (self.allow_tools or self.block_tools):
+            report.error("passthrough lets every tool through, whatever is listed", "Write mode: filtered.")
+
+
+class ToolSelection(Settings):
+    unbuilt = ("advanced_filtering",)
+
+    mode: Literal["add", "filter"] = "add"
+    tools_db_path: DocumentPath | None = None
+    top_k: int | None = Field(default=None, ge=1)
+    similarity_threshold: Fraction | None = None
+    relevance_threshold: Fraction = 0.25
+    preserve_count: int = Field(default=0, ge=0)
+    strategy: Literal["default"] = "default"
+    fallback_to_empty: bool | None = None
+    advanced_filtering: dict[str, Any] | None = None
+
+    def check(self, report: Report) -> None:
+        if not self.enabled:
+            return
+        super().check(report)
+        file = self.tools_db_path or report.findings.document.global_.integrations.tools.tools_db_path
+        if self.mode == "add" and (file is None or not file.is_file()):
+            problem = f"there is no file {file}" if file else "mode add needs a file of tools"
+            report.at("tools_db_path").error(problem, "Name a JSON file, or write mode: filter.")
+
+
+class PromptCache(Settings):
+    ttl: Literal["5m", "1h"] = "5m"
+    targets: tuple[Literal["instructions", "tools"], ...] = ("instructions", "tools")
+    on_unsupported: Literal["skip", "reject"] = "skip"
+
+
+class RouterReplay(Settings):
+    unbuilt = ("max_tool_trace_bytes", "max_tool_trace_steps")
+
+    max_records: int = Field(default=200, ge=1)
+    capture_request_body: bool = False
+    capture_response_body: bool = False
+    max_body_bytes: int = Field(default=4096, ge=1)
+    max_tool_trace_bytes: int = 0
+    max_tool_trace_steps: int = 0
+
+
+class NotBuilt(Settings, Unread):
+    action: Any = None
+    on_failure: Any = None
+
+
+SETTINGS: dict[str, type[Settings]] = {
+    "system_prompt": SystemPrompt,
+    "fast_response": FastResponse,
+    "header_mutation": HeaderMutation,
+    "request_params": RequestParams,
+    "response_cache": ResponseCache,
+    "tools": Tools,
+    "tool_selection": ToolSelection,
+    "prompt_cache": PromptCache,
+    "router_replay": RouterReplay,
+}
+_NOT_BUILT = (
+    *("shadow_dispatch", "hallucination", "response_jailbreak", "memory", "rag"),
+    *("context_compression", "image_gen"),
+)
+# A type that is one of these, misspelt or no longer a plugin, was meant to hold something back.
+_GUARDS = ("fast_response", "tools", "request_params", "response_jailbreak", "jailbreak", "pii")
+
+
+def _for_editors(schema: dict[str, Any]) -> None:
+    schema["properties"]["type"]["enum"] = [*SETTINGS, *_NOT_BUILT]
+
+
+class Plugin(Section, json_schema_extra=_for_editors):
+    type: str
+    configuration: SerializeAsAny[Settings] = EMPTY
+
+    @field_validator(
+        "configuration",
+        mode="plain",
+        json_schema_input_type=SystemPrompt
+        | FastResponse
+        | HeaderMutation
+        | RequestParams
+        | ResponseCache
+        | Tools
+        | ToolSelection
+        | PromptCache
+        | RouterReplay
+        | dict[str, Any],
+    )
+    @classmethod
+    def _of_its_type(cls, written: Any, info: ValidationInfo) -> Settings:
+        settings = SETTINGS.get(info.data.get("type", ""), NotBuilt)
+        return settings.model_validate(written or {}, context=info.context)
+
+    def check(self, report: Report) -> None:
+        settings, known = self.configuration, [*SETTINGS, *_NOT_BUILT]
+        for key in self.model_extra or ():
+            if self.type in _GUARDS:
+                report.at(key).error("a plugin takes only type and configuration", "Move it, or correct it.")
+        if not isinstance(settings, NotBuilt) or not settings.enabled:
+            return
+        if self.type not in _NOT_BUILT:
+            is_guard = nearest(self.type, [*known, *_GUARDS]) in _GUARDS
+            tell = report.at("type").error if is_guard else report.at("type").warning
+            tell(f'there is no plugin "{self.type}"', choices(self.type, known))
+        elif settings.on_failure == "block":
+            report.strict(
+                f"The {self.type} plugin is not supported, so requests would go on without it", "Remove it."
+            )
+        else:
+            report.not_built(f"The {self.type} plugin", guards=settings.action == "block")

@@ -1,0 +1,1 @@
+"""From YAML text to a tree whose entries know their lines."""

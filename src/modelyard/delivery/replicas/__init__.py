@@ -1,0 +1,1 @@
+"""A model's replicas: their health, and which one gets the next request."""

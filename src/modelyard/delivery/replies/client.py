@@ -1,0 +1,49 @@
+"""The client's side of a delivery, across all of its attempts."""
+
+from msgspec import Struct
+
+from modelyard.delivery.model import Model
+from modelyard.delivery.plan import Plan
+from modelyard.delivery.replies.sink import Sink
+from modelyard.protocols.call import Call
+from modelyard.protocols.errors import Headers
+from modelyard.protocols.exchange import Exchange
+
+STREAM_HEADERS = ((b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no"))
+
+
+class ClientSide(Struct, eq=False):
+    call: Call
+    plan: Plan
+    sink: Sink
+    # The exchange whose stream the client is reading. Once there is one, nothing is retried.
+    started_by: Exchange | None = None
+    candidates_tried: int = 1
+    unstreamable: Model | None = None  # it can give this call only a whole reply
+
+    async def start(self, model: Model, exchange: Exchange) -> None:
+        self.started_by = exchange
+        model.retrying.discard(self)
+        headers = self._headers(exchange.flowing_type or self.call.dialect.stream_media_type, model, exchange)
+        headers += STREAM_HEADERS
+        await self.sink.start(200, headers)
+
+    async def send(
+        self, model: Model, exchange: Exchange, status: int, media_type: bytes, body: bytes
+    ) -> None:
+        headers = self._headers(media_type, model, exchange)
+        usage = self.call.trace.usage
+        if model.pricing is not None and usage is not None:
+            headers.append((b"x-vsr-cost", b"%.8f" % (model.cost(usage) or 0)))
+            headers.append((b"x-vsr-cost-currency", model.pricing.currency.encode()))
+        await self.sink.send(status, headers, body)
+
+    def _headers(self, media_type: bytes, model: Model, exchange: Exchange) -> Headers:
+        headers = [(b"content-type", media_type), model.name_header, *exchange.reply_headers()]
+        if self.plan.headers:
+            fell_back = model is not self.plan.candidates[0].model or self.candidates_tried > 1
+            headers += self.plan.headers
+            headers.append((b"x-vsr-response-path", b"fallback" if fell_back else b"upstream"))
+            if fell_back:
+                headers.append((b"x-vsr-fallback-attempts", b"%d" % self.candidates_tried))
+        return headers

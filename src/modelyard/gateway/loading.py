@@ -1,0 +1,102 @@
+"""Loading and unloading a model for a client, and questions that are put only to a running engine."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from modelyard.cluster.on_node import OnNode
+from modelyard.delivery.backend import Backend
+from modelyard.delivery.deliver import deliver
+from modelyard.delivery.model import Model
+from modelyard.delivery.plan import Candidate, Plan
+from modelyard.delivery.replicas.replica import Replica
+from modelyard.delivery.replies.sink import Collector
+from modelyard.gateway.gateway import Gateway
+from modelyard.local.backends import LocalBackend
+from modelyard.protocols.body import Body
+from modelyard.protocols.call import Call
+from modelyard.protocols.dialect import Dialect, Task
+
+
+def local_names(model: Model | None) -> list[str]:
+    """What the yard calls those of the model's backends that it runs."""
+    backends = (replica.backend for replica in model.replicas) if model else ()
+    return [backend.name for backend in backends if isinstance(backend, LocalBackend)]
+
+
+def best_backend(model: Model, call: Call) -> Backend:
+    """The one that the call itself would be sent to."""
+    return model.rotation.pick(model.replicas, (), call, asyncio.get_running_loop().time()).backend
+
+
+def first_on_a_node(model: Model | None) -> OnNode | None:
+    return next(iter(_on_nodes(model)), None)
+
+
+def is_loaded_on_a_node(model: Model | None) -> bool:
+    return any(backend.state == "loaded" for backend in _on_nodes(model))
+
+
+async def load_for(model: Model | None, call: Call) -> None:
+    """Load what serving the call would, and no more, so that anyone who may send it may ask for this."""
+    if model is None or not model.replicas:
+        return
+    backend = best_backend(model, call) if _on_nodes(model) else model.replicas[0].backend
+    if isinstance(backend, OnNode):
+        await backend.load(call)
+    else:
+        (await backend.lease(call)).release()
+
+
+async def load(gateway: Gateway, model: Model | None) -> None:
+    """Every lane of it. Of several machines that have it, one is enough."""
+    if model is not None and gateway.cluster and _on_nodes(model):
+        alias = gateway.snapshot.config.models.get(model.name)
+        for name in [it.model for it in alias.backends if it.origin is None] if alias else [model.name]:
+            await gateway.cluster.load(name)
+    else:
+        for name in local_names(model):
+            await gateway.yard.load(name)
+
+
+async def unload(gateway: Gateway, model: Model | None) -> None:
+    for name in local_names(model):
+        await gateway.yard.unload(name=name)
+    for backend in _on_nodes(model):
+        await backend.unload()
+
+
+async def ask_if_loaded(gateway: Gateway, model: Model | None, call: Call) -> bytes | None:
+    """None if no running engine of the model serves the call. It never queues, and loads nothing."""
+    for running in _running(gateway, model, call.dialect.task):
+        if call.dialect.name in running.replicas[0].backend.contract(call).paths:
+            return await collect(running, call)
+    return None
+
+
+def _running(gateway: Gateway, model: Model | None, task: Task) -> Iterator[Model]:
+    """The busiest first, since most of these questions are about a request that is under way."""
+    for replica in sorted(model.replicas if model else (), key=lambda each: -each.in_flight):
+        backend = replica.backend
+        if isinstance(backend, LocalBackend) and (local := gateway.yard.running(task, backend.name)):
+            yield local
+        elif model and isinstance(backend, OnNode) and (remote := backend.running(task)):
+            yield Model(model.name, [Replica(remote)], model.card)
+
+
+def _on_nodes(model: Model | None) -> list[OnNode]:
+    backends = (replica.backend for replica in model.replicas) if model else ()
+    return [backend for backend in backends if isinstance(backend, OnNode)]
+
+
+async def collect(model: Model, call: Call) -> bytes:
+    """The whole reply. Raises GatewayError."""
+    reply = Collector()
+    await deliver(call, Plan([Candidate(model)]), reply)
+    return bytes(reply.body)
+
+
+def follow_up(call: Call, dialect: Dialect, method: str, target: str, body: dict[str, Any] | None) -> Call:
+    """Our own call about an earlier one, on behalf of the same caller."""
+    members = None if body is None else Body(body)
+    return Call(dialect, method, target, {}, b"", members, call.model, caller=call.caller)

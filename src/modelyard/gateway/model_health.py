@@ -1,0 +1,48 @@
+"""How a provider model is doing, in this process and in the other workers together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from modelyard.delivery.model import Model
+
+
+class ReplicaCondition(NamedTuple):
+    in_flight: int
+    passes_checks: bool
+    failures_in_a_row: int
+    ejected_until: float  # on the event loop's clock, which a machine's processes share
+
+
+class ModelHealth(NamedTuple):
+    in_flight: int
+    breaker: str
+    replicas: list[ReplicaCondition]
+
+
+def condition_of(
+    model: Model, now: float, elsewhere: Iterable[Mapping[str, ModelHealth]] = ()
+) -> ModelHealth:
+    """Requests are added up, and of anything else the worst is told."""
+    replicas = [
+        ReplicaCondition(it.in_flight, it.passes_checks, it.failures_in_a_row, it.ejected_until)
+        for it in model.replicas
+    ]
+    whole = ModelHealth(model.in_flight, model.breaker.state(now), replicas)
+    for worker in elsewhere:
+        other = worker.get(model.name)
+        if other and len(other.replicas) == len(replicas):  # or a reload is on its way there
+            breaker = other.breaker if whole.breaker == "closed" or other.breaker == "open" else whole.breaker
+            both = list(map(_together, whole.replicas, other.replicas))
+            whole = ModelHealth(whole.in_flight + other.in_flight, breaker, both)
+    return whole
+
+
+def _together(one: ReplicaCondition, other: ReplicaCondition) -> ReplicaCondition:
+    return ReplicaCondition(
+        one.in_flight + other.in_flight,
+        one.passes_checks and other.passes_checks,
+        max(one.failures_in_a_row, other.failures_in_a_row),
+        max(one.ejected_until, other.ejected_until),
+    )

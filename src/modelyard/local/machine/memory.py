@@ -1,0 +1,155 @@
+"""How much memory a load takes: guessed from its files at first, then as it was measured. In bytes."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from modelyard.kcpps.assets import shards
+from modelyard.kcpps.config import ASSET_PREFIXES, MODEL_KEYS, Kcpps
+from modelyard.kcpps.values import Values
+from modelyard.local.engines.llama.server import llama_values
+from modelyard.local.engines.model_files import embedding_context, find_file, header_of
+from modelyard.local.machine.hardware import USABLE_RAM, USABLE_VRAM, Hardware, MemoryUse
+from modelyard.local.scheduling.state import MemoryBudget
+from modelyard.local.weights.footprint import CacheSettings, estimate_footprint
+from modelyard.local.weights.header import GgufHeader
+from modelyard.protocols.dialect import Task
+
+_WORKING_SHARE = 0.25  # of the weights, for models whose header tells us nothing
+_VLLM_CLAIM = 0.92
+# llama-server's flags that change its size, by the config key that each overrides.
+_SIZE_FLAGS = {
+    "contextsize": ("-c", "--ctx-size"),
+    "parallel": ("-np", "--parallel"),
+    "ubatchsize": ("-ub", "--ubatch-size"),
+    "gpulayers": ("-ngl", "--gpu-layers", "--n-gpu-layers"),
+    "moecpu": ("-ncmoe", "--n-cpu-moe"),
+    "cache_type_k": ("-ctk", "--cache-type-k"),
+    "cache_type_v": ("-ctv", "--cache-type-v"),
+}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    total: int
+    weights: int = 0
+    gpu_share: float = 1.0
+    vram_claim: float = 0.0  # the share of all VRAM that the engine takes whatever the model needs
+    cache_per_token: int = 0
+    is_stated: bool = False  # by the operator, who may know of memory that we cannot see
+    visible_vram: int | None = None  # if its own environment chooses the GPUs
+
+    def on(self, hardware: Hardware) -> MemoryUse:
+        there_is = hardware.vram_total if self.visible_vram is None else self.visible_vram
+        vram = min(int(self.total * self.gpu_share), int(there_is * USABLE_VRAM))
+        return MemoryUse(self.total - vram, max(vram, int(there_is * self.vram_claim)))
+
+    def corrected(self, hardware: Hardware, measured: MemoryUse | None) -> MemoryUse:
+        guess = self.on(hardware)
+        if measured is None or self.is_stated:
+            return guess
+        vram = measured.vram or guess.vram  # not every driver tells
+        # Mapped weights count as resident only once they have been read.
+        return MemoryUse(max(measured.ram, self.weights - vram), vram)
+
+
+def budget_for(setting: Literal["auto"] | int, hardware: Hardware) -> MemoryBudget:
+    vram = hardware.vram_total * USABLE_VRAM
+    if setting != "auto":
+        return MemoryBudget(setting, vram=vram, is_stated=True)
+    ram = hardware.ram_total * USABLE_RAM
+    return MemoryBudget(ram + vram, ram, vram)
+
+
+def model_header(config: Kcpps, task: Task) -> GgufHeader | None:
+    """Blocks."""
+    asset = config.model_for(task)
+    path = find_file(config, asset) if asset else None
+    return header_of(path) if path else None
+
+
+def estimate_config(
+    config: Kcpps,
+    tasks: Iterable[Task],
+    context: int | None,
+    engine: str = "llama.cpp",
+    extra_args: Sequence[str] = (),
+) -> Estimate:
+    """Blocks."""
+    if config.vllm:
+        weights = _size_of(config.vllm.snapshot.glob("*"))
+        claim = config.vllm.settings.get("gpu_memory_utilization", _VLLM_CLAIM)
+        return Estimate(int(weights * (1 + _WORKING_SHARE)), weights, vram_claim=claim)
+    values = config.values
+    if engine == "llama.cpp":
+        overrides = _settings_in(extra_args)
+        values = Values({**llama_values(config), **overrides})
+        context = values.positive("contextsize") if "contextsize" in overrides else context
+    parts = [_estimate_task(config, values, task, context, engine) for task in tasks]
+    total = sum(part.total for part in parts)
+    return Estimate(
+        total,
+        sum(part.weights for part in parts),
+        sum(part.total * part.gpu_share for part in parts) / (total or 1),
+        cache_per_token=max(part.cache_per_token for part in parts),
+    )
+
+
+def _settings_in(arguments: Sequence[str]) -> dict[str, object]:
+    settings: dict[str, object] = {"swa_full": True} if "--swa-full" in arguments else {}
+    for flag, value in itertools.pairwise(arguments):
+        for key in (key for key, flags in _SIZE_FLAGS.items() if flag in flags):
+            # In place of a number, words such as "auto" and "all" leave it to the engine.
+            settings[key] = (
+                value if key.startswith("cache_type") else int(value) if value.isdecimal() else None
+            )
+    return settings
+
+
+def _estimate_task(config: Kcpps, values: Values, task: Task, context: int | None, engine: str) -> Estimate:
+    assets = [config.model_for(task)] + [
+        asset
+        for key, group in config.assets.items()
+        if key.startswith(ASSET_PREFIXES[task]) and key not in MODEL_KEYS["text"]
+        for asset in group
+    ]
+    paths = filter(None, (find_file(config, asset) for asset in assets if asset))
+    weights = _size_of({shard for path in paths for shard in shards(path)})
+    is_on_cpu = values.flag("usecpu") or (task == "embeddings" and not values.flag("embeddingsgpu"))
+    header = model_header(config, task) if task in ("text", "embeddings") else None
+    if header is None:
+        return Estimate(int(weights * (1 + _WORKING_SHARE)), weights, 0.0 if is_on_cpu else 1.0)
+    if task == "embeddings":
+        context = embedding_context(values, header)
+    context = context or header.trained_context or 1
+    footprint = estimate_footprint(header, context, _cache_settings(values, engine))
+    total = weights + footprint.kv_cache + footprint.overhead
+    layers = values.integer("gpulayers") if task == "text" else None
+    share = 1.0 if layers is None or layers < 0 else min(layers / (header.layers + 1), 1.0)
+    experts_in_ram = header.expert_size * min((values.positive("moecpu") or 0) / (header.layers or 1), 1.0)
+    return Estimate(
+        total,
+        weights,
+        0.0 if is_on_cpu else min(share, 1 - experts_in_ram / total),
+        cache_per_token=footprint.kv_cache // context,
+    )
+
+
+def _cache_settings(values: Values, engine: str) -> CacheSettings:
+    both, slots = (
+        values.text("quantkv") or "f16",
+        values.positive("parallel") or values.positive("parallelrequests"),
+    )
+    return CacheSettings(
+        values.text("cache_type_k") or both,
+        values.text("cache_type_v") or both,
+        slots or (CacheSettings.slots if engine == "llama.cpp" else 1),
+        values.positive("ubatchsize") or values.positive("batchsize") or CacheSettings.batch,
+        keeps_whole_windows=bool(values.flag("swa_full" if values.has("swa_full") else "noswa")),
+    )
+
+
+def _size_of(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files if file.is_file())

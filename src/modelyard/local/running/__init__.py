@@ -1,0 +1,1 @@
+"""Running engines: starting, watching, sharing and stopping them."""

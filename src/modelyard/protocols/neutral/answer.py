@@ -1,0 +1,68 @@
+"""A whole answer: what a run of events comes to."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from modelyard.protocols.exchange import cut_short
+from modelyard.protocols.neutral.events import (
+    Event,
+    Failed,
+    Finished,
+    ReasoningDelta,
+    ReasoningSealed,
+    StopReason,
+    TextDelta,
+    ToolArgumentsDelta,
+    ToolCallStarted,
+    Usage,
+)
+from modelyard.protocols.neutral.request import Reasoning, Text, ToolCall
+
+AnswerPart = Text | Reasoning | ToolCall
+
+
+class Answer(Struct):
+    parts: list[AnswerPart]
+    reason: StopReason = "end"
+    usage: Usage | None = None
+    stop_sequence: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if type(part) is Text)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(part.text for part in self.parts if type(part) is Reasoning)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if type(part) is ToolCall]
+
+
+def fold(events: Iterable[Event]) -> Answer:
+    """Raises GatewayError unless the events end in `Finished`."""
+    runs: list[tuple[Any, list[str]]] = []  # each part, and the pieces of its text
+    growing: type | None = None  # the kind of delta that extends the last run
+    for event in events:
+        if isinstance(event, TextDelta | ReasoningDelta | ToolArgumentsDelta):
+            if type(event) is not growing:
+                growing = type(event)
+                runs.append((Text("") if growing is TextDelta else Reasoning(""), []))
+            runs[-1][1].append(event.text)
+        elif type(event) is ToolCallStarted:
+            growing = ToolArgumentsDelta
+            runs.append((ToolCall(event.id, event.name, ""), []))
+        elif type(event) is ReasoningSealed:
+            if growing is not ReasoningDelta:
+                runs.append((Reasoning(""), []))
+            runs[-1][0].seal, growing = event.seal, None
+        elif type(event) is Failed:
+            raise event.error
+        elif type(event) is Finished:
+            for part, pieces in runs:
+                setattr(part, "arguments" if type(part) is ToolCall else "text", "".join(pieces))
+            return Answer([part for part, _ in runs], event.reason, event.usage, event.stop_sequence)
+    raise cut_short()

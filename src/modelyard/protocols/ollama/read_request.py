@@ -1,0 +1,207 @@
+"""Reads Ollama's chat and generate requests into the neutral form."""
+
+from collections import deque
+from itertools import count
+from typing import Any
+
+from msgspec import Raw, Struct, field, structs
+
+from modelyard.protocols.engine_apis.samplers import stop_sequences
+from modelyard.protocols.errors import invalid_request
+from modelyard.protocols.json_fields import ABSENT, arguments_text, tool_schema
+from modelyard.protocols.media.inline import check_image_count, inline_image
+from modelyard.protocols.neutral.request import (
+    Media,
+    Message,
+    OutputFormat,
+    Part,
+    Reasoning,
+    Request,
+    Role,
+    Text,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
+
+_ROLES: dict[str, Role] = {"system": "system", "user": "user", "assistant": "assistant"}
+
+
+class _Options(Struct):
+    """Those that belong to one request. The rest, such as `num_ctx`, are the model's config to decide."""
+
+    num_predict: int | None = None
+    stop: list[str] | str | None = None
+    seed: int | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    typical_p: float | None = None
+    repeat_penalty: float | None = None
+    repeat_last_n: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    mirostat: int | None = None
+    mirostat_tau: float | None = None
+    mirostat_eta: float | None = None
+
+
+class _Generation(Struct, kw_only=True):
+    options: _Options = field(default_factory=_Options)
+    format: str | dict[str, Any] = ""
+    think: bool | str | None = None
+    stream: bool = True
+
+    def _request(self, messages: list[Message]) -> Request:
+        sampling = {name: value for name, value in structs.asdict(self.options).items() if value is not None}
+        stop, longest = sampling.pop("stop", []), sampling.pop("num_predict", 0)
+        if sampling.get("seed", 0) < 0:
+            del sampling["seed"]
+        return Request(
+            messages=messages,
+            output_format=self._output_format(),
+            thinking=self._thinking(),
+            max_output_tokens=longest if longest > 0 else None,
+            stop=stop_sequences(stop),
+            sampling=sampling,
+            stream=self.stream,
+        )
+
+    def _output_format(self) -> OutputFormat | None:
+        if isinstance(self.format, dict):
+            return OutputFormat(self.format or None)
+        if self.format not in ("", "json"):
+            raise invalid_request('format must be "json" or a JSON Schema.', "format")
+        return OutputFormat() if self.format else None
+
+    def _thinking(self) -> Thinking | None:
+        if isinstance(self.think, str):
+            return Thinking("enabled", effort=self.think)
+        return None if self.think is None else Thinking("enabled" if self.think else "disabled")
+
+
+class GenerateRequest(_Generation):
+    prompt: str = ""
+    system: str = ""
+    images: list[Raw] = []
+    raw: bool = False
+    suffix: str = ""
+    template: str = ""
+    context: list[int] = []
+
+    def neutral(self) -> Request:
+        for name in ("suffix", "template", "context"):
+            if getattr(self, name):
+                remedy = 'Use /api/chat, or write the whole prompt yourself and set "raw": true.'
+                raise invalid_request(f"{name} is not supported. {remedy}", name)
+        check_image_count(len(self.images))
+        messages = [Message("user", [*_content(self.prompt, self.images)])]
+        if self.system and not self.raw:
+            messages.insert(0, Message("system", [Text(self.system)]))
+        request = self._request(messages)
+        request.is_raw_prompt = self.raw and not self.images
+        return request
+
+
+class _CalledFunction(Struct):
+    name: str
+    arguments: dict[str, Any] | str | None = None
+
+
+class _ToolCall(Struct):
+    function: _CalledFunction
+    id: str | None = None
+
+
+class _Message(Struct):
+    role: str
+    content: str | None = None
+    thinking: str | None = None
+    images: list[Raw] | None = None
+    tool_calls: list[_ToolCall] | None = None
+    tool_name: str | None = None
+    tool_call_id: str | None = None
+
+
+class _Function(Struct):
+    name: str
+    description: str | None = None
+    parameters: Raw = ABSENT
+
+
+class _Tool(Struct):
+    function: _Function
+
+    def neutral(self) -> Tool:
+        return Tool(self.function.name, self.function.description, tool_schema(self.function.parameters))
+
+
+class ChatRequest(_Generation):
+    messages: list[_Message] = []
+    tools: list[_Tool] = []
+
+    def neutral(self) -> Request:
+        check_image_count(sum(len(message.images or ()) for message in self.messages))
+        history = _History()
+        for message in self.messages:
+            history.add(message)
+        request = self._request(history.messages)
+        request.tools = [tool.neutral() for tool in self.tools]
+        return request
+
+
+class _History:
+    """Ollama pairs a tool's result with its call by name and order. Other APIs need IDs."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self._unanswered: dict[str, ToolCall] = {}
+        self._by_name: dict[str | None, deque[str]] = {}
+        self._numbers = count(1)
+
+    def add(self, message: _Message) -> None:
+        content, role = _content(message.content, message.images), message.role.lower()
+        if role == "tool":
+            self._add_result(message, content)
+            return
+        if role not in _ROLES:
+            raise invalid_request(
+                f'role must be system, user, assistant or tool, not "{role[:40]}".', "messages"
+            )
+        parts: list[Part] = [Reasoning(message.thinking)] if message.thinking else []
+        self._unanswered, self._by_name = {}, {}
+        parts += (*content, *map(self._read_call, message.tool_calls or ()))
+        self.messages.append(Message(_ROLES[role], parts))
+
+    def _read_call(self, written: _ToolCall) -> ToolCall:
+        name, arguments = written.function.name, written.function.arguments or {}
+        call = ToolCall(
+            # Nine letters and digits, which is all that Mistral's templates take.
+            written.id or f"call{next(self._numbers):05}",
+            name,
+            arguments_text(arguments),
+        )
+        self._unanswered[call.id] = call
+        for key in (name, None):
+            self._by_name.setdefault(key, deque()).append(call.id)
+        return call
+
+    def _add_result(self, message: _Message, content: list[Text | Media]) -> None:
+        call = self._unanswered.pop(message.tool_call_id or "", None)
+        for waiting in (self._by_name.get(message.tool_name), self._by_name.get(None)):
+            while call is None and waiting:
+                call = self._unanswered.pop(waiting.popleft(), None)
+        last = self.messages[-1] if self.messages else None
+        if call is None:
+            # Ollama takes a result with no call before it. Other APIs refuse one, so it goes as text.
+            self.messages.append(Message("user", [*content]))
+        elif last is not None and last.parts and isinstance(last.parts[-1], ToolResult):
+            last.parts.append(ToolResult(call.id, content))
+        else:
+            self.messages.append(Message("user", [ToolResult(call.id, content)]))
+
+
+def _content(text: str | None, images: list[Raw] | None) -> list[Text | Media]:
+    return [*map(inline_image, images or ()), *([Text(text)] if text else [])]

@@ -1,0 +1,120 @@
+"""Chat Completions, and the older text completions that share its stream."""
+
+from collections.abc import Collection
+from typing import Any
+
+from modelyard.protocols.body import Body
+from modelyard.protocols.call import Call
+from modelyard.protocols.conversation import BackendConversation
+from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.neutral.answer import Answer
+from modelyard.protocols.neutral.events import Usage
+from modelyard.protocols.neutral.request import Request
+from modelyard.protocols.neutral.turns import lost_media
+from modelyard.protocols.openai.chat.read_reply import ChatReader
+from modelyard.protocols.openai.chat.read_request import read_chat_request, read_completions_request
+from modelyard.protocols.openai.chat.relay import ChatRelay
+from modelyard.protocols.openai.chat.write_reply import (
+    ChatWriter,
+    CompletionsWriter,
+    write_chat_reply,
+    write_completions_reply,
+)
+from modelyard.protocols.openai.chat.write_request import write_chat_request, write_completions_request
+from modelyard.protocols.openai.folders import ChatFolder, can_stream
+from modelyard.protocols.openai.shared import read_usage
+from modelyard.protocols.quirks.target import Target, only, traits_of
+from modelyard.protocols.streams.folding import Folder
+from modelyard.protocols.streams.reader import ReplyReader
+from modelyard.protocols.streams.relay import Relay
+from modelyard.protocols.streams.writer import StreamWriter
+
+
+class Chat(BackendConversation):
+    notable_marks = (b'"error"', b'_tokens"', b"[DONE]", b'"finish_reason":"', b'"finish_reason": "')
+
+    def read_request(self, call: Call) -> Request:
+        return read_chat_request(call)
+
+    def write_reply(self, call: Call, answer: Answer) -> bytes:
+        return write_chat_reply(call, answer)
+
+    def open_writer(self, call: Call) -> StreamWriter:
+        return ChatWriter(call)
+
+    def cannot_carry(self, request: Request) -> list[str]:
+        return lost_media(request, ("image", "audio", "video", "file"), ("image", "audio", "video"))
+
+    def write_request(self, request: Request, target: Target) -> dict[str, Any]:
+        return write_chat_request(request, target)
+
+    def open_reader(self, request: Request) -> ReplyReader:
+        return ChatReader(request)
+
+    def relay(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
+        return ChatRelay(call, backend_model, offered)
+
+    def open_folder(self, request: Body, offered: Collection[str]) -> Folder | None:
+        if not can_stream(request):
+            return None
+        asks_for_usage = "refuses_stream_options" not in traits_of(offered).quirks
+        return ChatFolder(
+            request, asks_for_usage=asks_for_usage, has_one_choice=_asks_for_one_choice(request)
+        )
+
+    def read_usage(self, usage: dict[str, Any]) -> Usage:
+        return read_usage(usage, "prompt_tokens", "completion_tokens")
+
+    def watch_event(self, event: dict[str, Any], relay: Relay) -> None:
+        if event.get("usage"):
+            relay.usage_member = Body(event)
+        choices = event.get("choices")
+        for choice in choices if type(choices) is list else ():
+            if type(choice) is not dict:
+                continue
+            delta = choice["delta"] if type(choice.get("delta")) is dict else {}
+            if choice.get("finish_reason"):
+                # With several choices, one's end is not the stream's: that takes [DONE].
+                relay.has_output = True
+                relay.is_complete |= relay.body is None or _asks_for_one_choice(relay.body)
+            elif choice.get("text") or any(value for key, value in delta.items() if key != "role"):
+                relay.has_output = True
+
+
+class Completions(Chat):
+    def open_exchange(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
+        return super().open_exchange(call, _usable(offered), backend_model)
+
+    def inexpressible(self, call: Call, offered: Collection[str]) -> list[str]:
+        return super().inexpressible(call, _usable(offered))
+
+    def read_request(self, call: Call) -> Request:
+        return read_completions_request(call)
+
+    def write_reply(self, call: Call, answer: Answer) -> bytes:
+        return write_completions_reply(call, answer)
+
+    def open_writer(self, call: Call) -> StreamWriter:
+        return CompletionsWriter(call)
+
+    def cannot_carry(self, request: Request) -> list[str]:
+        return lost_media(request, ())
+
+    def write_request(self, request: Request, target: Target) -> dict[str, Any]:
+        return write_completions_request(request, target)
+
+
+def _asks_for_one_choice(body: Body) -> bool:
+    is_batch = type(prompt := body.get("prompt")) is list and len(prompt) > 1
+    return not is_batch and body.get("n") in (None, 1) and body.get("n_cmpl") in (None, 1)
+
+
+def _usable(offered: Collection[str]) -> Collection[str]:
+    """A provider may have the completions route, but not for a model that it serves through Responses."""
+    if "responses" in offered and "raw_prompt" not in offered:
+        return only([name for name in offered if name != "completions"], offered)
+    return offered
+
+
+CHAT = Chat("chat", "text")
+COMPLETIONS = Completions("completions", "text")

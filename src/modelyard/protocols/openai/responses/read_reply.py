@@ -1,0 +1,165 @@
+"""Reads a Responses backend's replies."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from modelyard.protocols.exchange import unreadable_reply
+from modelyard.protocols.json_fields import arguments_text, decoder
+from modelyard.protocols.neutral.request import Request
+from modelyard.protocols.openai.shared import read_usage
+from modelyard.protocols.quirks.signatures import seal
+from modelyard.protocols.streams.reader import ReplyReader
+
+
+class _Part(Struct, gc=False):
+    text: str | None = None
+    refusal: str | None = None
+
+
+class _Item(Struct, gc=False):
+    type: str | None = None
+    id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: Any = None
+    content: list[_Part] | str | None = None
+    summary: list[_Part] | None = None
+    encrypted_content: str | None = None
+
+
+class _Response(Struct, gc=False):
+    status: str | None = None
+    output: list[_Item] | None = None
+    incomplete_details: dict[str, Any] | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    delta: Any = None
+    item_id: str | None = None
+    output_index: int | None = None
+    summary_index: int | None = None
+    item: _Item | None = None
+    arguments: Any = None
+    response: _Response | None = None
+    error: Any = None
+    code: Any = None
+    message: Any = None
+
+
+_decode_event = decoder(_Event).decode
+_TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_REASONING_DELTAS = (
+    "response.reasoning_summary_text.delta",
+    "response.reasoning_text.delta",
+    "response.reasoning.delta",
+)
+CLOSING_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class _Progress(Struct, gc=False, eq=False):
+    """How much of one output item has been passed on."""
+
+    has_text: bool = False
+    is_sealed: bool = False
+    summary_index: int = 0
+
+
+class ResponsesReader(ReplyReader):
+    """An item may come in deltas, in its `.done` event, in the closing event, or in all three."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._items: dict[str | int, _Progress] = {}  # under every name that the backend has used for each
+        self._latest = _Progress()
+
+    def read_document(self, data: bytes) -> None:
+        response = decoder(_Response).decode(data)
+        if response.output is None and not response.error:
+            self.fail(unreadable_reply("it has no output"))
+        else:
+            self._close(response, f"response.{response.status}")
+
+    def read_event(self, payload: bytes) -> None:
+        event = _decode_event(payload)
+        kind, delta = event.type, event.delta
+        if type(delta) is str:
+            self._extend(kind, delta, event)
+        elif event.item is not None:
+            progress = self._find(event.item.call_id, event.item.id, event.output_index)
+            self._read_item(event.item, progress, is_done=kind == "response.output_item.done")
+        elif kind == "response.function_call_arguments.done":
+            self._complete_arguments(self._find(event.item_id, event.output_index), event.arguments)
+        elif kind in CLOSING_EVENTS:
+            self._close(event.response or _Response(), kind)
+        elif kind == "error" or event.error:
+            self.report(event.error or {"code": event.code, "message": event.message})
+        elif kind == "keepalive":
+            self.ping()
+
+    def _find(self, *names: str | int | None) -> _Progress:
+        known = [name for name in names if name is not None]
+        if known:
+            self._latest = (
+                next((self._items[name] for name in known if name in self._items), None) or _Progress()
+            )
+            self._items.update(dict.fromkeys(known, self._latest))
+        return self._latest
+
+    def _extend(self, kind: str, delta: str, event: _Event) -> None:
+        progress = self._items.get(event.item_id or "") or self._find(event.item_id, event.output_index)
+        if kind in _TEXT_DELTAS:
+            self.text(delta)
+        elif kind in _REASONING_DELTAS:
+            if event.summary_index and event.summary_index != progress.summary_index:
+                progress.summary_index, delta = event.summary_index, f"\n\n{delta}"
+            self.reasoning(delta)
+        elif kind == "response.function_call_arguments.delta":
+            self.tool_arguments(progress, delta)
+        if delta:
+            progress.has_text = True
+
+    def _read_item(self, item: _Item, progress: _Progress, is_done: bool) -> None:
+        if item.type == "function_call" and item.name:
+            if self.arguments_so_far(progress) is None:
+                self.tool_call(progress, item.call_id or item.id, item.name)
+            if is_done:
+                self._complete_arguments(progress, item.arguments)
+        elif is_done and item.type in ("message", "reasoning"):
+            parts = (
+                [_Part(item.content)] if isinstance(item.content, str) else item.content or item.summary or []
+            )
+            texts = [] if progress.has_text else [part.text or part.refusal or "" for part in parts]
+            progress.has_text = True
+            if item.type == "message":
+                self.text("".join(texts))
+                return
+            self.reasoning("\n\n".join(texts))
+            if not progress.is_sealed:
+                progress.is_sealed = True
+                self.seal(seal("encrypted", item.encrypted_content))
+
+    def _complete_arguments(self, call: _Progress, arguments: Any) -> None:
+        whole, sent = arguments_text(arguments), "".join(self.arguments_so_far(call) or ())
+        if whole.startswith(sent):
+            self.tool_arguments(call, whole[len(sent) :])
+
+    def _close(self, response: _Response, kind: str) -> None:
+        if response.usage:
+            self.usage = read_usage(response.usage, "input_tokens", "output_tokens")
+        if response.error or kind in ("response.failed", "response.cancelled"):
+            self.report(response.error or "The backend gave up on the answer, and did not say why.")
+            return
+        # Some servers give the items new ids here, so after any output only a known item is trusted.
+        is_first_sight = not self.has_output
+        for item in response.output or ():
+            progress = self._items.get(item.call_id or "") or self._items.get(item.id or "")
+            if progress or is_first_sight or (item.type == "function_call" and item.call_id):
+                self._read_item(item, progress or _Progress(), is_done=True)
+        if kind == "response.incomplete" or response.status == "incomplete":
+            is_filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
+            self.reason = "filtered" if is_filtered else "length"
+        self.end()

@@ -1,0 +1,1 @@
+"""Reading, writing, relaying and translating replies as they arrive."""

@@ -1,0 +1,146 @@
+"""The exchange for a client and a backend that speak the same dialect: only `model` changes.
+
+A stream's events are decoded until real output has begun. From then on a piece is decoded only if
+it holds one of the dialect's marks; otherwise the name is swapped in the bytes.
+"""
+
+import re
+from typing import Any
+
+from modelyard.protocols.body import BAD_JSON, Body, decode_json, encode_json, leniently
+from modelyard.protocols.call import Call
+from modelyard.protocols.errors import GatewayError, error_from_document
+from modelyard.protocols.exchange import Exchange, cut_short, unreadable_reply
+from modelyard.protocols.neutral.events import Usage
+from modelyard.protocols.streams.sse import EventSplitter, event_data
+
+# A quote inside a JSON string is escaped, so this matches members only, never the model's own words.
+_MODEL_MEMBER = re.compile(rb'"model":\s*"(?:[^"\\]|\\.)*"')
+
+
+class Relay(Exchange):
+    is_complete = False
+    ends_with_its_body = False  # the dialect has no closing event
+    _served = _asked = b"\0"  # the `model` member as the backend writes it, once seen
+    _splitter: EventSplitter
+
+    def __init__(self, call: Call, backend_model: str) -> None:
+        self.dialect = call.dialect
+        self._name = call.model
+        self.usage_member: Body | None = None  # holds `usage`, decoded only if someone asks
+        if call.body is None:
+            self.body = None
+            self.raw = call.raw
+            self.media_type = call.headers.get(b"content-type", b"application/octet-stream")
+        else:
+            self.body = Body({**call.body.members, "model": backend_model})
+        if call.stream:
+            self._splitter = EventSplitter()
+
+    @property
+    def usage(self) -> Usage | None:
+        try:
+            usage = self.usage_member and self.usage_member.get("usage")
+        except BAD_JSON:
+            return None
+        return self.dialect.read_usage(usage) if isinstance(usage, dict) else None
+
+    def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
+        try:
+            reply = leniently(Body.parse, data)
+            failure = "error" in reply.members and reply.get("error")
+        except BAD_JSON as error:
+            if self.dialect.task in ("text", "embeddings"):
+                raise unreadable_reply(error) from error
+            return media_type, data
+        members = reply.members
+        if failure:
+            raise error_from_document(502, {"error": failure})
+        self.usage_member = reply
+        if self.dialect.task == "image" and type(reply.get("model")) is not str:
+            return b"application/json", data  # megabytes with no name in them, or sd-server's own object
+        if "model" in members and self._name:
+            members["model"] = self._name
+        return b"application/json", reply.encode()
+
+    def feed(self, data: bytes) -> bytes:
+        events = self._splitter.feed(data)
+        if self.error is not None:
+            return b""
+        if self.has_output and not self._is_notable(events):
+            if events.find(self._served) >= 0:
+                return events.replace(self._served, self._asked)
+            if events.find(b'"model"') < 0:
+                return events
+        return self._read(events)
+
+    def finish(self) -> bytes:
+        rest = b""
+        if not self.is_complete or self._splitter.holds(b"data: [DONE]"):
+            rest = self.feed(b"\n\n")
+        if not (self.is_complete or self.ends_with_its_body) and self.error is None:
+            self.error = cut_short()
+            return b""
+        return rest
+
+    def fail(self, error: GatewayError) -> bytes:
+        return self.dialect.error_event(error)
+
+    def keep_alive(self) -> bytes:
+        return self.dialect.keep_alive_event()
+
+    def _is_notable(self, events: bytes) -> bool:
+        # Twice as fast as `any`, `in` or one pattern, and it runs for every event.
+        for mark in self.dialect.notable_marks:  # noqa: SIM110
+            if events.find(mark) >= 0:
+                return True
+        return False
+
+    def _read(self, events: bytes) -> bytes:
+        passed = []
+        for event in events.split(b"\n\n"):
+            if not self.has_output or self._is_notable(event):
+                self._watch(event_data(event))
+            if self.error is not None:
+                break
+            if event:
+                passed.append(self._rename(event))
+        return b"\n\n".join([*passed, b""])
+
+    def _watch(self, payload: bytes) -> None:
+        if payload == b"[DONE]":
+            self.is_complete = True
+            return
+        try:
+            event: Any = leniently(decode_json, payload)
+        except BAD_JSON:
+            return
+        if type(event) is not dict:
+            return
+        if event.get("error"):
+            self.error = error_from_document(502, event)
+        else:
+            self.dialect.watch_event(event, self)
+
+    def _rename(self, event: bytes) -> bytes:
+        if self._served not in event:
+            member = _own_model_member(event)
+            if member is None or self._name is None:
+                return event
+            self._served, self._asked = member, b'"model":' + encode_json(self._name)
+        return event.replace(self._served, self._asked)
+
+
+def _own_model_member(event: bytes) -> bytes | None:
+    """The one that names who answers, rather than one in a tool's arguments or a client's metadata."""
+    members: list[bytes] = _MODEL_MEMBER.findall(event)
+    if not members:
+        return None
+    try:
+        document = decode_json(event_data(event))
+        name = (document if "model" in document else document.get("message") or document["response"])["model"]
+        return next((member for member in members if decode_json(member[8:]) == name), None)
+    except BAD_JSON:
+        return members[0]
+    except (LookupError, TypeError, AttributeError):
+        return None

@@ -1,0 +1,44 @@
+"""Which decision takes a request that must stay private."""
+
+from dataclasses import replace
+
+from modelyard.routing.decisions.ranking import matches
+from modelyard.routing.decisions.recipe import CompiledDecision
+from modelyard.routing.names import ModelNames
+from modelyard.routing.outcome import RoutedPlan
+
+
+async def keep_private(plan: RoutedPlan, names: ModelNames, default_model: str | None) -> None:
+    """After ranking. A private decision that matches binds the request whatever its rank.
+
+    Otherwise one more word in a later turn would send a private history to a provider. A catch-all says
+    nothing about a request, so it binds only those that it wins.
+    """
+    winner, view = plan.decision, plan.evaluation.view
+    if winner and (winner.settings.private_only or winner.answers_itself):
+        return
+
+    def are_private(decision: CompiledDecision | None) -> list[bool]:
+        wanted = [ref.model for ref in decision.refs] if decision else []
+        found = filter(None, map(names.find, wanted or filter(None, [default_model])))
+        return [replica.backend.is_private for each in found for replica in each.model.replicas]
+
+    private = [each for each in plan.recipe.decisions if each.settings.private_only]
+    for decision in private:
+        if not decision.settings.rules.is_catch_all and await matches(decision, plan):
+            view.caller = replace(view.caller, private_only=True)
+            if not all(are_private(winner) or [False]):
+                _hand_over(plan, decision)
+            return
+    # It is private by its key or its stored history, and what made it so may no longer be in it.
+    if view.caller.private_only and not any(are_private(winner)):
+        for decision in plan.recipe.decisions:
+            if any(are_private(decision)) and await matches(decision, plan):
+                _hand_over(plan, decision)
+                return
+        if able := [each for each in private if any(are_private(each)) and not each.answers_itself]:
+            _hand_over(plan, able[0])
+
+
+def _hand_over(plan: RoutedPlan, decision: CompiledDecision) -> None:
+    plan.decision, plan.confidence = decision, plan.evaluation.confidence(decision.tree)

@@ -1,0 +1,134 @@
+"""A recipe, compiled: its signals, its decisions in the order of their precedence, and their selectors."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from modelyard.config.schema.routing.decisions import Decision
+from modelyard.config.schema.routing.model_ref import ModelRef
+from modelyard.config.schema.routing.plugins import RequestParams
+from modelyard.config.schema.routing.recipes import RecipeRouting, Strategy
+from modelyard.config.specs import Config
+from modelyard.delivery.model import ModelSource, header_value
+from modelyard.delivery.plan import FallbackPolicy, merge_fallback
+from modelyard.protocols.errors import Headers
+from modelyard.routing.as_sent import Reshaper, reshapers
+from modelyard.routing.decisions.ranking import precedence, rivals
+from modelyard.routing.decisions.rule_tree import RuleBook, RuleNode
+from modelyard.routing.parameters import trimmed
+from modelyard.routing.qualification import Demands
+from modelyard.routing.selection.selector import Selector
+from modelyard.routing.selection.table import selector_class
+from modelyard.routing.signals.signal import Resources, Signal, SignalSetup
+from modelyard.routing.signals.table import signal_class
+from modelyard.routing.signals.text_signal import TextSignal
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CompiledDecision:
+    settings: Decision
+    tree: RuleNode
+    refs: tuple[ModelRef, ...]  # empty where the default model answers
+    selector: Selector
+    demands: Demands
+    fallback: FallbackPolicy | None
+    answers_itself: bool
+    keeps_conversations: bool
+    reshapers: tuple[Reshaper, ...]
+    headers: Headers
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CompiledRecipe:
+    name: str
+    settings: RecipeRouting
+    strategy: Strategy
+    book: RuleBook
+    signals: dict[str, Signal | None]  # those in use, cheapest first
+    decisions: list[CompiledDecision]
+    demands: Demands
+    private_rules: list[RuleNode]  # of the `private_only` decisions
+    private_signals: dict[str, Signal | None]  # as `signals`, for reading a whole request on their behalf
+    offers_choices: bool  # whether any decision has more than one model
+    headers: Headers
+
+
+async def compile_recipe(
+    name: str, routing: RecipeRouting, config: Config, models: ModelSource, resources: Resources
+) -> CompiledRecipe:
+    book, requirements = RuleBook(routing), routing.candidate_requirements
+    trees = [(each, book.tree(each.rules)) for each in sorted(routing.decisions, key=precedence)]
+    for read in (signal for each in routing.decisions for signal in each.algorithm.signals_read()):
+        book.match_of(read.type, read.name)
+    strategy = routing.strategy or config.document.global_.router.strategy
+    private = _used_by(routing, (each for each in routing.decisions if each.private_only))
+    compared = _used_by(routing, rivals(routing.decisions, strategy))
+    setup = SignalSetup(config, models, name, routing, resources, book.used, private, book.measured, compared)
+    signals: dict[str, Signal | None] = {}
+    for kind in [kind for kind in book.used if kind != "kb_metric"]:
+        found = signal_class(kind)
+        signals[kind] = await found.compile(routing.signals.rules(kind), setup) if found else None
+    signals = dict(sorted(signals.items(), key=lambda each: each[1].cost if each[1] else 0))
+    private_signals = dict(signals)
+    for kind, names in private.items():
+        # Other decisions' keywords need not be looked for in the whole history.
+        if isinstance(signal := signals.get(kind), TextSignal):
+            rules = [rule for rule in routing.signals.rules(kind) if rule.name in names]
+            private_signals[kind] = await signal.compile(rules, setup)
+    demands = Demands(
+        declared_capabilities=requirements.capabilities is not None,
+        known_limits=requirements.context is not None,
+    )
+    decisions = [await _compile_decision(each, tree, demands, setup) for each, tree in trees]
+    return CompiledRecipe(
+        name,
+        routing,
+        strategy,
+        book,
+        signals,
+        decisions,
+        demands,
+        [tree for each, tree in trees if each.private_only],
+        private_signals,
+        any(len(each.refs) > 1 and each.keeps_conversations for each in decisions),
+        [(b"x-vsr-schema-version", b"2"), (b"x-vsr-selected-recipe", header_value(name))],
+    )
+
+
+def _used_by(routing: RecipeRouting, decisions: Iterable[Decision]) -> dict[str, set[str]]:
+    book = RuleBook(routing)
+    for each in decisions:
+        book.tree(each.rules)
+    return book.used
+
+
+async def _compile_decision(
+    decision: Decision, tree: RuleNode, demands: Demands, setup: SignalSetup
+) -> CompiledDecision:
+    algorithm, plugins = decision.algorithm.type, reshapers(decision)
+    selects = decision.model_refs and not decision.action
+    params = next((each for each in plugins if isinstance(each, RequestParams)), None)
+    return CompiledDecision(
+        decision,
+        tree,
+        (ModelRef(model=decision.action.destination),)
+        if decision.action
+        else decision.model_refs or decision.algorithm.named_refs(algorithm),
+        await selector_class(algorithm if selects else "static").compile(decision, setup),
+        replace(
+            demands,
+            private_only=decision.private_only,
+            has_default_output=bool(params and (params.default_max_tokens or params.max_tokens_limit)),
+            trim=partial(trimmed, params) if params and (params.blocked_params or params.max_n) else None,
+        ),
+        merge_fallback(
+            decision.fallback, setup.routing.fallback, setup.config.document.global_.router.fallback
+        ),
+        decision.plugin("fast_response") is not None,
+        decision.keeps_conversations,
+        plugins,
+        [
+            (b"x-vsr-selected-decision", header_value(decision.name)),
+            (b"x-vsr-selected-algorithm", header_value(algorithm)),
+        ],
+    )

@@ -1,0 +1,38 @@
+"""Reading the members of a backend's request that plugins edit, decoding no more than they must."""
+
+from typing import Any
+
+from msgspec import Raw
+
+from modelyard.protocols.body import BAD_JSON, Body, decode_json
+from modelyard.protocols.errors import invalid_request
+from modelyard.protocols.json_fields import decoder, raw_member
+
+
+def items(body: Body, key: str) -> list[Raw]:
+    """A list's items as they were written. Raises GatewayError, since a plugin cannot be skipped."""
+    try:
+        found: list[Raw] | None = decoder(list[Raw] | None).decode(raw_member(body, key))  # type: ignore[arg-type]
+    except BAD_JSON as error:
+        raise invalid_request(f"{key} must be a list.", key) from error
+    return found or []
+
+
+def fields(item: Any) -> dict[str, Any]:
+    """A copy of an object's members. Anything else has none."""
+    try:
+        value = decode_json(item) if type(item) is Raw else item
+    except BAD_JSON as error:
+        raise invalid_request(f"The request is not valid: {error}.") from error
+    return dict(value) if isinstance(value, dict) else {}
+
+
+def is_list(body: Body, key: str) -> bool:
+    return bytes(memoryview(raw_member(body, key))[:1]) == b"["
+
+
+def blocks(content: Any) -> list[Any]:
+    """Content as a list of parts, whichever way it was written."""
+    if isinstance(content, list):
+        return list(content)
+    return [{"type": "text", "text": content}] if content else []

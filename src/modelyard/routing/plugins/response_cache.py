@@ -1,0 +1,232 @@
+"""`response_cache`: a reply that was given before, to the same request or to the same question reworded.
+
+Replies are kept as their client got them, so nothing that a backend added is lost. A key is a digest
+of the decision, its models, the scope's owner and the request: after a change to the decision or to a model,
+none of the old answers is found.
+"""
+
+import contextlib
+import logging
+import math
+import time
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Self
+
+from modelyard.base.problems import UserError
+from modelyard.classifiers.kinds import Embedder, ModelFailed
+from modelyard.classifiers.runtime import ClassifierRuntime
+from modelyard.config.schema.routing import plugins
+from modelyard.config.specs import BackendSpec, Config
+from modelyard.delivery.model import ModelSource, header_value
+from modelyard.delivery.plan import Inner, Plan, Stage
+from modelyard.delivery.replies.sink import Sink
+from modelyard.delivery.replies.tap import Tap
+from modelyard.protocols.body import Body, encode_json
+from modelyard.protocols.call import Call
+from modelyard.protocols.conversation import Conversation
+from modelyard.protocols.errors import Headers
+from modelyard.routing.plugins.caching.controls import Wishes, read_wishes
+from modelyard.routing.plugins.caching.digests import digest
+from modelyard.routing.plugins.caching.identifiers import identifiers, refreshed
+from modelyard.routing.plugins.caching.questions import (
+    is_near_miss,
+    last_question,
+    particulars,
+    plain_form,
+    wording,
+)
+from modelyard.routing.plugins.plugin import Plugin, PluginSetup, answer
+from modelyard.stores.answers import AnswerStore, CachedAnswer, Meaning, MemoryAnswers
+from modelyard.stores.choice import servers_of
+from modelyard.stores.database import StoreError
+
+if TYPE_CHECKING:
+    from modelyard.stores.valkey.connection import Valkey
+
+log = logging.getLogger(__name__)
+
+_FORMAT = 2  # of keys and entries
+_LARGEST_REPLY = 4 * 2**20
+_model_header = lru_cache(maxsize=256)(header_value)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One of a router's resources. Its store outlives a reload that leaves its bounds as they are."""
+
+    models: ModelSource
+    bounds: object
+    store: AnswerStore
+    valkey: "Valkey | None" = None
+
+    @classmethod
+    async def open(cls, config: Config, models: ModelSource, previous: Self | None) -> Self:
+        settings = config.document.global_.stores.response_cache
+        bounds = settings.max_entries, int(settings.max_size_mb * 2**20), settings.eviction_policy
+        if previous and previous.bounds == bounds:
+            return replace(previous, models=models)
+        if (server := servers_of(config.document).answers) is None:
+            return cls(models, bounds, MemoryAnswers(*bounds))
+        from modelyard.stores.valkey.answers import ValkeyAnswers
+        from modelyard.stores.valkey.connection import Valkey
+
+        # The connections pass on, so a store that is replaced leaves nothing to close.
+        valkey = (previous and previous.valkey) or Valkey(server)
+        return cls(models, bounds, ValkeyAnswers(valkey, *bounds), valkey)
+
+    async def close(self) -> None:
+        await self.store.close()
+
+
+class ResponseCache(Plugin[plugins.ResponseCache]):
+    _embedder: Embedder | None = None
+
+    async def load(self) -> None:
+        settings, place = self.settings, self.place
+        usual = place.config.document.global_.stores.response_cache
+        is_dropped = any(each.retention.drop for each in place.decision.settings.emits)
+        self._is_on = usual.enabled and not is_dropped
+        answers = await place.resources.get(Answers)
+        self._store, self._models = answers.store, answers.models
+        names = _model_names(place)
+        self._fingerprint = _fingerprint(place, names)
+        specs = place.config.models
+        self._own_names = [
+            name for name in names if name not in specs or any(not it.origin for it in specs[name].backends)
+        ]
+        self._wishes = Wishes(settings.ttl_seconds or usual.ttl_seconds or math.inf)
+        written = settings.semantic.similarity_threshold or settings.similarity_threshold
+        self._threshold = written or usual.similarity_threshold
+        if self._is_on and settings.mode != "exact":
+            try:
+                runtime = await place.resources.get(ClassifierRuntime)
+                self._embedder = await runtime.embedder(place.recipe.settings.model_bindings)
+            except UserError as error:
+                log.warning("The response cache will match equal requests only. %s", error)
+
+    def stage(self) -> Stage | None:
+        return self._serve if self._is_on else None
+
+    async def _serve(self, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
+        wishes, body = self._wishes_of(call), call.body
+        if body is None or not isinstance(call.dialect, Conversation) or "conversation" in body:
+            return await inner(sink)  # a provider's own conversation moves on with every request
+        if "genkey" in body:
+            body = Body({name: value for name, value in body.members.items() if name != "genkey"})
+        revisions = await self._revisions() if self._own_names else []
+        owner = self._owner(call, revisions)
+        key, meaning = digest(owner, body.encode()), None
+        words: list[int] = []
+        try:
+            found, cosine = await self._store.get(key) if wishes.oldest >= 0 else None, 1.0
+            if found is None and self._embedder and (wishes.oldest >= 0 or wishes.lifetime):
+                meaning, words = await self._meaning(self._embedder, call, owner, body)
+                found, cosine = await self._similar(meaning, words)
+        except StoreError:  # the store has logged it
+            return await inner(sink)
+        if found is not None and (age := max(time.time() - found.stored_at, 0)) <= wishes.oldest:
+            call.trace.model = found.model
+            headers = _hit_headers(call, found, age, cosine)
+            return await answer(plan, sink, b"cache", headers, refreshed(found.body, found.ids))
+        tap = Tap(sink, _LARGEST_REPLY if wishes.lifetime else 0)
+        await inner(tap)
+        # If a model changed meanwhile, either revision may have answered.
+        if (fresh := _whole_answer(call, tap, words)) and revisions == await self._revisions():
+            with contextlib.suppress(StoreError):
+                await self._store.put(key, fresh, wishes.lifetime, meaning)
+        return None
+
+    def _wishes_of(self, call: Call) -> Wishes:
+        controls = self.settings.request_controls
+        if controls.enabled and (header := call.headers.get(controls.header.encode())):
+            return read_wishes(header, controls, self._wishes.lifetime)
+        return self._wishes
+
+    async def _revisions(self) -> list[list[str]]:
+        """Of the models on our own machines, which can change while the document does not."""
+        models = filter(None, (self._models.find(name, "text") for name in self._own_names))
+        return [sorted({await each.backend.revision() for each in model.replicas}) for model in models]
+
+    def _owner(self, call: Call, revisions: list[list[str]]) -> bytes:
+        """All that must be equal besides the body."""
+        caller, scope = call.caller, self.settings.scope
+        whose: tuple[object, ...] = () if scope == "global" else (caller.key_id,)
+        if scope == "team" and caller.groups:
+            whose += (sorted(caller.groups),)
+        elif scope in ("team", "user"):
+            whose += (caller.user, caller.upstream_keys)
+        asked = call.dialect.name, call.model, call.stream, call.headers.get(b"anthropic-beta")
+        return self._fingerprint + encode_json((whose, caller.private_only, asked, revisions))
+
+    async def _meaning(
+        self, embedder: Embedder, call: Call, owner: bytes, body: Body
+    ) -> tuple[Meaning | None, list[int]]:
+        if (question := last_question(body)) is None:
+            return None, []
+        try:
+            (vector,) = await embedder.embed([plain_form(question.text)], call.caller)
+        except ModelFailed as failure:  # also how an outside embedder is kept from a private caller's text
+            log.debug("A question was not embedded: %.500s", failure.message)
+            return None, []
+        group = digest(owner + encode_json((len(vector), particulars(question.text))), question.rest)
+        return Meaning(group, vector), wording(question.text)
+
+    async def _similar(self, meaning: Meaning | None, words: list[int]) -> tuple[CachedAnswer | None, float]:
+        nearest = await self._store.nearest(meaning, self._threshold) if meaning else None
+        if nearest and not is_near_miss(words, nearest[0].wording):
+            return nearest
+        return None, 0
+
+
+def _model_names(place: PluginSetup) -> list[str]:
+    algorithm = place.decision.settings.algorithm
+    refs = (*place.decision.refs, *algorithm.named_refs(algorithm.type))
+    names = list(dict.fromkeys(ref.model for ref in refs))
+    return names or [place.config.document.providers.defaults.model or ""]
+
+
+def _fingerprint(place: PluginSetup, names: list[str]) -> bytes:
+    """Of all that the document says about how the decision answers. Equal in every process."""
+    document, decision = place.config.document, place.decision
+    specs = [place.config.models[name] for name in names if name in place.config.models]
+    embedder = document.global_.model_catalog.choice("embedding", place.recipe.settings.model_bindings)
+    headers = [
+        header.value.get_secret_value()
+        for each in decision.settings.plugins
+        if isinstance(each.configuration, plugins.HeaderMutation)
+        for header in (*each.configuration.add, *each.configuration.update)
+    ]
+    facts = (
+        *(_FORMAT, place.recipe.name, repr(decision.settings), names, repr(embedder), headers),
+        [ref.sets_reasoning for ref in decision.refs],
+        sorted({(spec.name, _backend_facts(each)) for spec in specs for each in spec.backends}),
+    )
+    return digest(encode_json(facts), b"")
+
+
+def _backend_facts(backend: BackendSpec) -> str:
+    """All that may choose the model or shape its answer. A new key does neither."""
+    headers = sorted(each for each in backend.headers.items() if each[0] != backend.auth[0].lower().encode())
+    return ascii((backend.provider, backend.origin, backend.paths, backend.model, headers, backend.reasoning))
+
+
+def _whole_answer(call: Call, tap: Tap, words: list[int]) -> CachedAnswer | None:
+    trace = call.trace
+    if tap.status != 200 or not tap.has_ended or trace.error or trace.was_stopped or tap.size > len(tap.kept):
+        return None
+    body, media_type = bytes(tap.kept), dict(tap.headers)[b"content-type"]
+    ids = identifiers(body, is_stream=media_type != b"application/json")
+    return CachedAnswer(body, media_type, trace.model or "", ids, time.time(), words)
+
+
+def _hit_headers(call: Call, found: CachedAnswer, age: float, cosine: float) -> Headers:
+    headers = [
+        (b"content-type", found.media_type),
+        (b"x-vsr-selected-model", _model_header(found.model)),
+        (b"x-vsr-cache-hit", b"true"),
+        (b"age", b"%d" % age),
+    ]
+    if b"x-vsr-debug" in call.headers:
+        headers.append((b"x-vsr-cache-similarity", b"%.4f" % cosine))
+    return headers

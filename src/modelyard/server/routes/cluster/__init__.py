@@ -1,0 +1,1 @@
+"""The routes that the machines of a cluster call on each other."""

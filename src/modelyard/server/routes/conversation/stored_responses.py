@@ -1,0 +1,251 @@
+"""`previous_response_id` on any backend: history is put back before routing, and each answer is kept."""
+
+import logging
+import math
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+from msgspec import Raw
+
+from modelyard.accounting.ticker import Ticker
+from modelyard.delivery.replies.sink import Sink
+from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.body import BAD_JSON, Body, encode_json
+from modelyard.protocols.call import Call, Caller
+from modelyard.protocols.errors import GatewayError, Headers, invalid_request
+from modelyard.protocols.json_fields import ID_MARK, new_id, on_one_line, raw_member
+from modelyard.protocols.openai.responses.items import (
+    identify,
+    input_array,
+    input_items,
+    output_items,
+    response_holding,
+)
+from modelyard.protocols.streams.sse import event_data
+from modelyard.stores.choice import open_responses
+from modelyard.stores.database import StoreError
+from modelyard.stores.responses import Prefix, StoredResponse
+
+log = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 10.0
+_ANSWERED = ("response.completed", "response.incomplete")
+_may_hold_response = re.compile(rb'"response"\s*:\s*\{').search
+_is_empty = re.compile(rb"\[\s*\]").match
+_WHY_MISSING = "It has expired or was deleted, or it was made with store: false or with another key."
+
+
+class StoredResponses:
+    """A part of the gateway."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._store = open_responses(gateway.snapshot.config.document)
+        self._sweeper = Ticker(self._sweep, SWEEP_SECONDS)
+        self._sweeper.start()
+        self._sweep_failure = ""
+
+    async def close(self) -> None:
+        await self._sweeper.stop()
+        await self._store.close()
+
+    async def handle(self, call: Call, sink: Sink) -> None:
+        body = call.body
+        assert body is not None
+        if body.get("background"):
+            raise invalid_request("Background responses are not supported. Stream the answer.", "background")
+        previous_id = body.get("previous_response_id")
+        prefix = None
+        if previous_id or b'"item_reference"' in call.raw:
+            history, prefix = await self._whole_history(call, body, previous_id)
+            body["input"] = Raw(history)
+            body.remove("previous_response_id")
+            call.raw = body.encode()
+        if body.get("store") is not False:
+            sink = _Recorder(partial(self._keep, call, input_array(body), prefix, previous_id), sink)
+        await self._gateway.handle(call, sink)
+
+    async def get(self, caller: Caller, response_id: str) -> StoredResponse:
+        stored = await self._find(caller, response_id)
+        if stored is None:
+            raise _not_found(response_id)
+        return stored
+
+    async def delete(self, caller: Caller, response_id: str) -> None:
+        try:
+            was_there = await self._store.delete(caller.key_id, response_id)
+        except StoreError as error:
+            raise _unavailable(error) from error
+        if not was_there:
+            raise _not_found(response_id)
+
+    async def _sweep(self) -> None:
+        try:
+            await self._store.sweep()
+        except StoreError as error:
+            if str(error) != self._sweep_failure:
+                log.warning("Expired responses are not being erased. %s", error)
+            self._sweep_failure = str(error)
+        else:
+            self._sweep_failure = ""
+
+    async def _keep(
+        self, call: Call, items: bytes, prefix: Prefix | None, previous_id: object, response: Body
+    ) -> bytes:
+        """The response as its client gets it. One that cannot be kept says `store: false`."""
+        caller = call.caller
+        if previous_id:
+            response["previous_response_id"] = previous_id
+        if not bytes(raw_member(response, "output")).startswith(b"["):
+            return response.encode()
+        settings = self._gateway.snapshot.config.document.global_.services.response_api
+        stored = StoredResponse(response.encode(), items, caller.private_only, prefix)
+        lifetime, most = settings.ttl_seconds or math.inf, settings.max_responses
+        try:
+            await self._store.put(
+                caller.key_id, str(response.get("id")), stored, lifetime=lifetime, most=most
+            )
+        except StoreError as error:
+            log.error("A response was not stored. %s", error)
+            response["store"] = False
+            return response.encode()
+        return stored.response
+
+    async def _find(self, caller: Caller, response_id: str) -> StoredResponse | None:
+        try:
+            return await self._store.get(caller.key_id, response_id)
+        except StoreError as error:
+            raise _unavailable(error) from error
+
+    async def _whole_history(
+        self, call: Call, body: Body, previous_id: object
+    ) -> tuple[bytes, Prefix | None]:
+        stored, history = None, []
+        if previous_id:
+            stored = await self._find(call.caller, str(previous_id))
+            if stored is None:
+                message = f"Previous response with id '{str(previous_id)[:200]}' not found. {_WHY_MISSING}"
+                raise invalid_request(message, "previous_response_id", "previous_response_not_found")
+            history = _outputs_for(call, stored)
+        known: dict[str | None, Raw] = {}
+        holders = set()
+        for item in input_items(body):
+            kind, item_id = identify(item)
+            # A reference to a provider's own item is left for that provider.
+            holder = response_holding(item_id or "") if kind == "item_reference" else None
+            if holder and holder not in holders:
+                holders.add(holder)
+                outputs = _outputs_for(call, await self.get(call.caller, holder))
+                known |= {identify(each)[1]: each for each in outputs}
+            history.append(known.get(item_id, item) if holder else item)
+        self._check_size(sum(map(len, history)) + (len(stored.input) if stored else 0))
+        added = encode_json(history)
+        if stored is None or _is_empty(stored.input):
+            return added, None
+        return (stored.input[:-1] + b"," + added[1:] if history else stored.input), stored.prefix
+
+    def _check_size(self, size: int) -> None:
+        """A small request can name a great deal that is stored."""
+        most = self._gateway.snapshot.config.document.limits.max_request_body_mb
+        if size > most * 2**20:
+            remedy = "Start a new conversation, or raise limits.max_request_body_mb."
+            message = f"With the stored items that it names, the request is over {most:g} MB. {remedy}"
+            raise GatewayError(413, "request_too_large", message)
+
+
+def _outputs_for(call: Call, stored: StoredResponse) -> list[Raw]:
+    if stored.is_private:
+        call.caller = replace(call.caller, private_only=True)
+    return output_items(stored.response)
+
+
+class _Recorder:
+    """A sink that commits the response before the client can learn that it is finished.
+
+    The response gets an ID of ours, since a backend's own may repeat.
+    """
+
+    _closing: Body | None = None  # the closing event, held back
+    _after = b""
+
+    def __init__(self, keep: Callable[[Body], Awaitable[bytes]], sink: Sink) -> None:
+        self._keep = keep
+        self._sink = sink
+        self._id = new_id("resp")
+
+    async def send(self, status: int, headers: Headers, body: bytes) -> None:
+        if not body.startswith(b"{"):
+            # A whole stream at once.
+            await self.start(status, headers)
+            await self.end(body)
+        else:
+            reply = await self._keep(self._with_own_id(body)) if status < 300 else body
+            await self._sink.send(status, headers, reply)
+
+    async def start(self, status: int, headers: Headers) -> None:
+        await self._sink.start(status, headers)
+
+    def write(self, data: bytes) -> bool:
+        return self._sink.write(self._before_closing(data))
+
+    async def drained(self) -> None:
+        await self._sink.drained()
+
+    async def end(self, data: bytes) -> None:
+        data = self._before_closing(data)
+        if (event := self._closing) is not None:
+            event["response"] = Raw(await self._keep(self._with_own_id(raw_member(event, "response"))))
+            data += _written(event) + b"\n\n"
+        await self._sink.end(data + self._after)
+
+    def _before_closing(self, data: bytes) -> bytes:
+        if self._closing is not None:
+            self._after += data
+            return b""
+        if not _may_hold_response(data):
+            return data
+        events = data.split(b"\n\n")
+        for place, event in enumerate(map(_with_response, events)):
+            if event is None:
+                continue
+            if event.get("type") in _ANSWERED:
+                self._closing, self._after = event, b"\n\n".join(events[place + 1 :])
+                return b"\n\n".join([*events[:place], b""])
+            response = self._with_own_id(raw_member(event, "response"))
+            if response.get("id") == self._id:
+                event["response"] = Raw(response.encode())
+                events[place] = _written(event)
+        return b"\n\n".join(events)
+
+    def _with_own_id(self, data: bytes | Raw) -> Body:
+        response = Body.parse(bytes(data))
+        if not str(response.get("id")).startswith(f"resp{ID_MARK}"):
+            response["id"] = self._id
+        return response
+
+
+def _with_response(event: bytes) -> Body | None:
+    """None unless the event carries the whole response object."""
+    try:
+        body = Body.parse(event_data(event)) if _may_hold_response(event) else Body({})
+        is_named = str(body.get("type")).startswith("response.") and body.get("type").isprintable()
+        return body if is_named and bytes(raw_member(body, "response")).startswith(b"{") else None
+    except BAD_JSON:
+        return None
+
+
+def _written(event: Body) -> bytes:
+    return b"event: %b\ndata: %b" % (event.get("type").encode(), on_one_line(event.encode()))
+
+
+def _not_found(response_id: str) -> GatewayError:
+    return GatewayError(404, "not_found", f"Response with id '{response_id[:200]}' not found. {_WHY_MISSING}")
+
+
+def _unavailable(error: StoreError) -> GatewayError:
+    log.error("%s", error)
+    return GatewayError(
+        503, "store_unavailable", "Stored responses cannot be reached. The gateway's log says why."
+    )

@@ -1,0 +1,48 @@
+"""How many tokens a request takes. Agents ask often, so the answer loads nothing and blames no backend."""
+
+import asyncio
+import contextlib
+
+from modelyard.delivery.deliver import deliver
+from modelyard.delivery.large_bodies import read_ahead
+from modelyard.delivery.model import Model
+from modelyard.delivery.plan import Candidate, Plan
+from modelyard.delivery.replicas.replica import Replica
+from modelyard.delivery.replies.sink import Collector
+from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.body import decode_json
+from modelyard.protocols.call import Call
+from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.json_fields import count
+from modelyard.protocols.neutral.tokens import estimate_input_tokens
+
+_LONGEST_WAIT = 10.0
+
+
+async def count_tokens(gateway: Gateway, call: Call) -> int:
+    """Exact where the named model's provider will count; otherwise an estimate."""
+    await gateway.snapshot.limiter.admit(call)
+    await read_ahead(call)
+    estimate = estimate_input_tokens(call.request)
+    allowed = call.caller.allowed_models
+    if not call.model or (allowed is not None and call.model not in allowed):
+        return estimate
+    with contextlib.suppress(GatewayError):
+        # A name that is routed is counted here: its decisions may keep the text from any provider.
+        target = gateway.snapshot.router.resolve(call)
+        if isinstance(target, Candidate):
+            return await _ask_provider(target.model, call) or estimate
+    return estimate
+
+
+async def _ask_provider(model: Model, call: Call) -> int:
+    with contextlib.suppress(GatewayError, TimeoutError):
+        for replica in model.replicas:
+            backend = replica.backend
+            if backend.longest_silence is None and call.dialect.name in backend.contract(call).paths:
+                # A stand-in takes the blame for a failure, so the model's own health is untouched.
+                stand_in, reply = Model(model.name, [Replica(backend)], model.card), Collector()
+                async with asyncio.timeout(_LONGEST_WAIT):
+                    await deliver(call, Plan([Candidate(stand_in)]), reply)
+                return count(decode_json(reply.body), "input_tokens")
+    return 0

@@ -1,0 +1,177 @@
+"""Kobold generations in progress, so that their own callers can look at them and stop them.
+
+Stopping one hangs up on its backend, which works on any. KoboldCpp may not notice, so it is told too.
+"""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Hashable
+
+from modelyard.delivery.replies.sink import Sink
+from modelyard.gateway.gateway import Gateway
+from modelyard.gateway.loading import ask_if_loaded, follow_up
+from modelyard.protocols.body import BAD_JSON, decode_json
+from modelyard.protocols.call import Call
+from modelyard.protocols.dialect import Dialect
+from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
+from modelyard.protocols.kobold.dialect import KOBOLD_ABORT, KOBOLD_CHECK
+from modelyard.protocols.kobold.generation import KOBOLD_STREAM, read_events, token_event, whole_reply
+from modelyard.protocols.model_field import member
+
+_LONGEST_ENGINE_WAIT = 5.0
+
+
+class _Recorder:
+    """A sink that keeps the text on its way to the client, or in place of the stream it did not ask for."""
+
+    has_ended = False
+    finish_reason = "stop"
+    whole: bytes | None = None  # KoboldCpp's own reply, when it did not stream
+
+    def __init__(self, client: Sink | None) -> None:
+        self.headers: Headers | None = None
+        self._client = client
+        self._unread: list[bytes] = []
+        self._text = ""
+
+    def text(self) -> str:
+        text, reason = read_events(b"".join(self._unread))
+        self._unread.clear()
+        self._text, self.finish_reason = self._text + text, reason or self.finish_reason
+        return self._text
+
+    async def send(self, status: int, headers: Headers, body: bytes) -> None:
+        await self.start(status, headers)
+        await self.end(body)
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.headers = headers
+        if self._client is not None:
+            await self._client.start(status, headers)
+
+    def write(self, data: bytes) -> bool:
+        self._unread.append(data)
+        return self._client is None or self._client.write(data)
+
+    async def drained(self) -> None:
+        if self._client is not None:
+            await self._client.drained()
+
+    async def end(self, data: bytes) -> None:
+        self.has_ended = True
+        if self._client is not None:
+            await self._client.end(data)
+        elif data.startswith(b"{"):
+            self.whole = data
+        else:
+            self._unread.append(data)
+
+
+class Generation:
+    def __init__(self, gateway: Gateway, call: Call, client: Sink) -> None:
+        self._gateway = gateway
+        self._call = call
+        self._client = client
+        self._streams = call.dialect is KOBOLD_STREAM
+        self._recorder = _Recorder(client if self._streams else None)
+        self._scope = asyncio.timeout(None)
+        self._text_when_stopped = ""
+        self._is_running = False
+        # Without a key of its own, telling KoboldCpp to stop it would stop whichever is running.
+        self._engine_key = genkey_of(call) or f"KCPP{secrets.token_hex(8)}"
+        if call.body is not None:
+            call.body["genkey"] = self._engine_key
+
+    async def run(self) -> None:
+        recorder = self._recorder
+        try:
+            async with self._scope:
+                self._is_running = True
+                await self._gateway.handle(self._call, recorder)
+        except TimeoutError:
+            if not self._scope.expired():
+                raise
+            if recorder.headers is None:
+                await recorder.start(200, [(b"content-type", KOBOLD_STREAM.stream_media_type)])
+            if not recorder.has_ended:
+                await recorder.end(token_event("", "stop"))
+        finally:
+            self._is_running = False
+        if not self._streams:
+            await self._send_whole()
+
+    async def text_so_far(self) -> str:
+        reply = None if self._streams else await self._tell_koboldcpp(KOBOLD_CHECK)
+        with contextlib.suppress(*BAD_JSON, LookupError, TypeError):
+            return str(decode_json(reply or b"")["results"][0]["text"])
+        return self._recorder.text()
+
+    async def stop(self) -> None:
+        self._call.trace.was_stopped = True
+        self._text_when_stopped = await self.text_so_far()
+        await self.stop_koboldcpp()
+        if self._is_running and not self._scope.expired():
+            self._scope.reschedule(0)
+
+    async def stop_koboldcpp(self) -> None:
+        await self._tell_koboldcpp(KOBOLD_ABORT)
+
+    async def _tell_koboldcpp(self, dialect: Dialect) -> bytes | None:
+        model = self._gateway.snapshot.models.find(self._call.trace.model or "", "text")
+        call = follow_up(self._call, dialect, "POST", f"/{dialect.name}", {"genkey": self._engine_key})
+        with contextlib.suppress(GatewayError, TimeoutError):
+            async with asyncio.timeout(_LONGEST_ENGINE_WAIT):
+                return await ask_if_loaded(self._gateway, model, call)
+        return None
+
+    async def _send_whole(self) -> None:
+        recorder, trace = self._recorder, self._call.trace
+        if trace.error is not None and not self._scope.expired():
+            raise trace.error
+        body = recorder.whole
+        if body is None:
+            body = whole_reply(
+                recorder.text() or self._text_when_stopped, recorder.finish_reason, trace.usage
+            )
+        headers = [header for header in recorder.headers or () if header[0] != JSON_HEADER[0]]
+        await self._client.send(200, [JSON_HEADER, *headers], body)
+
+
+class KoboldGenerations:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._running: dict[Hashable, set[Generation]] = {}
+        self._farewells: set[asyncio.Task[None]] = set()
+
+    async def generate(self, call: Call, peer: str, client: Sink) -> None:
+        owner = _owner(call, peer)  # before the generation gives the call a key
+        generation = Generation(self._gateway, call, client)
+        self._running.setdefault(owner, set()).add(generation)
+        try:
+            await generation.run()
+        except asyncio.CancelledError:
+            farewell = asyncio.create_task(generation.stop_koboldcpp())
+            self._farewells.add(farewell)
+            farewell.add_done_callback(self._farewells.discard)
+            raise
+        finally:
+            self._running[owner].remove(generation)
+            if not self._running[owner]:
+                del self._running[owner]
+
+    def meant_by(self, call: Call, peer: str) -> Generation | None:
+        """None also when the call could mean several: they may be those of people who share a key."""
+        running = self._running.get(_owner(call, peer), ())
+        return next(iter(running)) if len(running) == 1 else None
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._farewells)
+
+
+def genkey_of(call: Call) -> str:
+    return str((call.body is not None and member(call.body, "genkey")) or "")
+
+
+def _owner(call: Call, peer: str) -> Hashable:
+    return call.caller, genkey_of(call) or peer

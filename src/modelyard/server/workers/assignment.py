@@ -1,0 +1,77 @@
+"""Which requests a worker may serve itself, without the answer depending on who took the connection."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from modelyard.config.schema.cluster import Cluster
+from modelyard.config.schema.document import Document
+from modelyard.config.schema.routing.recipes import Routing
+from modelyard.config.specs import Config, ModelSpec
+from modelyard.gateway.gateway import Gateway
+from modelyard.server.workers.channel import Assignment
+from modelyard.stores.choice import servers_of
+
+
+def assign(gateway: Gateway) -> tuple[Assignment, str | None]:
+    """From the owner's running gateway. Also a note, if the owner is left with work that could be spread."""
+    config = gateway.snapshot.config
+    document = config.document
+    if gateway.snapshot.limiter.rules and document.global_.stores.valkey is None:
+        note = "One process serves every request, to keep the rate limits. Set global.stores.valkey.url."
+        return Assignment(config, frozenset(), False), note
+    routed = {*document.global_.router.auto_names}
+    routed.update(name for entrypoint in document.entrypoints for name in entrypoint.model_names)
+    remote = {name for name, spec in config.models.items() if _is_remote(spec)}
+    reason = _why_one_routes(gateway)
+    names = remote - routed if reason else remote.union(gateway.snapshot.router.routed_names())
+    # A local model may come at any time, and its name goes before a pattern.
+    assignment = Assignment(config, frozenset(name for name in names if "*" not in name), not reason)
+    is_worth_saying = reason and any(gateway.snapshot.router.routed_names())
+    return assignment, f"One process serves all routed requests, {reason}." if is_worth_saying else None
+
+
+def workers_part(assignment: Assignment) -> Config:
+    """The config without what only the owner runs."""
+    config = assignment.config
+    left_out: dict[str, object] = {"cluster": Cluster()}
+    if not assignment.routes:
+        left_out |= {"routing": Routing(), "recipes": (), "entrypoints": ()}
+    models = {name: spec for name, spec in config.models.items() if _is_remote(spec)}
+    return replace(config, document=config.document.model_copy(update=left_out), models=models)
+
+
+def _is_remote(spec: ModelSpec) -> bool:
+    return all(backend.origin is not None for backend in spec.backends)
+
+
+def _why_one_routes(gateway: Gateway) -> str | None:
+    config, catalog = gateway.snapshot.config, gateway.yard.catalog
+    document = config.document
+    local = {*catalog.names, *catalog.invalid}
+    for name, spec in config.models.items():
+        if not _is_remote(spec):
+            local |= {name, *spec.card.loras}
+    named = set(_texts(document.model_dump(include=_MAY_NAME_MODELS, exclude_unset=True, warnings=False)))
+    if document.cluster.role == "master" or local & {*named, document.providers.defaults.model}:
+        return "since it knows which local models are loaded"
+    if document.global_.services.router_replay.enabled or _has_plugin(document, "router_replay"):
+        return "since it keeps the replays"
+    if _has_plugin(document, "response_cache") and servers_of(document).answers is None:
+        return "since it holds the response cache. Set global.stores.valkey.url to spread them"
+    return None
+
+
+_MAY_NAME_MODELS = {"routing", "recipes", "global_"}
+
+
+def _has_plugin(document: Document, kind: str) -> bool:
+    routings = (document.routing, *(recipe.routing for recipe in document.recipes))
+    return any(decision.plugin(kind) for routing in routings for decision in routing.decisions)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for each in value.items() if isinstance(value, dict) else value:
+            yield from _texts(each)

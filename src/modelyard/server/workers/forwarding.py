@@ -1,0 +1,87 @@
+"""The way from a worker to the owner: a loopback listener that takes only the workers' token.
+
+A request arrives as its client sent it, with the listener and the peer that it came by. The owner's own
+guard then judges it, so passing through a worker gains a client nothing.
+"""
+
+import hmac
+import socket
+from collections.abc import Sequence
+
+from modelyard.config.schema.access import Listener
+from modelyard.config.specs import Origin
+from modelyard.delivery.failure import AttemptFailed
+from modelyard.delivery.http.connection import Connection
+from modelyard.delivery.http.pool import ConnectionPool
+from modelyard.delivery.prepare import request_head
+from modelyard.protocols.errors import GatewayError
+from modelyard.server.door import Visit
+from modelyard.server.http.listener import Entrance, HttpListener
+from modelyard.server.http.response import Response
+
+ADDRESS = Listener(address="127.0.0.1", port=0)
+
+_HEADER = b"x-modelyard-worker"
+_OF_ONE_HOP = frozenset({b"connection", b"content-length", b"transfer-encoding", b"expect", b"upgrade"})
+_CONNECT_SECONDS = 30.0
+_LARGEST_HELD = 16 * 2**20
+
+
+class WorkersEntrance(HttpListener):
+    def __init__(self, sock: socket.socket, listeners: Sequence[Entrance], token: bytes) -> None:
+        super().__init__(ADDRESS, sock, listeners[0].door)
+        self._listeners = [each for each in listeners if isinstance(each, HttpListener)]
+        self._token = token
+        self.admit = self._admit
+
+    def _admit(self, peer: str, method: str, target: str, headers: dict[bytes, bytes]) -> Visit:
+        token, _, origin = headers.pop(_HEADER, b"").partition(b" ")
+        if not hmac.compare_digest(token, self._token):
+            return self.refuse(GatewayError(403, "forbidden", "This port is for the gateway's own workers."))
+        number, client = origin.decode().split()
+        return self._listeners[int(number)].admit(client, method, target, headers)
+
+
+class OwnerForwarder(ConnectionPool):
+    def __init__(self, port: int, token: bytes) -> None:
+        super().__init__(Origin(ADDRESS.address, port))
+        self._token = token
+
+    async def pass_on(self, listener: int, visit: Visit, body: bytes, response: Response) -> None:
+        """The owner logs and counts the request. A client that hangs up here hangs up there."""
+        incoming = visit.incoming
+        headers = {name: value for name, value in incoming.headers.items() if name not in _OF_ONE_HOP}
+        headers[b"x-request-id"] = incoming.request_id
+        headers[_HEADER] = b"%b %d %b" % (self._token, listener, incoming.peer.encode())
+        method = "GET" if incoming.method == "HEAD" else incoming.method  # `response` drops the body
+        head = request_head(method, incoming.target, self.host_header, headers, len(body))
+        try:
+            reply = await self.request(head, body, _CONNECT_SECONDS, incoming.gateway.recorder.now())
+            try:
+                visit.reply_headers.clear()  # the owner has added the same
+                await _relay(reply, response)
+            finally:
+                self.release(reply)
+        except AttemptFailed:
+            if response.status:
+                response.keeps_alive = False  # closing without the last chunk says that it was cut off
+            else:
+                visit.refusal = GatewayError(503, "gateway_stopping", "The gateway is stopping. Try again.")
+                await visit.answer(b"", response)
+
+
+async def _relay(reply: Connection, response: Response) -> None:
+    headers = [(name, value) for name, value in reply.headers.items() if name not in _OF_ONE_HOP]
+    length = reply.headers.get(b"content-length")
+    if length is not None and int(length) <= _LARGEST_HELD:
+        while not reply.is_complete:
+            await reply.more()
+        await response.send(reply.status, headers, reply.take())
+        return
+    await response.start(reply.status, headers)
+    while not reply.is_complete:
+        if not response.write(reply.take()):
+            await response.drained()
+        else:
+            await reply.more()
+    await response.end(reply.take())

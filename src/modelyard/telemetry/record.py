@@ -1,0 +1,80 @@
+"""What is kept of a request once it has ended, and the sums of many. None of it is prompt text."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+# With other statuses, a backend's message may quote the request.
+SAFELY_EXPLAINED = frozenset({401, 403, 404, 405, 408, 429, 503, 504})
+
+HUNG_UP = 499
+Money = dict[str, float]  # by currency
+
+
+class AttemptRecord(Struct):
+    """A try that failed."""
+
+    model: str
+    backend: str
+    status: int
+    reason: str | None
+
+
+class ShareRecord(Struct):
+    """One call of a request graph, or one of several attempts that are charged."""
+
+    model: str
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cost: Money | None
+
+
+class RequestRecord(Struct, gc=False):
+    id: str
+    at: float  # when it ended, in Unix time
+    method: str
+    path: str  # the route's, with its placeholders
+    status: int  # for a stream that broke, that of its error
+    key: str  # its name; empty where none was needed
+    requested_model: str | None
+    model: str  # the one that answered or was tried last; empty if none was
+    backend: str | None
+    decision: str | None
+    stream: bool
+    duration_ms: int
+    first_token_ms: int | None = None
+    wait_ms: int = 0  # for a queue or a load
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0  # those of the input that the backend had cached
+    cost: Money | None = None
+    is_estimated: bool = False  # the backend did not report the tokens
+    is_cache_hit: bool = False
+    error: str | None = None  # its code
+    message: str | None = None
+    failed_attempts: tuple[AttemptRecord, ...] = ()
+    shares: tuple[ShareRecord, ...] = ()  # what the tokens and cost are the sum of, if there are several
+    is_graph: bool = False
+
+
+@dataclass(slots=True)
+class Totals:
+    requests: int = 0
+    errors: int = 0
+    hang_ups: int = 0
+    cache_hits: int = 0
+    estimated: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    timed: int = 0  # requests whose first token was seen; the next three are sums over those
+    first_token_ms: int = 0
+    generating_ms: int = 0
+    generated_tokens: int = 0
+    cost: Money = field(default_factory=dict)
+
+
+def add_money(total: Money, more: Money) -> None:
+    for currency, amount in more.items():
+        total[currency] = total.get(currency, 0.0) + amount
