@@ -36,8 +36,8 @@ _NO_TRACE = Trace()
 
 
 class Recorder:
-    def __init__(self, prices: Prices) -> None:
-        self.metrics = Metrics()
+    def __init__(self, prices: Prices, metrics: Metrics) -> None:
+        self.metrics = metrics
         self.usage = UsageStore()
         self.now: Callable[[], float] = time.monotonic  # until there is a loop, whose clock is cheaper
         self._prices = prices

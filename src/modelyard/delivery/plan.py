@@ -24,6 +24,7 @@ from modelyard.protocols.exchange import Edit
 # A stage answers into the sink by itself, or hands a sink to the rest of the plan, which is `Inner`.
 Inner = Callable[[Sink], Awaitable[None]]
 Stage = Callable[[Call, "Plan", Sink, Inner], Awaitable[None]]
+Deliver = Callable[[Call, "Plan", Sink], Awaitable[None]]
 # Given a model's name just before it is called. Raises GatewayError to refuse it.
 Admit = Callable[[str], Awaitable[None]]
 

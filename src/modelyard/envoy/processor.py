@@ -12,7 +12,7 @@ import grpc
 
 from modelyard.base.hosts import bracketed
 from modelyard.base.problems import UserError
-from modelyard.config.specs import Config, ModelSpec, Origin
+from modelyard.config.specs import ModelSpec, Origin
 from modelyard.delivery.deliver import deliver
 from modelyard.delivery.plan import Plan
 from modelyard.delivery.replies.sink import Sink
@@ -57,19 +57,15 @@ _RENDER_AGAIN = "Give Envoy what `modelyard config envoy` prints for this docume
 
 class GatewayBehindEnvoy(Gateway):
     def __init__(self) -> None:
-        super().__init__()
-        self._providers.is_checked_here = lambda spec: not is_carried(spec)
+        super().__init__(deliver=self._deliver_for_task, checks_health=lambda spec: not is_carried(spec))
         self.answering: dict[asyncio.Task[Any] | None, Upstream] = {}
         self.has_changed = asyncio.Event()
+        self.watchers.append(self.has_changed.set)
 
-    async def apply(self, config: Config) -> None:
-        await super().apply(config)
-        self.has_changed.set()
-
-    def carry_out(self, call: Call, plan: Plan, sink: Sink, depth: int = 0) -> Awaitable[None]:
-        if depth == len(plan.stages) and (upstream := self.answering.get(asyncio.current_task())):
+    def _deliver_for_task(self, call: Call, plan: Plan, sink: Sink) -> Awaitable[None]:
+        if upstream := self.answering.get(asyncio.current_task()):
             return deliver(call, plan, sink, upstream.call_model)
-        return super().carry_out(call, plan, sink, depth)
+        return deliver(call, plan, sink)
 
 
 class Processor:

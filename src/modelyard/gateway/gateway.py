@@ -1,6 +1,6 @@
 """The running gateway. A reload swaps one frozen snapshot; everything else lives as long as the process."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -11,12 +11,12 @@ from modelyard.accounting.prices import Prices
 from modelyard.accounting.rate_limits import RateLimiter
 from modelyard.accounting.recorder import Recorder
 from modelyard.base.problems import UserError
-from modelyard.config.specs import Config
+from modelyard.config.specs import Config, ModelSpec
 from modelyard.delivery.ask import accountant
 from modelyard.delivery.deliver import deliver
 from modelyard.delivery.large_bodies import read_ahead
 from modelyard.delivery.model import Model
-from modelyard.delivery.plan import Plan
+from modelyard.delivery.plan import Deliver, Plan
 from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.directory import Directory
 from modelyard.gateway.graphs.table import Graphs
@@ -25,10 +25,12 @@ from modelyard.gateway.providers import Providers
 from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
+from modelyard.routing.conversations import Memory
 from modelyard.routing.plugins.table import Plugins, compile_plugins
 from modelyard.routing.router import Router, build_router
 from modelyard.stores.choice import has_responses_on_disk, servers_of
 from modelyard.stores.keys import SqliteKeys
+from modelyard.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
     from modelyard.cluster.member import Member
@@ -57,15 +59,31 @@ P = TypeVar("P", bound=Part)
 
 
 class Gateway:
-    def __init__(self, yard: Yard | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        yard: Yard | None = None,
+        metrics: Metrics | None = None,
+        conversations: Memory | None = None,
+        deliver: Deliver = deliver,
+        checks_health: Callable[[ModelSpec], bool] = lambda spec: True,
+    ) -> None:
+        """The defaults suit a single process that calls its backends itself.
+
+        A worker passes a `yard` with no engines, `metrics` that go to the owner, and shared `conversations`.
+        Behind Envoy, `deliver` has Envoy call the backend, and `checks_health` leaves out what Envoy checks.
+        """
         self.yard = yard or Yard()
+        self.watchers: list[Callable[[], None]] = []  # called after each config has been applied
+        self._conversations = conversations or Memory()
+        self._deliver = deliver
         self.elsewhere: dict[int, dict[str, ModelHealth]] = {}  # how models are doing in each other worker
         self.cluster: Member | None = None
         self._prices = Prices()
         self.keyring = Keyring(SqliteKeys())
         self.budgets = Budgets(self.keyring.store, self._prices)
-        self.recorder = Recorder(self._prices)
-        self._providers = Providers(self.yard)
+        self.recorder = Recorder(self._prices, metrics or Metrics())
+        self._providers = Providers(self.yard, checks_health)
         self._snapshot: Snapshot | None = None
         self._parts: dict[type[Part], Any] = {}
 
@@ -122,6 +140,8 @@ class Gateway:
             from modelyard.server.routes.conversation.stored_responses import StoredResponses
 
             self.part(StoredResponses)  # they expire even if nobody asks for one
+        for watcher in self.watchers:
+            watcher()
 
     async def rehearse(self, config: Config) -> Router:
         """In place of `apply`: routing alone, with no engine, health check, store or node. Close it after."""
@@ -134,7 +154,8 @@ class Gateway:
     async def _build_routing(self, config: Config, aliases: dict[str, Model]) -> tuple[Directory, Router]:
         sources = self.cluster.sources(config, aliases) if self.cluster else (aliases, self.yard)
         models = Directory(*sources)
-        return models, await build_router(config, models, self._snapshot.router if self._snapshot else None)
+        previous = self._snapshot.router if self._snapshot else None
+        return models, await build_router(config, models, previous, self._conversations)
 
     async def stop(self) -> None:
         for part in reversed(self._parts.values()):
@@ -181,5 +202,5 @@ class Gateway:
 
     def carry_out(self, call: Call, plan: Plan, sink: Sink, depth: int = 0) -> Awaitable[None]:
         if depth == len(plan.stages):
-            return deliver(call, plan, sink)
+            return self._deliver(call, plan, sink)
         return plan.stages[depth](call, plan, sink, partial(self.carry_out, call, plan, depth=depth + 1))

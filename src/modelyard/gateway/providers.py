@@ -18,9 +18,9 @@ from modelyard.local.yard import Yard
 class Providers:
     """Lives as long as the process, and owns connections and health checks."""
 
-    def __init__(self, yard: Yard) -> None:
+    def __init__(self, yard: Yard, checks_health: Callable[[ModelSpec], bool] = lambda spec: True) -> None:
         self._yard = yard
-        self.is_checked_here: Callable[[ModelSpec], bool] = lambda spec: True  # or by Envoy
+        self._checks_health = checks_health
         self._pools: dict[Origin, ConnectionPool] = {}
         self._running: dict[str, tuple[ModelSpec, Model]] = {}
         self._checks: dict[tuple[Model, Replica], asyncio.Task[None]] = {}
@@ -46,7 +46,7 @@ class Providers:
         old_checks, self._checks = self._checks, {}
         for model in models:
             path = model.reliability.health_check_path
-            is_checked = path and self.is_checked_here(self._running[model.name][0])
+            is_checked = path and self._checks_health(self._running[model.name][0])
             for replica in model.replicas:
                 if not (is_checked and isinstance(replica.backend, Endpoint)):
                     replica.passes_checks = True

@@ -38,14 +38,13 @@ def model_to_keep(trace: Trace) -> str | None:
 
 
 class Conversations:
-    def __init__(self, settings: Protection, previous: "Conversations | None") -> None:
-        """What `previous` remembers outlives the reload."""
+    def __init__(self, settings: Protection, memory: Memory) -> None:
         names = [settings.identity.headers.conversation, settings.identity.headers.session]
         if settings.scope == "session":
             names.reverse()
         self._header, self._other_header = (name.lower().encode() for name in names)
         self._longest_idle = settings.tuning.idle_timeout_seconds
-        self.memory: Memory = previous.memory if previous else Memory()
+        self.memory = memory
 
     def model_of(self, recipe: str, view: View, now: float) -> str | None:
         if not (view.follows_assistant or self._declared_id(view)):

@@ -16,7 +16,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError, invalid_request
-from modelyard.routing.conversations import Conversations
+from modelyard.routing.conversations import Conversations, Memory
 from modelyard.routing.decisions.evaluation import Evaluation
 from modelyard.routing.decisions.private_choice import keep_private
 from modelyard.routing.decisions.private_evaluation import PrivateEvaluation
@@ -44,6 +44,7 @@ class Router:
         recipes: Mapping[str, CompiledRecipe],
         resources: Resources,
         previous: "Router | None",
+        memory: Memory,
     ) -> None:
         document, settings = config.document, config.document.global_.router
         self.recipes = recipes
@@ -54,9 +55,7 @@ class Router:
         self._default_model = document.providers.defaults.model
         learning = settings.learning
         self._keeps_conversations = learning.enabled and learning.protection.enabled
-        self.conversations: Conversations = Conversations(
-            learning.protection, previous.conversations if previous else None
-        )
+        self.conversations = Conversations(learning.protection, memory)
         default = recipes[DEFAULT_RECIPE]
         self._default = default if default.decisions or self._default_model else None
         self._auto_names = settings.auto_names
@@ -196,7 +195,9 @@ def model_not_found(name: str, known: Iterable[str], task: Task = "text") -> Gat
     return GatewayError(404, "model_not_found", f'Model "{name[:200]}" was not found. {hint}', param="model")
 
 
-async def build_router(config: Config, models: ModelSource, previous: Router | None) -> Router:
+async def build_router(
+    config: Config, models: ModelSource, previous: Router | None, memory: Memory | None = None
+) -> Router:
     """`previous` is still serving; what is costly to load is taken over from it. Raises UserError."""
     document = config.document
     resources = Resources(config, models, previous.resources if previous else None)
@@ -208,4 +209,11 @@ async def build_router(config: Config, models: ModelSource, previous: Router | N
         for name, routing in written.items()
         if name in reachable
     }
-    return Router(config, models, recipes, resources, previous)
+    return Router(
+        config,
+        models,
+        recipes,
+        resources,
+        previous,
+        previous.conversations.memory if previous else memory or Memory(),
+    )

@@ -83,8 +83,8 @@ class Worker(Service):
 
     def __init__(self, channel: socket.socket) -> None:
         super().__init__(ServeOptions())
-        self.gateway = Gateway(_NoEngines())
-        self.gateway.recorder.metrics = self._outbox = _Outbox()
+        self._outbox = _Outbox()
+        self.gateway = Gateway(yard=_NoEngines(), metrics=self._outbox)
         self._channel = channel
         self._shares_limits = False
         self._is_stopping = False
