@@ -19,7 +19,7 @@ from benchmarks.harness import peers, workloads
 from benchmarks.harness.load import Client, http_request, measure, run
 from benchmarks.harness.mock import mock_backend
 from benchmarks.harness.processes import Running, free_port, print_table, running
-from modelyard.config.specs import Origin
+from modelyard.config.origin import Origin
 from modelyard.envoy.clusters import cluster, extension, socket_address
 from tests.support.envoy import get_envoy
 

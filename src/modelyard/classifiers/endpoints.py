@@ -3,7 +3,7 @@
 import os
 
 from modelyard.base.problems import UserError
-from modelyard.config.resolve.addresses import split_url
+from modelyard.config.origin import split_url
 from modelyard.config.schema.models.reliability import Reliability
 from modelyard.config.schema.services.model_catalog import EmbeddingEndpoint, ExternalModel
 from modelyard.config.specs import BackendSpec, Card

@@ -1,12 +1,12 @@
 """A document's models with the catalog laid under them: all that a request needs, already worked out."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 from modelyard.base.problems import Problem
+from modelyard.config.origin import Origin
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.models.providers import Pricing
 from modelyard.config.schema.models.reliability import Reliability
@@ -36,20 +36,6 @@ class Card:
     def under(self, written: "Card | None") -> "Card":
         """With whatever the document says of the model laid over it."""
         return replace(self, **{key: it for key, it in vars(written).items() if it}) if written else self
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where to connect."""
-
-    host: str  # with `is_unix_socket`, the socket's path
-    port: int = 0
-    is_tls: bool = False
-    is_unix_socket: bool = False
-
-    @property
-    def is_ip_address(self) -> bool:
-        return re.fullmatch(r"[\d.]+|.*:.*", self.host) is not None
 
 
 class ReasoningControls(Protocol):

@@ -5,8 +5,9 @@ import os
 import ssl
 from typing import Any
 
+from modelyard.config.origin import Origin
 from modelyard.config.schema.models.reliability import Reliability
-from modelyard.config.specs import ModelSpec, Origin
+from modelyard.config.specs import ModelSpec
 from modelyard.delivery.deadlines import written_timeout
 from modelyard.delivery.http.dial import proxy_for
 from modelyard.delivery.http.pool import ConnectionPool

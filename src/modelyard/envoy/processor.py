@@ -12,7 +12,8 @@ import grpc
 
 from modelyard.base.hosts import bracketed
 from modelyard.base.problems import UserError
-from modelyard.config.specs import ModelSpec, Origin
+from modelyard.config.origin import Origin
+from modelyard.config.specs import ModelSpec
 from modelyard.delivery.deliver import deliver
 from modelyard.delivery.plan import Plan
 from modelyard.delivery.replies.sink import Sink

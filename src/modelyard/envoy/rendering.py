@@ -6,8 +6,9 @@ from functools import cached_property
 
 from modelyard.base.problems import UserError
 from modelyard.base.yaml_output import to_yaml
+from modelyard.config.origin import Origin
 from modelyard.config.schema.access import Listener
-from modelyard.config.specs import Config, Origin
+from modelyard.config.specs import Config
 from modelyard.envoy.clusters import (
     MOST_HEADERS,
     Json,

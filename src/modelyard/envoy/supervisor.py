@@ -13,7 +13,7 @@ from pathlib import Path
 
 from modelyard.base.files import write_atomically
 from modelyard.base.problems import UserError
-from modelyard.config.specs import Origin
+from modelyard.config.origin import Origin
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.prepare import request_head

@@ -11,8 +11,8 @@ from typing import Self
 
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
+from modelyard.config.origin import Origin
 from modelyard.config.schema.access import split_address
-from modelyard.config.specs import Origin
 
 TOKEN_VARIABLE = "MODELYARD_ENVOY_TOKEN"
 TOKEN_HEADER = "x-modelyard-token"

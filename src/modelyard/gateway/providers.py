@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from modelyard.config.specs import BackendSpec, ModelSpec, Origin
+from modelyard.config.origin import Origin
+from modelyard.config.specs import BackendSpec, ModelSpec
 from modelyard.delivery.backend import Endpoint
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.model import Model

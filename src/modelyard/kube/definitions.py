@@ -24,7 +24,7 @@ _COLUMNS = {
 
 def definitions() -> list[Json]:
     document = json_schema()
-    del document["$defs"]["Plugin"]["properties"]["type"]["enum"]  # it lacks the older names, which load
+    del document["$defs"]["PluginEntry"]["properties"]["type"]["enum"]  # it lacks the older names, which load
     document = structural(document, document["$defs"])
     return [
         _definition(POOL, "ipool", _schema_of(PoolSpec)),

@@ -5,7 +5,12 @@ from itertools import dropwhile
 from msgspec.structs import replace
 
 from modelyard.config.schema.routing.decisions import Decision
-from modelyard.config.schema.routing.plugins import RequestParams, SystemPrompt, Tools, ToolSelection
+from modelyard.config.schema.routing.plugins import (
+    RequestParamsSettings,
+    SystemPromptSettings,
+    ToolSelectionSettings,
+    ToolsSettings,
+)
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, portable
@@ -13,7 +18,7 @@ from modelyard.protocols.neutral.request import Message, Request, Text, Tool, To
 from modelyard.routing.parameters import trimmed
 from modelyard.routing.signals.view import View
 
-Reshaper = SystemPrompt | ToolSelection | Tools | RequestParams
+Reshaper = SystemPromptSettings | ToolSelectionSettings | ToolsSettings | RequestParamsSettings
 # Which tools are added is known only after selection, so a model must be able to take some.
 _ADDED_TOOL = Tool("")
 _AUTO = ToolChoice("auto")
@@ -23,10 +28,10 @@ def reshapers(decision: Decision) -> tuple[Reshaper, ...]:
     """The settings of the plugins that change which models qualify, in the order in which they act."""
     settings = [each.configuration for each in decision.plugins if each.configuration.enabled]
     return (
-        *(each for each in settings if isinstance(each, SystemPrompt) and each.system_prompt.strip()),
-        *(each for each in settings if isinstance(each, ToolSelection) and each.mode == "add"),
-        *(each for each in settings if isinstance(each, Tools) and each.mode != "passthrough"),
-        *(each for each in settings if isinstance(each, RequestParams)),
+        *(each for each in settings if isinstance(each, SystemPromptSettings) and each.system_prompt.strip()),
+        *(each for each in settings if isinstance(each, ToolSelectionSettings) and each.mode == "add"),
+        *(each for each in settings if isinstance(each, ToolsSettings) and each.mode != "passthrough"),
+        *(each for each in settings if isinstance(each, RequestParamsSettings)),
     )
 
 
@@ -36,7 +41,7 @@ def as_sent(view: View, plugins: tuple[Reshaper, ...]) -> View:
     call = view.call
     try:
         for each in plugins:
-            call = trimmed(each, call) if isinstance(each, RequestParams) else call
+            call = trimmed(each, call) if isinstance(each, RequestParamsSettings) else call
             call = call.with_request(_reshaped(call.request, each))
     except GatewayError:
         return view  # whatever needs to read it says so
@@ -48,7 +53,7 @@ def names_of(tool: Tool) -> set[str]:
     return {tool.name, tool.short_name or tool.name, portable(tool.name, LONGEST_TOOL_NAME)}
 
 
-def permits(settings: Tools, names: set[str]) -> bool:
+def permits(settings: ToolsSettings, names: set[str]) -> bool:
     """Whether `mode: filtered` lets a tool with these names through."""
     allowed = settings.allow_tools
     return names.isdisjoint(settings.block_tools) and not (allowed and names.isdisjoint(allowed))
@@ -56,29 +61,29 @@ def permits(settings: Tools, names: set[str]) -> bool:
 
 def _reshaped(request: Request, settings: Reshaper) -> Request:
     match settings:
-        case SystemPrompt():
+        case SystemPromptSettings():
             return _instructed(request, settings)
-        case ToolSelection():
+        case ToolSelectionSettings():
             is_open = not request.is_raw_prompt and (request.tool_choice or _AUTO).mode == "auto"
             return replace(request, tools=[*request.tools, _ADDED_TOOL]) if is_open else request
-        case Tools(mode="filtered"):
+        case ToolsSettings(mode="filtered"):
             kept = [it for it in request.tools if it is _ADDED_TOOL or permits(settings, names_of(it))]
             return replace(request, tools=kept)
-        case Tools():
+        case ToolsSettings():
             return _toolless(request, settings)
-        case RequestParams():
+        case RequestParamsSettings():
             asked, limit = request.max_output_tokens, settings.max_tokens_limit
             return replace(request, max_output_tokens=min(asked, limit)) if asked and limit else request
 
 
-def _instructed(request: Request, settings: SystemPrompt) -> Request:
+def _instructed(request: Request, settings: SystemPromptSettings) -> Request:
     rest = request.messages
     if settings.mode == "replace":
         rest = list(dropwhile(lambda message: message.role in ("system", "developer"), rest))
     return replace(request, messages=[Message("system", [Text(settings.system_prompt)]), *rest])
 
 
-def _toolless(request: Request, settings: Tools) -> Request:
+def _toolless(request: Request, settings: ToolsSettings) -> Request:
     messages = request.messages
     if settings.strip_tool_history:
         messages = [

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from modelyard.config.schema.routing.plugins import RequestParams
+from modelyard.config.schema.routing.plugins import RequestParamsSettings
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError
@@ -37,12 +37,12 @@ _WITHOUT: dict[str, dict[str, Any]] = {
 }
 
 
-def blocked_names(settings: RequestParams) -> set[str]:
+def blocked_names(settings: RequestParamsSettings) -> set[str]:
     written = set(settings.blocked_params)
     return written.union(*(names for names in _SYNONYMS if names & written))
 
 
-def trimmed(settings: RequestParams, call: Call) -> Call:
+def trimmed(settings: RequestParamsSettings, call: Call) -> Call:
     """The call, reading as if it had no blocked parameter and asked for no more answers than it may."""
     if call.body is None or not isinstance(call.dialect, Conversation):
         return call

@@ -1,7 +1,7 @@
 import pytest
 
 from modelyard.config import catalog
-from modelyard.config.specs import Origin
+from modelyard.config.origin import Origin
 from tests.config.documents import LOOPBACK, load, one_model, only_error, spec_of
 
 AZURE = {

@@ -8,7 +8,7 @@ import httpx
 import pytest
 import trustme
 
-from modelyard.config.specs import Origin
+from modelyard.config.origin import Origin
 from modelyard.delivery.http.connection import Connection
 from modelyard.delivery.http.dial import dial
 from tests.support.backend import chunk, completion, fails, resets, says, sse, streams

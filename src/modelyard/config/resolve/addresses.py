@@ -1,13 +1,10 @@
 """Where a backend is, and its path for each dialect. A URL is never quoted: it may hold a password."""
 
-import re
-from urllib.parse import urlsplit
-
 from modelyard.base.hosts import bracketed
 from modelyard.config.catalog import ApiFormat, Provider
+from modelyard.config.origin import Origin, split_url
 from modelyard.config.report import Report
 from modelyard.config.schema.models.providers import BackendRef
-from modelyard.config.specs import Origin
 from modelyard.protocols.quirks.target import calls_tools_on_responses
 
 _BESIDE_CHAT = {
@@ -55,26 +52,6 @@ def resolve_address(ref: BackendRef, provider: Provider, report: Report) -> tupl
             "each request's own path is added to this one", "End it at the API's root, such as /v1."
         )
     return origin, path or provider.base_path
-
-
-def split_url(address: str) -> tuple[Origin, str]:
-    if not address.isprintable() or " " in address:
-        raise ValueError("an address cannot hold spaces or control characters")
-    if "@" in address.split("/")[2]:
-        raise ValueError("an address cannot hold a user or a password: use api_key or extra_headers")
-    if "?" in address or "#" in address:
-        raise ValueError("an address cannot have a query or a fragment: use api_version or chat_path")
-    try:
-        url = urlsplit(address)
-        host, port = (url.hostname or "").encode("idna").decode(), url.port
-    except ValueError:
-        raise ValueError("the host or port is not valid (an IPv6 address goes in brackets)") from None
-    if url.scheme not in ("http", "https"):
-        raise ValueError("the scheme must be http or https")
-    if not re.fullmatch(r"[\w.:%-]+", host) or port == 0 or not url.path.isascii():
-        raise ValueError("the host, port or path is not valid")
-    is_tls = url.scheme == "https"
-    return Origin(host, port or (443 if is_tls else 80), is_tls), url.path.rstrip("/")
 
 
 def base_url(origin: Origin, path: str = "") -> str:

@@ -13,11 +13,11 @@ from modelyard.config.report import Report, choices
 from modelyard.config.schema.models.evaluation import (
     Benchmark,
     Component,
-    Evaluation,
+    EvaluationRecord,
+    EvaluationSettings,
     Index,
     Metric,
     Normalization,
-    Record,
 )
 
 _Measurements = dict[tuple[str, str, str], float]  # by benchmark, profile and metric
@@ -25,14 +25,14 @@ _NO_EFFORT = ("default", "unspecified")
 
 
 @cache
-def _built_in() -> Evaluation:
-    return Evaluation.model_validate(catalog.evaluation())
+def _built_in() -> EvaluationSettings:
+    return EvaluationSettings.model_validate(catalog.evaluation())
 
 
 class Ratings:
     """A document's measurements, checked. The catalog's benchmarks are read only if there are any."""
 
-    def __init__(self, evaluation: Evaluation, card_names: Collection[str], report: Report) -> None:
+    def __init__(self, evaluation: EvaluationSettings, card_names: Collection[str], report: Report) -> None:
         self._own = evaluation
         self._measured: dict[str, dict[str, _Measurements]] = defaultdict(lambda: defaultdict(dict))
         self._indices: dict[str, Index] = {}  # each after those it is made of
@@ -105,7 +105,7 @@ class Ratings:
         else:
             self._metric(component.benchmark, component.metric, report.at("metric"))
 
-    def _read_record(self, record: Record, card_names: Collection[str], report: Report) -> None:
+    def _read_record(self, record: EvaluationRecord, card_names: Collection[str], report: Report) -> None:
         if record.model not in card_names:
             report.at("model").strict(
                 f'no model has the card "{record.model}"',

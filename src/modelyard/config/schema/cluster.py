@@ -1,25 +1,21 @@
 """`cluster`: this machine's part among several."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, SecretStr, ValidationError
 
+from modelyard.config.origin import Origin, split_url
 from modelyard.config.report import Report
 from modelyard.config.schema.access import KeySettings
 from modelyard.config.schema.models.reliability import PositiveDuration
 from modelyard.config.schema.section import DocumentPath, Section
 
-if TYPE_CHECKING:
-    from modelyard.config.specs import Origin
-
 _EXAMPLE = "Write a URL such as http://192.168.1.20:8080."
 
 
-def node_address(url: str) -> tuple["Origin", str]:
+def node_address(url: str) -> tuple[Origin, str]:
     """Equal for two ways of writing one node's URL. Raises ValueError."""
-    from modelyard.config.resolve.addresses import split_url  # which is built on the whole schema
-
     return split_url(url if "://" in url else f"http://{url}")
 
 
@@ -86,7 +82,7 @@ class Cluster(Section):
             report.error("the token holds characters that a header cannot carry", remedy)
 
 
-def _address(url: str, report: Report) -> tuple["Origin", str] | None:
+def _address(url: str, report: Report) -> tuple[Origin, str] | None:
     try:
         return node_address(url)
     except ValueError as error:

@@ -14,8 +14,8 @@ from modelyard.config.schema.local import (
     LocalModels,
     VllmSettings,
 )
-from modelyard.config.schema.models.evaluation import Evaluation
-from modelyard.config.schema.models.providers import Providers
+from modelyard.config.schema.models.evaluation import EvaluationSettings
+from modelyard.config.schema.models.providers import ProviderSettings
 from modelyard.config.schema.routing.recipes import Entrypoint, Recipe, RouterSettings, Routing
 from modelyard.config.schema.section import EMPTY, Section, Switch
 from modelyard.config.schema.services.global_section import Services
@@ -41,8 +41,8 @@ class Document(Section):
 
     version: Annotated[Literal["v0.3"], BeforeValidator(_with_its_v)] = "v0.3"
     listeners: tuple[Listener, ...] = ()
-    providers: Providers = EMPTY
-    evaluation: Evaluation = EMPTY
+    providers: ProviderSettings = EMPTY
+    evaluation: EvaluationSettings = EMPTY
     routing: Routing = EMPTY
     entrypoints: tuple[Entrypoint, ...] = ()
     recipes: tuple[Recipe, ...] = ()

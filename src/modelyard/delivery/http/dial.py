@@ -9,7 +9,7 @@ from functools import cache
 
 from aiohappyeyeballs import start_connection
 
-from modelyard.config.specs import Origin
+from modelyard.config.origin import Origin
 from modelyard.delivery.failure import Cause, no_response
 from modelyard.delivery.http.connection import Connection
 

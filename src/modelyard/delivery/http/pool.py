@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import math
 
-from modelyard.config.specs import Origin
+from modelyard.config.origin import Origin
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.connection import Connection
 from modelyard.delivery.http.dial import dial

@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from modelyard.config.compat.prompt_template import template
-from modelyard.config.schema.routing.loopers import Confidence
+from modelyard.config.schema.routing.loopers import ConfidenceSettings
 from modelyard.delivery.model import Model
 from modelyard.gateway.graphs.flow import Flow, Result, Token
 from modelyard.gateway.graphs.loopers import OWN_FORMAT, Panel
@@ -25,7 +25,7 @@ _GRADE = re.compile(r"(?:confidence\W{0,6}|^\W{0,6})(?<![\d.])(0?\.\d+|[01](?:\.
 _ANSWER = "answer"
 
 
-def confidence(settings: Confidence, panel: Panel) -> Sequence[Step]:
+def confidence(settings: ConfidenceSettings, panel: Panel) -> Sequence[Step]:
     threshold = settings.threshold or _THRESHOLDS[settings.confidence_method]
     if threshold < 0:
         threshold = _from_logprob(threshold)
@@ -59,7 +59,7 @@ def confidence(settings: Confidence, panel: Panel) -> Sequence[Step]:
     return [*steps, Ask(last, contract=panel.contract, answers=True), Branch([(has_an_answer, accept)])]
 
 
-def _in_order(settings: Confidence, panel: Panel) -> list[StepTarget]:
+def _in_order(settings: ConfidenceSettings, panel: Panel) -> list[StepTarget]:
     """Models of unknown size or price come last. A local model costs nothing."""
     models = [each.candidate.model for each in panel.plan.options if each.candidate]
     sizes = [model.card.billions_of_parameters or math.inf for model in models]
@@ -92,7 +92,7 @@ def _grade(result: Result) -> float:
     return float(found[1]) if found else 0.0
 
 
-def _score(result: Result, settings: Confidence) -> float:
+def _score(result: Result, settings: ConfidenceSettings) -> float:
     """0 where the backend gave no log probabilities."""
     tokens = result.tokens
     if settings.token_filter == "tool_call_args":

@@ -29,11 +29,11 @@ from modelyard.routing.plugins.table import Plugins
 
 _MOST_PAUSED = 1000
 _LOOPERS: dict[str, tuple[type[schema.Looper], Callable[[Any, loopers.Panel], Sequence[Step]]]] = {
-    "confidence": (schema.Confidence, confidence),
-    "ratings": (schema.Ratings, loopers.ratings),
-    "remom": (schema.Remom, loopers.remom),
-    "fusion": (schema.Fusion, loopers.fusion),
-    "workflows": (schema.Workflows, workflows),
+    "confidence": (schema.ConfidenceSettings, confidence),
+    "ratings": (schema.RatingsSettings, loopers.ratings),
+    "remom": (schema.RemomSettings, loopers.remom),
+    "fusion": (schema.FusionSettings, loopers.fusion),
+    "workflows": (schema.WorkflowsSettings, workflows),
 }
 
 

@@ -54,7 +54,7 @@ class Panel:
         return [members.get(name) or StepTarget(name) for name in names if name not in refused]
 
 
-def sampled(*layers: loopers.Sampling) -> dict[str, Any]:
+def sampled(*layers: loopers.SamplingSettings) -> dict[str, Any]:
     """The changes to a request that these settings come to. The last wins."""
     changes: dict[str, Any] = {}
     for each in layers:
@@ -104,13 +104,13 @@ def _prompt(written: str, context: str, instruction: str) -> tuple[Template, str
     return (own, "") if own.names else (template(context), own.render({}))
 
 
-def ratings(settings: loopers.Ratings, panel: Panel) -> Sequence[Step]:
+def ratings(settings: loopers.RatingsSettings, panel: Panel) -> Sequence[Step]:
     branches = [[Ask(each, NO_TOOLS, panel.contract)] for each in panel.members]
     skips = settings.on_error == "skip"
     return [Parallel(branches, settings.max_concurrent, skips_failures=skips), Aggregate("choices")]
 
 
-def remom(settings: loopers.Remom, panel: Panel) -> Sequence[Step]:
+def remom(settings: loopers.RemomSettings, panel: Panel) -> Sequence[Step]:
     is_cut = settings.compaction_strategy == "last_n_tokens"
     prompt = Prompt(
         *_prompt(settings.synthesis_template, _WITH_RESPONSES, _SYNTHESIS),
@@ -135,7 +135,7 @@ def remom(settings: loopers.Remom, panel: Panel) -> Sequence[Step]:
     return in_sequence([*steps, final, Branch([(failed, last_resort)])])
 
 
-def _distribute(count: int, settings: loopers.Remom, members: list[StepTarget]) -> list[StepTarget]:
+def _distribute(count: int, settings: loopers.RemomSettings, members: list[StepTarget]) -> list[StepTarget]:
     kind = settings.model_distribution
     if kind == "first_only":
         return members[:1] * count
@@ -153,7 +153,7 @@ def _distribute(count: int, settings: loopers.Remom, members: list[StepTarget]) 
     return chosen
 
 
-def fusion(settings: loopers.Fusion, panel: Panel) -> Sequence[Step]:
+def fusion(settings: loopers.FusionSettings, panel: Panel) -> Sequence[Step]:
     members = panel.among(settings.analysis_models) or panel.members
     judge = panel.named(settings.model or members[0].model)
     calls = list[list[Step]]()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from modelyard.config.compat.prompt_template import template
-from modelyard.config.schema.routing.loopers import Role, Workflows
+from modelyard.config.schema.routing.loopers import Role, WorkflowsSettings
 from modelyard.gateway.graphs.flow import Flow
 from modelyard.gateway.graphs.loopers import OWN_FORMAT, Panel, round_of, sampled
 from modelyard.gateway.graphs.run import GraphRun
@@ -22,7 +22,7 @@ _PLANNING = (
 )
 
 
-def workflows(settings: Workflows, panel: Panel) -> Sequence[Step]:
+def workflows(settings: WorkflowsSettings, panel: Panel) -> Sequence[Step]:
     if settings.mode == "static":
         return _of_roles(settings.roles, settings, panel)
     models = json.dumps(list(dict.fromkeys(each.model for each in panel.members)))
@@ -42,7 +42,7 @@ def workflows(settings: Workflows, panel: Panel) -> Sequence[Step]:
     ]
 
 
-def _of_roles(roles: Sequence[Role], settings: Workflows, panel: Panel) -> Sequence[Step]:
+def _of_roles(roles: Sequence[Role], settings: WorkflowsSettings, panel: Panel) -> Sequence[Step]:
     changes, steps, earlier = sampled(settings), list[Step](), list[str]()
     for role in roles:
         workers = panel.among(role.models) or panel.members[:1]
@@ -71,7 +71,7 @@ class _HandOverToolCalls(Step):
 
 @dataclass(slots=True)
 class _CarryOut(Step):
-    settings: Workflows
+    settings: WorkflowsSettings
     panel: Panel
 
     async def take(self, run: GraphRun, flow: Flow) -> None:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
 from typing import Any
 
-from modelyard.config.specs import Origin
+from modelyard.config.origin import Origin
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.local.machine.hardware import this_machine

@@ -6,7 +6,7 @@ from functools import partial
 
 from modelyard.config.schema.routing.decisions import Decision
 from modelyard.config.schema.routing.model_ref import ModelRef
-from modelyard.config.schema.routing.plugins import RequestParams
+from modelyard.config.schema.routing.plugins import RequestParamsSettings
 from modelyard.config.schema.routing.recipes import RecipeRouting, Strategy
 from modelyard.config.specs import Config
 from modelyard.delivery.model import ModelSource, header_value
@@ -107,7 +107,7 @@ async def _compile_decision(
 ) -> CompiledDecision:
     algorithm, plugins = decision.algorithm.type, reshapers(decision)
     selects = decision.model_refs and not decision.action
-    params = next((each for each in plugins if isinstance(each, RequestParams)), None)
+    params = next((each for each in plugins if isinstance(each, RequestParamsSettings)), None)
     return CompiledDecision(
         decision,
         tree,

@@ -10,7 +10,7 @@ from modelyard.protocols.neutral.events import Finished, TextDelta, Usage
 from modelyard.routing.plugins.plugin import Plugin, answer
 
 
-class FastResponse(Plugin[plugins.FastResponse]):
+class FastResponse(Plugin[plugins.FastResponseSettings]):
     def stage(self) -> Stage:
         return self._respond
 

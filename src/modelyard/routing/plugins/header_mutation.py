@@ -7,7 +7,7 @@ from modelyard.protocols.exchange import Edit, Exchange
 from modelyard.routing.plugins.plugin import Plugin
 
 
-class HeaderMutation(Plugin[plugins.HeaderMutation]):
+class HeaderMutation(Plugin[plugins.HeaderMutationSettings]):
     async def load(self) -> None:
         self._deleted = [name.encode() for name in self.settings.delete if not plugins.is_reserved(name)]
         self._updated = dict(_encoded(self.settings.update))

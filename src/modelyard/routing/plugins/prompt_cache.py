@@ -11,7 +11,7 @@ from modelyard.routing.plugins.plugin import Plugin
 _MEMBERS = {"instructions": "system", "tools": "tools"}
 
 
-class PromptCache(Plugin[plugins.PromptCache]):
+class PromptCache(Plugin[plugins.PromptCacheSettings]):
     async def edit(self, call: Call, model: Model) -> Edit | None:
         has_own = call.request.has_cache_directives or (
             call.body is not None and "cache_control" in call.body

@@ -18,7 +18,7 @@ _ANSWER_COUNTS = ("n", "best_of", "n_cmpl")
 _MARGIN = 1.25
 
 
-class RequestParams(Plugin[plugins.RequestParams]):
+class RequestParams(Plugin[plugins.RequestParamsSettings]):
     async def load(self) -> None:
         self._blocked = blocked_names(self.settings)
 

@@ -79,7 +79,7 @@ class Answers:
         await self.store.close()
 
 
-class ResponseCache(Plugin[plugins.ResponseCache]):
+class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
     _embedder: Embedder | None = None
 
     async def load(self) -> None:
@@ -194,7 +194,7 @@ def _fingerprint(place: PluginSetup, names: list[str]) -> bytes:
     headers = [
         header.value.get_secret_value()
         for each in decision.settings.plugins
-        if isinstance(each.configuration, plugins.HeaderMutation)
+        if isinstance(each.configuration, plugins.HeaderMutationSettings)
         for header in (*each.configuration.add, *each.configuration.update)
     ]
     facts = (

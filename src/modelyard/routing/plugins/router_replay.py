@@ -37,7 +37,7 @@ class Replays:
         self.store.clear()
 
 
-class Replay(Plugin[plugins.RouterReplay]):
+class Replay(Plugin[plugins.RouterReplaySettings]):
     async def load(self) -> None:
         self._store = (await self.place.resources.get(Replays)).store
 

@@ -15,7 +15,7 @@ from modelyard.routing.plugins.members import blocks, fields, is_list, items
 from modelyard.routing.plugins.plugin import Plugin
 
 
-class SystemPrompt(Plugin[plugins.SystemPrompt]):
+class SystemPrompt(Plugin[plugins.SystemPromptSettings]):
     async def edit(self, call: Call, model: Model) -> Edit | None:
         return self._edit if self.settings.system_prompt.strip() else None
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
-from modelyard.config.schema.routing.plugins import RouterReplay, Settings
+from modelyard.config.schema.routing.plugins import PluginSettings, RouterReplaySettings
 from modelyard.config.specs import Config
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Plan, Stage
@@ -81,8 +81,8 @@ async def compile_plugins(config: Config, router: Router) -> Plugins:
     return Plugins(by_name)
 
 
-def _switched_on(place: PluginSetup) -> list[tuple[str, Settings]]:
+def _switched_on(place: PluginSetup) -> list[tuple[str, PluginSettings]]:
     written = [(each.type, each.configuration) for each in place.decision.settings.plugins]
     if place.config.document.global_.services.router_replay.enabled and "router_replay" not in dict(written):
-        written.append(("router_replay", RouterReplay()))
+        written.append(("router_replay", RouterReplaySettings()))
     return [(kind, each) for kind in _CLASSES for its, each in written if its == kind and each.enabled]

@@ -42,7 +42,7 @@ class _Listed(Struct):
     description: str = ""  # matched in place of the function's own
 
 
-class ToolSelection(Plugin[plugins.ToolSelection]):
+class ToolSelection(Plugin[plugins.ToolSelectionSettings]):
     async def load(self) -> None:
         place = self.place
         self._usual = place.config.document.global_.integrations.tools

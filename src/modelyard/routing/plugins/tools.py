@@ -18,7 +18,7 @@ from modelyard.routing.plugins.tool_lists import judged_by_names, keep_tools, ke
 _TOOL_TYPES = ("_call", "_call_output", "tool_search_output", "tool_use", "tool_result")
 
 
-class Tools(Plugin[plugins.Tools]):
+class Tools(Plugin[plugins.ToolsSettings]):
     async def edit(self, call: Call, model: Model) -> Edit | None:
         if self.settings.mode == "filtered":
             keeps = judged_by_names(call.request.tools, partial(permits, self.settings))

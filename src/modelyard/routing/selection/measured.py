@@ -17,7 +17,7 @@ class LatencyAware(Selector):
     """The model whose recent times are, on average, the smallest multiple of the best."""
 
     async def rank(self, options: list[Option], view: View) -> list[Option]:
-        settings = self.decision.algorithm.latency_aware or algorithms.LatencyAware()
+        settings = self.decision.algorithm.latency_aware or algorithms.LatencyAwareSettings()
         first, each = settings.ttft_percentile, settings.tpot_percentile
         if not (first or each):
             first = each = _USUAL_PERCENTILE

@@ -1,6 +1,6 @@
 """`multi_factor`: quality, latency, cost and load, weighed or taken in turn."""
 
-from modelyard.config.schema.routing.algorithms import Factor, MultiFactor
+from modelyard.config.schema.routing.algorithms import Factor, MultiFactorSettings
 from modelyard.config.schema.routing.decisions import Decision
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.selection.measures import costs, output_tokens, percentile, qualities, spread
@@ -16,7 +16,7 @@ class MultiFactorSelector(Selector):
 
     def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
-        self._settings = decision.algorithm.multi_factor or MultiFactor()
+        self._settings = decision.algorithm.multi_factor or MultiFactorSettings()
 
     async def rank(self, options: list[Option], view: View) -> list[Option]:
         settings = self._settings

@@ -76,7 +76,7 @@ class Hybrid(Selector):
     def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
         usual = setup.config.document.global_.router.model_selection
-        self._settings: algorithms.Hybrid = decision.algorithm.hybrid or usual.hybrid
+        self._settings: algorithms.HybridSettings = decision.algorithm.hybrid or usual.hybrid
         self._automix = Automix(decision, setup)
 
     @classmethod

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from modelyard.config.schema.services.authz import Authz
+from modelyard.config.schema.services.authz import AuthzSettings
 from modelyard.protocols.call import Caller
 from modelyard.protocols.errors import invalid_request
 
@@ -10,7 +10,7 @@ from modelyard.protocols.errors import invalid_request
 class UserHeaders:
     """Takes the headers that it reads out of the request, so that no backend is sent them."""
 
-    def __init__(self, authz: Authz) -> None:
+    def __init__(self, authz: AuthzSettings) -> None:
         self._user = authz.identity.user_id_header.encode()
         self._groups = authz.identity.user_groups_header.encode()
         self._key_headers = [each for provider in authz.providers for each in provider.headers.items()]

@@ -8,8 +8,8 @@ import hmac
 import socket
 from collections.abc import Sequence
 
+from modelyard.config.origin import Origin
 from modelyard.config.schema.access import Listener
-from modelyard.config.specs import Origin
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.connection import Connection
 from modelyard.delivery.http.pool import ConnectionPool

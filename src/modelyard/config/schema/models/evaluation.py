@@ -72,7 +72,7 @@ class Component(Section):
     normalization: Normalization | None = None
 
 
-class Missing(Section):
+class MissingScores(Section):
     policy: Literal["require_all", "require_coverage", "reported_only"] = "require_all"
     minimum: Fraction = 1
 
@@ -80,11 +80,11 @@ class Missing(Section):
 class Index(Described):
     aggregation: Literal["weighted_mean"] = "weighted_mean"
     scale: Bounds = (0, 100)
-    missing: Missing = EMPTY
+    missing: MissingScores = EMPTY
     components: tuple[Component, ...]
 
 
-class Record(Section):
+class EvaluationRecord(Section):
     model: str
     benchmark: str
     metrics: dict[str, float]
@@ -95,7 +95,7 @@ class Record(Section):
     metadata: dict[str, Any] = Field(default_factory=dict)
 
 
-class Evaluation(Section):
-    records: tuple[Record, ...] = ()
+class EvaluationSettings(Section):
+    records: tuple[EvaluationRecord, ...] = ()
     benchmarks: tuple[Benchmark, ...] = ()
     indices: tuple[Index, ...] = ()

@@ -72,6 +72,6 @@ class ProviderDefaults(Section):
     reasoning_effort: str | None = None
 
 
-class Providers(Section):
+class ProviderSettings(Section):
     defaults: ProviderDefaults = EMPTY
     models: tuple[ProviderModel, ...] = ()

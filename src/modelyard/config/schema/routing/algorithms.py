@@ -25,7 +25,7 @@ _SELECTORS = (
 _TRAINED = ("knn", "kmeans", "svm", "mlp", "decision")
 
 
-class WarmFirst(Section):
+class WarmFirstSettings(Section):
     load_preferred: bool = True
 
 
@@ -68,7 +68,7 @@ class Objective(Section):
             report.error("a lexicographic objective needs priorities", "List them, such as [{factor: cost}].")
 
 
-class MultiFactor(Section):
+class MultiFactorSettings(Section):
     weights: Weights = EMPTY
     slo: Slo = EMPTY
     latency_percentile: Percentile = 95
@@ -79,13 +79,13 @@ class MultiFactor(Section):
     objective: Objective = EMPTY
 
 
-class LatencyAware(Section):
+class LatencyAwareSettings(Section):
     ttft_percentile: Percentile | None = None
     tpot_percentile: Percentile | None = None
     description: str = ""
 
 
-class RouterDc(PartlyBuilt):
+class RouterDcSettings(PartlyBuilt):
     unbuilt = ("dimension_size", "use_query_contrastive", "use_model_contrastive")
 
     temperature: float = Field(default=0.07, gt=0)
@@ -97,7 +97,7 @@ class RouterDc(PartlyBuilt):
     use_model_contrastive: bool = False
 
 
-class Automix(PartlyBuilt):
+class AutomixSettings(PartlyBuilt):
     unbuilt = ("verification_threshold", "discount_factor", "max_escalations", "use_logprob_verification")
 
     cost_quality_tradeoff: Fraction = 0.3
@@ -108,7 +108,7 @@ class Automix(PartlyBuilt):
     use_logprob_verification: bool = False
 
 
-class Hybrid(PartlyBuilt):
+class HybridSettings(PartlyBuilt):
     unbuilt = ("quality_gap_threshold",)
 
     experience_weight: Amount = 0.3
@@ -119,7 +119,7 @@ class Hybrid(PartlyBuilt):
     quality_gap_threshold: float | None = None
 
 
-class Prompt(Section):
+class PromptSettings(Section):
     model: str
     instructions: str = ""
     timeout_seconds: float = Field(default=10, gt=0)
@@ -134,9 +134,9 @@ class ModelSelection(PartlyBuilt):
     unbuilt = ("method", "ml", "momentum")
 
     enabled: bool = True
-    router_dc: RouterDc = EMPTY
-    automix: Automix = EMPTY
-    hybrid: Hybrid = EMPTY
+    router_dc: RouterDcSettings = EMPTY
+    automix: AutomixSettings = EMPTY
+    hybrid: HybridSettings = EMPTY
     method: str = ""
     ml: dict[str, Any] | None = None
     momentum: dict[str, Any] | None = None
@@ -151,13 +151,13 @@ class Algorithm(LooperSettings):
     type: str = Field(default="static", json_schema_extra={"enum": [*_SELECTORS, *LOOPERS, *_TRAINED]})
     minimum_candidates: int = Field(default=1, ge=0)
     on_error: Literal["fallback", "skip", "fail"] = "fallback"
-    warm_first: WarmFirst | None = None
-    multi_factor: MultiFactor | None = None
-    latency_aware: LatencyAware | None = None
-    router_dc: RouterDc | None = None
-    automix: Automix | None = None
-    hybrid: Hybrid | None = None
-    prompt: Prompt | None = None
+    warm_first: WarmFirstSettings | None = None
+    multi_factor: MultiFactorSettings | None = None
+    latency_aware: LatencyAwareSettings | None = None
+    router_dc: RouterDcSettings | None = None
+    automix: AutomixSettings | None = None
+    hybrid: HybridSettings | None = None
+    prompt: PromptSettings | None = None
     decision: dict[str, Any] | None = None
 
     def check(self, report: Report) -> None:

@@ -10,7 +10,7 @@ from modelyard.config.schema.routing.algorithms import Algorithm
 from modelyard.config.schema.routing.conditions import Rules
 from modelyard.config.schema.routing.loopers import LOOPERS
 from modelyard.config.schema.routing.model_ref import ModelRef
-from modelyard.config.schema.routing.plugins import Plugin
+from modelyard.config.schema.routing.plugins import PluginEntry
 from modelyard.config.schema.section import EMPTY, PartlyBuilt, Section
 
 
@@ -55,7 +55,7 @@ class Decision(Section):
     rules: Rules = EMPTY
     model_refs: tuple[ModelRef, ...] = Field(default=(), alias="modelRefs")
     algorithm: Algorithm = EMPTY
-    plugins: tuple[Plugin, ...] = ()
+    plugins: tuple[PluginEntry, ...] = ()
     reliability: DecisionReliability | None = None
     fallback: DecisionFallback | None = None
     private_only: bool = False
@@ -67,7 +67,7 @@ class Decision(Section):
     candidate_iterations: tuple[dict[str, Any], ...] = Field(default=(), alias="candidateIterations")
     annotations: dict[str, Any] = Field(default_factory=dict)
 
-    def plugin(self, kind: str) -> Plugin | None:
+    def plugin(self, kind: str) -> PluginEntry | None:
         """The plugin of this type, if it is switched on."""
         return next((each for each in self.plugins if each.type == kind and each.configuration.enabled), None)
 

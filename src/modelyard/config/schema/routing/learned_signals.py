@@ -9,7 +9,7 @@ from modelyard.config.schema.routing.conditions import Condition
 from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring, find_knowledge_base
 from modelyard.config.schema.section import Fraction, Section
 from modelyard.config.schema.services.model_catalog import check_external
-from modelyard.config.schema.services.task_modules import Artifact, ModelFiles
+from modelyard.config.schema.services.task_modules import Artifact, ModelFileSettings
 
 DOMAINS = (
     *("biology", "business", "chemistry", "computer science", "economics", "engineering", "health"),
@@ -191,7 +191,7 @@ class SafetyRule(LearnedRule):
         _check_enabled("safety", report)
 
 
-class ClassifierRule(LearnedRule, ModelFiles):
+class ClassifierRule(LearnedRule, ModelFileSettings):
     type: Literal["local", "llm", "sequence_classifier"] = "local"
     model: str = ""
     model_path: Artifact = ""

@@ -34,7 +34,7 @@ class HybridWeights(Section):
             report.error("both weights are 0", "Raise one.")
 
 
-class Confidence(Looper):
+class ConfidenceSettings(Looper):
     confidence_method: Literal["avg_logprob", "margin", "hybrid", "self_verify", "automix_entailment"] = (
         "avg_logprob"
     )
@@ -59,23 +59,23 @@ class Confidence(Looper):
             report.at("threshold").error("only avg_logprob takes a negative threshold", "Write 0 to 1.")
 
 
-class Ratings(Looper):
+class RatingsSettings(Looper):
     max_concurrent: NonNegativeInt = 0
 
 
-class Sampling(Section):
+class SamplingSettings(Section):
     temperature: NonNegativeFloat | None = None
     max_completion_tokens: NonNegativeInt = 0
 
 
-class Rounds(Looper, Sampling):
+class Rounds(Looper, SamplingSettings):
     max_concurrent: NonNegativeInt = 0
     round_timeout_seconds: NonNegativeFloat = 0
     min_successful_responses: NonNegativeInt = 0
     include_intermediate_responses: bool = False
 
 
-class Remom(Rounds):
+class RemomSettings(Rounds):
     breadth_schedule: tuple[PositiveInt, ...] = Field(min_length=1)
     model_distribution: Literal["weighted", "equal", "round_robin", "first_only"] = "weighted"
     temperature: NonNegativeFloat | None = 1.0
@@ -96,14 +96,14 @@ class Remom(Rounds):
             report.at("breadth_schedule").error(f"a graph makes at most {MOST_CALLS} calls", "Lower these.")
 
 
-class AnalysisOverride(Sampling):
+class AnalysisOverride(SamplingSettings):
     model: str
 
     def check(self, report: Report) -> None:
         report.at("model").check_model_name(self.model)
 
 
-class Fusion(Rounds):
+class FusionSettings(Rounds):
     model: str | None = None
     analysis_models: tuple[str, ...] = Field(default=(), max_length=MOST_CALLS - 2)
     analysis_mode: Literal["separate", "one_call", "none"] = "separate"
@@ -149,7 +149,7 @@ class Final(Section):
     prompt: str = ""
 
 
-class Workflows(Rounds):
+class WorkflowsSettings(Rounds):
     on_error: Literal["skip", "fail"] = "fail"
     mode: Literal["static", "dynamic"] = "static"
     template: str = "micro_agent"
@@ -185,11 +185,11 @@ class Workflows(Rounds):
 class LooperSettings(Section):
     """The part of a decision's `algorithm` that belongs to them."""
 
-    confidence: Confidence | None = None
-    ratings: Ratings | None = None
-    remom: Remom | None = None
-    fusion: Fusion | None = None
-    workflows: Workflows | None = None
+    confidence: ConfidenceSettings | None = None
+    ratings: RatingsSettings | None = None
+    remom: RemomSettings | None = None
+    fusion: FusionSettings | None = None
+    workflows: WorkflowsSettings | None = None
     graph: Graph | None = None
 
     def named_refs(self, kind: str) -> tuple[ModelRef, ...]:

@@ -16,11 +16,11 @@ def is_reserved(header: str) -> bool:
     return header.startswith("x-envoy-")
 
 
-class Settings(PartlyBuilt):
+class PluginSettings(PartlyBuilt):
     enabled: bool = True
 
 
-class SystemPrompt(Settings):
+class SystemPromptSettings(PluginSettings):
     system_prompt: str = ""
     mode: Literal["insert", "replace"] = "insert"
 
@@ -29,7 +29,7 @@ class SystemPrompt(Settings):
             report.warning("there is no system_prompt, so this has no effect", "Write one.")
 
 
-class FastResponse(Settings):
+class FastResponseSettings(PluginSettings):
     message: str = "This request cannot be answered."
 
 
@@ -38,7 +38,7 @@ class Header(Section):
     value: HeaderValue
 
 
-class HeaderMutation(Settings):
+class HeaderMutationSettings(PluginSettings):
     add: tuple[Header, ...] = ()
     update: tuple[Header, ...] = ()
     delete: tuple[HeaderName, ...] = ()
@@ -54,7 +54,7 @@ class HeaderMutation(Settings):
                     )
 
 
-class RequestParams(Settings):
+class RequestParamsSettings(PluginSettings):
     refuses_unknown_keys = True
     unbuilt = ("strip_unknown",)
 
@@ -82,7 +82,7 @@ class RequestControls(Section):
     max_ttl_seconds: int | None = Field(default=None, ge=1)
 
 
-class ResponseCache(Settings):
+class ResponseCacheSettings(PluginSettings):
     mode: Literal["exact", "semantic", "exact_then_semantic"] = "exact"
     scope: Literal["user", "team", "tenant", "global"] = "user"
     similarity_threshold: Fraction | None = None
@@ -106,7 +106,7 @@ class ResponseCache(Settings):
             )
 
 
-class Tools(Settings):
+class ToolsSettings(PluginSettings):
     refuses_unknown_keys = True
     unbuilt = ("semantic_selection", "strategy", "dynamic_retrieval")
 
@@ -124,7 +124,7 @@ class Tools(Settings):
             report.error("passthrough lets every tool through, whatever is listed", "Write mode: filtered.")
 
 
-class ToolSelection(Settings):
+class ToolSelectionSettings(PluginSettings):
     unbuilt = ("advanced_filtering",)
 
     mode: Literal["add", "filter"] = "add"
@@ -147,13 +147,13 @@ class ToolSelection(Settings):
             report.at("tools_db_path").error(problem, "Name a JSON file, or write mode: filter.")
 
 
-class PromptCache(Settings):
+class PromptCacheSettings(PluginSettings):
     ttl: Literal["5m", "1h"] = "5m"
     targets: tuple[Literal["instructions", "tools"], ...] = ("instructions", "tools")
     on_unsupported: Literal["skip", "reject"] = "skip"
 
 
-class RouterReplay(Settings):
+class RouterReplaySettings(PluginSettings):
     unbuilt = ("max_tool_trace_bytes", "max_tool_trace_steps")
 
     max_records: int = Field(default=200, ge=1)
@@ -164,21 +164,21 @@ class RouterReplay(Settings):
     max_tool_trace_steps: int = 0
 
 
-class NotBuilt(Settings, Unread):
+class NotBuilt(PluginSettings, Unread):
     action: Any = None
     on_failure: Any = None
 
 
-SETTINGS: dict[str, type[Settings]] = {
-    "system_prompt": SystemPrompt,
-    "fast_response": FastResponse,
-    "header_mutation": HeaderMutation,
-    "request_params": RequestParams,
-    "response_cache": ResponseCache,
-    "tools": Tools,
-    "tool_selection": ToolSelection,
-    "prompt_cache": PromptCache,
-    "router_replay": RouterReplay,
+PLUGINS: dict[str, type[PluginSettings]] = {
+    "system_prompt": SystemPromptSettings,
+    "fast_response": FastResponseSettings,
+    "header_mutation": HeaderMutationSettings,
+    "request_params": RequestParamsSettings,
+    "response_cache": ResponseCacheSettings,
+    "tools": ToolsSettings,
+    "tool_selection": ToolSelectionSettings,
+    "prompt_cache": PromptCacheSettings,
+    "router_replay": RouterReplaySettings,
 }
 _NOT_BUILT = (
     *("shadow_dispatch", "hallucination", "response_jailbreak", "memory", "rag"),
@@ -189,34 +189,34 @@ _GUARDS = ("fast_response", "tools", "request_params", "response_jailbreak", "ja
 
 
 def _for_editors(schema: dict[str, Any]) -> None:
-    schema["properties"]["type"]["enum"] = [*SETTINGS, *_NOT_BUILT]
+    schema["properties"]["type"]["enum"] = [*PLUGINS, *_NOT_BUILT]
 
 
-class Plugin(Section, json_schema_extra=_for_editors):
+class PluginEntry(Section, json_schema_extra=_for_editors):
     type: str
-    configuration: SerializeAsAny[Settings] = EMPTY
+    configuration: SerializeAsAny[PluginSettings] = EMPTY
 
     @field_validator(
         "configuration",
         mode="plain",
-        json_schema_input_type=SystemPrompt
-        | FastResponse
-        | HeaderMutation
-        | RequestParams
-        | ResponseCache
-        | Tools
-        | ToolSelection
-        | PromptCache
-        | RouterReplay
+        json_schema_input_type=SystemPromptSettings
+        | FastResponseSettings
+        | HeaderMutationSettings
+        | RequestParamsSettings
+        | ResponseCacheSettings
+        | ToolsSettings
+        | ToolSelectionSettings
+        | PromptCacheSettings
+        | RouterReplaySettings
         | dict[str, Any],
     )
     @classmethod
-    def _of_its_type(cls, written: Any, info: ValidationInfo) -> Settings:
-        settings = SETTINGS.get(info.data.get("type", ""), NotBuilt)
+    def _of_its_type(cls, written: Any, info: ValidationInfo) -> PluginSettings:
+        settings = PLUGINS.get(info.data.get("type", ""), NotBuilt)
         return settings.model_validate(written or {}, context=info.context)
 
     def check(self, report: Report) -> None:
-        settings, known = self.configuration, [*SETTINGS, *_NOT_BUILT]
+        settings, known = self.configuration, [*PLUGINS, *_NOT_BUILT]
         for key in self.model_extra or ():
             if self.type in _GUARDS:
                 report.at(key).error("a plugin takes only type and configuration", "Move it, or correct it.")

@@ -91,13 +91,13 @@ class Entrypoint(Section):
             taken.add(name)
 
 
-class IdentityHeaders(Section):
+class ConversationHeaders(Section):
     conversation: str = "x-conversation-id"
     session: str = "x-session-id"
 
 
 class ConversationIdentity(Section):
-    headers: IdentityHeaders = EMPTY
+    headers: ConversationHeaders = EMPTY
 
 
 class ProtectionTuning(PartlyBuilt):

@@ -55,12 +55,12 @@ def check_pattern(pattern: str, report: Report) -> None:
         report.error(f"this is not a pattern: {reason}", "Use RE2 syntax: no look-around or back-references.")
 
 
-class Rule(Section):
+class SignalRule(Section):
     name: str
     description: str = ""
 
 
-class KeywordRule(Rule):
+class KeywordRule(SignalRule):
     keywords: tuple[str, ...]
     operator: Annotated[Literal["AND", "OR", "NOR"], UpperCase] = "OR"
     case_sensitive: bool = False
@@ -77,7 +77,7 @@ class KeywordRule(Rule):
                 check_pattern(pattern, report.at("keywords", index))
 
 
-class ContextRule(Rule):
+class ContextRule(SignalRule):
     min_tokens: TokenCount = None
     max_tokens: TokenCount = None
 
@@ -108,7 +108,7 @@ class StructureFeature(Section):
     source: StructureSource
 
 
-class StructureRule(Rule):
+class StructureRule(SignalRule):
     feature: StructureFeature
     predicate: Predicate | None = None
 
@@ -133,12 +133,12 @@ class ConversationFeature(Section):
     source: ConversationSource
 
 
-class ConversationRule(Rule):
+class ConversationRule(SignalRule):
     feature: ConversationFeature
     predicate: Predicate | None = None
 
 
-class InputModalityRule(Rule):
+class InputModalityRule(SignalRule):
     modality: Literal["text", "image", "audio", "video", "file"]
 
 
@@ -152,12 +152,12 @@ class MetadataPredicate(Section):
             report.error("it takes exactly one test", "Set one of equals, in and exists.")
 
 
-class MetadataRule(Rule):
+class MetadataRule(SignalRule):
     key: str
     predicate: MetadataPredicate
 
 
-class EventRule(Rule):
+class EventRule(SignalRule):
     event_types: tuple[str, ...] = ()
     action_codes: tuple[str, ...] = ()
     severities: tuple[Annotated[Literal["critical", "high", "medium", "low"], LowerCase], ...] = ()
@@ -169,12 +169,12 @@ class Subject(Section):
     name: str
 
 
-class RoleBinding(Rule):
+class RoleBinding(SignalRule):
     role: str
     subjects: tuple[Subject, ...]
 
 
-class LanguageRule(Rule):
+class LanguageRule(SignalRule):
     threshold: Fraction = 0
 
     def check(self, report: Report) -> None:

@@ -28,7 +28,7 @@ class KeyProvider(Section):
                 place.strict(f'there is no provider "{provider}"', choices(provider, catalog.providers()))
 
 
-class Authz(Section):
+class AuthzSettings(Section):
     refuses_unknown_keys = True
 
     fail_open: bool = False

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from modelyard.config.report import Report
 from modelyard.config.schema.section import EMPTY, Section, Unread
-from modelyard.config.schema.services.authz import Authz
+from modelyard.config.schema.services.authz import AuthzSettings
 from modelyard.config.schema.services.management import ManagementApi
 from modelyard.config.schema.services.observability import Observability
 from modelyard.config.schema.services.rate_limits import RateLimits
@@ -29,7 +29,7 @@ class ResponseApi(Section):
             check_backend(self.store_backend, "responses are stored", report.at("store_backend"))
 
 
-class Replays(Unread):
+class ReplayStore(Unread):
     enabled: bool = False  # for every decision; a decision's own plugin overrides it
     store_backend: str = "memory"
     ttl_seconds: int = Field(default=86400, ge=0)  # 0 is for ever
@@ -43,11 +43,11 @@ class Replays(Unread):
 
 class Services(Section):
     response_api: ResponseApi = EMPTY
-    authz: Authz = EMPTY
+    authz: AuthzSettings = EMPTY
     ratelimit: RateLimits = EMPTY
     management_api: ManagementApi | None = None
     observability: Observability | None = None
-    router_replay: Replays = EMPTY
+    router_replay: ReplayStore = EMPTY
     api: Unread | None = None
     startup_status: Unread | None = None
 

@@ -12,7 +12,7 @@ from modelyard.config.schema.section import EMPTY, Section, Url
 from modelyard.config.schema.services.task_modules import (
     Artifact,
     ModalityModule,
-    ModelFiles,
+    ModelFileSettings,
     Module,
     Modules,
 )
@@ -40,7 +40,7 @@ class EmbeddingEndpoint(Section):
     private: bool = False
 
 
-class SemanticEmbeddings(ModelFiles):
+class SemanticEmbeddings(ModelFileSettings):
     mmbert_model_path: Artifact = ""
     qwen3_model_path: Artifact = ""
     gemma_model_path: Artifact = ""
@@ -67,7 +67,7 @@ class SemanticEmbeddings(ModelFiles):
             )
 
 
-class Embeddings(Section):
+class EmbeddingSettings(Section):
     semantic: SemanticEmbeddings = EMPTY
 
 
@@ -179,7 +179,7 @@ class ModelChoice:
 
 
 class ModelCatalog(Section):
-    embeddings: Embeddings = EMPTY
+    embeddings: EmbeddingSettings = EMPTY
     system: SystemModels = EMPTY
     modules: Modules = EMPTY
     external: tuple[ExternalModel, ...] = ()

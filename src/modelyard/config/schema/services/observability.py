@@ -14,7 +14,7 @@ _Endpoint = Annotated[
 ]
 
 
-class Metrics(Unread):
+class MetricsSettings(Unread):
     enabled: bool = True
     port: int | None = None
 
@@ -42,7 +42,7 @@ class Exporter(Section):
         return f"{scheme or ('http' if self.insecure else 'https')}://{host}/{path or 'v1/traces'}"
 
 
-class Sampling(Section):
+class TraceSampling(Section):
     type: Literal["always_on", "always_off", "probabilistic"] = "always_on"
     rate: Fraction = 1.0
 
@@ -57,7 +57,7 @@ class Tracing(Section):
     enabled: bool = False
     provider: str = "opentelemetry"
     exporter: Exporter = EMPTY
-    sampling: Sampling = EMPTY
+    sampling: TraceSampling = EMPTY
     resource: TracedResource = EMPTY
 
     def check(self, report: Report) -> None:
@@ -72,7 +72,7 @@ class Tracing(Section):
 
 
 class Observability(Unread):
-    metrics: Metrics = EMPTY
+    metrics: MetricsSettings = EMPTY
     tracing: Tracing = EMPTY
 
 

@@ -36,7 +36,7 @@ class Match(Section):
     model: str = ""
 
 
-class Rule(Allowance):
+class RateLimitRule(Allowance):
     name: Name
     match: Match = EMPTY
 
@@ -50,7 +50,7 @@ class Rule(Allowance):
 
 class Limiter(Section):
     type: Literal["local-limiter", "envoy-ratelimit"] = "local-limiter"
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[RateLimitRule, ...] = ()
     # Of an Envoy rate limit service.
     address: str = ""
     domain: str = ""

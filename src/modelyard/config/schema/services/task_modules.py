@@ -28,7 +28,7 @@ def _located(name: str, info: ValidationInfo) -> str:
 Artifact = Annotated[str, AfterValidator(_located)]
 
 
-class ModelFiles(Section):
+class ModelFileSettings(Section):
     """Keys that describe another runtime's model files. Ours describe themselves."""
 
     use_cpu: bool = True
@@ -52,7 +52,7 @@ class RemoteBackend(Section):
     deadline_ms: int | None = Field(default=None, gt=0)
 
 
-class Module(ModelFiles):
+class Module(ModelFileSettings):
     """One task's settings."""
 
     enabled: bool = True
@@ -79,7 +79,7 @@ class ComplexityModule(Module):
     prototype_scoring: PrototypeScoring | None = None
 
 
-class ModalityClassifier(ModelFiles):
+class ModalityClassifier(ModelFileSettings):
     model_path: Artifact = ""
 
 
