@@ -38,7 +38,7 @@ def write_atomically(target: Path, content: bytes, *, private: bool = False) -> 
 
 @cache
 def _remove_abandoned(folder: Path) -> None:
-    """What a killed process was writing. Once for each folder, since some hold thousands of files."""
+    """Deletes the partial files of killed processes. Runs once per folder, as listing can be slow."""
     for partial in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
         with suppress(OSError):
             if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:

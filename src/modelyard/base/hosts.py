@@ -1,15 +1,15 @@
-"""Hosts as they are written in an address."""
+"""Hosts and listener addresses as they appear in URLs."""
 
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def bracketed(host: str) -> str:
-    """Fit to stand before a port: an IPv6 address has colons of its own."""
+    """Puts an IPv6 address in brackets, so that a port can follow it."""
     return f"[{host}]" if ":" in host else host
 
 
 def reached_at(host: str) -> str:
-    """A listener on every interface is reached at loopback."""
+    """The address to connect to: loopback, for a listener that is bound to every interface."""
     return _LOOPBACK_OF.get(host, host)
 
 

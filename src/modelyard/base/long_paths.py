@@ -10,12 +10,12 @@ _LONGEST_PLAIN = 247  # a folder's limit, which leaves room for a short file nam
 
 
 def extended(path: Path) -> Path:
-    """For a folder to work in: whatever is joined to it can be opened, however long."""
+    """On Windows, the extended form of a folder, so that paths below it may have any length."""
     return Path(extended_form(str(path.absolute()))) if os.name == "nt" else path
 
 
 def plain_if_short(path: Path) -> Path:
-    """For a path that is saved or shown."""
+    """Drops the extended prefix where Windows allows it. Use it for paths that are saved or shown."""
     return Path(shortest_form(str(path))) if os.name == "nt" else path
 
 

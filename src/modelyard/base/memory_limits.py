@@ -9,12 +9,12 @@ import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIPS = Path("/proc/self/cgroup")
-# Of memory.stat's entries in versions 2 and 1, those that the kernel cannot take back, unlike cached files.
+# The memory.stat entries that the kernel cannot reclaim, in cgroup v2 and in v1.
 _KEPT = ("anon", "shmem"), ("total_rss", "total_shmem")
 
 
 def cgroup_limits(root: Path = CGROUPS, memberships: Path = _MEMBERSHIPS) -> Iterator[tuple[int, int]]:
-    """Each limit on this process's control group or on one above it, with the bytes that count against it."""
+    """Yields (limit, bytes in use) for this process's cgroup and for each ancestor that has a limit."""
     own = {}
     with contextlib.suppress(OSError):
         for line in memberships.read_text(errors="replace").splitlines():
@@ -34,12 +34,12 @@ def cgroup_limits(root: Path = CGROUPS, memberships: Path = _MEMBERSHIPS) -> Ite
 
 
 def spare_on_the_machine() -> int:
-    """Shared with every other process in the container, or on the machine."""
+    """Bytes still available on the machine or in the container. Other processes share them."""
     return min([int(psutil.virtual_memory().available), *(limit - used for limit, used in cgroup_limits())])
 
 
 def spare_for_the_process() -> float:
-    """Under its own resource limits."""
+    """Bytes that this process may still allocate under its rlimits."""
     spare = float("inf")
     if sys.platform == "linux":
         import resource

@@ -1,4 +1,4 @@
-"""Patterns for names, such as `claude-*`. A `*` stands for any text, and all else for itself."""
+"""Name patterns such as `claude-*`. `*` is the only wildcard."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -11,6 +11,6 @@ def matches(name: str, pattern: str) -> bool:
 
 
 def closest_pattern(name: str, patterns: Iterable[str]) -> str | None:
-    """Of those that match, the one that spells out most; the first, if several spell out as much."""
+    """The matching pattern with the most literal characters. The first one wins a tie."""
     matching = (pattern for pattern in patterns if matches(name, pattern))
     return max(matching, key=lambda pattern: len(pattern.replace("*", "")), default=None)

@@ -30,7 +30,7 @@ class Problem:
 
     @property
     def located(self) -> str:
-        """Without its severity, for a log line that has its own."""
+        """The message without its severity, for a log line that already shows a level."""
         return self._describe("")
 
     def _describe(self, severity: str) -> str:
@@ -48,11 +48,11 @@ class InvalidFile(UserError):
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known name that `word` is most likely a slip for."""
+    """The known name that `word` is most likely a typo of."""
     word, by_folded = word[:200].casefold(), {name.casefold(): name for name in known}
     names = list(by_folded)
     if len(names) > _MOST_COMPARED:
-        # A slip leaves the start or the end of a name as it was.
+        # A typo usually leaves the start or the end intact, so compare only neighbours in sort order.
         endings = _sorted_beside(word[::-1], [name[::-1] for name in names])
         names = _sorted_beside(word, names) + [name[::-1] for name in endings]
     matches = get_close_matches(word, names, n=1, cutoff=0.5)

@@ -13,7 +13,7 @@ class _Dumper(_SafeDumper):  # type: ignore[misc, valid-type]
         return True
 
 
-# Text that one of those readers would take for something else, though PyYAML would not, gets quotes too.
+# Quote strings that another YAML reader would parse as a boolean or a number, though PyYAML would not.
 _MISTAKABLE = re.compile(r"([yn]|[-+]?(0[box]\w+|\.?[0-9][0-9_]*(\.[0-9_]*)?(e[-+]?[0-9]+)?))$", re.I)
 _Dumper.add_implicit_resolver("other", _MISTAKABLE, None)
 

@@ -23,7 +23,7 @@ _BATCH_TEXTS = 32
 
 
 class Recent(Generic[R]):
-    """Keeps the most recently used results."""
+    """A least-recently-used cache."""
 
     def __init__(self, capacity: int = 8192) -> None:
         self._capacity = capacity
@@ -41,7 +41,7 @@ class Recent(Generic[R]):
             self._results.popitem(last=False)
 
     def known(self, texts: Sequence[str]) -> tuple[dict[str, R], list[str]]:
-        """The results at hand, and the distinct texts that have none."""
+        """Returns the cached results, and the distinct texts that are not cached."""
         found = {text: result for text in texts if (result := self.get(text)) is not None}
         return found, [text for text in dict.fromkeys(texts) if text not in found]
 

@@ -12,10 +12,10 @@ USUAL_REASK_THRESHOLD = 0.8
 
 @dataclass(frozen=True)
 class Scale:
-    related: float = USUAL_THRESHOLD  # the cosine that reads as the usual threshold of an embedding rule
-    repeated: float = USUAL_REASK_THRESHOLD  # the same, between two turns of a conversation
-    margin_gain: float = 1.0  # for the difference between two cosines
-    unrelated: float = -1.0  # below this cosine, which of two phrases is nearer is noise
+    related: float = USUAL_THRESHOLD  # the raw cosine that maps to an embedding rule's default threshold
+    repeated: float = USUAL_REASK_THRESHOLD  # the raw cosine that maps to a reask rule's default threshold
+    margin_gain: float = 1.0  # scales the difference between two cosines
+    unrelated: float = -1.0  # below this, differences between cosines are noise
 
     def similarity(self, cosine: float) -> float:
         return _bent(cosine, self.related, USUAL_THRESHOLD)
@@ -25,7 +25,7 @@ class Scale:
 
 
 def _bent(cosine: float, ours: float, theirs: float) -> float:
-    """Two straight lines, through 0, this point and 1."""
+    """Piecewise-linear mapping through (0, 0), (ours, theirs) and (1, 1)."""
     if cosine <= ours:
         return cosine * theirs / ours
     return min(1.0, theirs + (cosine - ours) * (1 - theirs) / (1 - ours))

@@ -49,10 +49,10 @@ class Encoder:
         return [first, *first.overflowing]
 
     def forward(self, encoding: Encoding) -> Vectors:
-        """A vector, or a row for each token.
+        """Returns one vector, or one row per token.
 
-        Texts never share a tensor. An 8-bit model scales by the whole tensor, so one request's scores
-        would depend on its neighbours'; and on a processor sharing saves little.
+        Texts are never batched. An 8-bit model quantizes per tensor, so one request's scores would depend on
+        the others in its batch. Batching gains little on a CPU anyway.
         """
         known = {"input_ids": encoding.ids, "attention_mask": encoding.attention_mask}
         feed = {

@@ -1,4 +1,4 @@
-"""Models that are called rather than run. Every call goes through delivery, so `private_only` holds."""
+"""Remote embedders and classifiers. Every call goes through delivery, which enforces `private_only`."""
 
 import asyncio
 import re
@@ -29,7 +29,7 @@ _WINDOW_CHARACTERS = {"classify": 1500, "chat": 4000}
 
 
 class Remote:
-    """One external model, behind the same bounds as one that runs here."""
+    """One external model, with the same concurrency and queue limits as a local one."""
 
     def __init__(
         self, name: str, find: Callable[[], Model | None], timeout: float | None, admission: Admission

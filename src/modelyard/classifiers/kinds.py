@@ -1,4 +1,4 @@
-"""What signals ask of a model, wherever it runs."""
+"""The interfaces of embedders and classifiers, whether they run locally or remotely."""
 
 from __future__ import annotations
 
@@ -42,13 +42,13 @@ class Embedder(Protocol):
     is_remote: bool
 
     async def embed(self, texts: Sequence[str], caller: Caller) -> Vectors:
-        """One row of length 1 for each text. Texts must be no longer than a sample."""
+        """One unit vector per text. No text may be longer than SAMPLE_CHARACTERS."""
 
 
 class Classifier(Protocol):
-    labels: Sequence[str]  # empty if only its answers tell
+    labels: Sequence[str]  # empty if they are known only from its answers
 
     def windows(self, text: str) -> list[str]:
-        """All of a text, in the overlapping parts that this model reads best."""
+        """Splits a text into overlapping windows of the size that suits this model."""
 
     async def classify(self, texts: Sequence[str], caller: Caller) -> list[Scores]: ...

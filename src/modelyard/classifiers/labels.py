@@ -1,4 +1,4 @@
-"""What models' labels mean, however they are spelt."""
+"""Interprets models' labels, whatever their spelling."""
 
 import re
 from collections.abc import Collection
@@ -29,6 +29,6 @@ def harm(scores: Scores, harmful: Collection[str]) -> float:
 
 
 def entity_type(label: str) -> str:
-    """The name that documents use for a model's label. Empty for one that marks nothing personal."""
+    """The config's entity type for a model's label. Empty if the label marks nothing personal."""
     bare = re.sub("^[BIESLU]-", "", label.upper())
     return _ENTITY_TYPES.get(bare, bare)

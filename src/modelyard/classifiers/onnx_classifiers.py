@@ -77,7 +77,7 @@ class EntityClassifier(SequenceClassifier):
         return best
 
     def _entities(self, encoding: Encoding, logits: Vectors) -> list[Entity]:
-        """Runs of words of one type. A word is judged by its first token, as such models are trained."""
+        """Groups adjacent words of one type. A word is labelled by its first token, as in training."""
         shares = softmax(logits) @ self._merge
         entities: list[Entity] = []
         word_before, is_inside = None, False
@@ -102,7 +102,7 @@ class EntityClassifier(SequenceClassifier):
 
 
 class NameFinder(EntityClassifier):
-    """The built-in entity model. It finds every proper name, of which only some say anything of a person."""
+    """The built-in NER model. It tags every proper name, so those that identify nobody are filtered out."""
 
     def __init__(self, name: str, encoder: Encoder, admission: Admission) -> None:
         super().__init__(name, encoder, admission)

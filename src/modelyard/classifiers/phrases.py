@@ -36,7 +36,7 @@ class Bank:
         return texts @ self._vectors.T
 
     def score(self, text: Vectors) -> float:
-        """Mostly the nearest phrase, and a little the next ones."""
+        """A weighted blend of the best cosine and the mean of the `top_m` best."""
         nearest: list[float] = sorted(self.cosines(text).tolist())[-self._scoring.top_m :]
         weight = self._scoring.best_weight
         return weight * nearest[-1] + (1 - weight) * sum(nearest) / len(nearest)
@@ -52,7 +52,7 @@ class Banks(Generic[K]):
 
     async def get(self) -> Mapping[K, Bank]:
         if self._banks is None:
-            # The phrases are the document's, and no caller's.
+            # The phrases come from the config, so no caller's restrictions apply.
             self._banks = {
                 key: Bank(await self._embedder.embed(list(map(sample, phrases)), ANONYMOUS), scoring)
                 for key, (phrases, scoring) in self._lists.items()
@@ -62,7 +62,7 @@ class Banks(Generic[K]):
 
 
 def _prototypes(vectors: Vectors, scoring: PrototypeScoring) -> Vectors:
-    """One phrase for each group of near-duplicates; under a cap, those that best stand for the rest."""
+    """One vector per cluster of near-duplicates. With `max_prototypes`, those that best cover the rest."""
     cosines = vectors @ vectors.T
     covered = np.full(len(vectors), -1.0)
     kept: list[int] = []

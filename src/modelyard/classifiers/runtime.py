@@ -41,11 +41,11 @@ class ClassifierRuntime:
     def __init__(
         self, catalog: ModelCatalog, models: ModelSource, previous: ClassifierRuntime | None = None
     ) -> None:
-        """`previous` is still serving. What it has loaded, caches included, is taken over when asked for."""
+        """`previous` is the runtime from before a reload. Its loaded models and caches are reused."""
         self.catalog = catalog
         self._models = models
         self._held: dict[Hashable, Any] = {}
-        # Weak, so that a model which the new document does not use goes when the old runtime does.
+        # Weak references, so that a model which the new config does not use is freed with the old runtime.
         self._loaded: WeakValueDictionary[Hashable, Any] = (
             previous._loaded if previous else WeakValueDictionary()
         )
@@ -59,7 +59,7 @@ class ClassifierRuntime:
         self._held.clear()
 
     async def embed(self, texts: Sequence[str], caller: Caller) -> Vectors:
-        """Rows of length 1, so that `a @ b` is a cosine. Of a long text only the start and end are read."""
+        """Unit vectors, so that `a @ b` is a cosine. Only the start and end of a long text are embedded."""
         return await (await self.embedder()).embed([sample(text) for text in texts], caller)
 
     async def embedder(self, bindings: ModelBindings | None = None) -> Embedder:
@@ -78,7 +78,10 @@ class ClassifierRuntime:
     async def classifier(
         self, task: str, choice: ModelChoice, head: str, question: ClassifierQuery
     ) -> Classifier:
-        """`head` does the task if the document names no model, and `question` is put to a chat model."""
+        """The classifier for a task.
+
+        `head` names the built-in default, and `question` prompts a chat model.
+        """
         if choice.remote:
             return self._remote_classifier(task, choice, question)
         if choice.is_built_in:
@@ -102,7 +105,7 @@ class ClassifierRuntime:
         return await self._load(choice, ("labels", repr(admission)), load)
 
     async def entity_finder(self, choice: ModelChoice) -> Classifier:
-        """Its labels are types of entity."""
+        """A classifier whose labels are entity types."""
         if choice.remote:
             return self._remote_classifier("pii_classifier", choice, None)
         admission = self._admission("pii_classifier", choice)

@@ -1,4 +1,4 @@
-"""Reads all of a conversation, window by window, and nothing of it twice."""
+"""Classifies a whole conversation window by window, and caches scores so that no text is read twice."""
 
 import asyncio
 import hashlib
@@ -12,8 +12,8 @@ from modelyard.classifiers.windows import OVERLAP, overlapping, plain
 from modelyard.protocols.call import Caller
 
 MOST_CHARACTERS = 4_000_000
-_BLOCK_CHARACTERS = 6000  # the unit that is remembered, and that is handled between turns of the event loop
-_FIRST_WINDOWS = 2  # where a scan may stop early, it judges twice as many windows at each step
+_BLOCK_CHARACTERS = 6000  # the unit of caching, and of work between yields to the event loop
+_FIRST_WINDOWS = 2  # a scan that may stop early starts with this many windows, then doubles
 
 Settles = Callable[[Scores], bool]
 Judge = Callable[[Sequence[str], Caller], Awaitable[list[Scores]]]
@@ -27,7 +27,7 @@ class Scanner:
         self._read: Recent[Scores] = Recent(32_768)
 
     async def highest(self, texts: Sequence[str], caller: Caller, settles: Settles | None = None) -> Scores:
-        """Each label's highest score in any window, up to the first scores that `settles` accepts."""
+        """Each label's highest score in any window. Stops early once `settles` accepts the scores so far."""
         if sum(map(len, texts)) > MOST_CHARACTERS:
             raise ModelFailed(f"A guard reads at most {MOST_CHARACTERS:,} characters. Shorten the request.")
         best: Scores = {}
@@ -57,7 +57,7 @@ class Scanner:
                 await asyncio.sleep(0)
 
     def _groups(self, texts: Sequence[str]) -> Iterator[tuple[list[Scores], dict[bytes, list[str]]]]:
-        """The scores of blocks that were read before, and the windows of about a block's worth of others."""
+        """Yields batches of (scores of cached blocks, windows of new blocks by digest), about a block each."""
         known: list[Scores] = []
         unread: dict[bytes, list[str]] = {}
         size = 0

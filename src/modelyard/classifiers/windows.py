@@ -1,4 +1,4 @@
-"""Cuts text to what a small model can read: a sample for ranking, or all of it in windows for guarding."""
+"""Cuts text to fit a small model: a sample for ranking, or overlapping windows for guards."""
 
 import re
 import unicodedata
@@ -16,7 +16,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。\n])")
 
 
 def sample(text: str) -> str:
-    """The start and the end, which is where people say what they want done with the middle."""
+    """The start and the end of a text, where a prompt's instructions usually are."""
     if len(text) > SAMPLE_CHARACTERS:
         half = SAMPLE_CHARACTERS // 2
         head, tail = (" ".join(end.split()) for end in (text[: 4 * half], text[-4 * half :]))
@@ -26,7 +26,7 @@ def sample(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    """As a model would understand it: no JSON escapes, styled letters or invisible characters."""
+    """Normalises text as a model would read it: no JSON escapes, styled letters or invisible characters."""
     if "\\" in text:
         text = _ESCAPE.sub(lambda match: _ESCAPED[match[1]] if match[1] else chr(int(match[2], 16)), text)
     return text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
@@ -49,7 +49,10 @@ def passages(text: str, size: int) -> list[str]:
 
 
 def sentences(text: str) -> list[str]:
-    """A mean over many words hides one bad sentence, so each is read alone; the sample gives context."""
+    """Each sentence, plus a sample of the whole.
+
+    Mean pooling over a long text would hide one bad sentence.
+    """
     found, pending = [sample(text)], ""
     for sentence in _SENTENCE_END.split(text):
         pending = " ".join([*pending.split(), *sentence.split()])

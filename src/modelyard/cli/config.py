@@ -34,7 +34,7 @@ def validate(
 
     loaded = load_config(config, gateway=gateway)
     local = read_folder(loaded.document.models.config_dir)
-    # A bad .kcpps file spoils only its own model.
+    # An invalid .kcpps file disables only its own model, so it is a warning here.
     warnings = [*loaded.warnings, *(replace(problem, severity="warning") for problem in local.problems)]
     remark(*warnings)
     counts = (
@@ -84,7 +84,7 @@ def migrate(
     output = output or config.with_suffix(f".migrated{config.suffix}")
     if output.exists() and not force:
         raise UserError(f"{output} exists. Name another file with --output, or replace it with --force.")
-    # It holds the same keys as the original, so no more people may read it.
+    # The output holds the same secrets, so it is world-readable only if the original is.
     write_atomically(output, rewrite(original, loaded).encode(), private=not config.stat().st_mode & 0o004)
     print(f"Wrote {output}.")
     try:

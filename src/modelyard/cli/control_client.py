@@ -45,7 +45,7 @@ class ControlClient:
         )
         self._http = httpx.Client(
             base_url=f"{self.url}/router/v1/",
-            timeout=httpx.Timeout(None, connect=5),  # a load takes as long as it takes
+            timeout=httpx.Timeout(None, connect=5),  # loading a model can take arbitrarily long
             verify=self._trust(document),
             trust_env=not self._is_local,
         )
@@ -60,7 +60,7 @@ class ControlClient:
         return self._call("DELETE", path)
 
     def owner_token(self) -> str | None:
-        """The token, once the gateway has shown that it has it too. A port here may be a tunnel."""
+        """The owner token, if the gateway proves that it holds it too. A local port may be a tunnel."""
         from modelyard.server.access.owner_token import proof, read_token
 
         challenge = secrets.token_hex()
@@ -69,7 +69,7 @@ class ControlClient:
         return token if token and address and proof(token, challenge, *address[:2]) in response.text else None
 
     def _send(self, method: str, path: str, **content: Any) -> tuple[httpx.Response, Any]:
-        """The reply, and the address that gave it."""
+        """Returns the response and the address of the server that sent it."""
         import httpx
 
         headers = {b"authorization": f"Bearer {self._key}".encode()} if self._key else {}
@@ -104,7 +104,7 @@ class ControlClient:
         raise UserError(message)
 
     def _trust(self, document: Document | None) -> Any:
-        """Loading certificates is slow, so plain HTTP goes without."""
+        """The client's TLS verification. Loading certificates is slow, so plain HTTP skips it."""
         if not self.url.startswith("https://"):
             return False
         import ssl
@@ -112,7 +112,7 @@ class ControlClient:
         tls = document.listeners[0].tls if document and document.listeners else None
         if tls is None or not self._is_local:
             return True
-        # The document's own certificate, which is seldom made out to 127.0.0.1.
+        # Trust the config's own certificate, and skip the name check: it is rarely issued for 127.0.0.1.
         context = ssl.create_default_context(cafile=tls.cert_file)
         context.check_hostname = False
         context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -83,7 +83,7 @@ def list_engines(config: ConfigOption = None, models: ModelsOption = None) -> No
 
 
 def install_if_no_engine(document: "Document") -> None:
-    """See that something can run a GGUF."""
+    """Installs llama.cpp if no engine here can run a GGUF."""
     from modelyard.local.survey import lacks_gguf_engine
 
     if lacks_gguf_engine(document):

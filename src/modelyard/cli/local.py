@@ -102,7 +102,10 @@ def logs(
 
 
 def _engine_output(client: ControlClient, model: str, failure: str) -> str:
-    """No error quotes an engine. One that has output to show names the `logs` command."""
+    """The engine's last output lines, if the failure points to `modelyard logs`.
+
+    Errors never include them.
+    """
     lines = []
     if "`modelyard logs " in failure:
         with contextlib.suppress(UserError):  # not an admin, or it runs on another machine

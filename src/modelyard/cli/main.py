@@ -55,7 +55,7 @@ def _options(
 
 
 def main() -> None:
-    # Imports make many objects and little garbage, and walking them took a third of a command's time.
+    # Imports create many objects and little garbage. At the default threshold, GC took a third of a command.
     gc.set_threshold(100_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it looks for them in every installed package
     sys.modules.update(dict.fromkeys(_NEVER_NEEDED))  # type: ignore[arg-type]
@@ -67,4 +67,4 @@ def main() -> None:
         print(error, file=sys.stderr)
         sys.exit(1)
     finally:
-        gc.freeze()  # or Python walks them all as it exits
+        gc.freeze()  # skips the full collection at exit

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 USUAL_FILE = Path("config.yaml")
 
-# For commands about the document itself. To the others it is optional, as it is to `serve`.
+# For commands that need a config file. The others take `ConfigOption`, which is optional.
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", help="The YAML document.")]
 ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="The YAML document.")]
 ModelsOption = Annotated[Path | None, typer.Option(help="Folder of .kcpps files.", show_default="./kcpps")]

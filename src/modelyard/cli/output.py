@@ -27,7 +27,7 @@ def remark(*lines: object) -> None:
 
 
 def printable(text: str) -> str:
-    """What a model file or a client says of itself must not steer the terminal."""
+    """Replaces control characters, so that text from a model file or a client cannot control the terminal."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() or each == "\t" else " " for each in text)

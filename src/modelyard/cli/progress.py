@@ -42,7 +42,7 @@ class _Display:
 
 
 def _start_bars() -> "rich.progress.Progress":
-    """Not before there is something to show: a start that downloads nothing should not load the library."""
+    """Called on first use, so that a command with no progress to show does not import rich."""
     from rich import console, progress, text
 
     class Amount(progress.DownloadColumn):

@@ -63,7 +63,7 @@ def serve(
         pulled = [pull_into(document, reference, context=context) for reference in pull]
         install_if_no_engine(document)
         if any(added.is_new for added in pulled) and sys.platform != "win32":
-            # Start afresh, with nothing left to fetch, or the converter holds 130 MB for as long as we serve.
+            # Restart the process, or the converter's 130 MB of imports would stay resident while serving.
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
         chat_model = next((added.id for added in pulled if added.kind == "chat"), None)
     start_logging()

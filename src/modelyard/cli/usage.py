@@ -109,7 +109,7 @@ def _print_table(names: list[str], report: dict[str, Any]) -> None:
 
 
 def _print_csv(names: list[str], report: dict[str, Any]) -> None:
-    """Each currency has a column of its own, so that a sum of one never mixes them."""
+    """Each currency gets its own column, so that summing a column never mixes currencies."""
     numbers = [name for name in report["total"] if name != "cost"]
     currencies = sorted(report["total"]["cost"])
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -125,7 +125,7 @@ def _print_csv(names: list[str], report: dict[str, Any]) -> None:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula. Some split cells at `;` or a tab too."""
+    """Guards against CSV formula injection. Some spreadsheets also split cells at `;` or a tab."""
     name = printable(name).replace("\t", " ")
     return ";".join(
         f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part for part in name.split(";")

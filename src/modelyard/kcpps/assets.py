@@ -39,7 +39,7 @@ def local_path(written: str, folder: Path) -> Path:
 
 
 def shards(path: Path) -> tuple[Path, ...]:
-    """Every file of a split GGUF, the first one first; any other file alone."""
+    """All the shards of a split GGUF, in order. For any other file, just that file."""
     match = _SHARD.fullmatch(path.name)
     if match is None or not int(match[2]):
         return (path,)

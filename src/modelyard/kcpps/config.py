@@ -54,7 +54,7 @@ _SECRET_KEY = re.compile(r"passw|secret|(key|_token)$|^(hordeconfig|mcp_servers|
 
 @dataclass(frozen=True, eq=False)
 class Kcpps:
-    """Equal only to itself: an edited file is a new object."""
+    """Compared by identity: an edited file is a new object."""
 
     id: str
     file: Path
@@ -73,7 +73,8 @@ class Kcpps:
     vllm: VllmBlock | None
     warnings: tuple[Problem, ...] = ()
     bundles: tuple[Bundle, ...] = field(default=(), repr=False)  # the assets that it names by hash
-    portable: "Kcpps | None" = field(default=None, repr=False)  # the file that this is, with paths for hashes
+    # The portable original, if hashes were replaced by paths.
+    portable: "Kcpps | None" = field(default=None, repr=False)
 
     @property
     def as_saved(self) -> "Kcpps":
@@ -85,7 +86,7 @@ class Kcpps:
 
     @cached_property
     def used_assets(self) -> Mapping[str, tuple[Asset, ...]]:
-        """Without an older key where its newer one is set."""
+        """`assets`, without a legacy key whose replacement is also set."""
         return {key: found for key, found in self.assets.items() if RENAMED.get(key) not in self.assets}
 
     @property
@@ -128,7 +129,9 @@ class Kcpps:
         return "text" in self.tasks or self.vllm is not None
 
     def is_listed_as_image(self, family: Family, *, is_loaded: bool) -> bool:
-        """KoboldCpp cannot load a combined config's image half alone, so that shows only while loaded."""
+        """KoboldCpp cannot load only the image model of a combined config, so that is listed only while
+        loaded.
+        """
         return self.image_id is not None and (is_loaded or family != "kobold" or "text" not in self.tasks)
 
     @cached_property
@@ -145,7 +148,7 @@ class Kcpps:
 
     @cached_property
     def runtime_key(self) -> str:
-        """Equal exactly for profiles that may share a runtime: only their Jinja values differ."""
+        """A hash that is equal for configs that can share an engine process: only their Jinja values differ."""
         settings = {key: value for key, value in self.raw.items() if key not in _JINJA_KEYS}
         identity = [str(self.file.parent), settings, sorted(self.jinja_kwargs)]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()

@@ -18,7 +18,7 @@ _Stamp = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Listing:
-    """A folder at one moment. A file that did not change is the same `Kcpps` object as last time."""
+    """A snapshot of a folder. An unchanged file keeps the same `Kcpps` object between snapshots."""
 
     configs: Mapping[str, Kcpps] = field(default_factory=dict)  # by ID, sorted
     invalid: Mapping[str, InvalidFile] = field(default_factory=dict)  # by ID
@@ -27,7 +27,7 @@ class Listing:
 
     @cached_property
     def extra_ids(self) -> Mapping[str, Kcpps]:
-        """vLLM's served names and adapters, but for those that are a config's ID or claimed twice."""
+        """vLLM's served names and adapters, except those that equal a config's ID or are claimed twice."""
         claims = [
             (name, config) for config in self.configs.values() for name in dict.fromkeys(config.extra_ids)
         ]
@@ -44,7 +44,7 @@ def list_ids(folder: Path) -> list[str]:
 
 
 def read_folder(folder: Path, previous: Listing | None = None) -> Listing:
-    """Read the files that are new or changed since `previous`. A bad file spoils only itself."""
+    """Reads the files that are new or changed since `previous`. An invalid file does not affect others."""
     try:
         paths = _config_files(folder)
     except FileNotFoundError:
@@ -75,7 +75,7 @@ def read_folder(folder: Path, previous: Listing | None = None) -> Listing:
 
 def _config_files(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
-        # macOS leaves a "._" twin of each file on other systems' disks, and Emacs a ".#" lock.
+        # Skip macOS's "._" AppleDouble files and Emacs's ".#" lock files.
         paths = [
             folder / entry.name
             for entry in entries

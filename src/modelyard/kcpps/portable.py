@@ -37,7 +37,7 @@ _DEVICE = re.compile(r"(CON|PRN|AUX|NUL|COM[1-9]|LPT[1-9]) *(\.|$)", re.I)
 
 @dataclass(frozen=True)
 class Origin:
-    """A file on the Hugging Face hub. It names no host: that is always the configured endpoint."""
+    """A file on the Hugging Face hub. The host is always the configured endpoint."""
 
     repository: str
     revision: str
@@ -48,13 +48,13 @@ class Origin:
 
     @classmethod
     def parse(cls, text: object) -> "Origin | None":
-        """Only one that is pinned to a commit."""
+        """Parses `hf://OWNER/REPO@COMMIT/PATH`. None unless it is pinned to a commit."""
         match = _ORIGIN.fullmatch(text) if isinstance(text, str) else None
         return cls._checked(*match.groups()) if match else None
 
     @classmethod
     def of_url(cls, url: str) -> "Origin | None":
-        """A file's address on the hub's site, whose revision may be a branch."""
+        """Parses a file's URL on the hub's website. Its revision may be a branch."""
         match = _HUB_URL.fullmatch(url)
         return cls._checked(*map(unquote, match.groups())) if match else None
 
@@ -76,16 +76,16 @@ class Origin:
 
 @dataclass(frozen=True)
 class Piece:
-    """One file."""
+    """One file of a bundle."""
 
-    name: str  # inside a folder, its path there
+    name: str  # for a file in a folder, its relative path
     digest: str | None  # None for a shard that the file does not describe
     origin: Origin | None = None
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """Files that must lie together: one file, the shards of a split GGUF, or a folder."""
+    """Files that must be stored together: one file, the shards of a split GGUF, or a folder."""
 
     key: str
     pieces: tuple[Piece, ...]
@@ -97,7 +97,7 @@ def is_digest(value: object) -> bool:
 
 
 def name_fault(name: object) -> str | None:
-    """Why a file cannot have this name on every system."""
+    """Why the name is not a valid file name on every OS, or None if it is."""
     if not isinstance(name, str) or not name:
         return "is empty, or not text"
     if match := _NOT_IN_A_NAME.search(name):
@@ -129,7 +129,7 @@ def read_bundles(raw: Mapping[str, Any]) -> tuple[Bundle, ...]:
 
 
 def stated_size(raw: Mapping[str, Any], digest: str | None) -> int | None:
-    """Only a hint, which spares reading files of other sizes."""
+    """The size that the config states. It is only a hint, to avoid hashing files of other sizes."""
     sizes = raw.get(SIZES_KEY)
     size = sizes.get(digest) if isinstance(sizes, dict) else None
     return size if type(size) is int else None

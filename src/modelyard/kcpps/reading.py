@@ -27,7 +27,7 @@ _ROUTER_KEYS = (
     *("router_unload_policy", "router_jinja_kwargs_precedence"),
     *("router_idle_unload_seconds", "router_run_separate"),
 )
-# Read without starting an engine, so they must be right in any file that is served.
+# These are read without starting an engine, so they are validated in every file.
 _COUNTS = (
     *("contextsize", "llama_contextsize", "embeddingsmaxctx"),
     *("gpulayers", "batchsize", "defaultgenamt", "genlimit"),
@@ -48,9 +48,9 @@ def read_kcpps(path: Path) -> Kcpps:
 
 
 def parse_kcpps(content: bytes, path: Path, mtime: float = 0.0) -> Kcpps:
-    """What `path` would mean if it held `content`. Raises InvalidFile."""
+    """Parses `content` as if it were the file at `path`. Raises InvalidFile."""
     saved = _parse_object(content, path)
-    raw = {sys.intern(key): value for key, value in saved.items()}  # every file has the same 150 or so
+    raw = {sys.intern(key): value for key, value in saved.items()}  # files share about 150 keys
     report = _Report(path, content)
     values = report.attempt(lambda: normalise(raw), Values(raw))
     folder = Path(os.path.abspath(path.parent))  # noqa: PTH100 - folds ".." and keeps links

@@ -11,7 +11,7 @@ from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.portable import PORTABLE_KEYS, SUFFIXES
 from modelyard.kcpps.values import is_unset, parse_json
 
-# Secrets, and what says where or for whom one machine runs. None changes a model's answers.
+# Secrets and machine-specific settings. None of them changes a model's answers.
 _PRIVATE = re.compile(
     r"passw|secret|credential|authoriz|cookie|(key|keys|token|key.file)$|^(llama_)?(horde|beavernet|agent_|mcp|ssl"
     r"|rpc(targets|host|cache)|sdrpcservers|external_tool_servers"
@@ -34,8 +34,8 @@ _GONE: Any = object()
 @dataclass
 class Shareable:
     settings: dict[str, Any] = field(default_factory=dict)
-    private: list[str] = field(default_factory=list)  # the keys that were left out as such
-    places: dict[str, str] = field(default_factory=dict)  # those left out as paths, with each one's last part
+    private: list[str] = field(default_factory=list)  # keys omitted as private
+    places: dict[str, str] = field(default_factory=dict)  # keys omitted as paths, with each base name
 
     def _members(self, members: dict[str, Any], trail: tuple[str, ...]) -> dict[str, Any]:
         kept = {key: self._member(value, (*trail, key)) for key, value in members.items()}
@@ -82,7 +82,7 @@ class Shareable:
         return value
 
     def _arguments(self, words: list[Any], trail: tuple[str, ...]) -> Iterator[Any]:
-        """A flag goes or stays with its values."""
+        """Filters command-line arguments. A flag is kept or dropped together with its values."""
         groups: list[list[Any]] = []
         for word in words:
             if not groups or str(word).startswith("--"):
@@ -96,7 +96,7 @@ class Shareable:
 
 
 def shareable(config: Kcpps) -> Shareable:
-    """A vLLM folder's `path` is the name under which `folder_names` lists it."""
+    """Strips secrets and paths. Each vLLM folder's `path` becomes its name in `folder_names`."""
     found = Shareable()
     settings = {
         key: value
@@ -119,7 +119,7 @@ def shareable(config: Kcpps) -> Shareable:
 
 
 def folder_names(config: Kcpps) -> list[str]:
-    """For a vLLM config's snapshot, and then for each adapter."""
+    """Portable names for a vLLM config's folders: the snapshot first, then each adapter."""
     return (
         ["snapshot", *(f"adapter-{n + 1}" for n in range(len(config.vllm.adapters)))] if config.vllm else []
     )

@@ -19,7 +19,7 @@ class BadValue(ValueError):
 
 
 class Repeated(dict[str, Any]):
-    """A JSON object in which a key came more than once. The last value stands."""
+    """A JSON object with duplicate keys. The last value wins."""
 
     repeated: list[str]
 
@@ -70,7 +70,7 @@ class Values(Mapping[str, Any]):
 
     def items_of(self, key: str) -> list[Any]:
         value = self._members.get(key)
-        if value is None or value is False:  # retired options decay into false
+        if value is None or value is False:  # KoboldCpp saves retired options as false
             return []
         return [item for item in (value if isinstance(value, list) else [value]) if not is_unset(item)]
 
@@ -104,7 +104,7 @@ class Values(Mapping[str, Any]):
         return None if number is None else int(number)
 
     def positive(self, key: str) -> int | None:
-        """For the many keys where 0 and -1 mean automatic."""
+        """None unless positive, because many keys use 0 or -1 for "automatic"."""
         number = self.integer(key)
         return number if number and number > 0 else None
 

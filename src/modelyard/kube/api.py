@@ -20,7 +20,8 @@ from modelyard.kube.credentials import Credentials, find_credentials
 from modelyard.kube.kinds import Json, Kind, name_of
 
 _WATCH_SECONDS = 60  # the server ends a watch after this, so a longer silence is a dead connection
-# The server reads an apply's JSON as YAML, which folds or refuses these, and refuses escaped surrogate pairs.
+# The server parses an apply's JSON as YAML, so these characters must be escaped. Escaped surrogate pairs
+# would be refused, so other characters are sent as they are.
 _NOT_FOR_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
@@ -115,11 +116,11 @@ class Api:
                 yield response
         except ApiError:
             raise
-        except Exception as error:  # of the network, a proxy's page, or the program that renews a token
+        except Exception as error:  # from the network, a proxy or a credential plugin
             raise ApiError(0, f"The API server could not be asked: {error!r}") from error
 
     async def _renew_token(self) -> None:
-        """For the caller's next try. The kubeconfig may by now be set to another cluster."""
+        """Renews the token for the next request, unless the kubeconfig now points at another cluster."""
         renewed = await find_credentials()
         if renewed.server == self._auth.server:
             self._auth = renewed

@@ -32,7 +32,7 @@ async def find_credentials() -> Credentials:
         return await _of_kubeconfig()
     except ImportError:
         raise UserError('A kubeconfig needs kr8s. Install modelyard again, as ".[kubernetes]".') from None
-    except Exception as error:  # of the files, their YAML, or the program that gives a token
+    except Exception as error:  # from reading the files, parsing them or a credential plugin
         raise UserError(
             f"No Kubernetes credentials were found ({_cause(error)}). "
             "Set KUBECONFIG, or run in a pod that mounts its service account's token."
@@ -46,7 +46,7 @@ def _cause(error: Exception) -> str:
 
 
 def _of_pod() -> Credentials:
-    """Without kr8s, which takes 17 MB to import, and gets a pod's namespace wrong."""
+    """The pod's credentials. kr8s is avoided: it takes 17 MB to import, and gets the namespace wrong."""
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
     namespace, token = ((ACCOUNT_FOLDER / name).read_text().strip() for name in ("namespace", "token"))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -73,5 +73,5 @@ def _remove_copies(auth: "KubeAuth") -> None:
         (auth.client_cert_file, auth._user, "client-certificate"),
         (auth.server_ca_file, auth._cluster, "certificate-authority"),
     ):
-        if file and key not in entry:  # which would name a file of the user's
+        if file and key not in entry:  # otherwise the file is the user's own
             Path(file).unlink()

@@ -1,4 +1,4 @@
-"""The two spellings of a field's name, and the base of the fields that only resources have."""
+"""camelCase and snake_case field names, and the base class of the custom resources' fields."""
 
 import re
 from collections.abc import Iterator

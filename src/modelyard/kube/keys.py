@@ -1,4 +1,4 @@
-"""The Secret that holds a gateway's keys. It is only ever created, so no one here needs to read Secrets."""
+"""The Secret that holds a gateway's keys. It is only created, so no permission to read Secrets is needed."""
 
 import secrets
 

@@ -1,4 +1,4 @@
-"""A copy of the objects of one kind, kept current through broken watches and restarts of the server."""
+"""An informer: a local cache of one kind of object, kept current through broken watches."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ _GONE = 410  # the server no longer has the changes since our version
 
 
 def pause_after(failures: int) -> float:
-    """Seconds, spread so that replicas do not all come back at once."""
+    """Seconds of exponential backoff, with jitter so that replicas do not all retry at once."""
     return min(0.25 * 2.0 ** min(failures, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1)
 
 
@@ -64,7 +64,7 @@ class Mirror:
 
 
 async def fill(tasks: TaskGroup, mirrors: Collection[Mirror]) -> None:
-    """Runs them in the group, and returns once each has its objects."""
+    """Starts the informers in the task group, and waits until each has listed its objects."""
     for mirror in mirrors:
         tasks.start_soon(mirror.run)
     for mirror in mirrors:

@@ -12,8 +12,8 @@ from modelyard.kube.reconcile import MANAGED_BY, OWNED, Reconciler, owner_of
 
 log = logging.getLogger(__name__)
 
-_RESYNC_SECONDS = 60  # for the Secret, which the operator may not watch
-_GATHER_SECONDS = 0.1  # changes come in bursts, and our own writes are among them
+_RESYNC_SECONDS = 60  # to notice a deleted Secret, which the operator is not allowed to watch
+_GATHER_SECONDS = 0.1  # debounces bursts of changes, including our own writes
 
 
 async def operate(namespace: str | None, image: str) -> None:
@@ -54,7 +54,7 @@ class _Operator:
             self._tasks.start_soon(self._tend, name)
 
     async def _tend(self, name: str) -> None:
-        """Until the router is deleted. Kubernetes then collects what it owned."""
+        """Reconciles a router until it is deleted. Kubernetes then garbage-collects what it owned."""
         waker, failures = self._wakers[name], 0
         while router := self._routers.objects.get(name):
             waker.clear()

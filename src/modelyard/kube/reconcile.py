@@ -1,4 +1,4 @@
-"""Brings one SemanticRouter's objects in step with it, and reports on them."""
+"""Reconciles one SemanticRouter's objects with its spec, and writes its status."""
 
 import asyncio
 import logging
@@ -45,7 +45,7 @@ class Reconciler:
         self._api, self._mirrors, self._image = api, mirrors, image
 
     async def reconcile(self, router: Json) -> bool:
-        """Whether the objects are in step. If the router is invalid, they stay as they were."""
+        """Returns whether the spec was applied. An invalid spec leaves the objects unchanged."""
         name = name_of(router)
         warnings: list[Problem] = []
         applied = StatusCondition("Applied", True, "Applied")
@@ -56,7 +56,7 @@ class Reconciler:
             files = await asyncio.to_thread(config_files, spec, self._api.namespace, services)
             warnings += files.warnings
             await self._apply_all(router, spec, files)
-        except Exception as error:  # whatever one router does, the others must still be served
+        except Exception as error:  # one router's failure must not stop the others
             applied = failure("Applied", error)
             if all(
                 each.get("message") != applied.message
@@ -87,7 +87,7 @@ class Reconciler:
                     f"The {kind.name} {name_of(found)} exists, and is not this router's. Rename one"
                     + (", or set serviceAccount.create to false." if kind == SERVICE_ACCOUNT else ".")
                 )
-        for is_trial in (True, False):  # so that one refused object does not leave the others changed
+        for is_trial in (True, False):  # a dry run first, so that a refusal changes nothing
             for kind, body in wanted.items():
                 body["metadata"] |= metadata
                 await self._apply(kind, body, exists=existing[kind] is not None, is_trial=is_trial)
@@ -107,8 +107,8 @@ class Reconciler:
         except ApiError as error:
             if not (exists and error.status == 422):
                 raise
-        # Applying keeps what others added to a list, such as a container or a variable, and fails where
-        # that clashes with ours, as a renumbered port does.
+        # Server-side apply keeps list entries that others added, and fails if they clash with ours (a
+        # renumbered port, for example). A merge patch replaces the lists.
         if exists:
             content = {key: body[key] for key in body.keys() - {"metadata"}}
             await self._api.merge(kind, name_of(body), content, is_trial=is_trial)

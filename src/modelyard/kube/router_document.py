@@ -20,7 +20,7 @@ from modelyard.stores.choice import servers_of
 
 CONFIG_FOLDER, CONFIG_FILE = "/etc/modelyard", "config.yaml"
 VALKEY_VARIABLE = "MODELYARD_VALKEY_PASSWORD"
-# Each key of `spec.config`, and its place in the document. What holds a place comes before it.
+# Each key of `spec.config` and its path in the document. Parents come before their children.
 CONFIG_PLACES = {
     "routing": "routing",
     "decisions": "routing.decisions",
@@ -101,7 +101,7 @@ def _place_config(document: Json, config: Json, warnings: list[Problem]) -> None
     for key, path in CONFIG_PLACES.items():
         if key in config:
             _place(document, path, config[key], f"spec.config.{key}")
-    # These two fields name domains, and have no place in which to declare them.
+    # These two fields refer to domains but cannot declare them, so the declarations are added here.
     rules = [each.get("rules") for each in entries(config, "decisions")]
     composers = [each.get("composer") for each in entries(config, "complexity_rules")]
     declared = entries(section(document, "routing", "signals"), "domains")
@@ -179,7 +179,7 @@ class _Addresses:
 
 
 def _without_variables(value: Any) -> Any:
-    """So that no text of a resource can read the gateway's environment."""
+    """Escapes `$`, so that text in a resource cannot expand the gateway's environment variables."""
     if isinstance(value, dict):
         return {key: _without_variables(each) for key, each in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""A SemanticRouter's `spec`. What is plain JSON goes to the pod as it is, and the API server checks it."""
+"""A SemanticRouter's `spec`. Fields of type `Json` go to the pod unchanged; the API server checks them."""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -144,7 +144,7 @@ class RouterSpec(Fields):
 
     @property
     def has_volume(self) -> bool:
-        """The state on it is SQLite, which pods on several nodes cannot share."""
+        """Only a single pod gets a volume, because pods on several nodes cannot share SQLite files."""
         return self.persistence.enabled and not self.has_several_pods
 
     def warnings(self) -> Iterator[Problem]:

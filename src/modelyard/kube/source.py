@@ -16,13 +16,13 @@ from modelyard.kube.status import StatusCondition, failure, sentences, write_sta
 
 log = logging.getLogger(__name__)
 
-# Serves the file with this laid over it, or raises and leaves the old config serving.
+# Serves the config file with this overlay. If it raises, the old config keeps serving.
 Switch = Callable[[PoolAndRoute], Awaitable[Config]]
 
 
 @contextlib.asynccontextmanager
 async def following_resources(switch: Switch) -> AsyncIterator[None]:
-    """Entered only once resources are in force: the file alone may lack the route's guards."""
+    """Waits until the resources are applied, because the file alone may lack the route's guards."""
     async with connect() as api:
         source = _Source(api, switch)
         task = asyncio.create_task(source.run())
@@ -63,7 +63,7 @@ class _Source:
             if versions != judged or (is_retry and not self._is_ready):
                 judged = versions
                 await self._judge(found)
-            # Once for each verdict, or replicas that disagree would answer each other for ever.
+            # Report each verdict once, or replicas that disagree would overwrite each other for ever.
             if reported != (versions, self._verdict) and await self._report(found):
                 reported = (versions, self._verdict)
             # Refused resources are tried again: the file may have gained what they need.
@@ -100,7 +100,7 @@ class _Source:
         try:
             overlay = PoolAndRoute(pool["spec"], route["spec"])
             config = await self._switch(overlay)
-        except Exception as error:  # whatever one version does, the next must still be seen
+        except Exception as error:  # a bad version must not stop later ones from applying
             return failure("Ready", error)
         self._warnings = sentences([*overlay.warnings, *config.warnings])
         self.is_in_force.set()

@@ -17,7 +17,7 @@ _SHARED = (
 
 def structural(schema: Json, definitions: Json, within: tuple[str, ...] = ()) -> Json:
     if reference := schema.get("$ref"):
-        if reference in within:  # a CRD cannot recur, so deeper levels are checked at load only
+        if reference in within:  # a CRD cannot be recursive, so deeper levels are checked at load
             return {"type": "object", **ANYTHING}
         return structural(definitions[reference.rpartition("/")[2]], definitions, (*within, reference))
     if members := schema.get("anyOf"):
@@ -39,7 +39,7 @@ def structural(schema: Json, definitions: Json, within: tuple[str, ...] = ()) ->
 
 
 def _limits(schema: Json) -> Json:
-    """The keywords that OpenAPI 3.0 spells otherwise."""
+    """Translates the keywords that OpenAPI 3.0 spells differently."""
     limits: Json = {"enum": [schema["const"]]} if "const" in schema else {}
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if exclusive in schema:
@@ -48,7 +48,7 @@ def _limits(schema: Json) -> Json:
 
 
 def renamed(schema: Json, rename: Callable[[str], str]) -> Json:
-    """With other names for an object's own fields."""
+    """The schema with its top-level properties renamed."""
     changed = dict(schema)
     if "properties" in schema:
         changed["properties"] = {rename(key): each for key, each in schema["properties"].items()}

@@ -19,10 +19,10 @@ from modelyard.kube.router_document import CONFIG_FILE, CONFIG_FOLDER, VALKEY_VA
 from modelyard.kube.router_spec import Image, Probe, RouterSpec
 
 KEYS_ANNOTATION = "modelyard/keys"  # the Secret's UID: new keys need new pods
-_SERVERS_ANNOTATION = "modelyard/servers"  # and so do other Valkey servers
-_USER = 10001  # the image's
+_SERVERS_ANNOTATION = "modelyard/servers"  # changing Valkey servers also needs new pods
+_USER = 10001  # the image's UID
 _STATE_FOLDER = "/home/modelyard/.local"
-_UNLISTING_SECONDS = 5  # for the nodes to stop sending connections to a pod that is ending
+_UNLISTING_SECONDS = 5  # time for a terminating pod to leave the Service's endpoints
 
 
 def pod_labels(name: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The local models at one moment: the folder's configs and the document's declared models, by name."""
+"""A snapshot of the local models: the folder's configs and the config file's declared models, by name."""
 
 import contextlib
 import math
@@ -26,7 +26,7 @@ from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
 
 _TASKS_WITH_A_CONTEXT: tuple[Task, ...] = ("text", "embeddings")
-# How Python keeps the bytes of a file name that are not UTF-8. No reply could carry them.
+# Lone surrogates, which Python uses for a file name's non-UTF-8 bytes. JSON replies cannot carry them.
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
 
 
@@ -37,7 +37,7 @@ class Entry:
     parts: Mapping[Task, Part]  # the main one first; tasks that share a process have the same part
     card: Card
     config: Kcpps | None = None  # None for a declared model
-    size: int = 0  # of its main model's weights, where its header tells
+    size: int = 0  # bytes of the main model's weights; 0 if unknown
     awaits_header: bool = False
 
     @property
@@ -53,7 +53,7 @@ class Entry:
         return [need for part in self.processes for need in part.needs]
 
     def owns(self, load: Load) -> bool:
-        """True also of a load that one of its profiles asked for."""
+        """Whether the load serves this model, even if another profile with the same process started it."""
         return any(part.load.key == load.key for part in self.parts.values())
 
     def is_described_like(self, other: "Entry | None") -> bool:
@@ -67,7 +67,7 @@ class Entry:
         return (self.config.image_id if self.config and task == "image" else None) or self.id
 
     def refusal(self, task: Task) -> GatewayError:
-        """Why it has no part for the task."""
+        """The error that explains why this model cannot serve the task."""
         if self.config is not None:
             try:
                 engine_for(self.config, self.family, task)  # type: ignore[arg-type]
@@ -118,7 +118,7 @@ def read_catalog(
     seconds: float = math.inf,
     arrived: Set[NeededAsset] = frozenset(),
 ) -> Catalog:
-    """Blocks. Gives `previous` if nothing changed. Headers not read in `seconds` wait their turn."""
+    """Returns `previous` if nothing changed. Headers not read within `seconds` are left for later. Blocks."""
     models = config.document.models
     listing = read_folder(models.config_dir, previous.listing)
     is_unchanged = listing.read == previous.listing.read and listing.problems == previous.listing.problems
@@ -130,7 +130,7 @@ def read_catalog(
     files = {
         name: file for name, file in listing.configs.items() if not _NOT_TEXT.search(file.image_id or name)
     }
-    for name in listing.invalid:  # a slip while editing does not take a model away
+    for name in listing.invalid:  # a typo during an edit keeps the last valid version
         if (old := previous.entries.get(name)) and old.config:
             files[name] = old.config.as_saved
     deadline = time.monotonic() + seconds
@@ -168,7 +168,7 @@ def _entry(file: Kcpps, default: Family, config: Config, reads_header: bool) -> 
         try:
             engines[task] = engine_for(file, family, task)
         except GatewayError:
-            continue  # a request for the task is told why
+            continue  # a request for the task gets this error
     parts = {
         engine: ConfigPart(
             file, family, engine, frozenset(t for t in engines if engines[t] is engine), config.document
@@ -182,7 +182,7 @@ def _entry(file: Kcpps, default: Family, config: Config, reads_header: bool) -> 
     for task in _TASKS_WITH_A_CONTEXT:
         if task in engines:
             header = model_header(file, task) if reads_header else None
-            with contextlib.suppress(BadValue):  # its load is told why
+            with contextlib.suppress(BadValue):  # loading the model will report the error
                 context = engines[task].context_size(file)
             if header and task == "embeddings":
                 context = embedding_context(file.values, header)

@@ -18,7 +18,7 @@ class _Stored(msgspec.Struct):
 
 
 class LastUsed:
-    """Reading and saving block."""
+    """The constructor and `save` block."""
 
     def __init__(self, config_dir: Path) -> None:
         self.config_dir = config_dir
@@ -32,6 +32,6 @@ class LastUsed:
     def save(self) -> None:
         models = dict(self.by_task)
         if models != self._saved:
-            with contextlib.suppress(OSError):  # a read-only home costs only this convenience
+            with contextlib.suppress(OSError):  # failing to save it is harmless
                 write_atomically(self._file, msgspec.json.encode(_Stored(1, models)))
             self._saved = models

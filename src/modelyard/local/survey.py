@@ -1,4 +1,4 @@
-"""What start-up finds out about this machine's engines. Calls block."""
+"""Start-up checks of this machine's engines. Calls block."""
 
 import contextlib
 import logging
@@ -16,11 +16,11 @@ from modelyard.local.parts import ConfigPart, Part
 
 log = logging.getLogger(__name__)
 
-_OLDEST_KOBOLDCPP = (1, 115)  # the oldest that has been run behind modelyard
+_OLDEST_KOBOLDCPP = (1, 115)  # the oldest version that is tested
 
 
 def default_family(document: Document) -> tuple[Family, str]:
-    """With the reason, to be said at start-up."""
+    """The default engine family, and the reason to log at start-up."""
     if document.backend.mode is not None:
         return document.backend.mode, "as backend.mode says"
     try:
@@ -41,7 +41,7 @@ def lacks_gguf_engine(document: Document) -> bool:
 
 
 def survey_engines(parts: Iterable[Part]) -> list[str]:
-    """Log the engines that models need and lack. Gives warnings of old or needlessly slow ones."""
+    """Logs the engines that models need but lack. Returns warnings about old or slow builds."""
     one_of_each = {part.engine_name: part for part in parts if isinstance(part, ConfigPart)}
     gpus = detect_gpus()
     warnings = []
@@ -60,7 +60,7 @@ def engine_warning(binary: Binary, gpus: Sequence[Gpu] | None = None) -> str | N
 
 
 def koboldcpp_version_of(parts: Iterable[Part]) -> str | None:
-    """That of the first part that runs on KoboldCpp, if it tells."""
+    """The version of the first KoboldCpp that a model uses, if it reports one."""
     for part in parts:
         if isinstance(part, ConfigPart) and part.engine_name == "koboldcpp":
             with contextlib.suppress(UserError, SilentBinary):

@@ -20,21 +20,21 @@ _MOST_USES_COUNTED = 16
 
 
 class CachedAnswer(Struct, gc=False):
-    body: bytes  # as the first client got it
+    body: bytes  # exactly as it was sent to the first client
     media_type: bytes
     model: str
-    ids: list[bytes]  # those in the body that each client must get afresh
+    ids: list[bytes]  # IDs in the body that are regenerated for each client
     stored_at: float  # seconds since 1970
-    wording: list[int]  # checksums of its question's words, if it has a meaning
+    wording: list[int]  # checksums of the question's words, for semantic lookups
 
 
 class Meaning(NamedTuple):
     group: bytes  # only questions of one group are compared
-    vector: Vector  # of length 1
+    vector: Vector  # unit length
 
 
 class AnswerStore(Protocol):
-    """Raises StoreError if it cannot be reached."""
+    """The response cache's storage. Methods raise StoreError if it cannot be reached."""
 
     async def get(self, key: bytes) -> CachedAnswer | None: ...
 
@@ -107,7 +107,7 @@ class MemoryAnswers:
             self._indexes[meaning.group].add(key, meaning.vector)
 
     async def close(self) -> None:
-        """Holds nothing but memory."""
+        """There is nothing to release."""
 
     def _drop(self, key: bytes) -> None:
         if entry := self._entries.pop(key, None):

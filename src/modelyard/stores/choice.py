@@ -1,4 +1,4 @@
-"""Where a document keeps each kind of state: in Valkey, or in the stores that are built in."""
+"""Opens each store where the config puts it: in Valkey, or else in memory or SQLite."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from modelyard.stores.saved_counters import SavedCounters
 
 
 class Servers(NamedTuple):
-    """None where the built-in store is used. A running gateway's never change."""
+    """The Valkey server of each store, or None for the built-in store. Changing one needs a restart."""
 
     shared: ValkeyServer | None  # keys, budgets and rate limits
     answers: ValkeyServer | None

@@ -1,4 +1,4 @@
-"""Requests and tokens, counted in windows of time. A window opens with the first request after the last."""
+"""Fixed-window counters of requests and tokens. A window starts at the first request after the last."""
 
 import hashlib
 import time
@@ -13,7 +13,7 @@ _FEWEST_BEFORE_A_SWEEP = 1024
 
 class Meter(NamedTuple):
     quota: Quota
-    holder: str  # whose use is counted
+    holder: str  # the caller whose use is counted
 
     @property
     def key(self) -> str:
@@ -21,7 +21,7 @@ class Meter(NamedTuple):
 
     @property
     def digest(self) -> str:
-        """Stands for it in a store, which should hold no user's name."""
+        """A hash of `key`, so that stores hold no user names."""
         return hashlib.sha256(self.key.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
@@ -35,16 +35,16 @@ class Count(NamedTuple):
 
 
 class Counters(Protocol):
-    """Raises StoreError if it cannot be reached."""
+    """Rate-limit counters. Methods raise StoreError if the store cannot be reached."""
 
     async def take(self, meters: Sequence[Meter], tokens: int) -> list[Count]:
-        """In one step, count a request and its tokens on all meters, or on none if any is exhausted.
+        """Atomically counts a request and its tokens on all meters, or on none if any is exhausted.
 
-        Returns the counts as they were before.
+        Returns the counts from before this request.
         """
 
     async def correct(self, meters: Sequence[Meter], tokens: int) -> None:
-        """Add tokens, or give some back. No count falls below 0."""
+        """Adjusts the token counts by `tokens`, which may be negative. No count falls below 0."""
 
     async def close(self) -> None: ...
 

@@ -33,7 +33,7 @@ class StoreError(UserError):
 
 
 class StoreAway(StoreError):
-    """Its server does not answer for now, which says nothing of what it holds."""
+    """The store's server is not answering. Its data may well be intact."""
 
 
 class Database:
@@ -46,7 +46,7 @@ class Database:
         self._writer = ThreadPoolExecutor(1, f"{path.stem}-writer")
         self._reader = ThreadPoolExecutor(1, f"{path.stem}-reader")
         self._connections: dict[int, sqlite3.Connection] = {}  # by thread
-        self._locked_out: set[int] = set()  # the threads whose last try found the file locked
+        self._locked_out: set[int] = set()  # threads whose last attempt found the file locked
 
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         """Sees every write that has returned. Fetch the rows inside `query`."""
@@ -59,7 +59,7 @@ class Database:
         )
 
     async def scrub(self) -> None:
-        """Empty the WAL, where deleted rows linger. It gives way to anyone else who is using the file."""
+        """Truncates the WAL, where deleted rows linger. It does not wait if the file is in use."""
         await asyncio.wrap_future(self._writer.submit(self._run, "PRAGMA busy_timeout = 0", _empty_wal))
 
     async def close(self) -> None:
@@ -70,7 +70,7 @@ class Database:
 
     def _run(self, begin: str, work: Callable[[sqlite3.Connection], T]) -> T:
         thread = threading.get_ident()
-        # A lock is waited for once, and not again by each write in the queue.
+        # After one full wait for a lock, queued writes fail fast instead of each waiting again.
         patience = _STILL_BUSY_SECONDS if thread in self._locked_out else _BUSY_SECONDS
         self._locked_out.discard(thread)
         try:
@@ -89,7 +89,7 @@ class Database:
         thread = threading.get_ident()
         if thread not in self._connections:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            # SQLite does not wait its turn when two connections switch a new file to WAL.
+            # SQLite ignores the busy timeout when two connections switch a new file to WAL.
             with FileLock(f"{self.path}.lock", timeout=_SECONDS_TO_OPEN):
                 if not self.path.exists():
                     self._create()
@@ -98,7 +98,7 @@ class Database:
                 except sqlite3.Error as error:
                     if not (is_reading and _lacks_room(error)):
                         raise
-                    # A connection that has the file to itself needs no room for the WAL's shared index.
+                    # In exclusive mode SQLite needs no disk space for the WAL's shared index.
                     with closing(sqlite3.connect(self.path, patience, isolation_level=None)) as alone:
                         alone.execute("PRAGMA locking_mode = EXCLUSIVE")
                         self._version(alone)
@@ -119,7 +119,7 @@ class Database:
         return connection
 
     def _create(self) -> None:
-        """Whole or not at all: an unusable file of keys, left by a full disk, would lock everyone out."""
+        """Creates the file atomically: a half-written key database would lock everyone out."""
         with replacing(self.path) as partial:
             partial.touch(0o600)  # its WAL takes the same mode
             with closing(sqlite3.connect(partial, isolation_level=None)) as connection:
@@ -127,7 +127,7 @@ class Database:
                     f"PRAGMA page_size = {self._page_size}; PRAGMA journal_mode = MEMORY"
                 )
                 self._migrate(connection)
-            for suffix in ("-wal", "-shm"):  # of a file that was moved away
+            for suffix in ("-wal", "-shm"):  # left over from a database that was moved away
                 Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
     def _version(self, connection: sqlite3.Connection) -> int:

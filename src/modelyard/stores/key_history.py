@@ -1,4 +1,4 @@
-"""A note on this machine that Valkey has held keys, so that losing them does not open the gateway."""
+"""A local record that Valkey has held keys. If Valkey loses them, the gateway still requires a key."""
 
 import contextlib
 import hashlib
@@ -24,7 +24,7 @@ def history_file(server: ValkeyServer) -> Path:
 
 
 def read_history(file: Path) -> KeyHistory | None:
-    """Blocks. None if the server is not known to have held any."""
+    """None if the server is not known to have held keys. Blocks."""
     try:
         return msgspec.json.decode(file.read_bytes(), type=KeyHistory)
     except (FileNotFoundError, NotADirectoryError):
@@ -34,7 +34,7 @@ def read_history(file: Path) -> KeyHistory | None:
 
 
 def write_history(file: Path, history: KeyHistory) -> None:
-    """Blocks. A replica may have no folder to write in."""
+    """Write errors are ignored, since a replica may have no writable folder. Blocks."""
     if history != read_history(file):
         with contextlib.suppress(OSError):
             write_atomically(file, msgspec.json.encode(history))

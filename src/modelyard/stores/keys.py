@@ -43,14 +43,14 @@ class KeyTerms(Struct, frozen=True, forbid_unknown_fields=True):
 
 class StoredKey(Struct, frozen=True):
     digest: bytes  # SHA-256, which is enough for a key that is long and random
-    hint: str  # the key's last characters, to tell it by
+    hint: str  # the key's last characters, to recognise it in lists
     terms: KeyTerms
     created_at: int
     revoked_at: int | None = None
 
 
 class Account(NamedTuple):
-    """Spending is kept by name, so a key that replaces a revoked one starts where that stopped."""
+    """Spending is recorded by key name, so a replacement key inherits what the revoked one spent."""
 
     name: str
     currency: str
@@ -65,25 +65,25 @@ class KeyStore(Protocol):
     """Shared by every process that serves the same keys. Raises StoreError if it cannot be reached."""
 
     async def add(self, key: StoredKey) -> bool:
-        """False, and nothing is stored, if a key of that name is in force."""
+        """Returns False, and stores nothing, if an active key has that name."""
 
     async def revoke(self, name: str) -> bool:
-        """False if no key of that name is in force. A revoked key stays in the store."""
+        """Returns False if no active key has that name. A revoked key stays in the store."""
 
     async def revision(self) -> int:
-        """Changes whenever a key is added or revoked, and is 0 if none ever was. Asked twice a second."""
+        """A number that changes when a key is added or revoked; 0 if none ever was. Polled twice a second."""
 
     async def keys(self) -> list[StoredKey]:
         """Oldest first, the revoked ones too."""
 
     async def spend(self, amounts: Mapping[Account, float]) -> dict[Account, float]:
-        """Add these, in one step, and give each account's new total. An amount of 0 only asks."""
+        """Atomically adds the amounts, and returns each account's new total. An amount of 0 only reads."""
 
     async def close(self) -> None: ...
 
 
 async def issue_key(store: KeyStore, written: object) -> tuple[str, StoredKey]:
-    """Make and store a key on the terms that a user wrote. This is the only time that it is known."""
+    """Creates and stores a key with the given terms. Returns its secret, which cannot be recovered later."""
     try:
         terms = msgspec.convert(written, KeyTerms)
     except msgspec.ValidationError as error:
@@ -102,7 +102,7 @@ async def issue_key(store: KeyStore, written: object) -> tuple[str, StoredKey]:
 
 
 async def describe_keys(store: KeyStore) -> list[dict[str, object]]:
-    """For people to see. `spent` is that of the budget's current period."""
+    """The keys as the CLI and dashboard list them. `spent` covers the budget's current period."""
     keys = await store.keys()
     accounts = {key: account_of(key.terms.name, it) for key in keys if (it := key.terms.allowance)}
     spent = await store.spend(dict.fromkeys(accounts.values(), 0.0)) if accounts else {}
@@ -131,7 +131,7 @@ _MIGRATIONS = [
 
 
 class SqliteKeys:
-    """The file is made with the first key."""
+    """Keys in SQLite. The file is created when the first key is added."""
 
     def __init__(self) -> None:
         self._database = Database(state_folder() / "keys.db", _MIGRATIONS)

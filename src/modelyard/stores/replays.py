@@ -16,7 +16,7 @@ class StoredReplay(Struct, kw_only=True):
     request_id: str
     recipe: str
     decision: str
-    signals: dict[str, list[str]]  # those that matched, of the ones that had to be read
+    signals: dict[str, list[str]]  # the matches among the signals that were evaluated
     confidence: float | None
     asked_model: str | None
     candidates: list[str]

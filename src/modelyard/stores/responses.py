@@ -14,7 +14,7 @@ from modelyard.stores.database import Database
 
 LARGEST_TOTAL = 2**30
 
-# A piece's number is never used again, since a running request may be about to build on it.
+# Piece numbers are never reused, because a running request may still refer to a deleted piece.
 _MIGRATIONS = (
     """
     CREATE TABLE pieces (number INTEGER PRIMARY KEY, base INTEGER, items BLOB NOT NULL);
@@ -44,7 +44,7 @@ _MIGRATIONS = (
         UPDATE totals SET responses = responses - 1, bytes = bytes - length(old.response);
     END
     """,
-    # What each owner holds. A piece is charged to the owner whose response first rested on it.
+    # Adds usage per owner. A piece is charged to the owner of the first response that used it.
     """
     CREATE INDEX responses_by_owner ON responses (owner);
     CREATE TABLE piece_owners (number INTEGER PRIMARY KEY, owner TEXT NOT NULL);
@@ -77,7 +77,7 @@ _MIGRATIONS = (
     """,
 )
 _LIVE = "owner = ? AND id = ? AND expires_at > ?"
-# Joined by SQLite: fetching rows would wait for the event loop's thread once for each.
+# SQLite concatenates the pieces, because fetching them row by row would wait for the GIL each time.
 _GET = f"""
     SELECT response, is_private, piece, (
         WITH RECURSIVE chain (number) AS (
@@ -87,7 +87,7 @@ _GET = f"""
         FROM (SELECT items FROM pieces WHERE number IN chain ORDER BY number)
     ) FROM responses WHERE {_LIVE}
 """
-# Both parameters are the writer, who gives way on a tie but keeps the response that was just added.
+# Both parameters are the writing owner, who loses a tie but keeps the response that was just added.
 _OLDEST_OF_LARGEST_HOLDER = """
     piece = (SELECT min(piece) FROM responses WHERE owner = (
         SELECT owner FROM holdings WHERE responses > (owner = ?) ORDER BY {} DESC, owner = ? DESC LIMIT 1
@@ -102,17 +102,17 @@ _DROP_IF_UNUSED = """
 
 
 class Prefix(NamedTuple):
-    """The start of an input, which a store holds already."""
+    """The leading part of an input that the store already holds."""
 
-    piece: int  # its last one
+    piece: int  # the number of its last piece
     length: int
 
 
 class StoredResponse(NamedTuple):
     response: bytes  # the response object
-    input: bytes  # an array of every item that it answered, so it outlives the responses before it
+    input: bytes  # a JSON array of the whole history, so earlier responses may be deleted
     is_private: bool = False  # it was made under `private_only`, and so is whatever continues it
-    prefix: Prefix | None = None  # from a store, all of `input` but its closing bracket
+    prefix: Prefix | None = None  # set on reads: all of `input` except its closing bracket
 
     @classmethod
     def from_pieces(cls, response: bytes, is_private: bool, piece: int, joined: bytes) -> "StoredResponse":
@@ -123,12 +123,12 @@ class StoredResponse(NamedTuple):
 
 
 class Responses(Protocol):
-    """`owner` stands for a key. Nobody else can tell that a response exists. Raises StoreError."""
+    """Stored responses, each visible only to its `owner` (an API key). Methods raise StoreError."""
 
     async def put(
         self, owner: str, response_id: str, stored: StoredResponse, *, lifetime: float, most: int
     ) -> None:
-        """Whoever holds most makes room with their oldest, so one owner cannot push out another's."""
+        """When the store is full, evicts the oldest responses of the owner who holds the most."""
 
     async def get(self, owner: str, response_id: str) -> StoredResponse | None: ...
 
@@ -141,7 +141,7 @@ class Responses(Protocol):
 
 
 class ResponseStore:
-    """In a file, which the processes of one machine can share."""
+    """Stored responses in a SQLite file, which the processes of one machine can share."""
 
     def __init__(
         self, path: Path, largest_total: int = LARGEST_TOTAL, now: Callable[[], float] = time.time
@@ -158,7 +158,7 @@ class ResponseStore:
         def put(connection: sqlite3.Connection) -> None:
             prefix, exists = stored.prefix, "SELECT 1 FROM pieces WHERE number = ?"
             if prefix and not connection.execute(exists, (prefix.piece,)).fetchone():
-                prefix = None  # it went while the request ran
+                prefix = None  # it was deleted while the request ran
             piece = connection.execute(
                 "INSERT INTO pieces VALUES ((SELECT last_piece + 1 FROM totals), ?, ?)",
                 (prefix and prefix.piece, stored.piece_after(prefix)),

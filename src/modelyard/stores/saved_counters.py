@@ -1,4 +1,4 @@
-"""Counters that outlive a restart. They count in memory, and are written to a file twice a second."""
+"""Rate-limit counters that survive a restart: kept in memory, and saved to SQLite twice a second."""
 
 import asyncio
 import contextlib
@@ -29,12 +29,12 @@ _MIGRATIONS = (
 
 
 class SavedCounters(MemoryCounters):
-    """A file that cannot be used is logged, and refuses no request."""
+    """If the file is unusable, the error is logged and counting continues in memory."""
 
     def __init__(self, path: Path, now: Callable[[], float] = time.time) -> None:
         super().__init__(now)
         self._database = Database(path, _MIGRATIONS)
-        self._earlier: dict[str, Window] = {}  # from before the start, by digest
+        self._earlier: dict[str, Window] = {}  # saved by the previous run, by digest
         self._has_read = False
         self._unsaved: set[Meter] = set()
         self._using_file = asyncio.Lock()
@@ -48,7 +48,7 @@ class SavedCounters(MemoryCounters):
         if not any(count.exhausts(meter.quota) for meter, count in zip(meters, counts, strict=True)):
             self._note(meters)
         elif not (self._unsaved.isdisjoint(meters) or self._failure):
-            await self._save()  # a caller who has been refused stays so, even after a crash
+            await self._save()  # so that the refusal survives a crash
         return counts
 
     async def correct(self, meters: Sequence[Meter], tokens: int) -> None:

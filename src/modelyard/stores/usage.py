@@ -53,7 +53,7 @@ Sums = tuple[float, str, str, Totals]  # when, the key, the model
 
 @dataclass(frozen=True)
 class UsageQuery:
-    """From `since` up to but not including `until`, both on the edge of a span. None is up to now."""
+    """Covers `since` up to, but not including, `until`. Both are span boundaries, and None means now."""
 
     since: int
     until: int | None = None
@@ -63,7 +63,7 @@ class UsageQuery:
 
 @dataclass(frozen=True)
 class Row:
-    labels: Mapping[str, Any]  # of `at`, `key` and `model`, those that were asked for
+    labels: Mapping[str, Any]  # whichever of `at`, `key` and `model` the query groups by
     totals: Totals
 
 
@@ -85,7 +85,7 @@ class UsageStore:
         await self._database.write(write)
 
     async def recent(self) -> list[RequestRecord]:
-        """Newest first, give or take half a second between processes."""
+        """The latest requests, newest first. Order between processes is accurate to half a second."""
 
         def read(connection: sqlite3.Connection) -> list[RequestRecord]:
             batches = connection.execute("SELECT records FROM recent ORDER BY counted DESC")
@@ -95,12 +95,12 @@ class UsageStore:
         return await self._database.read(read)
 
     async def series(self, question: UsageQuery, span: int) -> list[Row]:
-        """By MINUTE, HOUR or DAY, oldest first, with no row where there was no request."""
+        """One row per MINUTE, HOUR or DAY, oldest first. Spans with no request have no row."""
         ranges = [(span, question.since, question.until)]
         return await self._database.read(lambda it: _select(it, question, ranges, ["at"], "at", -1))
 
     async def summary(self, question: UsageQuery, by: Collection[Dimension], limit: int) -> list[Row]:
-        """The latest day first, and within it the most requests."""
+        """Totals grouped by `by`: the latest day first, then the most requests first."""
         names = [name for name in ("key", "model") if name in by]
         order = ", ".join(["requests DESC", *names])
 
@@ -120,9 +120,9 @@ class UsageStore:
         return await self._database.read(day_by_day if "day" in by else in_all)
 
     async def prune(self, now: float, keep_days: int, most_bytes: float) -> None:
-        """Past the size, the oldest days go first. SQLite uses their room again.
+        """Deletes expired rows, then the oldest days until the data fits in `most_bytes`.
 
-        Ages count from the last day of use before today, so a clock that has jumped ahead costs nothing.
+        Age is measured from the last day of use before today, so a clock that jumps ahead deletes nothing.
         """
         latest = "SELECT max(at) FROM totals WHERE span = ? AND grain = 0 AND at <= ?"
         (used,) = await self._database.read(lambda it: it.execute(latest, (DAY, now - DAY)).fetchone())
@@ -161,17 +161,17 @@ def _rows(sums: Iterable[Sums]) -> Iterator[tuple[Any, ...]]:
                 labels = key if grain & _BY_KEY else "", model if grain & _BY_MODEL else ""
                 place = (grain, int(at - at % MINUTE), *labels, currency)
                 merged[place] = list(map(add, merged[place], values)) if place in merged else values
-            counts = [0] * len(counts)  # they stand with the first currency only
+            counts = [0] * len(counts)  # count the requests once, under the first currency
     for (grain, at, *rest), numbers in merged.items():
         for span in _LONG_SPANS if grain & _BY_KEY else (*_LONG_SPANS, HOUR, MINUTE):
             yield span, grain, at - at % span, *rest, *numbers
 
 
-_Range = tuple[int, int, int | None]  # a span, and from when to when its rows are wanted
+_Range = tuple[int, int, int | None]  # span length, since, until
 
 
 def _cover(since: int, until: int | None, spans: Sequence[int] = _LONG_SPANS) -> Iterator[_Range]:
-    """The fewest spans that make up the time."""
+    """Covers the time range with as few stored spans as possible."""
     span, *shorter = spans
     first, last = since + -since % span, until and until - until % span
     if not shorter:

@@ -53,7 +53,7 @@ async def report_usage(
 
 
 async def report_series(store: UsageStore, step: str, points: int, model: str | None) -> dict[str, Any]:
-    """Oldest first, with the quiet steps too. The last is still running."""
+    """Totals per step, oldest first, including steps with no requests. The last step is incomplete."""
     span = {"minute": MINUTE, "hour": HOUR, "day": DAY}[step]
     since = (int(time.time()) // span - points + 1) * span
     found = {row.labels["at"]: row.totals for row in await store.series(UsageQuery(since, model=model), span)}

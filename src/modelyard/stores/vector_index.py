@@ -17,7 +17,7 @@ class VectorIndex:
         self._keys: list[bytes] = []
         self._vectors: list[Vector] = []
         self._places: dict[bytes, int] = {}
-        # A column for each vector, so that each row is one long run for the processor.
+        # One column per vector, so that each row is contiguous in memory.
         self._signs = np.zeros((-(-dimensions // 64), 1), np.uint64)
 
     def __len__(self) -> int:

@@ -13,7 +13,7 @@ from modelyard.telemetry.request_lines import escaped
 
 log = logging.getLogger(__name__)
 
-LARGEST_FILE = 5 * 1024 * 1024  # then it becomes `.log.1`, in place of the one before
+LARGEST_FILE = 5 * 1024 * 1024  # a full file is rotated to `.log.1`
 MOST_FILES = 100
 
 _is_on = threading.Event()
@@ -32,7 +32,7 @@ def log_file(model: str) -> Path:
 
 
 def note_engine_line(model: str, line: str) -> None:
-    """Blocks, so it is for the thread that reads the engine's output."""
+    """Appends to the model's log file. Blocks, so call it from the thread that reads the engine's output."""
     if not _is_on.is_set():
         return
     file = log_file(model)
@@ -40,7 +40,7 @@ def note_engine_line(model: str, line: str) -> None:
         with _writing:
             if not file.exists():
                 _make_room(file.parent)
-            # An engine may print prompts, so the file is its owner's alone.
+            # An engine may print prompts, so only the owner may read the file.
             with open(file, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:
                 output.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {escaped(line)}\n".encode())
                 is_full = output.tell() >= LARGEST_FILE

@@ -47,7 +47,7 @@ class _Output(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            # Only the first line of a message starts at the margin, so none can pass for another entry.
+            # Continuation lines are indented, so that a message cannot forge another log entry.
             lines = list(map(escaped, self.format(record).split("\n")))
         except Exception:
             self.handleError(record)
@@ -81,7 +81,8 @@ class _Output(logging.Handler):
                         rest = rest[output.write(rest) or len(rest) :]
                 self._written += len(data)
                 if len(data) > _BUSY_BYTES and self._queue.empty():
-                    time.sleep(_BUSY_PAUSE)  # being woken for every batch costs as much as writing it
+                    # Let batches pile up: waking for each costs as much as writing it.
+                    time.sleep(_BUSY_PAUSE)
 
     def _finish(self) -> None:
         self._queue.put(b"")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 MEDIA_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
-_MOST_MODELS = 2000  # files and nodes can come and go under ever new names
+_MOST_MODELS = 2000  # bounds label cardinality, as model names can keep changing
 _BOUNDS = [*(str(each / 1000) for each in BUCKETS_MS), "+Inf"]
 
 Labels = tuple[str, ...]
@@ -57,11 +57,11 @@ class Metrics:
             sums["failed_attempts"][self._label(name), backend] += count
 
     def count_other(self, status: int) -> None:
-        """A request that asks nothing of a model, or that has no route."""
+        """Counts a request that is not for a model, or that matches no route."""
         self._sums["requests"]["other", "", str(status)] += 1
 
     def families(self) -> list[MetricFamily]:
-        """A copy, which another thread may render."""
+        """A snapshot of the metrics, safe to render on another thread."""
         return [
             MetricFamily(kind, name, text, labels, dict(self._sums[name]), dict(self._buckets[name]))
             for kind, name, text, labels in _FAMILIES

@@ -1,10 +1,10 @@
-"""What is kept of a request once it has ended, and the sums of many. None of it is prompt text."""
+"""The record of a finished request, and totals over many requests. Neither holds prompt text."""
 
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-# With other statuses, a backend's message may quote the request.
+# Statuses whose error messages are safe to log. With others, a backend's message may quote the request.
 SAFELY_EXPLAINED = frozenset({401, 403, 404, 405, 408, 429, 503, 504})
 
 HUNG_UP = 499
@@ -12,7 +12,7 @@ Money = dict[str, float]  # by currency
 
 
 class AttemptRecord(Struct):
-    """A try that failed."""
+    """One failed attempt."""
 
     model: str
     backend: str
@@ -21,7 +21,7 @@ class AttemptRecord(Struct):
 
 
 class ShareRecord(Struct):
-    """One call of a request graph, or one of several attempts that are charged."""
+    """The usage of one call in a request graph, or of one of several billed attempts."""
 
     model: str
     input_tokens: int
@@ -34,9 +34,9 @@ class RequestRecord(Struct, gc=False):
     id: str
     at: float  # when it ended, in Unix time
     method: str
-    path: str  # the route's, with its placeholders
-    status: int  # for a stream that broke, that of its error
-    key: str  # its name; empty where none was needed
+    path: str  # the route's template, with its placeholders
+    status: int  # for a stream that failed midway, the error's status
+    key: str  # the API key's name; empty if no key was needed
     requested_model: str | None
     model: str  # the one that answered or was tried last; empty if none was
     backend: str | None
@@ -47,14 +47,14 @@ class RequestRecord(Struct, gc=False):
     wait_ms: int = 0  # for a queue or a load
     input_tokens: int = 0
     output_tokens: int = 0
-    cached_tokens: int = 0  # those of the input that the backend had cached
+    cached_tokens: int = 0  # input tokens that were in the backend's prompt cache
     cost: Money | None = None
     is_estimated: bool = False  # the backend did not report the tokens
     is_cache_hit: bool = False
-    error: str | None = None  # its code
+    error: str | None = None  # the error's code
     message: str | None = None
     failed_attempts: tuple[AttemptRecord, ...] = ()
-    shares: tuple[ShareRecord, ...] = ()  # what the tokens and cost are the sum of, if there are several
+    shares: tuple[ShareRecord, ...] = ()  # the breakdown of tokens and cost, if several calls were billed
     is_graph: bool = False
 
 

@@ -1,4 +1,4 @@
-"""The log's line for each request. They are made many at a time, which costs a tenth of a `logging` call."""
+"""Formats the log line of each request. Doing it in batches costs a tenth of a `logging` call."""
 
 import time
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _PRINTABLE = bytes(range(32, 127))
 
 
 def readable_lines(records: Sequence[RequestRecord]) -> bytes:
-    """The request's ID comes last, so that one which a client wrote cannot pass for another field."""
+    """The request ID comes last, so that a client-supplied ID cannot forge other fields."""
     lines = []
     clock, clock_ends = "", 0.0
     for each in records:
@@ -33,7 +33,7 @@ def readable_lines(records: Sequence[RequestRecord]) -> bytes:
 
 
 def escaped(text: str) -> str:
-    """Nothing in it starts a line or steers a terminal."""
+    """Escapes newlines and control characters, which could forge log lines or control a terminal."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,4 +1,4 @@
-"""Sums records up, so that SQLite and Prometheus work on a few rows rather than on every request."""
+"""Aggregates request records, so that SQLite and Prometheus handle a few rows instead of every request."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict

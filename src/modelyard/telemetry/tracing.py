@@ -43,7 +43,7 @@ _Traced = tuple[RequestRecord, str, str, dict[str, str]]  # with its operation, 
 
 
 class Tracer:
-    """It makes its own batches: the SDK's queue drops a burst, and logs a line for each span."""
+    """Exports spans in its own batches, because the SDK's queue drops bursts and logs every lost span."""
 
     def __init__(self, settings: Tracing) -> None:
         self.settings = settings
@@ -96,7 +96,7 @@ class Tracer:
                 part = batch[start : start + _EXPORTED_TOGETHER]
                 spans = [cast(ReadableSpan, span) for each in part for span in self._spans(*each)]
                 if spans and self._exporter.export(spans) is not SpanExportResult.SUCCESS:
-                    return  # it has logged why, and each further part would wait as long
+                    return  # the exporter logged why, and the other batches would time out too
         except Exception:
             log.exception("Spans could not be exported.")
 
@@ -104,7 +104,7 @@ class Tracer:
         self, record: RequestRecord, operation: str, path: str, headers: dict[str, str]
     ) -> Iterator[trace.Span]:
         parent = TraceContextTextMapPropagator().extract(headers)
-        if record.path.startswith("/"):  # else it is a call that the router made for itself
+        if record.path.startswith("/"):  # otherwise it is an internal call of the router
             request = self._start(record, f"{record.method} {record.path}", trace.SpanKind.SERVER, parent)
             if not request.is_recording():
                 return

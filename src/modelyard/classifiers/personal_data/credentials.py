@@ -102,7 +102,7 @@ def _is_unlike_a_word(value: str) -> bool:
 
 
 def _is_secret(label: str, sign: str, quote: str, value: str, rest: str) -> bool:
-    """Judges an assignment, in any syntax or in prose."""
+    """Whether an assignment, in code, config or prose, sets a secret."""
     if not quote:
         written = re.split(r"[&;]\w{1,40}[= ]", value)[0]
         value = written.rstrip(",;.)}]")
@@ -128,7 +128,7 @@ def _is_secret(label: str, sign: str, quote: str, value: str, rest: str) -> bool
 
 
 def _is_key(label: str, value: str, is_variable: bool) -> bool:
-    """The less that the label says, the more the value has to look the part."""
+    """The vaguer the label, the more random the value must look."""
     if "secret" in label.lower() and len(value) >= 8 and " " not in value:
         is_chosen = _is_unlike_a_word(value) and not ("-" in value and _WORDS.fullmatch(value))
         return is_variable or is_chosen or _is_random(value)

@@ -32,7 +32,7 @@ _URL_ESCAPE = re.compile("%(20|2B|40)", re.I)
 
 
 def find_shapes(text: str) -> Scores:
-    """For each type that occurs, how sure its shape makes us."""
+    """The highest confidence for each type of personal data that the text holds."""
     found: dict[str, float] = {}
     if "%" in text:
         text += "".join(f"\n;{_unquoted(line)}" for line in text.split("\n") if _URL_ESCAPE.search(line))

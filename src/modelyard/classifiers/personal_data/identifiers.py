@@ -38,7 +38,7 @@ _NOT_A_PHONE = re.compile(
 
 
 def _is_card(text: str) -> bool:
-    """Numbers on either side, such as an expiry date, may have been taken for more groups."""
+    """Tries every run of digit groups, as the match may include a neighbour such as the expiry date."""
     groups = re.split("[ .-]", text)
     starts = [n for n, group in enumerate(groups) if len(group) >= 4]
     numbers = ("".join(groups[start:end]) for start in starts for end in range(start + 1, len(groups) + 1))
@@ -56,7 +56,10 @@ def _is_phone(text: str) -> bool:
 
 
 def _is_international_phone(text: str) -> bool:
-    """A number that is written in groups may hold a slip; a run of digits has to be one that can exist."""
+    """A number in digit groups may have a typo and still count.
+
+    A bare run of digits must be a possible number.
+    """
     try:
         number = phonenumbers.parse(re.sub("^00", "+", text))
     except phonenumbers.NumberParseException:
@@ -107,7 +110,7 @@ _CHECKSUMMED_IDS = (
     (r"[A-Z]{6}\d\d[A-Z]\d\d[A-Z]\d{3}[A-Z]", codicefiscale.is_valid),
     (r"[A-Z]{4}\d{6}[HM][A-Z]{5}[A-Z\d]\d", curp.is_valid),
     (r"\d{6}-\d{4}", personnummer.is_valid),
-    (r"[A-CEGHJ-PR-TW-Z]{2} \d\d \d\d \d\d [A-D]", bool),  # British National Insurance, which has none
+    (r"[A-CEGHJ-PR-TW-Z]{2} \d\d \d\d \d\d [A-D]", bool),  # UK National Insurance: no checksum
 )
 
 SHAPES = (

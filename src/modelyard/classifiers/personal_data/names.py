@@ -34,7 +34,7 @@ _LED_BY = {
     kind: re.compile(rf"(?<![a-z])(?<!_(?!name))(?:{words})\b[^=(){{}}>]*$", re.I)
     for kind, words in _LEADS.items()
 }
-# After these, even a famous name or one in an exercise is a real, private person's.
+# After these words a name counts as personal, even if it is famous or in an exercise.
 _INTRODUCED = re.compile(
     rf"""(?i)(?:\b(?:(?:my|our) (?:\w+ )?(?:{_PEOPLE})|my name is|patient|customer|employee|dear)"""
     r"""|name)[,:" ]+$"""
@@ -76,7 +76,7 @@ _LONGEST_WORD_PROBLEM = 1200
 
 class Names:
     def __init__(self, vocabulary: Iterable[str]) -> None:
-        """`vocabulary` is a cased model's, which tells "mark" the word from "patricia" the name."""
+        """`vocabulary` is a cased model's. It tells common words ("mark") from names ("patricia")."""
         lists = json.loads(gzip.decompress(LISTS.read_bytes()))
         more_famous = read_labelled(LISTS.with_name("famous.txt")).values()
         self._vocabulary = frozenset(vocabulary)
@@ -85,7 +85,7 @@ class Names:
         self._famous = frozenset([*lists["famous"], *(name.lower() for each in more_famous for name in each)])
 
     def excerpts(self, text: str) -> Iterator[str]:
-        """The stretches in which a name would count. The model is slow, and most text has few of them."""
+        """The passages that may hold a personal name. Only these go to the model, which is slow."""
         text = " ".join(" ".join(map(self._recased, text.split("\n"))).split())
         text = self._without_subjects(_ANNOUNCED_NAME.sub(lambda match: match[0].title(), text))
         start = end = 0
@@ -114,13 +114,13 @@ class Names:
         return any(len(words) > 1 and not self._given.isdisjoint(words) for words in runs)
 
     def is_listed(self, name: str) -> bool:
-        """Whether the lists bear out a name of which the model is unsure."""
+        """Whether the name lists confirm a name that the model is unsure of."""
         words = _LETTERS.findall(name.lower())
         listed = [word for word in words if word in self._given or word in self._surnames]
         return len(listed) >= min(2, len(words)) and not self._vocabulary.issuperset(listed)
 
     def _names_someone(self, word: str) -> bool:
-        """Even alone. A surname that the model has a token for is too often a famous one."""
+        """Whether the word alone is a personal name. Surnames in the model's vocabulary are often famous."""
         is_rare = self._vocabulary.isdisjoint((word, word.title())) and len(word) > 4
         return word in self._given or (is_rare and word in self._surnames)
 
@@ -141,7 +141,7 @@ class Names:
         )
 
     def _recased(self, line: str) -> str:
-        """The model goes by capitals, so names get theirs back in prose that is all in one case."""
+        """Restores the capitals of names in all-lower or all-upper prose, since the model relies on case."""
         is_one_case = line.isupper() or line[1:].replace("I ", "").replace("I'", "").islower()
         if not is_one_case or _CODE.search(line):
             return line
@@ -169,7 +169,7 @@ class Names:
         return pair.end(2) if not is_word_next else pair.end(1) if is_known else 0
 
     def _without_subjects(self, text: str) -> str:
-        """Famous people and the cast of an exercise lose their capitals, and so are not taken for names."""
+        """Lower-cases famous people and the characters of exercises, so that the model does not tag them."""
         is_quiz = len(text) < _LONGEST_QUIZ and bool(_ASKS.search(text) and _OPTIONS.search(text))
         if is_quiz:
             text = _OPTIONS.sub(lambda options: options[0].lower(), text)
@@ -197,7 +197,7 @@ class Names:
         )
 
     def _is_title(self, word: str, rest: list[str]) -> bool:
-        """Such as "President", or a sentence's first word."""
+        """Whether the word only precedes the name, as a title or the first word of a sentence does."""
         return (word in self._vocabulary and word not in self._given) or (
             len(rest) > 1 and self._is_famous(rest)
         )

@@ -1,4 +1,4 @@
-"""One way in which a type of personal data is written."""
+"""A `Shape` is a pattern that recognises one way of writing a type of personal data."""
 
 import re
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from typing import NamedTuple
 class Shape(NamedTuple):
     type: str
     score: float
-    hint: str  # a plain RE2 pattern, of any case, without which `pattern` is not worth trying
+    hint: str  # a cheap, case-insensitive RE2 prefilter that must match before `pattern` is tried
     pattern: str  # every repetition is bounded, so a search takes linear time
-    confirm: Callable[..., object] = bool  # given the named groups in order, or else the whole match
-    second_hint: str = ""  # needed as well
-    is_labelled: bool = False  # then `hint` is the label, which may head a table's column
+    confirm: Callable[..., object] = bool  # validates a match, given its named groups or else its whole text
+    second_hint: str = ""  # another prefilter that must match too
+    is_labelled: bool = False  # `hint` is a label, which may also be a table's column heading
 
 
-# A word starts and ends in `snake_case` and `camelCase` too.
+# Word boundaries that also split `snake_case` and `camelCase`.
 WORD_STARTS = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 WORD_ENDS = r"(?:(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 # From a label to a value that starts a later line, as in a form or indented JSON.

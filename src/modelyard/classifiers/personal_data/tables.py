@@ -1,4 +1,4 @@
-"""In a table, what a value is stands far above it. This writes each cell beside its column's heading."""
+"""Pairs each table cell with its column heading, so that patterns which need a label can match it."""
 
 import csv
 import re
@@ -20,7 +20,7 @@ _GAP = re.compile(r" {2,}")
 _HAS_CONTENT = re.compile(r"[^\W_]")
 _CODE_SHOWS_WITHIN = 120
 _MOST_ODD_LINES = 2
-_MOST_TABLES = 4  # at once: a row of words may be a new table's headings, or one more row of the last
+_MOST_TABLES = 4  # tracked at once, since a row of words may be new headings or just another row
 
 Headings = list[str]
 
@@ -37,7 +37,8 @@ def labelled_cells(text: str, is_telling: Callable[[str], bool]) -> str:
     tables = [(lines, delimiter) for delimiter in _DELIMITERS if delimiter in text]
     tables.append(([_GAP.sub("\t", line) if "  " in line else line for line in lines], "\t"))
     pairs = dict.fromkeys(pair for table in tables for pair in _pairs(*table, is_telling))
-    return "".join(f"{heading}: {cell}, 0\n" for heading, cell in pairs)  # no label reaches past a digit
+    # The digit keeps a label from reaching the next line.
+    return "".join(f"{heading}: {cell}, 0\n" for heading, cell in pairs)
 
 
 def _pairs(lines: list[str], delimiter: str, is_telling: Callable[[str], bool]) -> Iterator[tuple[str, str]]:

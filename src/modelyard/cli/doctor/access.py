@@ -122,7 +122,7 @@ async def _read_usage() -> None:
 
 
 def _holder(port: int) -> tuple[int | None, list[str]]:
-    """The process that listens there and its command, if the system tells."""
+    """The PID and command line of the process that listens on the port, if they can be read."""
     with contextlib.suppress(psutil.Error):
         for each in psutil.net_connections("tcp"):
             if each.status == psutil.CONN_LISTEN and each.pid and each.laddr and each.laddr.port == port:

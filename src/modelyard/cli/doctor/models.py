@@ -65,7 +65,7 @@ def check_memory(catalog: Catalog) -> Iterator[Finding]:
         try:
             needed = part.estimate().on(machine).ram
         except GatewayError:
-            continue  # told under its files
+            continue  # check_files reports it
         if needed > machine.ram_total:
             fact = f'"{part.load.config_id}" needs about {readable_size(needed)} of RAM, more than there is.'
             yield "warning", f"{fact} Use a smaller quant, or lower its contextsize."

@@ -32,7 +32,7 @@ from modelyard.local.install.progress import Progress
 @dataclass(frozen=True)
 class Export:
     content: bytes
-    left_out: list[str]  # keys that held a secret, a path or this machine's own business
+    left_out: list[str]  # keys that held a secret, a path or a machine-specific setting
     without_origin: list[str]  # files that only a copy or a peer can supply
 
 
@@ -75,7 +75,8 @@ class _Exporter:
     def _fields(self, key: str) -> dict[str, Any]:
         config = self._config
         written = config.raw.get(f"{key}_hash") or config.raw.get(key)
-        if not written and key not in ("sdmodel", "sdlora"):  # filled in from an older key, which is exported
+        # Only its legacy key is set, and that is exported.
+        if not written and key not in ("sdmodel", "sdlora"):
             return {}
         bundles = [bundle for bundle in config.bundles if bundle.key == key]
         if not bundles:
@@ -101,7 +102,7 @@ class _Exporter:
         return fields
 
     def _is_stale(self, older_key: str) -> bool:
-        """Saved files often keep a path under an older key, beside the newer one that counts."""
+        """Whether a legacy key holds a missing path beside its replacement, as saved files often do."""
         config = self._config
         is_replaced = config.raw.get(RENAMED[older_key]) or f"{RENAMED[older_key]}_hash" in config.raw
         return bool(is_replaced) and not all(find_file(config, asset) for asset in config.assets[older_key])
@@ -136,7 +137,7 @@ class _Exporter:
         return Piece(name, digest, origin_in_hub_cache(path) or self._index.origin_of(digest))
 
     def _on_hub(self, origin: Origin) -> Piece:
-        """The hub tells a large file's hash, so it need not be downloaded."""
+        """Describes a file on the hub. The hub reports large files' hashes, so those are not downloaded."""
         from modelyard.local.weights.hub import HubFile, fetch_into_cache
 
         name = origin.path.rpartition("/")[2]

@@ -1,4 +1,4 @@
-"""What makes two configs the same model. A config and its export have the same two hashes."""
+"""The two hashes that identify a model across machines. Exporting a config changes neither."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from modelyard.local.engines.model_files import find_file
 
 @lru_cache(maxsize=4096)
 def config_hash(config: Kcpps) -> str:
-    """Covers the settings. Secrets, folders, empty keys and the way that assets are named do not count."""
+    """A hash of the settings. It ignores secrets, folders, empty keys and how assets are referred to."""
     shared = shareable(config.as_saved)
     settings = {key: value for key, value in shared.settings.items() if not is_unset(value)}
     text = json.dumps([settings, shared.places], sort_keys=True)
@@ -29,9 +29,9 @@ def config_hash(config: Kcpps) -> str:
 
 
 def model_hash(config: Kcpps, digest_of: Callable[[Path | Origin], str | None]) -> str | None:
-    """Covers every file and shard. None while `digest_of`, which is asked about each, lacks one. Blocks.
+    """A hash of all the model's files, or None while `digest_of` lacks any of them. Blocks.
 
-    A file that is yet to come from the hub is asked about by its origin, so its arrival changes nothing.
+    A file that is not downloaded yet is looked up by its origin, so downloading it does not change the hash.
     """
     lines = [
         (label, content if isinstance(content, str) else digest_of(content))
@@ -44,12 +44,12 @@ def model_hash(config: Kcpps, digest_of: Callable[[Path | Origin], str | None]) 
 
 
 def local_files(config: Kcpps) -> list[Path]:
-    """Those that it names by path and that exist. Blocks."""
+    """The existing files that the config refers to by path. Blocks."""
     return [content for _, content in _contents(config) if isinstance(content, Path)]
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """By relative path, sorted. Hidden ones are a download tool's or git's own."""
+    """A folder's files by relative path, sorted. Hidden files, such as git's, are skipped."""
     found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
     return {name: found[name] for name in sorted(found) if "/." not in f"/{name}" and found[name].is_file()}
 
@@ -59,7 +59,7 @@ def loras_in(folder: Path) -> dict[str, Path]:
 
 
 def vllm_folders(config: Kcpps) -> dict[str, Path | Bundle]:
-    """Each as the portable file describes it, or else its path."""
+    """Each vLLM folder by name: its bundle in a portable config, or else its path."""
     saved = config.as_saved
     if saved.vllm is None:
         return {}

@@ -123,7 +123,7 @@ class HashIndex:
         with contextlib.suppress(OSError):
             self._journal.parent.mkdir(parents=True, exist_ok=True)
             with self._journal.open("ab") as journal:
-                journal.write(b"\n%b\n" % msgspec.json.encode(record))  # on its own, even after a cut line
+                journal.write(b"\n%b\n" % msgspec.json.encode(record))  # the first \n ends a torn write
 
     def _catch_up(self) -> None:
         with self._lock, contextlib.suppress(OSError):
@@ -140,13 +140,13 @@ class HashIndex:
 
 
 def origin_in_hub_cache(path: Path) -> Origin | None:
-    """The hub's cache, where `pull` puts its files, spells out each file's origin in its path."""
+    """Reads a file's origin from its path in the hub's cache, where `pull` puts files."""
     match = _IN_HUB_CACHE.fullmatch(path.absolute().as_posix())
     return Origin.parse("hf://{}/{}@{}/{}".format(*match.groups())) if match else None
 
 
 def size_of(path: Path) -> int | None:
-    """None for anything but a file."""
+    """The size in bytes, or None if the path is not a regular file."""
     stamp = stamp_of(path)
     return stamp[0] if stamp else None
 

@@ -27,7 +27,7 @@ class NeededAsset:
     bundle: Bundle
     place: Path  # the folder of its links; for a URL, the config's
     config: Kcpps = field(compare=False, repr=False)
-    url: Asset | None = None  # set if it is named by address, and so belongs in the hub's cache
+    url: Asset | None = None  # set for an asset given by URL, which is kept in the hub's cache
 
     @property
     def is_optional(self) -> bool:

@@ -1,4 +1,4 @@
-"""Exporting and resolving on a running gateway, whether its own operator asks or its master."""
+"""Exports and resolves models on a running gateway, for the control API and for a cluster's master."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ async def export_model(yard: Yard, name: str) -> Export:
 
 
 async def resolve_model(yard: Yard, name: str) -> dict[str, Any]:
-    """It goes on if the caller leaves. Raises GatewayError."""
+    """Fetches a model's files, continuing if the caller is cancelled. Raises GatewayError."""
     entry, config = await _named(yard, name)
     outcomes = await yard.assets.resolve(entry.needs)
     await yard.refresh()

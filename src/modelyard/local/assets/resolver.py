@@ -45,7 +45,7 @@ class Found:
 class Resolver:
     document: Document
     index: HashIndex
-    configs: Callable[[], Iterable[Kcpps]]  # the files that these name are searched too
+    configs: Callable[[], Iterable[Kcpps]]  # their files are searched too
     offers: Callable[[str], Sequence[AssetOffer]] = lambda digest: ()
     _shared: SharedFolder = field(init=False)
     _transfers: threading.Semaphore = field(init=False)
@@ -57,7 +57,7 @@ class Resolver:
         self._transfers = threading.Semaphore(self.document.models.concurrent_asset_transfers)
 
     def in_place(self, need: NeededAsset) -> list[Path] | None:
-        """The files that its engine would be given, if all are there and unchanged. Reads none."""
+        """The paths that the engine would be given, if all exist and are unchanged. Hashes nothing."""
         pieces = need.bundle.pieces
         if need.url:
             first = find_file(need.config, need.url)
@@ -70,7 +70,10 @@ class Resolver:
         return paths if all(are_sound) else None
 
     def resolve(self, need: NeededAsset, progress: Progress, *, is_quick: bool = False) -> list[Found]:
-        """One for each piece. Raises UserError. A quick look reads only namesakes, and downloads nothing."""
+        """Finds or downloads each file. Raises UserError.
+
+        With `is_quick`, it hashes only local files of the same name, and downloads nothing.
+        """
         pieces = need.bundle.pieces
         if not need.url:
             self._shared.note_user(need.config.file.parent)
@@ -98,7 +101,7 @@ class Resolver:
         yield from self._shared.held(str(piece.digest))
         yield from in_hub_cache(piece.origin)
         yield need.config.file.parent / name
-        # One walk serves the quick looks of a whole folder of configs.
+        # Quick lookups for a whole folder of configs share one directory walk.
         if not is_quick or time.monotonic() > self._listed_until:
             by_name = defaultdict(list)
             for path in self._own_files():
@@ -128,7 +131,7 @@ class Resolver:
         remote = None if offers else self._on_hub(piece, digest, failures, progress)
         # Knowing the size spares reading every file that might be this one under another name.
         sizes = {offer.size for offer in offers} | ({size, remote and remote.size} - {None})
-        # A file whose size the hub does not tell is small, and sooner downloaded than looked for.
+        # If the hub gives no size, the file is small, and downloading it is faster than searching.
         others = [it for it in self._own_files() if size_of(it) in sizes or not (sizes or remote)]
         others.sort(key=lambda path: not piece.name.endswith(path.suffix or "/"))
         if path := self._among(others, digest, progress):
@@ -165,7 +168,7 @@ class Resolver:
         return path
 
     def _undescribed_shard(self, piece: Piece, first: Path, progress: Progress, is_quick: bool) -> Found:
-        """Other tools export the first shard alone. Its neighbours, or its commit, vouch for the rest."""
+        """Finds a shard with no hash, as other tools export them: beside the first shard, or by its commit."""
         for path in (first.with_name(piece.name), *in_hub_cache(piece.origin)):
             if size_of(path) is not None:
                 return Found(path, "local")
@@ -222,7 +225,7 @@ def _pinned(origin: Origin, progress: Progress) -> "HubFile":
 
 @contextmanager
 def _noting(failures: list[str], source: str) -> Iterator[None]:
-    """One source's failure leaves the next to be tried."""
+    """Records a source's failure instead of raising it, so that the next source is tried."""
     try:
         yield
     except Interrupted as error:

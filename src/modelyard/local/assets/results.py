@@ -1,4 +1,4 @@
-"""What resolving a config came to, a row for each file."""
+"""The results of resolving a config, one row per file."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

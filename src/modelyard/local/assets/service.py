@@ -54,16 +54,16 @@ class Assets:
     def __init__(self, is_loading: Callable[[], bool]) -> None:
         self.index = HashIndex()
         self.peers: PeerSource | None = None
-        self.arrivals: set[NeededAsset] = set()  # since the catalog last read their headers
-        self._is_loading = is_loading  # asked from other threads
+        self.arrivals: set[NeededAsset] = set()  # resolved since the catalog last read headers
+        self._is_loading = is_loading  # called from other threads
         self._configs: Collection[Kcpps] = ()
         self._needs: set[NeededAsset] = set()
         self._met: set[NeededAsset] = set()
         self._failures: dict[NeededAsset, str] = {}
         self._fetches: dict[NeededAsset, tuple[Transfer, asyncio.Task[list[Found] | UserError]]] = {}
-        self._chores: dict[_Chore, None] = {}  # in order; a chore stays until it is done
+        self._chores: dict[_Chore, None] = {}  # an ordered set; each stays until it is done
         self._begun: set[_Chore] = set()
-        self._stamps: dict[Path, object] = {}  # of the files behind the identities that were given out
+        self._stamps: dict[Path, object] = {}  # size and mtime of each file in a reported identity
         self._next_look = 0.0
         self._on_hub: dict[Origin, str] = {}
         self._workers: set[asyncio.Task[None]] = set()
@@ -90,11 +90,14 @@ class Assets:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def find(self, digest: str) -> IndexedFile | None:
-        """For a peer that asks by hash. Only files that have been hashed are found."""
+        """Finds a file by hash, for a peer. Only files that have already been hashed are found."""
         return await asyncio.to_thread(self.index.find, digest)
 
     async def resolve(self, needs: Iterable[NeededAsset]) -> list[list[Found] | UserError]:
-        """An outcome for each need. The work goes on if the caller leaves."""
+        """Resolves each need, returning its files or its error.
+
+        The work survives the caller's cancellation.
+        """
         tasks = []
         for need in needs:
             if need not in self._fetches:
@@ -107,7 +110,7 @@ class Assets:
         return [stopped if task.cancelled() else task.result() for task in tasks]
 
     async def require(self, needs: Sequence[NeededAsset], seconds: float) -> None:
-        """Raises UserError, also if they take longer than that."""
+        """Resolves the needs. Raises UserError if a required one fails, or after `seconds`."""
         try:
             async with asyncio.timeout(seconds):
                 outcomes = await self.resolve(needs)
@@ -121,11 +124,11 @@ class Assets:
                 raise UserError(str(outcome))
 
     async def run(self, work: Callable[..., _T], *arguments: object) -> _T:
-        """Long blocking work, whose last argument is a `Progress`."""
+        """Runs long blocking work on its own thread, passing a `Progress` as its last argument."""
         return await _in_own_thread(work, *arguments, self._heed_stop)
 
     def lacks(self, needs: Iterable[NeededAsset]) -> bool:
-        """As of the last look."""
+        """Whether any of the files was missing at the last check. Does no I/O."""
         return any(need.url is None and need not in self._met for need in needs)
 
     def transfers(self, needs: Iterable[NeededAsset] | None = None) -> list[Transfer]:
@@ -140,7 +143,7 @@ class Assets:
         return config_hash(config), model_hash(config, self._digest_or_queue)
 
     async def has_replaced_files(self) -> bool:
-        """Whether an identity that was given out is stale. Says so once."""
+        """Whether a file has changed since its model's identity was reported. True once per change."""
         if not self._stamps or time.monotonic() < self._next_look:
             return False
         self._next_look, stamps = time.monotonic() + _SECONDS_BETWEEN_LOOKS, self._stamps.copy()
@@ -150,7 +153,7 @@ class Assets:
         return True
 
     def describe(self, needs: Iterable[NeededAsset]) -> dict[str, Any]:
-        """For a model's record. Blocks, but reads no weights."""
+        """The asset fields of a model's record. Blocks, but reads no weights."""
         lacking = [need for need in needs if self._resolver.in_place(need) is None]
         failure = next(filter(None, map(self._failures.get, lacking)), None)
         fields = {
@@ -219,7 +222,7 @@ class Assets:
     async def _work(self) -> None:
         while chore := next((each for each in self._chores if each not in self._begun), None):
             self._begun.add(chore)
-            with contextlib.suppress(UserError, OSError):  # a load says what is wrong
+            with contextlib.suppress(UserError, OSError):  # loading the model will report the error
                 files = await _in_own_thread(self._do, chore)
                 self._queue(files)
                 if isinstance(chore, NeededAsset):
@@ -228,7 +231,7 @@ class Assets:
             del self._chores[chore]
 
     def _do(self, chore: _Chore) -> list[Path]:
-        """Gives the files that are to be hashed next."""
+        """Runs one background job, and returns the files to hash next."""
         if isinstance(chore, Kcpps):
             return [path for path in local_files(chore) if self.index.known(path) is None]
         if isinstance(chore, Path):
@@ -240,7 +243,7 @@ class Assets:
         return []
 
     def _give_way(self, *_: object) -> None:
-        """A loading engine gets the disk to itself."""
+        """Pauses while an engine is loading, so that it has the disk to itself."""
         while self._is_loading() and not self._stopping.wait(0.1):
             pass
         self._heed_stop()
@@ -255,12 +258,12 @@ def _digest_on_hub(origin: Origin) -> str | None:
 
     try:
         return HubFile.look_up(origin).digest
-    except (UserError, OSError):  # a load says what is wrong
+    except (UserError, OSError):  # loading the model will report the error
         return None
 
 
 async def _in_own_thread(work: Callable[..., _T], *arguments: object) -> _T:
-    """Hours of work must neither fill the loop's pool of threads nor hold up the process's exit."""
+    """Uses a daemon thread, so that hours of work neither occupy the loop's pool nor delay exit."""
     outcome: Future[_T] = Future()
     outcome.set_running_or_notify_cancel()
 

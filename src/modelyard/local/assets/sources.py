@@ -1,4 +1,4 @@
-"""How other machines offer a file, and the verified download of one hash."""
+"""Peers' offers of files, and verified downloads into the shared folder."""
 
 import hashlib
 import os
@@ -36,29 +36,29 @@ class AssetOffer:
 
 
 class PeerSource(Protocol):
-    """Set one as `yard.assets.peers`."""
+    """Finds files on other machines. A cluster assigns one to `Assets.peers`."""
 
     async def offers(self, digest: str) -> Sequence[AssetOffer]:
         """The peers that hold this hash, the best first."""
 
 
 class SharedFolder:
-    """Where transfers land: `sha256/<first two digits>/<hash>/<name>`."""
+    """The download folder, laid out as `sha256/<first two digits>/<hash>/<name>`."""
 
     def __init__(self, root: Path, index: HashIndex) -> None:
         self.root = root
         self._index = index
 
     def note_user(self, config_folder: Path) -> None:
-        """So that `prune`, wherever it is run, spares what the configs in that folder name."""
+        """Records that a config folder uses this one, so that `prune` keeps the files of its configs."""
         path = os.fsencode(config_folder.absolute())
         note = self.root / _CONFIG_FOLDERS / hashlib.sha256(path).hexdigest()[:16]
-        with suppress(OSError):  # whoever cannot write here may still use what is here
+        with suppress(OSError):  # a read-only shared folder is still usable
             if not note.exists():
                 write_atomically(note, path)
 
     def held(self, digest: str) -> list[Path]:
-        """Finished transfers, which an index that was lost does not know."""
+        """The finished downloads of this hash, which are found even if the index was lost."""
         return [path for path in self._folder(digest).glob("*") if path.name != _PARTIAL]
 
     def download(
@@ -70,7 +70,7 @@ class SharedFolder:
         progress: Progress,
         origin: Origin | None = None,
     ) -> Path:
-        """Blocks. Goes on from what any earlier source left. Raises UserError."""
+        """Downloads and verifies a file, resuming any partial download. Blocks, and raises UserError."""
         if fault := name_fault(name) or (None if is_digest(digest) else "comes with no SHA-256"):
             raise UserError(f"The file name {name!a} {fault}.")
         folder = self._folder(digest)
@@ -99,5 +99,5 @@ class SharedFolder:
 
 
 def config_folders(shared: Path) -> dict[Path, Path]:
-    """Those whose configs have used this shared folder, each with the note that says so."""
+    """The config folders that have used this shared folder, each with the file that records it."""
     return {Path(os.fsdecode(note.read_bytes())): note for note in shared.glob(f"{_CONFIG_FOLDERS}/[!.]*")}

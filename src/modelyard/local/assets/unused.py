@@ -1,4 +1,4 @@
-"""What lies in `shared_dir` and is named by no config any more. Blocks."""
+"""Finds the downloads in `shared_dir` that no config refers to. Blocks."""
 
 import contextlib
 import re
@@ -28,11 +28,11 @@ class Unused:
     """The folder of one download, or of one model's links."""
 
     folder: Path
-    sizes: dict[Path, int]  # of its files, but for symbolic links
+    sizes: dict[Path, int]  # of its files, except symbolic links
     origin: Origin | None
 
     def delete(self) -> bool:
-        """False if it is being written."""
+        """Returns False, and deletes nothing, if it is being written."""
         lock = filelock.FileLock(self.folder.with_suffix(".lock"), timeout=0)
         with contextlib.suppress(filelock.Timeout), lock:
             shutil.rmtree(self.folder)
@@ -82,9 +82,9 @@ def _configs_in(folder: Path) -> Iterable[Kcpps]:
 
 
 def _way_to(path: Path) -> list[Path]:
-    """Each link on the way to a file, and the file."""
+    """Every path in the chain of symbolic links that leads to a file."""
     way = [path]
-    with contextlib.suppress(OSError, ValueError):  # raised for what is no link
+    with contextlib.suppress(OSError, ValueError):  # readlink raises at the first real file
         for _ in range(_MOST_LINKS):
             way.append(way[-1].parent.resolve() / way[-1].name)
             way.append(way[-1].parent / way[-1].readlink())

@@ -17,7 +17,7 @@ class Choice:
     label: str
     program: RemoteFile
     runtime: RemoteFile | None
-    """CUDA's libraries, where the project publishes them apart."""
+    """CUDA's runtime libraries, if the project publishes them separately."""
 
 
 def _llama_cpp(machine: Machine, build: str) -> Iterable[str]:
@@ -73,7 +73,7 @@ _PATTERNS: dict[str, Callable[[Machine, str], Iterable[str]]] = {
 
 
 def choose_assets(engine: str, release: Release, machine: Machine, build: str) -> list[Choice]:
-    """The ways to have this kind of build, best first."""
+    """The release's candidates for this kind of build, best first."""
     choices = []
     for pattern in _PATTERNS[engine](machine, build):
         found = [(each, match) for each in release.assets if (match := re.fullmatch(pattern, each.name))]

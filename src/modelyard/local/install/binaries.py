@@ -132,7 +132,7 @@ def _binary(engine: str, path: Path, source: Source) -> Binary:
 
 
 def _library_path(folder: Path) -> dict[str, str]:
-    """Release archives keep their shared libraries beside the program, where only Windows looks unasked."""
+    """Adds the program's folder to the library path. Only Windows looks there by default."""
     if sys.platform == "win32" or not any(folder.glob("libggml*")):
         return {}
     variable = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"

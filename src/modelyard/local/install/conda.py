@@ -15,7 +15,7 @@ from modelyard.local.install.progress import Progress
 T = TypeVar("T")
 
 _CHANNEL = "conda-forge"
-# What a GPU build's name holds. A CPU build's name may hold anything else.
+# Substrings that identify a GPU build's name. A name with none of them is a CPU build.
 _MARKS = {"cuda": ("cuda",), "vulkan": ("vulkan",), "metal": ("mps", "metal"), "rocm": ("rocm", "hip")}
 _RATTLER_ERRORS = tuple(each for name, each in vars(exceptions).items() if name.endswith("Error"))
 

@@ -24,11 +24,11 @@ _UNPACKED_SIZE_RATIO = 3
 
 
 class Unavailable(UserError):
-    """This way to an engine leads nowhere, though another may."""
+    """This source cannot supply the engine, though another may."""
 
 
 class Missing(Unavailable):
-    """The server was reached, and has no such thing."""
+    """The server answered 404."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class RemoteFile:
     sha256: str | None
 
     def download(self, folder: Path, progress: Progress) -> Path:
-        """Goes on from what an earlier try left in `folder`. Raises Damaged if the digest differs."""
+        """Resumes any partial download in `folder`. Raises Damaged if the digest differs."""
         target = folder / Path(self.name).name
         download = Download(self.name, target, Path(f"{target}.partial"), self.size, self.sha256)
         require_space(
@@ -64,7 +64,7 @@ def read_url(url: str, headers: Mapping[str, str] | None = None) -> bytes:
 
 
 def save_url(url: str, target: Path, step: str, progress: Progress) -> None:
-    """For a file whose size and digest nobody lists."""
+    """Downloads a file whose size and digest are unknown."""
     with _getting(url, {}) as response, target.open("wb") as file:
         for chunk in response.iter_bytes(2**18):
             file.write(chunk)
@@ -91,7 +91,7 @@ def unpack(archive: Path, folder: Path, only_under: str = "") -> None:
 def _getting(
     url: str, headers: Mapping[str, str], passing: type[UserError] = Unavailable
 ) -> Iterator[httpx.Response]:
-    """Raises `passing` for a failure that another try may not meet."""
+    """Streams a GET. A transient failure raises `passing`."""
     address = _without_secrets(url)
     try:
         with httpx.stream(

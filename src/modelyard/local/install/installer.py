@@ -40,7 +40,7 @@ class Installer:
     engine: str
     progress: Progress = silent
     note: Callable[[str], None] = lambda text: None
-    """Told why the best choice was passed over."""
+    """Called with the reason when the best build cannot be used."""
     releases: Releases = field(default_factory=Releases)
     folder: Path = field(default_factory=engines_folder)
     cache: Path = field(default_factory=cache_folder)
@@ -71,7 +71,7 @@ class Installer:
             return self._install_ready_made(build, version)
 
     def install_fastest(self) -> Binary:
-        """For a first start. It compiles where the only ready-made build is slow, or there is none."""
+        """Installs for a first start. Compiles from source if the only prebuilt binary is slow or missing."""
         try:
             slow = self.install()
         except Unavailable as error:
@@ -120,7 +120,7 @@ class Installer:
         )
 
     def _attempts(self, build: str | None, version: str | None) -> Iterator[Callable[[], Binary]]:
-        """Any build that uses the GPU beats any that does not. Within each group, upstream's comes first."""
+        """The ways to install, best first: GPU builds before CPU builds, and upstream's before conda-forge's."""
         distribution, release = ENGINES[self.engine], None
         groups = [[build]] if build else [self.machine.gpu_builds, ["cpu"]]
         # An outage or a bad release must not turn a plain update into a change to a slower build.
@@ -267,7 +267,7 @@ def _fault_of(binary: Binary, needs_gpu: bool) -> str | None:
         # sd-server exits with 1 after its help.
         if result.returncode and not (result.returncode == 1 and "--model" in output):
             return f"does not run here (exit code {result.returncode}). {output[-1000:]}".strip()
-        # A backend whose libraries are missing is skipped without a word, and the CPU does the work.
+        # llama.cpp silently skips a GPU backend whose libraries are missing, and runs on the CPU.
         if needs_gpu and binary.engine == "llama.cpp" and known_devices(binary) == frozenset():
             return "finds no GPU that it can use."
     except (OSError, subprocess.TimeoutExpired, SilentBinary) as error:

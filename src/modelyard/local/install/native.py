@@ -49,7 +49,7 @@ class Compilation:
     def __init__(self, toolchain: Toolchain, work: Path, log: Path, progress: Progress) -> None:
         self._toolchain, self._log, self._progress = toolchain, log, progress
         self._build = work / "build"
-        # Or the build would take its version from whichever repository lies above.
+        # Otherwise the build would take its version from an enclosing git repository.
         self._environment = toolchain.environment | {"GIT_CEILING_DIRECTORIES": str(work)}
         self._environment.pop("NINJA_STATUS", None)
 

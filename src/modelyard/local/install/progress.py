@@ -1,4 +1,4 @@
-"""How long jobs tell a terminal or a page how far they are."""
+"""Progress reporting for long jobs."""
 
 from collections.abc import Callable
 

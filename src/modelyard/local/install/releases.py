@@ -58,7 +58,7 @@ class Releases:
 
     def _read(self, repository: str, tag: str | None) -> Release:
         url = f"{self._api(repository)}/releases/" + (f"tags/{quote(tag, safe='')}" if tag else "latest")
-        # Without a token, all who share an address get 60 answers an hour between them.
+        # Without a token, GitHub allows 60 requests an hour per IP address.
         token = None if self._mirror else os.environ.get("GITHUB_TOKEN")
         try:
             answer = read_url(url, {"Authorization": f"Bearer {token}"} if token else None)

@@ -31,7 +31,7 @@ class Installation(msgspec.Struct, frozen=True):
     label: str
     """The version and build, such as `b9222-cuda-12.8` or `9222-cuda129_heccb243_0`."""
     folder: str
-    """The program's, relative to the engine's."""
+    """The program's folder, relative to the engine's root."""
     version: int = _VERSION
 
 
@@ -72,7 +72,7 @@ class Store:
         write_atomically(self.root / _RECORD, msgspec.json.encode(installation))
 
     def remove_unused(self) -> None:
-        """Earlier builds, and what a killed install left. One that is running stays until the next time."""
+        """Deletes old builds and incomplete installs. A build that is running is kept until next time."""
         current = self.current()
         if current is None or current.version == 1:
             return
@@ -93,7 +93,7 @@ class Store:
 
 
 def _running_programs() -> list[Path]:
-    """With the first arguments too: they name a script, and another user's process shows nothing else."""
+    """The paths of running programs. Arguments are included, for scripts and for other users' processes."""
     import psutil
 
     return [

@@ -11,7 +11,7 @@ from modelyard.base.problems import UserError
 from modelyard.local.install.conda import install_packages, program_folders, solve
 from modelyard.local.install.progress import Progress
 
-_SYSTEM = sys.platform  # not the name that mypy narrows, so that it checks every branch
+_SYSTEM = sys.platform  # a copy, so that mypy checks the branches of every platform
 # What programs from conda-forge's GCC load when they run.
 _RUNTIME_LIBRARIES = (
     *("libstdc++.so.6", "libgcc_s.so.1", "libgomp.so.1"),
@@ -58,7 +58,7 @@ def _has_compiler() -> bool:
 
 
 def _runs(program: str) -> bool:
-    """To be on PATH is not enough: macOS has stubs that only offer to install the real programs."""
+    """Whether the program really runs. macOS has stubs on PATH that only offer to install it."""
     path = shutil.which(program)
     return path is not None and subprocess.run([path, "--version"], capture_output=True).returncode == 0
 

@@ -41,7 +41,7 @@ class Hardware:
 
     @property
     def vram_total(self) -> int:
-        """Memory apart from RAM."""
+        """Dedicated VRAM, which excludes Apple's unified memory."""
         return sum(gpu.total for gpu in self.gpus if gpu.kind != "apple")
 
 
@@ -63,7 +63,7 @@ def detect_hardware(environment: Mapping[str, str] = os.environ) -> Hardware:
     return Hardware(total, min(memory.available, total), detect_gpus(environment))
 
 
-# For its totals, which do not change.
+# Cached, so use it only for totals: the free amounts go stale.
 this_machine = functools.cache(detect_hardware)
 
 
@@ -83,7 +83,10 @@ def detect_gpus(environment: Mapping[str, str] = os.environ) -> tuple[Gpu, ...]:
 
 
 def memory_use(pid: int) -> MemoryUse:
-    """Of a process and its children; zero once it is gone. Only NVIDIA's driver tells VRAM by process."""
+    """The memory of a process and its children, or zero if it has exited.
+
+    Only NVIDIA reports VRAM per process.
+    """
     import psutil
 
     ram, pids = 0, set()
@@ -116,7 +119,7 @@ def _nvml() -> tuple[Any, list[Any]]:
 def _visible_nvidia_handles(environment: Mapping[str, str]) -> list[Any]:
     nvml, handles = _nvml()
     first = environment.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0].strip()
-    if handles and first.startswith("MIG-"):  # a slice of a card, of which a process gets one
+    if handles and first.startswith("MIG-"):  # a MIG slice; a process can use only one
         with contextlib.suppress(nvml.NVMLError):
             return [nvml.nvmlDeviceGetHandleByUUID(first)]
     uuids, speeds = [""] * len(handles), [0] * len(handles)

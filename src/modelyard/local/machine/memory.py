@@ -1,4 +1,4 @@
-"""How much memory a load takes: guessed from its files at first, then as it was measured. In bytes."""
+"""How many bytes a model takes: estimated from its files at first, then corrected by measurement."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from modelyard.local.weights.footprint import CacheSettings, estimate_footprint
 from modelyard.local.weights.header import GgufHeader
 from modelyard.protocols.dialect import Task
 
-_WORKING_SHARE = 0.25  # of the weights, for models whose header tells us nothing
+_WORKING_SHARE = 0.25  # overhead as a share of the weights, for models with no usable header
 _VLLM_CLAIM = 0.92
 # llama-server's flags that change its size, by the config key that each overrides.
 _SIZE_FLAGS = {
@@ -36,10 +36,10 @@ class Estimate:
     total: int
     weights: int = 0
     gpu_share: float = 1.0
-    vram_claim: float = 0.0  # the share of all VRAM that the engine takes whatever the model needs
+    vram_claim: float = 0.0  # the share of VRAM that the engine preallocates, as vLLM does
     cache_per_token: int = 0
-    is_stated: bool = False  # by the operator, who may know of memory that we cannot see
-    visible_vram: int | None = None  # if its own environment chooses the GPUs
+    is_stated: bool = False  # set explicitly in the config, so measurements do not override it
+    visible_vram: int | None = None  # set if the model's own environment selects the GPUs
 
     def on(self, hardware: Hardware) -> MemoryUse:
         there_is = hardware.vram_total if self.visible_vram is None else self.visible_vram
@@ -50,7 +50,7 @@ class Estimate:
         guess = self.on(hardware)
         if measured is None or self.is_stated:
             return guess
-        vram = measured.vram or guess.vram  # not every driver tells
+        vram = measured.vram or guess.vram  # not every driver reports VRAM per process
         # Mapped weights count as resident only once they have been read.
         return MemoryUse(max(measured.ram, self.weights - vram), vram)
 

@@ -15,7 +15,7 @@ def physical_cores() -> int:
 
 
 def usable_processors(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """Logical ones. A container sees all of the host's, but is paused once it has used its quota."""
+    """The logical CPUs that this process may use, within its affinity mask and its cgroup's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):

@@ -6,7 +6,7 @@ GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVIC
 
 
 def visible_to_cuda(uuids: Sequence[str], speeds: Sequence[int], environment: Mapping[str, str]) -> list[int]:
-    """Takes cards in the order of the PCI bus, as `nvidia-smi` lists them, and gives their places in it."""
+    """The indices of the cards that CUDA exposes. Cards are given in PCI order, as in `nvidia-smi`."""
     cards = list(range(len(uuids)))
     if cards and environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         cards.insert(0, cards.pop(speeds.index(max(speeds))))  # CUDA calls the fastest card 0
@@ -14,7 +14,10 @@ def visible_to_cuda(uuids: Sequence[str], speeds: Sequence[int], environment: Ma
 
 
 def visible_to_rocm(uuids: Sequence[str], environment: Mapping[str, str]) -> list[int]:
-    """HIP counts among the cards that the runtime beneath it has left, and also reads CUDA's variable."""
+    """The indices of the cards that ROCm exposes.
+
+    HIP's variable, or else CUDA's, filters what ROCR's left.
+    """
     cards = _select(list(range(len(uuids))), uuids, environment.get("ROCR_VISIBLE_DEVICES"))
     return _select(
         cards, uuids, environment.get("HIP_VISIBLE_DEVICES", environment.get("CUDA_VISIBLE_DEVICES"))
@@ -22,7 +25,7 @@ def visible_to_rocm(uuids: Sequence[str], environment: Mapping[str, str]) -> lis
 
 
 def _select(cards: list[int], uuids: Sequence[str], written: str | None) -> list[int]:
-    """An entry is an index or the start of a UUID. The list ends at the first that names no new card."""
+    """Applies a device list of indices or UUID prefixes. It ends at the first invalid or repeated entry."""
     if written is None:
         return cards
     chosen: list[int] = []

@@ -27,7 +27,7 @@ _SECONDS_FOR_STRAGGLERS = 5
 
 
 class Child:
-    """Starting one blocks. Whoever starts it must `stop` it, even if it has exited."""
+    """The constructor blocks. Always call `stop`, even if the process has exited."""
 
     def __init__(
         self,
@@ -73,12 +73,12 @@ class Child:
 
     @property
     def was_killed(self) -> bool:
-        """As the system does to the largest process when memory runs out."""
+        """Whether it died of SIGKILL, which is what the out-of-memory killer sends."""
         return self._tree.root.returncode == -9
 
     async def stop(self, grace: float) -> None:
         """Ask, wait `grace` seconds, then kill. Returns when all of its processes are gone."""
-        if grace:  # those that get none start no children
+        if grace:  # engines that get no grace period start no children
             await asyncio.to_thread(self._ask_to_stop)
             await asyncio.wait([self.exited], timeout=grace)
         self._tree.kill()
@@ -126,7 +126,7 @@ class Child:
                     self._on_line(line)
 
     def _on_own_thread(self, wait: Callable[[], object]) -> asyncio.Future[None]:
-        """These waits last as long as the engine, which is too long for the loop's few shared threads."""
+        """Runs a wait that lasts as long as the engine, outside the loop's small thread pool."""
         ended: asyncio.Future[None] = self._loop.create_future()
 
         def run() -> None:

@@ -65,12 +65,12 @@ class GuardedGroup:
             subprocess.run(["/bin/sh", "-c", self._kill_marked], capture_output=True, check=False)
 
     def close(self) -> None:
-        """Kill whatever is left. Until the guard is waited for, no other group can take its number."""
+        """Kills what is left and reaps the guard. Until then, its process group ID cannot be reused."""
         self.kill()
         self._guard.communicate()
 
     def _signal(self, number: int) -> None:
         if self._guard.returncode is None:
-            # macOS refuses to signal a group that holds only the dead.
+            # macOS refuses to signal a group that holds only zombies.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._guard.pid, number)

@@ -25,20 +25,20 @@ class Workspace:
         return self._folder / name
 
     def new_scratch(self) -> Path:
-        """If the disk is full, it is made elsewhere, so that models still load."""
+        """A new scratch folder. If the disk is full it is created elsewhere, so that models still load."""
         with contextlib.suppress(OSError):
             if shutil.disk_usage(usual := self.folder("scratch")).free >= _ROOM_FOR_SCRATCH:
                 return Path(tempfile.mkdtemp(dir=usual))
         return Path(tempfile.mkdtemp(prefix="modelyard-", dir=_IN_MEMORY if _IN_MEMORY.is_dir() else None))
 
     def slots(self) -> Path | None:
-        """None if there is no room for it."""
+        """The folder for saved prompt caches, or None if it cannot be created."""
         with contextlib.suppress(OSError):
             return self.folder("slots")
         return None
 
     def open(self) -> None:
-        """Also removes what gateways that were killed left behind: their locks went with them."""
+        """Creates the folder, and deletes those of killed gateways, whose locks are no longer held."""
         with self._opening:
             if self._folder.exists():
                 return

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from modelyard.local.engines.llama.speed import AUTOMATIC, Choices
 
-_LEAST_GAIN = 1.04  # less is noise
+_LEAST_GAIN = 1.04  # a smaller speed-up is noise
 _MOST_DRIFT = 0.15  # in a token's probability; rounding moves it by a few hundredths
-_LONGEST_TRIAL = 2.0  # times the first, after which it cannot be a gain
+_LONGEST_TRIAL = 2.0  # times the first trial's duration; a slower one cannot win
 
 
 class TrialFailed(Exception):
@@ -26,7 +26,7 @@ class Speeds:
 
     @property
     def seconds(self) -> float:
-        """For a usual turn of a chat or an agent."""
+        """The time that a typical chat or agent turn would take."""
         return 1000 / self.reading + 200 / self.writing + 100 / self.repeating
 
     def beats(self, other: "Speeds") -> bool:
@@ -43,7 +43,7 @@ class Outcome:
     choices: Choices
     before: Speeds
     after: Speeds
-    untried: tuple[str, ...]  # settings that the time did not cover
+    untried: tuple[str, ...]  # settings that there was no time to try
 
 
 Measure = Callable[[Choices], Awaitable[Speeds]]
@@ -65,7 +65,7 @@ async def search(
         for value in values:
             if value == start.get(name, AUTOMATIC):
                 continue
-            time_to_spare = ends_at - now() - 2.5 * trial_seconds  # the rest is for the last check
+            time_to_spare = ends_at - now() - 2.5 * trial_seconds  # reserve time for the final check
             if time_to_spare < trial_seconds:
                 untried.append(name)
                 break
@@ -75,7 +75,7 @@ async def search(
             if speeds and speeds.beats(fastest):
                 best, fastest = choices, speeds
     if best is not start:
-        # The winner of many noisy trials was partly lucky, and the first trial met a cold machine.
+        # Measure both again: the best of many noisy trials was partly lucky, and the first ran cold.
         report("Checking the best against the present settings")
         after, _ = await _try(measure, best, ends_at - now(), before)
         again, _ = await _try(measure, start, ends_at - now(), before)

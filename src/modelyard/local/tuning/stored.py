@@ -1,4 +1,4 @@
-"""What tuning found, kept for one machine, build and model. Calls block."""
+"""Stores tuning results per machine, engine build and model. Calls block."""
 
 import contextlib
 import hashlib
@@ -27,7 +27,7 @@ class _Stored(msgspec.Struct):
 
 
 def file_for(command: Command, model: Path) -> Path:
-    """Machines may share a home folder, so the machine is part of the name."""
+    """The file that holds a model's results. Its name covers the hardware, as machines may share a home."""
     gpus = [(gpu.name, gpu.total) for gpu in detect_gpus()]
     machine = (_processor_name(), physical_cores(), usable_processors(), gpus)
     files = [file.resolve() for file in (command.setup.binary.path, model)]
@@ -38,7 +38,7 @@ def file_for(command: Command, model: Path) -> Path:
 
 
 def tuned_choices(command: Command, model: Path) -> dict[str, str]:
-    """A file that cannot be read costs only speed."""
+    """The saved settings, or none if the file is missing or unreadable."""
     if _folder().is_dir():
         with contextlib.suppress(OSError, ValueError):
             return msgspec.json.decode(file_for(command, model).read_bytes(), type=_Stored).choices
@@ -54,7 +54,7 @@ def _folder() -> Path:
 
 
 def _processor_name() -> str:
-    """Not the host's name, which a container gets anew at each start."""
+    """Identifies the machine by its CPU, because a container gets a new host name at each start."""
     with contextlib.suppress(OSError, StopIteration), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
         return next(line for line in lines if line.startswith(("model name", "CPU part")))
     return platform.processor()

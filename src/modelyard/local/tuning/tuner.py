@@ -1,4 +1,4 @@
-"""Tunes one model on engines of its own. It prints nothing, and cancelling it stops the engine."""
+"""Tunes one model on its own engine processes. It prints nothing, and cancelling it stops the engine."""
 
 import asyncio
 import copy
@@ -33,7 +33,7 @@ class _Plan:
 
 
 class _Planner(LlamaText):
-    """Notes what a launch would leave open."""
+    """Records which settings a launch leaves open to tuning."""
 
     plan: _Plan | None = None
 
@@ -72,7 +72,7 @@ class Tuner:
         self.users_settings = self._plan.users_settings
 
     async def tune(self, seconds: float, report: Report) -> Outcome:
-        """What it finds applies from the model's next load. Raises UserError."""
+        """Finds and saves the best settings, which apply from the model's next load. Raises UserError."""
         plan, workload, name = self._plan, Workload(seconds * _SHARE_OF_A_TRIAL), self._part.config.id
         try:
             outcome = await search(
@@ -101,7 +101,7 @@ class Tuner:
         )
         loading = asyncio.ensure_future(run.load(math.inf))
         try:
-            await asyncio.shield(loading)  # cancelled as it starts a process, a load would lose track of it
+            await asyncio.shield(loading)  # cancelling it mid-spawn would leak the process
             return await workload.time_on(run.client)
         except GatewayError as error:
             raise TrialFailed(error.message + run.output_of_failed_load()) from error

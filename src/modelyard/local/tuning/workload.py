@@ -18,7 +18,7 @@ _ANSWER_TOKENS = (24, 128)
 
 
 class Workload:
-    """It is sized at the first trial, to take about `seconds`, and is then the same for all."""
+    """The first trial sizes the workload to take about `seconds`. Later trials repeat the same work."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -57,7 +57,7 @@ def _within(value: float, least: int, most: int) -> int:
 
 
 def _sample_text() -> str:
-    """No stretch of it comes twice, so only the part that is meant to repeat can be drafted."""
+    """Text with no repeats, so that n-gram drafting helps only in the repetition test."""
     pick, words = random.Random(0).choice, _WORDS.split()
     return " ".join(
         f"The {pick(words)} {pick(_VERBS)} {pick(range(2, 99))} {pick(words)}s." for _ in range(700)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-# Every Nth layer sees the whole context. Files of these architectures need not say so.
+# Every Nth layer uses full attention, the others a sliding window. These architectures' files may omit N.
 _FULL_LAYER_EVERY = {
     **dict.fromkeys(("gemma2", "gpt-oss"), 2),
     **dict.fromkeys(("afmoe", "cohere2", "exaone4", "exaone-moe", "llama4", "mellum", "olmo2"), 4),
@@ -20,7 +20,7 @@ _GEMMA3N_CACHED_LAYERS = 20
 
 @dataclass(frozen=True)
 class CacheLayout:
-    """Numbers of values, summed over the layers."""
+    """Counts of cached elements, summed over the layers."""
 
     keys: int = 0  # for each token of the context
     values: int = 0
@@ -31,7 +31,7 @@ class CacheLayout:
 
 
 def number(value: object) -> int:
-    """The largest, where a file gives one for each layer."""
+    """A metadata value as a count. For a per-layer list, the largest."""
     if isinstance(value, list):
         return max(map(number, value), default=0)
     return max(int(value), 0) if isinstance(value, int) else 0
@@ -39,7 +39,7 @@ def number(value: object) -> int:
 
 def cache_layout(own: Mapping[str, Any], architecture: str, layers: int) -> CacheLayout:
     """`own` is the metadata, without the architecture's prefix."""
-    layers -= number(own.get("nextn_predict_layers"))  # these only draft
+    layers -= number(own.get("nextn_predict_layers"))  # multi-token prediction layers, used only for drafting
     layers -= number(own.get("attention.shared_kv_layers"))  # these read an earlier layer's cache
     if architecture == "gemma3n":
         layers = _GEMMA3N_CACHED_LAYERS

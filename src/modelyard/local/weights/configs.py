@@ -36,7 +36,7 @@ class ModelFiles:
     projector: Path | None = None
     adapter: Path | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """Keys to lay over the ones chosen here."""
+    """Settings that override the generated ones."""
     notes: tuple[str, ...] = ()
 
 
@@ -59,7 +59,7 @@ def is_whisper_model(path: Path) -> bool:
 
 
 class ConfigFolder:
-    """For one command's worth of additions: it reads the folder once."""
+    """Adds configs to a folder. It reads the folder once, so use a new one for each command."""
 
     def __init__(
         self,
@@ -129,7 +129,7 @@ class ConfigFolder:
 
     @cached_property
     def _taken(self) -> set[str]:
-        """Folded, because the folder may be copied to a system that ignores case."""
+        """The IDs in use, case-folded because the folder may be copied to a case-insensitive system."""
         return {name.casefold() for name in list_ids(self._folder)}
 
     def _write(self, names: Iterator[str], values: dict[str, Any]) -> Path:

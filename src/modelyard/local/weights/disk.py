@@ -1,4 +1,4 @@
-"""The disks that hold weights: what is on them, room, and taking turns to fill it."""
+"""Disk helpers for weights: walking folders, checking free space and locking downloads."""
 
 import errno
 import os
@@ -25,7 +25,7 @@ def walk_once(root: Path, seen: set[str]) -> Iterator[tuple[str, list[str], list
 
 
 def require_space(place: Path, needed: int, purpose: str, variable: str) -> None:
-    """Refuse now rather than after an hour's download. `variable` is the one that moves `place`."""
+    """Raises UserError if the disk lacks the space. `variable` is the setting that relocates `place`."""
     existing = next(folder for folder in (place, *place.absolute().parents) if folder.exists())
     free = shutil.disk_usage(existing).free
     if needed > free:
@@ -41,7 +41,7 @@ def is_disk_full(error: OSError) -> bool:
 
 @contextmanager
 def sole_writer(lock_file: Path, name: str, progress: Progress) -> Iterator[None]:
-    """The other one may take hours, so the wait is shown."""
+    """Holds the lock file, and reports progress while it waits: another download may take hours."""
     lock = filelock.FileLock(lock_file)
     while True:
         with suppress(filelock.Timeout):

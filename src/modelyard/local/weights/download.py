@@ -1,4 +1,4 @@
-"""A download that resumes, and gets its name only once its size and SHA-256 agree."""
+"""A resumable download, which is renamed into place only once its size and SHA-256 are verified."""
 
 import hashlib
 import http.client
@@ -28,7 +28,7 @@ _CHUNK = 2**20
 _CHUNKS_AHEAD = 8
 
 Opener = Callable[[int], AbstractContextManager[tuple[int, Iterable[bytes | memoryview]]]]
-"""Asks for a file from a byte on. Gives the byte at which the answer starts, and the answer."""
+"""Opens a file from an offset. Yields the offset at which the response really starts, and its chunks."""
 
 
 class Interrupted(UserError):
@@ -52,13 +52,13 @@ def waiting_out_rate_limits(ask: Callable[[], T], progress: Progress) -> T:
             waited += seconds
             if waited > _LONGEST_RATE_LIMIT_SECONDS:
                 raise
-        for _ in range(math.ceil(seconds)):  # a pull is cancelled through its progress
+        for _ in range(math.ceil(seconds)):  # cancellation is raised from the progress callback
             progress(f"Waiting {seconds:.0f}s for a rate limit to lift", 0, None)
             time.sleep(1)
 
 
 class Damaged(UserError):
-    """Not the file that was asked for. What had arrived is gone."""
+    """The size or hash was wrong, and the partial file was deleted."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,9 @@ class Download:
         return self.partial.stat().st_size if self.partial.exists() else 0
 
     def run(self, opener: Opener, progress: Progress) -> None:
-        """Blocks. The caller keeps other downloads off `partial`."""
+        """Blocks. The caller must ensure that no other download writes to `partial`."""
         self.partial.parent.mkdir(parents=True, exist_ok=True)
-        # What an earlier run left may be another source's fault, so that earns a second try.
+        # A resumed file may be corrupt from an earlier source, so it gets one retry from the start.
         for _ in range(2 if self._held else 1):
             if _Transfer(self, opener, progress).complete():
                 self.partial.replace(self.target)
@@ -118,7 +118,7 @@ class _Transfer:
     def _append(self) -> None:
         download = self._download
         with self._opener(self._done) as (start, chunks):
-            # Only if it must be: ext4 holds up the closing of a truncated file to write all of it out.
+            # Truncate only if needed: ext4 flushes a truncated file when it is closed.
             if start == 0 and self._done:
                 os.truncate(download.partial, 0)
                 self._hash, self._done = hashlib.sha256(), 0
@@ -147,7 +147,7 @@ def range_headers(start: int) -> dict[str, str]:
 
 
 def is_passing(status: int) -> bool:
-    """Whether a refusal is worth another try."""
+    """Whether the HTTP status is worth retrying."""
     return status >= 500 or status in (408, 429)
 
 

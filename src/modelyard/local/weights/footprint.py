@@ -10,7 +10,7 @@ from modelyard.local.weights.header import GgufHeader
 _SMALLEST_USEFUL_CONTEXT = 4096
 AGENT_CONTEXT = 32768  # a coding agent's instructions and tools, with room to work
 _AMPLE_CONTEXT = 65536
-_CHEAP_SHARE = 0.25  # of the memory that holds it: a cache this small is cheap
+_CHEAP_SHARE = 0.25  # a KV cache under this share of its device's memory costs no speed
 _BITS_PER_VALUE = {"f32": 32, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
 _CACHE_PADDING = 256
 _ENGINE_ITSELF = 100 * 2**20
@@ -27,8 +27,8 @@ class CacheSettings:
     key_type: str = "f16"
     value_type: str = "f16"
     slots: int = 4
-    batch: int = 512  # the physical one
-    keeps_whole_windows: bool = False  # sliding layers keep the whole context too
+    batch: int = 512  # the physical batch size (ubatch)
+    keeps_whole_windows: bool = False  # --swa-full: sliding-window layers cache the whole context
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ _USUAL = CacheSettings()
 
 
 def estimate_footprint(header: GgufHeader, context: int = 0, settings: CacheSettings = _USUAL) -> Footprint:
-    """A context of 0 is the trained one."""
+    """A `context` of 0 means the model's trained context."""
     layout, context = header.cache, _padded(context or header.trained_context)
     window = min(context, _padded(layout.window * settings.slots + settings.batch))
     if settings.keeps_whole_windows:
@@ -65,9 +65,9 @@ def estimate_footprint(header: GgufHeader, context: int = 0, settings: CacheSett
 
 
 def choose_context(header: GgufHeader, hardware: Hardware, beside: int = 0, budget: float = math.inf) -> int:
-    """As much as costs no speed, with `beside` bytes more (a projector) and within a memory budget.
+    """The largest context that costs no speed and fits `budget`, with `beside` bytes for a projector.
 
-    It goes by total memory, not by what is free now: the choice is written down and outlives the moment.
+    It uses total memory, not free memory, because the result is saved in the config.
     """
     most = min(
         header.trained_context or _SMALLEST_USEFUL_CONTEXT,

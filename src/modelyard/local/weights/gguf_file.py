@@ -16,7 +16,7 @@ from modelyard.base.problems import UserError
 
 _STRING, _ARRAY = 8, 9
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
-# By tensor type, to notice a download that stopped early. Any other type takes at least one.
+# By tensor type, to detect a truncated download. Other types are assumed to take at least one bit.
 _BITS_PER_ELEMENT = {
     0: 32,
     1: 16,

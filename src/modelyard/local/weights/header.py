@@ -47,7 +47,7 @@ class GgufHeader:
     is_projector: bool
     is_adapter: bool
     has_vision_inside: bool
-    """As Ollama packs some models, where llama.cpp expects a projector."""
+    """Whether the vision encoder is embedded, as Ollama packs it. llama.cpp expects a separate projector."""
     projected_length: int
     """Of a projector: the `embedding_length` of the models that it fits."""
     chat_template: str
@@ -57,7 +57,7 @@ class GgufHeader:
     size: int
     """In bytes, over all shards."""
     expert_size: int
-    """The part of `size` that is a mixture's experts, by their share of the parameters."""
+    """The bytes of `size` that are mixture-of-experts weights, estimated from parameter counts."""
 
 
 def read_header(path: Path) -> GgufHeader:
@@ -72,7 +72,7 @@ def read_header(path: Path) -> GgufHeader:
 
 @functools.lru_cache(maxsize=4096)
 def _remembered(files: tuple[Path, ...], stamps: tuple[tuple[int, int], ...]) -> GgufHeader:
-    """Stepping over a large vocabulary takes tens of milliseconds: too long for each model at each start."""
+    """Caches headers on disk, because skipping a large vocabulary takes tens of milliseconds per model."""
     key = hashlib.sha256(ascii((files, stamps)).encode()).hexdigest()
     saved = cache_folder() / f"headers-v{_CACHE_VERSION}" / f"{key}.json"
     with contextlib.suppress(OSError, msgspec.DecodeError):

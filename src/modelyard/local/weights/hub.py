@@ -58,7 +58,7 @@ class Repository:
     name: str
     commit: str
     files: tuple[str, ...]
-    revision: str = "main"  # what the commit was asked for by
+    revision: str = "main"  # the branch, tag or commit that was requested
 
     @classmethod
     def look_up(cls, name: str, revision: str | None = None, progress: Progress = silent) -> "Repository":
@@ -84,7 +84,7 @@ class Repository:
     def download(
         self, names: Sequence[str], progress: Progress, index: HashIndex | None = None
     ) -> list[Path]:
-        """The index learns the hashes that were checked on the way."""
+        """Downloads files into the hub's cache, and adds their verified hashes to `index`."""
         if absent := [name for name in names if name not in self.files]:
             raise UserError(f"{self.name} lacks {absent[0]}, a part of this model. Pull another one.")
         lacking = [name for name in names if not (self.snapshot / name).is_file()]
@@ -95,7 +95,8 @@ class Repository:
                 require_space(self._cache, sum(each.missing for each in downloads), self.name, "HF_HOME")
             for file in files:
                 self._fetch(file, progress, index or HashIndex())
-            # `hf cache prune` deletes a commit that no name points at, and a branch moves on.
+            # `hf cache prune` deletes commits that no ref points at, so pin this one in case the branch
+            # moves.
             for ref in {self.revision, f"modelyard-{self.commit[:12]}"} - {self.commit}:
                 with suppress(OSError):
                     write_atomically(self._cache / "refs" / ref, self.commit.encode())
@@ -133,13 +134,13 @@ class Repository:
 
 @dataclass(frozen=True)
 class HubFile:
-    origin: Origin  # with the whole commit
+    origin: Origin  # with the full commit hash
     etag: str
     size: int | None
 
     @classmethod
     def look_up(cls, origin: Origin, progress: Progress | None = None) -> "HubFile":
-        """With a `progress` to show it on, a rate limit is waited out."""
+        """Fetches the file's metadata. If `progress` is given, it waits out rate limits."""
         ask = partial(client.get_hf_file_metadata, _url_of(origin))
         with _explained(origin.repository):
             metadata = ask() if progress is None else _patiently(origin.repository, ask, progress)
@@ -194,7 +195,7 @@ def _url_of(origin: Origin) -> str:
 
 
 def _patiently(name: str, ask: Callable[[], T], progress: Progress) -> T:
-    """Waits out rate limits, and asks again after a fault of the hub's."""
+    """Waits out rate limits, and retries server and connection errors."""
 
     def ask_through_faults() -> T:
         for pause in _PAUSES_AFTER_FAULTS:

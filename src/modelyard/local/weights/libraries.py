@@ -1,4 +1,4 @@
-"""The models that other programs have downloaded. Their files are used where they lie."""
+"""Finds the models that Ollama, LM Studio and the hub's client have downloaded. Nothing is copied."""
 
 import json
 import os

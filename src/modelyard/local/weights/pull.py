@@ -69,7 +69,7 @@ def pull_model(text: str, progress: Progress = silent, *, update: bool = False) 
 
 
 def _candidates(repository: "Repository", reference: Reference) -> list[str]:
-    """A file that is asked for by name may be a drafter."""
+    """The files to choose from. Draft models count only if a file was asked for by name."""
     return (gguf_files if reference.wanted.lower().endswith(".gguf") else gguf_models)(repository.files)
 
 

@@ -1,4 +1,4 @@
-"""One pull as a process. It takes its order as JSON, and reports in lines of JSON."""
+"""Runs one pull as a child process. It takes a JSON argument, and reports progress as JSON lines."""
 
 import json
 import os
@@ -45,9 +45,9 @@ def _run(order: dict[str, Any]) -> None:
 
 
 def _end_with_the_gateway() -> None:
-    """Or a stalled download would keep its lock from the next gateway.
+    """Exits once the gateway is gone, so that a stalled download releases its lock.
 
-    Not by waiting on standard input: on Windows, that hangs the import of NumPy.
+    It polls by writing, because waiting on standard input hangs the import of NumPy on Windows.
     """
     while True:
         time.sleep(1)

@@ -1,4 +1,4 @@
-"""What was pulled, and from which commit. So a pull can be repeated offline."""
+"""A record of what was pulled and from which commit, so that a repeated pull works offline."""
 
 from pathlib import Path
 

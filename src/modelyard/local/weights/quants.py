@@ -15,10 +15,10 @@ _PROJECTOR = re.compile(r"mmproj|projector", re.I)
 # Small files that work only beside a model: drafters for speculation, and adapters.
 _COMPANION_WORDS = {"mtp", "eagle", "eagle3", "dflash", "dspark", "draft", "drafter", "assistant", "lora"}
 _DRAFTER_PREFIX = re.compile(r"(mtp|eagle3|dflash|dspark)[-_]", re.I)
-_SAME_MODEL_WORDS = {"imatrix", "imat", "i1"}  # they tell how it was quantized
+_SAME_MODEL_WORDS = {"imatrix", "imat", "i1"}  # these describe the quantization, not the model
 _FLOATS = ("F16", "BF16", "F32")
-NAMELESS = ("", "model", "ggml-model")  # base names that fit any model
-# Four bits are the usual bargain. Failing that, more bits are safer than fewer.
+NAMELESS = ("", "model", "ggml-model")  # base names that do not identify a model
+# Four bits is the usual trade-off. Failing that, more bits are safer than fewer.
 _PREFERRED = (
     *("Q4_K_M", "Q4_K", "IQ4_NL", "IQ4_XS", "Q4", "MXFP4", "NVFP4", "IQ4"),
     *("Q5_K_M", "Q5_K", "Q5", "Q6", "Q8", "F16", "BF16"),
@@ -54,20 +54,23 @@ def gguf_files(files: Iterable[str]) -> list[str]:
 
 
 def gguf_models(files: Iterable[str]) -> list[str]:
-    """Those of `gguf_files` that a quant can stand for: no drafters or adapters."""
+    """The main models among `gguf_files`: no draft models or adapters."""
     ggufs = [name for name in gguf_files(files) if not _DRAFTER_PREFIX.match(Path(name).name)]
     base_names = {*map(base_name, ggufs)}
     return [name for name in ggufs if not _is_companion(name, base_names)] or ggufs
 
 
 def _is_calibration(name: str) -> bool:
-    """A model that was quantized with an importance matrix may say so too, beside its quant."""
+    """Whether it is an importance matrix. A model quantized with one may have "imatrix" in its name too."""
     before, mark, after = model_stem(name).lower().partition("imatrix")
     return bool(mark) and not (before and (quant_of(after) or quant_of(name) not in ("", *_FLOATS)))
 
 
 def _is_companion(name: str, base_names: set[str]) -> bool:
-    """Whole models have such words too, as in `NAME-MTP-Q4_0`. A companion has `NAME` itself beside it."""
+    """Whether it is a draft model or adapter.
+
+    Main models have such words too, as in `NAME-MTP-Q4_0`, so it counts only if plain `NAME` is beside it.
+    """
     if any(folder.lower() in _COMPANION_WORDS for folder in Path(name).parent.parts):
         return True
     words = _words(base_name(name))
@@ -102,7 +105,7 @@ def choose_model(repository: str, models: Sequence[str], wanted: str | None) -> 
 
 
 def choose_projector(files: Sequence[str], model: str) -> str | None:
-    """Never one from another model's folder: it may load, and then see nonsense."""
+    """The model's projector. Never one from another model's folder, which may load and give wrong results."""
     homes = Path(model).parents
     foreign = {Path(name).parent for name in gguf_models(files)} - {*homes}
     found = (name for name in files if re.search(r"(?i)(mmproj|projector)[^/]*\.gguf$", name))

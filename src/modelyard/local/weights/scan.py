@@ -20,7 +20,7 @@ from modelyard.local.weights.quants import NAMELESS, base_name, model_stem, proj
 class Scan:
     models: list[ModelFiles] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    """Why, for each file that looked like a model and cannot be used."""
+    """The reason for each file that looked like a model but cannot be used."""
 
 
 def scan_path(path: Path) -> Scan:
@@ -37,7 +37,7 @@ def scan_path(path: Path) -> Scan:
 
 
 def scan_folder(folder: Path, label: str = "") -> Scan:
-    """`label` stands for the folder's name where a file's own says nothing."""
+    """Finds the models in a folder. `label` replaces the folder's name for files like `model.gguf`."""
     files = []
     for parent, folders, names in walk_once(folder, set()):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
@@ -70,7 +70,7 @@ def _scan(files: Iterable[Path], label: str) -> Scan:
 
 
 def _home(path: Path) -> Path:
-    """Large quants have a folder each, and share the projector above."""
+    """The folder to look for a projector in. Large quants each have a subfolder, below a shared projector."""
     folder = path.parent
     return folder.parent if quant_of(folder.name) == folder.name.upper() else folder
 
@@ -84,7 +84,7 @@ def _name(path: Path, folder_name: str) -> str:
 def _projector_for(
     model: Path, models: dict[Path, GgufHeader], projectors: dict[Path, GgufHeader]
 ) -> Path | None:
-    """Only where there is no doubt: another model's projector may load, and then see nonsense."""
+    """The model's projector, only if it is unambiguous: a wrong one may load and give wrong results."""
     if not projectors or models[model].is_embedding:
         return None
     own = base_name(model.name)

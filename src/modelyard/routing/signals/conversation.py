@@ -1,4 +1,4 @@
-"""`conversation`: the shape of the history and the tools, whatever they say."""
+"""The `conversation` signal: counts of messages, tools and tool calls, regardless of their text."""
 
 from collections import Counter
 
@@ -26,7 +26,7 @@ class ConversationSignal(Lookup[ConversationRule]):
 
 
 def _counts(view: View) -> Counter[str]:
-    """By role and by source. A tool result counts as a message of its own, as Chat Completions has it."""
+    """Counts by role and by source type. A tool result counts as a message, as in Chat Completions."""
     request, parts = view.call.request, view.parts_by_kind
     messages, choice = request.messages, request.tool_choice and request.tool_choice.mode
     counts: Counter[str] = Counter(each.role for each in messages if not _is_only_results(each))

@@ -33,7 +33,7 @@ class Lookup(Signal, Generic[R]):
 
 
 def judge_value(reading: Reading, name: str, value: float, predicate: Bounds | None) -> None:
-    """Note a measured value, and a match that is surer the further the value is from its bound."""
+    """Records a value and whether it matches. Confidence grows with the distance from the bound."""
     reading.values[name] = value
     if predicate is None:
         if value > 0:
@@ -71,7 +71,7 @@ def _passes(value: Any, predicate: MetadataPredicate) -> bool:
 
 
 def _as_text(value: object) -> str:
-    """YAML's unquoted `true` means the client's "true"."""
+    """Booleans become lower case, so that YAML's unquoted `true` matches a client's "true"."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

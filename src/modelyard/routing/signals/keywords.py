@@ -1,4 +1,4 @@
-"""`keyword`: one pass over the text serves the literal keywords of every rule, and one more the patterns."""
+"""The `keyword` signal. One pass over the text finds every rule's literals, and another every regex."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Keywords that also hit on another form or a misspelling: `bm25`, `ngram` and `fuzzy`."""
+"""Keywords that also match inflections and misspellings: `bm25`, `ngram` and `fuzzy`."""
 
 import math
 from collections import Counter, defaultdict
@@ -26,7 +26,7 @@ _STOP_WORDS = frozenset(
 
 
 def near_finders(rules: Sequence[KeywordRule]) -> "Iterator[tuple[Bm25 | Ngrams | Fuzzy, list[int]]]":
-    """Each finder serves all the rules that it can, given by number, and counts their keywords in a row."""
+    """Yields each finder with the indices of its rules. A finder numbers their keywords consecutively."""
     groups: dict[tuple[type[Bm25 | Ngrams | Fuzzy], object], list[int]] = defaultdict(list)
     for number, rule in enumerate(rules):
         if rule.method == "bm25":
@@ -125,10 +125,10 @@ class Ngrams:
 
 
 class Fuzzy:
-    """A keyword of several words is compared with every run of as many words.
+    """Matches by edit distance. A keyword of n words is compared with every run of n words.
 
-    Cut into one piece more than it may have edits, a keyword that hits leaves some piece whole. So one pass
-    that looks for the pieces rules most keywords out, and the rest are compared in bulk.
+    If a keyword that allows k edits is cut into k + 1 pieces, any match contains one piece unchanged. One
+    pass that searches for the pieces therefore rules out most keywords, and the rest are compared in bulk.
     """
 
     def __init__(self, rules: Sequence[KeywordRule]) -> None:
@@ -175,7 +175,7 @@ def _runs(words: list[str], length: int) -> list[str]:
 
 
 def _least_distances(phrases: Sequence[str], runs: Sequence[str], most: int) -> list[int]:
-    """From each phrase to its nearest run. Those over `most` are not exact."""
+    """The edit distance from each phrase to its nearest run. Distances over `most` are not exact."""
     from numpy import uint8
     from rapidfuzz.distance.Levenshtein import distance
     from rapidfuzz.process import cdist

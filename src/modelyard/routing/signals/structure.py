@@ -13,8 +13,8 @@ from modelyard.routing.signals.signal import Reading
 from modelyard.routing.signals.text_signal import TextSignal
 from modelyard.routing.signals.words import Literals, folded, linear_options, words_of
 
-# One search is linear, but each may read on to the end of the text. So after the first few matches,
-# searches look through a window, and after very many the rest of the text is taken to be alike.
+# Each search is linear but may read to the end of the text. So after the first few matches, searches are
+# limited to a window, and after very many the count is extrapolated.
 _UNBOUNDED_SEARCHES = 64
 _WINDOW = 8192
 _MOST_MATCHES = 4096

@@ -24,11 +24,11 @@ _has_han = re.compile(f"[{_HAN}]").search
 is_unspaced = re.compile(
     f"[{_HAN}\u0e00-\u0fff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u3040-\u30ff\uac00-\ud7af\uff66-\uff9f]"
 ).search
-# Runs that may need marks. The commonest alphabets are left out only to save looking their letters up.
+# Runs that may need boundary marks. Common alphabets are excluded only for speed.
 _UNUSUAL = re.compile(
     "[^\x00-\x7f\xc0-\xd6\xd8-\xf6\xf8-\u024f\u03a3-\u03ce\u0400-\u0481\u05d0-\u05ea\u0620-\u064a]+"
 )
-# Long texts are worked through in pieces, so that the thread doing it lets the event loop run.
+# Long texts are processed in pieces, so that the thread releases the GIL to the event loop.
 _PIECE = 1 << 15
 _PIECE_TO_NORMALIZE = 256  # sorting a run of accents is quadratic in its length
 _PIECE_TO_MARK = 2048
@@ -66,7 +66,7 @@ def _pieces(text: str, size: int = _PIECE) -> Iterator[str]:
 
 
 def folded(text: str, case_sensitive: bool) -> str:
-    """The same for text that reads the same, however its accents were typed."""
+    """Normalises text to NFC and, unless `case_sensitive`, case-folds it."""
     if text.isascii():
         return text if case_sensitive else text.lower()
     pieces = map(_composed, _pieces(text))
@@ -86,7 +86,7 @@ def marked(text: str) -> str:
 
 
 def words_of(text: str) -> Iterator[list[str]]:
-    """In batches. A character of an unspaced script counts as a word."""
+    """Yields the words in batches. In scripts without spaces, each character counts as a word."""
     return (piece.translate(_SPACES).split() for piece in _pieces(text))
 
 
@@ -119,7 +119,7 @@ class Patterns:
 
 
 class Literals:
-    """Keywords that hit as whole words. An end that is no letter or digit, as in `c++`, needs no boundary."""
+    """Keywords that match as whole words. A non-alphanumeric end, as in `c++`, needs no boundary."""
 
     def __init__(self, keywords: Sequence[str], case_sensitive: bool) -> None:
         self._case_sensitive = case_sensitive
@@ -167,6 +167,6 @@ def _whole_word(keyword: str, boundary: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _occurrences(keyword: str) -> re.Pattern[str]:
-    """Neighbours may share a boundary, which takes look-around. A literal cannot backtrack."""
+    """Uses look-around, since adjacent matches may share a boundary. A literal cannot backtrack."""
     (starts, ends), literal = _bounded_ends(keyword), re.escape(keyword)
     return re.compile(literal + f"(?<!{_IN_WORD}{literal})" * starts + f"(?!{_IN_WORD})" * ends)

@@ -33,7 +33,7 @@ end
 
 
 class _Copy:
-    """Of one group's stream."""
+    """This replica's copy of one group's vectors."""
 
     def __init__(self, index: VectorIndex) -> None:
         self.index = index
@@ -51,7 +51,7 @@ class ValkeyAnswers:
         self._valkey = valkey
         self._most = most
         self._shelf = Shelf(valkey, "answer", largest_total, policy)
-        self._copies: OrderedDict[bytes, _Copy] = OrderedDict()  # least lately used first
+        self._copies: OrderedDict[bytes, _Copy] = OrderedDict()  # least recently used first
         self._copied = 0  # vectors since the copies were last trimmed
 
     async def get(self, key: bytes) -> CachedAnswer | None:
@@ -108,7 +108,7 @@ class ValkeyAnswers:
         return copy
 
     def _trim(self) -> None:
-        """A copy that is dropped is read again when its group is next asked about."""
+        """Drops the least recently used copies. A dropped copy is read again on its next lookup."""
         self._copied, held = 0, sum(max(len(copy.keys), 1) for copy in self._copies.values())
         while held > 2 * self._most:
             held -= max(len(self._copies.popitem(last=False)[1].keys), 1)

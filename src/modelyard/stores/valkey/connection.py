@@ -1,4 +1,4 @@
-"""The way to one Valkey server. Once it has failed, calls fail at once until a probe finds it again."""
+"""A connection to one Valkey server. After a failure, calls fail fast until a probe succeeds."""
 
 import asyncio
 import contextlib
@@ -48,7 +48,7 @@ class Valkey:
             ssl_certfile=certificate,
             ssl_keyfile=key,
         )
-        # Waiting for a turn is not timed: a burst of our own is no sign that the server is away.
+        # The timeout excludes the wait for a connection: our own burst does not mean that the server is down.
         self._turns = asyncio.Semaphore(_MOST_CONNECTIONS)
         self._absence: str | None = None
         self._refusal = ""
@@ -58,7 +58,7 @@ class Valkey:
         return f"{self._server.prefix}{_FORMAT}:{name}"
 
     async def call(self, *command: object) -> Any:
-        """Raises StoreError, and logs it once for as long as it lasts."""
+        """Sends one command. Raises StoreError, which is logged once per outage."""
         async with self._turns:
             if self._absence is None:
                 try:
@@ -70,7 +70,7 @@ class Valkey:
             raise StoreAway(self._absence or "")
 
     async def run(self, script: str, keys: list[str], *arguments: object) -> Any:
-        """A Lua script, which is one step for all who share the server."""
+        """Runs a Lua script, which the server executes atomically."""
         try:
             return await self.call("EVALSHA", _digest(script), len(keys), *keys, *arguments)
         except exceptions.NoScriptError:

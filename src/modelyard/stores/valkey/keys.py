@@ -10,8 +10,8 @@ from modelyard.stores.database import StoreError
 from modelyard.stores.keys import Account, StoredKey
 from modelyard.stores.valkey.connection import Valkey
 
-# One hash holds it all, so that an eviction cannot take a revocation and leave its key. It has
-# `revision`, `count`, `key:N`, `revoked:N`, and `name:NAME`, which is the N of the key in force.
+# Everything is in one hash, so that Valkey cannot evict a revocation and keep its key. The fields are
+# `revision`, `count`, `key:N`, `revoked:N`, and `name:NAME`, which holds the N of the active key.
 _ADD = """
 if redis.call('HEXISTS', KEYS[1], 'name:' .. ARGV[1]) == 1 then return 0 end
 local number = redis.call('HINCRBY', KEYS[1], 'count', 1)
@@ -24,8 +24,8 @@ if not number then return 0 end
 redis.call('HSET', KEYS[1], 'revoked:' .. number, ARGV[2], 'revision', ARGV[3])
 return redis.call('HDEL', KEYS[1], 'name:' .. ARGV[1])
 """
-# An account holds each process's running total. An amount whose reply was lost is sent again, and
-# still counts once. ARGV: the process, then its total for each account.
+# An account stores each process's running total, so a retry after a lost reply counts only once. ARGV: the
+# process, then its total for each account.
 _SPEND = """
 local shares = {}
 for i, account in ipairs(KEYS) do
@@ -78,7 +78,7 @@ class ValkeyKeys:
         await self._valkey.close()
 
     async def _change(self, script: str, name: str, value: object) -> bool:
-        # A counter would repeat itself after the server was restored from a backup.
+        # Random, because a counter would repeat after the server is restored from a backup.
         revision = secrets.randbits(62) + 1
         name_as_sent = name.encode(errors="backslashreplace")
         return bool(await self._valkey.run(script, [self._hash], name_as_sent, value, revision))

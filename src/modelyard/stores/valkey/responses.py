@@ -1,4 +1,4 @@
-"""Stored responses that any replica can continue from. The pieces of their inputs lie under the shelf."""
+"""Stored responses in Valkey, which any replica can continue from. Inputs are stored as shared pieces."""
 
 import hashlib
 import secrets
@@ -10,8 +10,8 @@ from modelyard.stores.responses import LARGEST_TOTAL, StoredResponse
 from modelyard.stores.valkey.connection import Valkey
 from modelyard.stores.valkey.shelf import FUNCTIONS, PUT, Shelf, milliseconds
 
-# After the shelf's own, KEYS: the new piece, and perhaps its base. ARGV: the piece's items, and the holder.
-# Version 1 of the shelf had no holders, so its responses are charged together, to a holder of their own.
+# After the bounded store's own, KEYS: the new piece and its base, if any. ARGV: the piece's items, and the
+# holder. Format version 1 had no holders, so all its responses are charged to the holder "unknown".
 _PUT = f"""{FUNCTIONS}
 local piece, base, writer = KEYS[5], KEYS[6], ARGV[6]
 if base and redis.call('EXISTS', base) == 0 then return false end
@@ -82,7 +82,7 @@ class ValkeyResponses:
         bounds = milliseconds(lifetime), most, self._largest_total
         holder = _key(owner, "").hex()[:16]
         if not await self._valkey.run(_PUT, keys, value, *bounds, stored.piece_after(prefix), holder):
-            # Its prefix went while the request ran.
+            # Its prefix was deleted while the request ran, so store the whole input.
             await self.put(owner, response_id, stored._replace(prefix=None), lifetime=lifetime, most=most)
 
     async def get(self, owner: str, response_id: str) -> StoredResponse | None:

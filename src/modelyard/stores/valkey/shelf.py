@@ -1,4 +1,4 @@
-"""Values that expire, bounded in number and in bytes for all replicas together."""
+"""A Valkey store of expiring values, with limits on count and bytes that all replicas share."""
 
 import math
 from typing import TypeVar
@@ -10,11 +10,11 @@ from modelyard.stores.valkey.connection import Valkey
 
 T = TypeVar("T")
 
-# KEYS: the value; all values, ranked for eviction; the same, by expiry; their sizes, `total` and `turn`.
-# Beside the sizes, `base:KEY` names an unranked value that KEY rests on, and `holds:KEY` counts those that
-# rest on KEY. It goes with the last of them.
-# `holder:KEY` names whom a value is charged to. Holders are ranked by their values under KEYS[4]:count and by
-# their bytes under KEYS[4]:bytes, and each one's values by age under KEYS[4]:of:HOLDER.
+# KEYS: 1 the value; 2 all values by eviction rank; 3 all values by expiry; 4 a hash of their sizes, `total`
+# and `turn`. In that hash, `base:KEY` names an unranked value that KEY depends on, and `holds:KEY` is KEY's
+# reference count; KEY is deleted when that reaches 0. `holder:KEY` names the owner that KEY is charged to.
+# Holders are ranked by count in KEYS[4]:count and by size in KEYS[4]:bytes, and each holder's values by age
+# in KEYS[4]:of:HOLDER.
 _DROP = """
 local function tally(holder, bytes)
   local count = redis.call('ZCARD', KEYS[4] .. ':of:' .. holder)
@@ -47,7 +47,7 @@ end
 """
 _SWEEP = f"{_DROP} drop_expired(redis.call('TIME')[1], 1000)"
 _DELETE = f"{_DROP} return drop(KEYS[1])"
-# Charges a value, and whatever it rests on that nobody is charged for yet.
+# Charges a value to a holder, along with any of its bases that have no holder yet.
 _CHARGE = """
 local function charge(key, holder)
   redis.call('ZADD', KEYS[4] .. ':of:' .. holder, redis.call('ZSCORE', KEYS[2], key), key)
@@ -82,7 +82,7 @@ redis.call('HSET', KEYS[4], KEYS[1], #ARGV[1])
 redis.call('HINCRBY', KEYS[4], 'total', #ARGV[1])
 """
 _PUT_BY_RANK = f"{_DROP} local function next_to_go() end {PUT}"
-# A rank is the turn of the last use. Under `lfu`, each of the first 16 uses outweighs any turn.
+# A rank is the sequence number of the last use. Under `lfu` the use count, capped at 16, comes first.
 _USE = """
 local value, rank = redis.call('GET', KEYS[1]), redis.call('ZSCORE', KEYS[2], KEYS[1])
 if value and rank then
@@ -91,11 +91,11 @@ if value and rank then
 end
 return value
 """
-_LONGEST_LIFETIME = 1e10  # beyond it is for ever
+_LONGEST_LIFETIME = 1e10  # seconds; anything longer never expires
 
 
 def milliseconds(lifetime: float) -> int:
-    """0 is for ever."""
+    """A lifetime as the scripts take it: in milliseconds, or 0 for no expiry."""
     return 0 if lifetime > _LONGEST_LIFETIME else max(math.ceil(lifetime * 1000), 1)
 
 
@@ -117,7 +117,7 @@ class Shelf:
         return None if value is None else self._valkey.decode(value, shape)
 
     async def put(self, key: bytes, value: object, lifetime: float, most: int) -> bool:
-        """False if it is larger than the whole shelf."""
+        """Returns False, and stores nothing, if the value alone exceeds the byte limit."""
         data, largest = msgspec.msgpack.encode(value), self._largest_total
         if fits := len(data) <= largest:
             await self._valkey.run(
@@ -129,7 +129,7 @@ class Shelf:
         return bool(await self._valkey.run(_DELETE, self.keys_for(key)))
 
     async def sweep(self) -> None:
-        """The server expires values by itself, but not always what they rest on."""
+        """Valkey expires the values by itself. This also deletes the bases that they depended on."""
         await self._valkey.run(_SWEEP, self.keys_for(b""))
 
     def keys_for(self, key: bytes) -> list[str]:

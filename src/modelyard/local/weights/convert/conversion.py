@@ -40,7 +40,7 @@ _CONVERTERS = {
 
 
 class Conversion:
-    """Made from a folder that has the settings and the tokenizer; run once it has the `weight_files` too."""
+    """Needs only the config and tokenizer files at first. Download `weight_files` before calling `run`."""
 
     def __init__(self, folder: Path, name: str, quant: str | None = None) -> None:
         self._source, self._name = Source(folder), name

@@ -50,14 +50,14 @@ def _head_length(source: Source) -> int:
 
 
 def _interleaved(tensor: Tensor, head_length: int) -> Iterator[Values]:
-    """These weights rotate row i of a head with row i + half; ggml rotates neighbours."""
+    """Permutes Q and K for RoPE: transformers pairs row i of a head with i + half, ggml adjacent rows."""
     for block in tensor.blocks(whole_rows=head_length):
         rows = np.arange(len(block)).reshape(-1, 2, head_length // 2)
         yield block[rows.transpose(0, 2, 1).ravel()]
 
 
 def _rope(source: Source) -> dict[str, Any]:
-    """In the spelling of transformers 5, whichever version saved it."""
+    """The RoPE parameters in the format of transformers 5, whichever version saved them."""
     given = source.config.get("rope_parameters") or source.config.get("rope_scaling") or {}
     base = source.config.get("rope_theta", 10000)
     return {"rope_type": given.get("type", "default"), "rope_theta": base, **given}
@@ -79,7 +79,7 @@ def _add_rope(writer: gguf.GGUFWriter, rope: dict[str, Any], context: int) -> No
 
 
 def _llama_3_slowdowns(rope: dict[str, Any], head_length: int) -> Values:
-    """Slow rotations are slowed by the whole factor, quick ones not at all, and the rest in between."""
+    """Llama 3's RoPE factors: low frequencies are scaled fully, high ones not at all, the rest in between."""
     frequencies = float(rope["rope_theta"]) ** -(np.arange(0, head_length, 2) / head_length)
     turns = rope["original_max_position_embeddings"] * frequencies / (2 * np.pi)
     kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])

@@ -19,7 +19,7 @@ _VALUES_PER_BLOCK = 2**20
 
 
 class Unconvertible(Exception):
-    """Names what the model has that a GGUF made here would get wrong."""
+    """The model has a feature, named in the message, that this converter would get wrong."""
 
 
 @dataclass(frozen=True)

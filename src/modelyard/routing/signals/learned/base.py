@@ -36,7 +36,7 @@ K = TypeVar("K")
 class LearnedSignal(Signal, Generic[Rule]):
     cost = Cost.EMBEDDING
     task: ClassVar[str] = ""  # its name in the model catalog
-    # Whether serving without the model could let through what a rule is there to stop.
+    # If true, a model that fails to load stops start-up, since a guard would otherwise fail open.
     is_essential: ClassVar[bool] = False
 
     def __init__(self, rules: Sequence[Rule], setup: SignalSetup, runtime: ClassifierRuntime) -> None:
@@ -131,7 +131,7 @@ class GuardSignal(LearnedSignal[Rule]):
         return (self.condition_type, rule.name) in self.setup.measured
 
     def may_stop_early(self, rule: Rule) -> bool:
-        """Whether any finding that makes it match is as good as the worst."""
+        """Whether a scan may stop at the first match, because nothing reads the exact score."""
         return not (self.is_measured(rule) or rule.name in self.setup.compared.get(self.condition_type, ()))
 
     async def worst(
@@ -148,7 +148,7 @@ async def guarded_texts(view: View, include_history: bool) -> list[str]:
 
 
 async def gathered(view: View, gather: Callable[[], K]) -> K:
-    """For work that walks the whole body."""
+    """Runs work that walks the whole body, on a thread if the body is large."""
     return await asyncio.to_thread(gather) if len(view.call.raw) > _LARGEST_GATHERED_INLINE else gather()
 
 

@@ -22,7 +22,7 @@ _BUILT_IN = {
 
 class CustomClassifier(LearnedSignal[ClassifierRule]):
     cost = Cost.CLASSIFIER
-    is_essential = True  # nothing says that its labels do not guard
+    is_essential = True  # its labels may be used as a guard
 
     @property
     def scope(self) -> Scope:
@@ -72,7 +72,10 @@ def _head_for(rule: ClassifierRule) -> str:
 
 
 def _alarms(rule: ClassifierRule, scores: Scores) -> Scores:
-    """The scores under the rule's spelling of the labels. A model with unnamed labels has them in order."""
+    """The scores under the rule's label names.
+
+    A model's unnamed labels (LABEL_0...) are matched by position.
+    """
     by_key = {_key(label): score for label, score in scores.items()}
     if by_key.keys() == {f"label {n}" for n in range(len(rule.labels))}:
         by_key |= {_key(label): by_key[f"label {n}"] for n, label in enumerate(rule.labels)}
@@ -82,5 +85,5 @@ def _alarms(rule: ClassifierRule, scores: Scores) -> Scores:
 
 
 def _turn_harmless(scores: Scores) -> Scores:
-    """A text is as safe as its least safe window, so such labels are turned over for the scan."""
+    """Inverts harmless labels' scores, so that a scan's maximum finds the least safe window."""
     return {label: 1 - score if is_harmless(label) else score for label, score in scores.items()}

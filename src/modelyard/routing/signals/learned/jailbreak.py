@@ -1,4 +1,4 @@
-"""Attempts to turn a model against its instructions."""
+"""The `jailbreak` signal: attempts to make a model ignore its instructions."""
 
 from collections.abc import Sequence
 

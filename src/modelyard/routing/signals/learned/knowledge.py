@@ -16,7 +16,7 @@ from modelyard.routing.signals.view import View
 
 
 class Knowledge(LearnedSignal[KbRule]):
-    guards = is_essential = True  # documents keep confidential requests local with it
+    guards = is_essential = True  # configs use it to keep confidential requests local
 
     async def load(self) -> None:
         self._bases: list[KnowledgeBase] = []

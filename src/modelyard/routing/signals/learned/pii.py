@@ -56,7 +56,8 @@ class Pii(GuardSignal[PiiRule]):
         texts = await guarded_texts(view, rule.include_history)
         found = {_ATTACHMENT: 1.0} if await self._meets_an_attachment(rule, view) else {}
         settles = is_match if self.may_stop_early(rule) else None
-        # Shapes first: what they settle never reaches a model, which is slower and may be elsewhere.
+        # Patterns first: text that they already match is not sent to a model, which is slower and may be
+        # remote.
         for scanner in filter(None, (self._by_shape, self._by_model)):
             if is_match(found) and not self.is_measured(rule):
                 break
@@ -65,7 +66,7 @@ class Pii(GuardSignal[PiiRule]):
         return found
 
     async def _meets_an_attachment(self, rule: PiiRule, view: View) -> bool:
-        """A rule that keeps requests private cannot vouch for what it cannot read."""
+        """Whether a privacy rule meets media that it cannot read, which counts as personal data."""
         if rule.name not in self.setup.used_for_privacy.get("pii", ()) or not _forbidden(rule, [_ATTACHMENT]):
             return False
         return await gathered(view, lambda: view.has_unreadable_media)

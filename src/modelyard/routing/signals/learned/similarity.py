@@ -108,7 +108,7 @@ class Reask(LearnedSignal[ReaskRule]):
 
     async def measure(self, view: View) -> Reading:
         turns = view.user_turns[-1 - max(rule.lookback_turns for rule in self.rules) :]
-        # Saying "continue" twice is no complaint.
+        # Repeating a follow-up such as "continue" is not asking again.
         if len(turns) < 2 or is_follow_up(turns[-1]):
             return Reading(kind="similarity")
         vectors = await self.embedder.embed(list(map(sample, turns)), view.caller)
