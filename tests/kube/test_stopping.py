@@ -1,7 +1,7 @@
 import asyncio
 import contextlib
 
-import httpx
+import httpx2
 import pytest
 
 from modelyard.kube.kinds import POOL, ROUTER
@@ -17,7 +17,7 @@ async def follow():
 
 
 @pytest.mark.parametrize("method", ["GET", "PATCH"])
-@pytest.mark.parametrize("mishap", [None, httpx.ReadError("closed")], ids=["swallowed", "converted"])
+@pytest.mark.parametrize("mishap", [None, httpx2.ReadError("closed")], ids=["swallowed", "converted"])
 @pytest.mark.parametrize(
     ("account", "run"), [("modelyard", follow), ("modelyard-operator", lambda: operate(None, "image"))]
 )
@@ -27,7 +27,7 @@ async def test_a_cancellation_that_a_library_loses_still_ends_every_loop(
     monkeypatch.setenv("KUBECONFIG", namespace.kubeconfig(account))
     namespace.apply(ROUTER.object("r", spec={}))
     namespace.apply(POOL.object("p", spec={"defaultModel": "m", "models": [{"name": "m"}]}))
-    is_inside, send, others = asyncio.Event(), httpx.AsyncClient.send, asyncio.all_tasks()
+    is_inside, send, others = asyncio.Event(), httpx2.AsyncClient.send, asyncio.all_tasks()
 
     async def losing_one(client, request, **options):
         if request.method == method and not is_inside.is_set():
@@ -38,7 +38,7 @@ async def test_a_cancellation_that_a_library_loses_still_ends_every_loop(
                 raise mishap
         return await send(client, request, **options)
 
-    monkeypatch.setattr(httpx.AsyncClient, "send", losing_one)
+    monkeypatch.setattr(httpx2.AsyncClient, "send", losing_one)
     task = asyncio.create_task(run())
     await is_inside.wait()
     task.cancel()

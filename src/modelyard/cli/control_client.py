@@ -14,7 +14,7 @@ from modelyard.base.problems import UserError
 from modelyard.cli.options import load_document
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
     from modelyard.config.schema.document import Document
 
@@ -30,22 +30,22 @@ UrlOption = Annotated[
 
 class ControlClient:
     def __init__(self, url: str | None, config: Path | None) -> None:
-        import httpx
+        import httpx2
 
         document = load_document(config) if config else None
         written = url or (_url_of(document) if document else _USUAL_URL)
         self.url = (written if "://" in written else f"http://{written}").rstrip("/").removesuffix("/v1")
         try:
-            self._is_local = httpx.URL(self.url).host in _THIS_MACHINE
-        except httpx.InvalidURL as error:
+            self._is_local = httpx2.URL(self.url).host in _THIS_MACHINE
+        except httpx2.InvalidURL as error:
             raise UserError(f'"{written}" is not a URL: {error}. Write one such as {_USUAL_URL}.') from None
         keys = document.auth.admin_keys if document else ()
         self._key = os.environ.get(KEY_VARIABLE, "").strip() or (
             keys[0].key.get_secret_value() if keys else ""
         )
-        self._http = httpx.Client(
+        self._http = httpx2.Client(
             base_url=f"{self.url}/router/v1/",
-            timeout=httpx.Timeout(None, connect=5),  # loading a model can take arbitrarily long
+            timeout=httpx2.Timeout(None, connect=5),  # loading a model can take arbitrarily long
             verify=self._trust(document),
             trust_env=not self._is_local,
         )
@@ -68,16 +68,16 @@ class ControlClient:
         token = read_token()
         return token if token and address and proof(token, challenge, *address[:2]) in response.text else None
 
-    def _send(self, method: str, path: str, **content: Any) -> tuple[httpx.Response, Any]:
+    def _send(self, method: str, path: str, **content: Any) -> tuple[httpx2.Response, Any]:
         """Returns the response and the address of the server that sent it."""
-        import httpx
+        import httpx2
 
         headers = {b"authorization": f"Bearer {self._key}".encode()} if self._key else {}
         try:
             with self._http.stream(method, path, headers=headers, **content) as response:
                 address = response.extensions["network_stream"].get_extra_info("server_addr")
                 response.read()
-        except (httpx.HTTPError, OSError) as error:
+        except (httpx2.HTTPError, OSError) as error:
             remedy = "Start one with `modelyard serve`, or say where it is with --url or --config."
             raise UserError(f"No gateway answers at {self.url} ({error}). {remedy}") from None
         return response, address

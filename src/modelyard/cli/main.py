@@ -26,9 +26,6 @@ from modelyard.cli import (
     weights,
 )
 
-# Libraries import these if they can: FastAPI to refuse old models, and httpx for a command line of its own.
-_NEVER_NEEDED = ("pydantic.v1", "httpx._main")
-
 app = typer.Typer(
     help="One address for all your AI models.", no_args_is_help=True, pretty_exceptions_enable=False
 )
@@ -58,7 +55,8 @@ def main() -> None:
     # Imports create many objects and little garbage. At the default threshold, GC took a third of a command.
     gc.set_threshold(100_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it looks for them in every installed package
-    sys.modules.update(dict.fromkeys(_NEVER_NEEDED))  # type: ignore[arg-type]
+    # FastAPI imports pydantic.v1 if it can, only to reject its models. Blocking that saves start-up time.
+    sys.modules["pydantic.v1"] = None  # type: ignore[assignment]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # on Windows, a pipe cannot take every character
     try:

@@ -3,7 +3,7 @@
 kr8s's own requests are not used: on any 403 it closes the session that every watch shares, and its watches
 split lines at characters that a prompt may hold.
 
-httpx and its libraries can swallow a cancellation, or turn it into an error that a loop would outlive. So
+httpx2 and its libraries can swallow a cancellation, or turn it into an error that a loop would outlive. So
 loops that call this run in an anyio task group, which goes on cancelling its tasks until they have ended.
 """
 
@@ -13,7 +13,7 @@ import re
 from collections.abc import AsyncIterator
 from typing import Any
 
-import httpx
+import httpx2
 
 from modelyard.base.problems import UserError
 from modelyard.kube.credentials import Credentials, find_credentials
@@ -36,12 +36,14 @@ class ApiError(UserError):
 @contextlib.asynccontextmanager
 async def connect(namespace: str | None = None) -> AsyncIterator["Api"]:
     auth = await find_credentials()
-    async with httpx.AsyncClient(base_url=auth.server, verify=auth.tls, proxy=auth.proxy, timeout=30) as http:
+    async with httpx2.AsyncClient(
+        base_url=auth.server, verify=auth.tls, proxy=auth.proxy, timeout=30
+    ) as http:
         yield Api(auth, http, namespace or auth.namespace)
 
 
 class Api:
-    def __init__(self, auth: Credentials, http: httpx.AsyncClient, namespace: str) -> None:
+    def __init__(self, auth: Credentials, http: httpx2.AsyncClient, namespace: str) -> None:
         self._auth, self._http = auth, http
         self.namespace = namespace
 
@@ -99,7 +101,7 @@ class Api:
     @contextlib.asynccontextmanager
     async def _open(
         self, method: str, kind: Kind, path: str = "", media: str = "json", **sent: Any
-    ) -> AsyncIterator[httpx.Response]:
+    ) -> AsyncIterator[httpx2.Response]:
         root = "apis" if "/" in kind.api_version else "api"
         url = f"/{root}/{kind.api_version}/namespaces/{self.namespace}/{kind.plural}/{path}".rstrip("/")
         headers = {"content-type": f"application/{media}"}
@@ -130,7 +132,7 @@ def _writing(is_trial: bool) -> dict[str, str]:
     return {"fieldManager": "modelyard"} | ({"dryRun": "All"} if is_trial else {})
 
 
-def _reason(response: httpx.Response, kind: Kind) -> str:
+def _reason(response: httpx2.Response, kind: Kind) -> str:
     with contextlib.suppress(ValueError, KeyError, TypeError):
         return str(response.json()["message"])
     if response.status_code == 404:

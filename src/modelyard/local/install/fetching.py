@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import httpx
+import httpx2
 
 from modelyard.base.problems import UserError
 from modelyard.delivery.http.dial import tls_context
@@ -19,7 +19,7 @@ from modelyard.local.weights.disk import require_space
 from modelyard.local.weights.download import Download, Interrupted, first_byte, is_passing, range_headers
 
 ARCHIVE_ENDINGS = (".zip", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar")
-_TIMEOUT = httpx.Timeout(30, connect=10)
+_TIMEOUT = httpx2.Timeout(30, connect=10)
 _UNPACKED_SIZE_RATIO = 3
 
 
@@ -90,11 +90,11 @@ def unpack(archive: Path, folder: Path, only_under: str = "") -> None:
 @contextmanager
 def _getting(
     url: str, headers: Mapping[str, str], passing: type[UserError] = Unavailable
-) -> Iterator[httpx.Response]:
+) -> Iterator[httpx2.Response]:
     """Streams a GET. A transient failure raises `passing`."""
     address = _without_secrets(url)
     try:
-        with httpx.stream(
+        with httpx2.stream(
             "GET", url, headers=headers, follow_redirects=True, timeout=_TIMEOUT, verify=tls_context()
         ) as response:
             if not response.is_success:
@@ -102,7 +102,7 @@ def _getting(
                 failure = Missing if status == 404 else passing if is_passing(status) else Unavailable
                 raise failure(f"{address} answered with HTTP {status}.")
             yield response
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise passing(f"{address} could not be reached ({str(error) or type(error).__name__}).") from error
 
 

@@ -163,7 +163,7 @@ def first_byte(status: int, content_range: str | None, asked: int) -> int:
 def open_url(url: str, headers: Mapping[str, str], start: int) -> Iterator[tuple[int, Iterable[memoryview]]]:
     """An opener that follows no redirect and uses no proxy, so `headers` reach that host alone.
 
-    On the standard library's client, which reads large blocks at several times the speed of httpx.
+    On the standard library's client, which reads large blocks at several times the speed of httpx2.
     A block's memory is used again as soon as a transfer can no longer be hashing it.
     """
     address = urlsplit(url)
