@@ -1,4 +1,4 @@
-from modelyard.base.quota import Quota
+from modelyard.base.limits import Quota
 from modelyard.stores.counters import Count, MemoryCounters, Meter
 from modelyard.stores.saved_counters import SavedCounters
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from modelyard.base.quota import Quota
+from modelyard.base.limits import Quota
 from modelyard.config.schema.services.valkey import ValkeyServer
 from modelyard.stores.answers import CachedAnswer, Meaning
 from modelyard.stores.counters import Meter

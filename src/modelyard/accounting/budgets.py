@@ -12,7 +12,7 @@ from functools import partial
 
 from modelyard.accounting.prices import Prices
 from modelyard.accounting.ticker import Ticker
-from modelyard.base.budget import Budget
+from modelyard.base.limits import Budget
 from modelyard.delivery.plan import Inner, Plan
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call

@@ -1,6 +1,6 @@
 """Runs a model off the event loop: cached, in batches, behind a bounded queue.
 
-A batch is one hand-over to a thread. Waiting calls take turns text by text,
+A batch is one job for a worker thread. Waiting calls take turns text by text,
 so that one long document does not hold up short requests. All state belongs to the event loop.
 """
 

@@ -18,13 +18,13 @@ class Scale:
     unrelated: float = -1.0  # below this, differences between cosines are noise
 
     def similarity(self, cosine: float) -> float:
-        return _bent(cosine, self.related, USUAL_THRESHOLD)
+        return _rescaled(cosine, self.related, USUAL_THRESHOLD)
 
     def repetition(self, cosine: float) -> float:
-        return _bent(cosine, self.repeated, USUAL_REASK_THRESHOLD)
+        return _rescaled(cosine, self.repeated, USUAL_REASK_THRESHOLD)
 
 
-def _bent(cosine: float, ours: float, theirs: float) -> float:
+def _rescaled(cosine: float, ours: float, theirs: float) -> float:
     """Piecewise-linear mapping through (0, 0), (ours, theirs) and (1, 1)."""
     if cosine <= ours:
         return cosine * theirs / ours

@@ -15,7 +15,7 @@ from modelyard.classifiers.windows import passages
 from modelyard.config.schema.services.model_catalog import Admission
 from modelyard.protocols.call import Caller
 
-_FAINTEST = 0.2
+_MIN_ENTITY_SCORE = 0.2
 _LISTED_NAME = 0.9
 
 
@@ -88,7 +88,7 @@ class EntityClassifier(SequenceClassifier):
                 continue
             if word != word_before:
                 continues = is_inside and entities[-1].type == self.labels[kind]
-                if is_inside := bool(score >= _FAINTEST):
+                if is_inside := bool(score >= _MIN_ENTITY_SCORE):
                     if not continues:
                         entities.append(Entity(self.labels[kind], start, end, 0))
                     entities[-1].score = max(entities[-1].score, float(score))

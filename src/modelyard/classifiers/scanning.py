@@ -57,7 +57,7 @@ class Scanner:
                 await asyncio.sleep(0)
 
     def _groups(self, texts: Sequence[str]) -> Iterator[tuple[list[Scores], dict[bytes, list[str]]]]:
-        """Yields batches of (scores of cached blocks, windows of new blocks by digest), about a block each."""
+        """Yields (scores of cached blocks, windows of new blocks by digest), about a block at a time."""
         known: list[Scores] = []
         unread: dict[bytes, list[str]] = {}
         size = 0

@@ -12,7 +12,6 @@ from modelyard.base.problems import UserError
 from modelyard.cli import (
     config,
     dashboard,
-    doctor,
     engines,
     keys,
     kube,
@@ -25,6 +24,7 @@ from modelyard.cli import (
     usage,
     weights,
 )
+from modelyard.cli.doctor import command as doctor
 
 app = typer.Typer(
     help="One address for all your AI models.", no_args_is_help=True, pretty_exceptions_enable=False

@@ -125,7 +125,7 @@ class Kcpps:
 
     @property
     def is_listed_as_text(self) -> bool:
-        """Whether `/v1/models` has it."""
+        """Whether `/v1/models` lists it."""
         return "text" in self.tasks or self.vllm is not None
 
     def is_listed_as_image(self, family: Family, *, is_loaded: bool) -> bool:
@@ -148,7 +148,7 @@ class Kcpps:
 
     @cached_property
     def runtime_key(self) -> str:
-        """A hash that is equal for configs that can share an engine process: only their Jinja values differ."""
+        """Equal for configs that can share an engine process, as only their Jinja values differ."""
         settings = {key: value for key, value in self.raw.items() if key not in _JINJA_KEYS}
         identity = [str(self.file.parent), settings, sorted(self.jinja_kwargs)]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()

@@ -2,7 +2,7 @@
 
 The format lets no other key end like those. So the further shards of a split GGUF are under `K_shards`,
 the files of folders under `vllm_folders` and `sdlora_folders`, and sizes under `asset_sizes`.
-Every name here may come from a stranger.
+Every name here is untrusted input.
 """
 
 import re

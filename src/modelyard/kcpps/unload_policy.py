@@ -17,7 +17,7 @@ _WORDS = ("none", "all", *LANES, *(f"family:{family}" for family in FAMILIES))
 
 @dataclass(frozen=True)
 class UnloadPolicy:
-    """The default is `none`."""
+    """What to unload before a model loads. The default is `none`."""
 
     everything: bool = False
     lanes: frozenset[Lane] = frozenset()

@@ -61,15 +61,17 @@ class Api:
     async def create(self, kind: Kind, body: Json) -> Json:
         return await self._call("POST", kind, json=body, params=_writing(False))
 
-    async def apply(self, kind: Kind, body: Json, *, is_trial: bool) -> Json:
+    async def apply(self, kind: Kind, body: Json, *, is_dry_run: bool) -> Json:
         """Server-side apply: takes fields back from other writers, and drops those no longer wanted."""
-        params = {**_writing(is_trial), "force": "true"}
+        params = {**_writing(is_dry_run), "force": "true"}
         text = _NOT_FOR_YAML.sub(lambda it: f"\\u{ord(it[0]):04x}", json.dumps(body, ensure_ascii=False))
         return await self._call("PATCH", kind, name_of(body), "apply-patch+yaml", content=text, params=params)
 
-    async def merge(self, kind: Kind, path: str, body: Json, *, is_trial: bool = False) -> Json:
+    async def merge(self, kind: Kind, path: str, body: Json, *, is_dry_run: bool = False) -> Json:
         """A merge patch, which replaces each list whole."""
-        return await self._call("PATCH", kind, path, "merge-patch+json", json=body, params=_writing(is_trial))
+        return await self._call(
+            "PATCH", kind, path, "merge-patch+json", json=body, params=_writing(is_dry_run)
+        )
 
     async def delete(self, kind: Kind, name: str) -> None:
         await self._call("DELETE", kind, name)
@@ -128,8 +130,8 @@ class Api:
             self._auth = renewed
 
 
-def _writing(is_trial: bool) -> dict[str, str]:
-    return {"fieldManager": "modelyard"} | ({"dryRun": "All"} if is_trial else {})
+def _writing(is_dry_run: bool) -> dict[str, str]:
+    return {"fieldManager": "modelyard"} | ({"dryRun": "All"} if is_dry_run else {})
 
 
 def _reason(response: httpx2.Response, kind: Kind) -> str:

@@ -51,22 +51,22 @@ class _Operator:
             self._wakers[name].set()
         elif name in self._routers.objects:
             self._wakers[name] = asyncio.Event()
-            self._tasks.start_soon(self._tend, name)
+            self._tasks.start_soon(self._keep_reconciled, name)
 
-    async def _tend(self, name: str) -> None:
+    async def _keep_reconciled(self, name: str) -> None:
         """Reconciles a router until it is deleted. Kubernetes then garbage-collects what it owned."""
         waker, failures = self._wakers[name], 0
         while router := self._routers.objects.get(name):
             waker.clear()
             try:
-                is_in_step = "deletionTimestamp" in router["metadata"] or await self._reconciler.reconcile(
+                is_applied = "deletionTimestamp" in router["metadata"] or await self._reconciler.reconcile(
                     router
                 )
             except ApiError as error:
-                is_in_step = False
+                is_applied = False
                 if error.status != 409:  # it changed meanwhile
                     log.warning("Cannot report on the SemanticRouter %s, and will try again: %s", name, error)
-            failures = 0 if is_in_step else failures + 1
+            failures = 0 if is_applied else failures + 1
             try:
                 async with asyncio.timeout(pause_after(failures) if failures else _RESYNC_SECONDS):
                     await waker.wait()

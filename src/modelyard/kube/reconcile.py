@@ -87,10 +87,10 @@ class Reconciler:
                     f"The {kind.name} {name_of(found)} exists, and is not this router's. Rename one"
                     + (", or set serviceAccount.create to false." if kind == SERVICE_ACCOUNT else ".")
                 )
-        for is_trial in (True, False):  # a dry run first, so that a refusal changes nothing
+        for is_dry_run in (True, False):  # a dry run first, so that a refusal changes nothing
             for kind, body in wanted.items():
                 body["metadata"] |= metadata
-                await self._apply(kind, body, exists=existing[kind] is not None, is_trial=is_trial)
+                await self._apply(kind, body, exists=existing[kind] is not None, is_dry_run=is_dry_run)
         await self._remove_unwanted(name, spec, wanted)
 
     async def _remove_unwanted(self, name: str, spec: RouterSpec, wanted: dict[Kind, Json]) -> None:
@@ -101,9 +101,9 @@ class Reconciler:
                 if owner_of(found) == name and its_name not in kept:
                     await self._api.delete(kind, its_name)
 
-    async def _apply(self, kind: Kind, body: Json, *, exists: bool, is_trial: bool) -> None:
+    async def _apply(self, kind: Kind, body: Json, *, exists: bool, is_dry_run: bool) -> None:
         try:
-            await self._api.apply(kind, body, is_trial=is_trial)
+            await self._api.apply(kind, body, is_dry_run=is_dry_run)
         except ApiError as error:
             if not (exists and error.status == 422):
                 raise
@@ -111,7 +111,7 @@ class Reconciler:
         # renumbered port, for example). A merge patch replaces the lists.
         if exists:
             content = {key: body[key] for key in body.keys() - {"metadata"}}
-            await self._api.merge(kind, name_of(body), content, is_trial=is_trial)
+            await self._api.merge(kind, name_of(body), content, is_dry_run=is_dry_run)
 
 
 def _rollout(deployment: Json | None) -> tuple[list[StatusCondition], Json]:

@@ -22,7 +22,7 @@ KEYS_ANNOTATION = "modelyard/keys"  # the Secret's UID: new keys need new pods
 _SERVERS_ANNOTATION = "modelyard/servers"  # changing Valkey servers also needs new pods
 _USER = 10001  # the image's UID
 _STATE_FOLDER = "/home/modelyard/.local"
-_UNLISTING_SECONDS = 5  # time for a terminating pod to leave the Service's endpoints
+_PRE_STOP_SECONDS = 5  # time for a terminating pod to leave the Service's endpoints
 
 
 def pod_labels(name: str) -> dict[str, str]:
@@ -42,7 +42,7 @@ def workload(name: str, spec: RouterSpec, files: ConfigFiles, image: str, keys: 
         CONFIG_MAP: CONFIG_MAP.object(name, data=files.texts),
     }
     if account.create:
-        annotated = _written(annotations=account.annotations)
+        annotated = _non_empty(annotations=account.annotations)
         objects[SERVICE_ACCOUNT] = SERVICE_ACCOUNT.object(account.name or name, metadata=annotated)
     if spec.has_volume and not spec.persistence.existing_claim:
         objects[CLAIM] = _claim(name, spec)
@@ -56,14 +56,14 @@ def workload(name: str, spec: RouterSpec, files: ConfigFiles, image: str, keys: 
     return objects
 
 
-def _written(**fields: Any) -> Json:
+def _non_empty(**fields: Any) -> Json:
     return {key: value for key, value in fields.items() if value not in (None, "", [], {})}
 
 
 def _deployment(name: str, spec: RouterSpec, image: str, stamps: dict[str, str]) -> Json:
     account = spec.service_account
     claim = {"persistentVolumeClaim": {"claimName": spec.persistence.existing_claim or name}}
-    pod = _written(
+    pod = _non_empty(
         containers=[_container(name, spec, image)],
         volumes=[
             {"name": "config", "configMap": {"name": name}},
@@ -72,7 +72,7 @@ def _deployment(name: str, spec: RouterSpec, image: str, stamps: dict[str, str])
         serviceAccountName=account.name or (name if account.create else None),
         automountServiceAccountToken=False,
         enableServiceLinks=False,  # a Service named modelyard would set MODELYARD_PORT and the like
-        terminationGracePeriodSeconds=int(Limits().drain_timeout) + 2 * _UNLISTING_SECONDS,
+        terminationGracePeriodSeconds=int(Limits().drain_timeout) + 2 * _PRE_STOP_SECONDS,
         securityContext=spec.pod_security_context or {"runAsNonRoot": True, "fsGroup": _USER},
         imagePullSecrets=spec.image_pull_secrets,
         nodeSelector=spec.node_selector,
@@ -84,7 +84,7 @@ def _deployment(name: str, spec: RouterSpec, image: str, stamps: dict[str, str])
     surge, unavailable = (0, 1) if spec.has_volume else ("25%", 0)
     return DEPLOYMENT.object(
         name,
-        spec=_written(
+        spec=_non_empty(
             replicas=None if spec.autoscaling.enabled else spec.replicas,
             selector={"matchLabels": pod_labels(name)},
             strategy={
@@ -110,7 +110,7 @@ def _container(name: str, spec: RouterSpec, image: str) -> Json:
         "capabilities": {"drop": ["ALL"]},
         "seccompProfile": {"type": "RuntimeDefault"},
     }
-    return _written(
+    return _non_empty(
         name="modelyard",
         image=_image(spec.image, image),
         imagePullPolicy=spec.image.pull_policy,
@@ -124,7 +124,7 @@ def _container(name: str, spec: RouterSpec, image: str) -> Json:
         startupProbe=_probe(spec.startup_probe, "/ready", periodSeconds=2, failureThreshold=300),
         livenessProbe=_probe(spec.liveness_probe, "/health", failureThreshold=6),
         readinessProbe=_probe(spec.readiness_probe, "/ready"),
-        lifecycle={"preStop": {"exec": {"command": ["sleep", str(_UNLISTING_SECONDS)]}}},
+        lifecycle={"preStop": {"exec": {"command": ["sleep", str(_PRE_STOP_SECONDS)]}}},
         resources=spec.resources or {"requests": {"cpu": "500m", "memory": "512Mi"}},
         securityContext=confined | spec.security_context,
     )
@@ -150,19 +150,19 @@ def _probe(probe: Probe, path: str, **usual: int) -> Json | None:
 
 def _claim(name: str, spec: RouterSpec) -> Json:
     volume = spec.persistence
-    claim = _written(
+    claim = _non_empty(
         accessModes=[volume.access_mode],
         storageClassName=volume.storage_class_name,
         resources={"requests": {"storage": volume.size}},
     )
-    return CLAIM.object(name, metadata=_written(annotations=volume.annotations), spec=claim)
+    return CLAIM.object(name, metadata=_non_empty(annotations=volume.annotations), spec=claim)
 
 
 def _autoscaler(name: str, spec: RouterSpec) -> Json:
     scaling = spec.autoscaling
     resources = [
         {"name": resource, "target": {"type": "Utilization", "averageUtilization": percent}}
-        for resource, percent in _written(cpu=scaling.cpu, memory=scaling.memory).items()
+        for resource, percent in _non_empty(cpu=scaling.cpu, memory=scaling.memory).items()
     ]
     return AUTOSCALER.object(
         name,
@@ -182,9 +182,9 @@ def _ingress(name: str, spec: RouterSpec) -> Json:
         for path in host.paths:
             service = {"name": name, "port": {"number": path.service_port or spec.service.api.port}}
             paths.append({"path": path.path, "pathType": path.path_type, "backend": {"service": service}})
-        rules.append(_written(host=host.host, http={"paths": paths}))
+        rules.append(_non_empty(host=host.host, http={"paths": paths}))
     return INGRESS.object(
         name,
-        metadata=_written(annotations=ingress.annotations),
-        spec=_written(ingressClassName=ingress.class_name, rules=rules, tls=ingress.tls),
+        metadata=_non_empty(annotations=ingress.annotations),
+        spec=_non_empty(ingressClassName=ingress.class_name, rules=rules, tls=ingress.tls),
     )

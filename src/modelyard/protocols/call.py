@@ -7,8 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from modelyard.base.budget import Budget
-from modelyard.base.quota import Quota
+from modelyard.base.limits import Budget, Quota
 from modelyard.protocols.body import Body
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.trace import Trace

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from modelyard.base.quota import Quota
+from modelyard.base.limits import Quota
 
 _FEWEST_BEFORE_A_SWEEP = 1024
 

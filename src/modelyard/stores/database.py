@@ -71,11 +71,11 @@ class Database:
     def _run(self, begin: str, work: Callable[[sqlite3.Connection], T]) -> T:
         thread = threading.get_ident()
         # After one full wait for a lock, queued writes fail fast instead of each waiting again.
-        patience = _STILL_BUSY_SECONDS if thread in self._locked_out else _BUSY_SECONDS
+        timeout = _STILL_BUSY_SECONDS if thread in self._locked_out else _BUSY_SECONDS
         self._locked_out.discard(thread)
         try:
-            with self._connection(patience, is_reading=begin == "BEGIN") as connection:
-                connection.execute(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
+            with self._connection(timeout, is_reading=begin == "BEGIN") as connection:
+                connection.execute(f"PRAGMA busy_timeout = {timeout * 1000:.0f}")
                 with connection:
                     connection.execute(begin)
                     return work(connection)
@@ -85,7 +85,7 @@ class Database:
             raise StoreError(f"{self.path} cannot be used: {error}. {_remedy(error)}") from error
 
     @contextmanager
-    def _connection(self, patience: float, *, is_reading: bool) -> Iterator[sqlite3.Connection]:
+    def _connection(self, timeout: float, *, is_reading: bool) -> Iterator[sqlite3.Connection]:
         thread = threading.get_ident()
         if thread not in self._connections:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -94,20 +94,20 @@ class Database:
                 if not self.path.exists():
                     self._create()
                 try:
-                    self._connections[thread] = self._connect(patience)
+                    self._connections[thread] = self._connect(timeout)
                 except sqlite3.Error as error:
                     if not (is_reading and _lacks_room(error)):
                         raise
                     # In exclusive mode SQLite needs no disk space for the WAL's shared index.
-                    with closing(sqlite3.connect(self.path, patience, isolation_level=None)) as alone:
+                    with closing(sqlite3.connect(self.path, timeout, isolation_level=None)) as alone:
                         alone.execute("PRAGMA locking_mode = EXCLUSIVE")
                         self._version(alone)
                         yield alone
                     return
         yield self._connections[thread]
 
-    def _connect(self, patience: float) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, timeout=patience, isolation_level=None)
+    def _connect(self, timeout: float) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.path, timeout=timeout, isolation_level=None)
         try:
             connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON"

@@ -13,8 +13,8 @@ from typing import Annotated, Literal, NamedTuple, Protocol
 import msgspec
 from msgspec import Meta, Struct
 
-from modelyard.base.budget import Budget
 from modelyard.base.folders import state_folder
+from modelyard.base.limits import Budget
 from modelyard.base.problems import UserError
 from modelyard.stores.database import Database, StoreError
 

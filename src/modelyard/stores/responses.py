@@ -1,7 +1,7 @@
 """Responses that are kept so that a later request can continue from them.
 
 A response's input is its whole history, but only the piece that it added is stored, on top of the piece
-before it. A piece stays for as long as a response or another piece rests on it.
+before it. A piece is kept for as long as a response or another piece refers to it.
 """
 
 import sqlite3

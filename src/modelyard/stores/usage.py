@@ -1,7 +1,7 @@
 """Usage in SQLite: sums by key, model and time, and the latest requests. Several processes may write.
 
-Every sum is written at several grains: with and without its key and its model, and for spans of time from
-a minute to 64 days. A question is put to the coarsest rows that can answer it, so it reads few of them.
+Every sum is stored at several granularities: with and without its key and its model, and for time spans from
+one minute to 64 days. A query reads the coarsest rows that can answer it, so it reads few of them.
 """
 
 import json
@@ -94,29 +94,29 @@ class UsageStore:
 
         return await self._database.read(read)
 
-    async def series(self, question: UsageQuery, span: int) -> list[Row]:
+    async def series(self, query: UsageQuery, span: int) -> list[Row]:
         """One row per MINUTE, HOUR or DAY, oldest first. Spans with no request have no row."""
-        ranges = [(span, question.since, question.until)]
-        return await self._database.read(lambda it: _select(it, question, ranges, ["at"], "at", -1))
+        ranges = [(span, query.since, query.until)]
+        return await self._database.read(lambda it: _select(it, query, ranges, ["at"], "at", -1))
 
-    async def summary(self, question: UsageQuery, by: Collection[Dimension], limit: int) -> list[Row]:
+    async def summary(self, query: UsageQuery, by: Collection[Dimension], limit: int) -> list[Row]:
         """Totals grouped by `by`: the latest day first, then the most requests first."""
         names = [name for name in ("key", "model") if name in by]
         order = ", ".join(["requests DESC", *names])
 
         def in_all(connection: sqlite3.Connection) -> list[Row]:
-            ranges = list(_cover(question.since, question.until))
-            return _select(connection, question, ranges, names, order, limit)
+            ranges = list(_cover(query.since, query.until))
+            return _select(connection, query, ranges, names, order, limit)
 
         def day_by_day(connection: sqlite3.Connection) -> list[Row]:
             rows: list[Row] = []
             for each in reversed(_select(connection, UsageQuery(0), days, ["at"], "at", -1)):
                 if len(rows) != limit:
                     day = [(DAY, each.labels["at"], each.labels["at"] + DAY)]
-                    rows += _select(connection, question, day, ["at", *names], order, limit - len(rows))
+                    rows += _select(connection, query, day, ["at", *names], order, limit - len(rows))
             return rows
 
-        days = [(DAY, question.since, question.until)]
+        days = [(DAY, query.since, query.until)]
         return await self._database.read(day_by_day if "day" in by else in_all)
 
     async def prune(self, now: float, keep_days: int, most_bytes: float) -> None:
@@ -187,13 +187,13 @@ def _cover(since: int, until: int | None, spans: Sequence[int] = _LONG_SPANS) ->
 
 def _select(
     connection: sqlite3.Connection,
-    question: UsageQuery,
+    query: UsageQuery,
     ranges: Sequence[_Range],
     names: Sequence[str],
     order: str,
     limit: int,
 ) -> list[Row]:
-    wanted = {name: value for name in ("key", "model") if (value := getattr(question, name)) is not None}
+    wanted = {name: value for name in ("key", "model") if (value := getattr(query, name)) is not None}
     grain = _BY_KEY * ("key" in (*names, *wanted)) + _BY_MODEL * ("model" in (*names, *wanted))
     filters = "".join(f" AND {name} = :{name}" for name in wanted)
     rows = " UNION ALL ".join(

@@ -41,8 +41,8 @@ async def report_usage(
     if since > until:
         raise UserError(f"There are no days from {since} to {until}. Give an earlier start.")
     end = None if until == today else ((until - _EPOCH).days + 1) * DAY
-    question = UsageQuery((since - _EPOCH).days * DAY, end, key, model)
-    rows, whole = await store.summary(question, by, limit + 1), await store.summary(question, (), 1)
+    query = UsageQuery((since - _EPOCH).days * DAY, end, key, model)
+    rows, whole = await store.summary(query, by, limit + 1), await store.summary(query, (), 1)
     return {
         "since": since.isoformat(),
         "until": until.isoformat(),

@@ -55,7 +55,7 @@ class Tally:
                 if record.cost:
                     add_money(group.cost, record.cost)
             if record.status >= 400 or record.is_estimated or record.is_cache_hit or record.failed_attempts:
-                self._add_mishaps(record, group)
+                self._add_rare_counts(record, group)
 
     def _add_shares(self, record: RequestRecord) -> None:
         """A graph is one request, but each model is charged for its own calls."""
@@ -66,7 +66,7 @@ class Tally:
             group.cached_tokens += share.cached_tokens
             add_money(group.cost, share.cost or {})
 
-    def _add_mishaps(self, record: RequestRecord, group: Group) -> None:
+    def _add_rare_counts(self, record: RequestRecord, group: Group) -> None:
         group.hang_ups += record.status == HUNG_UP
         group.errors += record.status >= 400 and record.status != HUNG_UP
         group.estimated += record.is_estimated

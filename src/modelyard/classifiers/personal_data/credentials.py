@@ -83,7 +83,7 @@ _TOKEN = re.compile(r"[\w+/=.~:|-]{12,}", re.ASCII)
 _WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{2,20}+|[A-Z]{2,20}+(?![a-z])|v(?=\d))\d{0,4}+|\d{1,4}+\b|[_./:-])++")
 
 
-def _is_stand_in(value: str) -> bool:
+def _is_placeholder(value: str) -> bool:
     return len(set(value)) < 3 or bool(_PLACEHOLDER.search(value) or _REFERENCE.fullmatch(value))
 
 
@@ -94,7 +94,7 @@ def _is_issued(body: str) -> bool:
 
 
 def _is_random(value: str) -> bool:
-    return bool(_TOKEN.fullmatch(value)) and not _WORDS.fullmatch(value) and not _is_stand_in(value)
+    return bool(_TOKEN.fullmatch(value)) and not _WORDS.fullmatch(value) and not _is_placeholder(value)
 
 
 def _is_unlike_a_word(value: str) -> bool:
@@ -109,7 +109,7 @@ def _is_secret(label: str, sign: str, quote: str, value: str, rest: str) -> bool
         rest = written[len(value) :] + rest
         if _CODE.fullmatch(written) or _CODE.fullmatch(value):
             return False
-    if _is_stand_in(value) or _ONLY_A_TERM.fullmatch(value) or _NAMES_NO_SECRET.search(label):
+    if _is_placeholder(value) or _ONLY_A_TERM.fullmatch(value) or _NAMES_NO_SECRET.search(label):
         return False
     is_prose = sign[0] == " " and not re.search("[:=]", sign) and not label.startswith("--")
     is_variable = label.isupper() and sign == "="
@@ -151,7 +151,7 @@ def _is_authorization(scheme: str, value: str) -> bool:
 
 
 def _is_given(password: str) -> bool:
-    return not _is_stand_in(password) and password not in ("PASSWORD", "PASS", "TOKEN")
+    return not _is_placeholder(password) and password not in ("PASSWORD", "PASS", "TOKEN")
 
 
 _certain = partial(Shape, "CREDENTIAL", 1)

@@ -25,28 +25,28 @@ _MOST_TABLES = 4  # tracked at once, since a row of words may be new headings or
 Headings = list[str]
 
 
-def labelled_cells(text: str, is_telling: Callable[[str], bool]) -> str:
+def labelled_cells(text: str, is_label: Callable[[str], bool]) -> str:
     """`heading: cell` lines for CSV, TSV, Markdown, HTML, SQL, lists of rows and columns set with spaces.
 
-    Only columns whose heading `is_telling` are read.
+    Only columns whose heading `is_label` are read.
     """
-    is_telling = cache(is_telling)
+    is_label = cache(is_label)
     text = _BORDER.sub("|", _TAG.sub("", text) if "</t" in text else text)
     lines = [line.strip(" \r") for line in _ROW_ENDS.sub("\n", text).split("\n")]
     lines = list(filter(_HAS_CONTENT.search, lines))
     tables = [(lines, delimiter) for delimiter in _DELIMITERS if delimiter in text]
     tables.append(([_GAP.sub("\t", line) if "  " in line else line for line in lines], "\t"))
-    pairs = dict.fromkeys(pair for table in tables for pair in _pairs(*table, is_telling))
+    pairs = dict.fromkeys(pair for table in tables for pair in _pairs(*table, is_label))
     # The digit keeps a label from reaching the next line.
     return "".join(f"{heading}: {cell}, 0\n" for heading, cell in pairs)
 
 
-def _pairs(lines: list[str], delimiter: str, is_telling: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+def _pairs(lines: list[str], delimiter: str, is_label: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
     tables: list[Headings] = []
     odd_lines = 0
     for line in lines:
         is_row = delimiter in line
-        may_head = is_row and _may_be_headings(line, delimiter) and is_telling(line)
+        may_head = is_row and _may_be_headings(line, delimiter) and is_label(line)
         cells = _cells(line, delimiter) if may_head or (is_row and tables) else []
         fitting = [each for each in tables if cells and abs(len(each) - len(cells)) <= 1]
         for headings in fitting:
@@ -56,7 +56,7 @@ def _pairs(lines: list[str], delimiter: str, is_telling: Callable[[str], bool]) 
         odd_lines = 0 if fitting else odd_lines + 1
         if odd_lines > _MOST_ODD_LINES:
             tables = []
-        if may_head and any(headings := _headings(cells, is_telling)):
+        if may_head and any(headings := _headings(cells, is_label)):
             tables, odd_lines = [headings, *tables][:_MOST_TABLES], 0 if fitting else _MOST_ODD_LINES
 
 
@@ -74,13 +74,13 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip(_WRAPPING) for cell in cells]
 
 
-def _headings(cells: list[str], is_telling: Callable[[str], bool]) -> Headings:
+def _headings(cells: list[str], is_label: Callable[[str], bool]) -> Headings:
     if len(cells) < 2:
         return []
     cells = [_BEFORE_HEADINGS.split(cells[0])[-1].strip(_WRAPPING), *cells[1:]]
     names = [cell if _HEADING.fullmatch(cell) else "" for cell in cells]
     return (
-        [name if name and is_telling(name) else "" for name in names]
+        [name if name and is_label(name) else "" for name in names]
         if names.count("") <= 1 + len(names) // 4
         else []
     )

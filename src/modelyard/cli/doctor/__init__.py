@@ -1,5 +1,6 @@
-"""`modelyard doctor`."""
+"""`modelyard doctor`: checks that this machine can serve a config."""
 
-from modelyard.cli.doctor.command import app
+from typing import Literal
 
-__all__ = ["app"]
+# One line of the report. Unless it is `ok`, its text ends with the remedy.
+Finding = tuple[Literal["ok", "warning", "error"], str]

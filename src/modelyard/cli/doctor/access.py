@@ -13,7 +13,7 @@ from modelyard.accounting.keyring import Keyring, StoredKeys
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
-from modelyard.cli.doctor.finding import Finding
+from modelyard.cli.doctor import Finding
 from modelyard.config.specs import Config
 from modelyard.server.access.guard import OPEN_UP, Guard
 from modelyard.server.http.listener import bind, load_certificate

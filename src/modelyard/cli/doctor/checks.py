@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from modelyard.base.problems import InvalidFile, UserError
-from modelyard.cli.doctor import access, models
-from modelyard.cli.doctor.finding import Finding
+from modelyard.cli.doctor import Finding, access, models
 from modelyard.server.options import ServeOptions
 
 

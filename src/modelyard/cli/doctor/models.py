@@ -6,7 +6,7 @@ from pathlib import Path
 
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
-from modelyard.cli.doctor.finding import Finding
+from modelyard.cli.doctor import Finding
 from modelyard.config.specs import Config
 from modelyard.local.catalog import Catalog, read_catalog
 from modelyard.local.engines.model_files import find_file
@@ -25,7 +25,7 @@ def check_files(config: Config, catalog: Catalog) -> Iterator[Finding]:
     yield from ((problem.severity, problem.located) for problem in catalog.problems)
     sound = 0
     for entry in catalog.entries.values():
-        findings = [finding for part in entry.processes for finding in _rehearse(part)]
+        findings = [finding for part in entry.processes for finding in _dry_run(part)]
         findings += [("error", entry.refusal(task).message) for task in entry.tasks - entry.parts.keys()]
         sound += all(verdict != "error" for verdict, _ in findings)
         yield from findings
@@ -75,7 +75,7 @@ def _parts(catalog: Catalog) -> Iterator[Part]:
     return (part for entry in catalog.entries.values() for part in entry.processes)
 
 
-def _rehearse(part: Part) -> list[Finding]:
+def _dry_run(part: Part) -> list[Finding]:
     """Builds the command as a load would, without running it."""
     name = part.load.config_id
     if isinstance(part, ConfigPart):

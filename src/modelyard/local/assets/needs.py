@@ -1,7 +1,7 @@
 """What a config needs fetched before it can load, and where its engine will then find it.
 
-A portable file is never rewritten. In memory its hashes give way to paths that follow from those hashes,
-and links to verified files appear there once they are found. So no engine knows of portable files.
+A portable file is never rewritten. In memory, each hash is replaced by a path derived from it, and a link to
+the verified file is created at that path once it is found. So engines only ever see ordinary paths.
 """
 
 import hashlib

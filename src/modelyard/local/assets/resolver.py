@@ -85,10 +85,12 @@ class Resolver:
         for piece in pieces:
             if piece.digest is None:
                 found.append(self._undescribed_shard(piece, found[0].path, progress, is_quick))
-            elif path := self._among(self._namesakes(need, piece, is_quick), piece.digest, progress):
+            elif path := self._first_with_hash(
+                self._same_name(need, piece, is_quick), piece.digest, progress
+            ):
                 found.append(Found(path, "local"))
             elif is_quick:
-                raise _nowhere(piece, [])
+                raise _not_found(piece, [])
             else:
                 found.append(
                     self._search(piece, piece.digest, stated_size(need.config.raw, piece.digest), progress)
@@ -96,7 +98,7 @@ class Resolver:
         self._put_in_place(need, found)
         return found
 
-    def _namesakes(self, need: NeededAsset, piece: Piece, is_quick: bool) -> Iterator[Path]:
+    def _same_name(self, need: NeededAsset, piece: Piece, is_quick: bool) -> Iterator[Path]:
         name = piece.name.rpartition("/")[2]
         yield from self._shared.held(str(piece.digest))
         yield from in_hub_cache(piece.origin)
@@ -116,7 +118,7 @@ class Resolver:
             for folder, _, names in walk_once(root, seen):
                 yield from (Path(folder, name) for name in names)
 
-    def _among(self, paths: Iterable[Path], digest: str, progress: Progress) -> Path | None:
+    def _first_with_hash(self, paths: Iterable[Path], digest: str, progress: Progress) -> Path | None:
         if known := self.index.find(digest):
             return known.path
         for path in paths:
@@ -134,23 +136,23 @@ class Resolver:
         # If the hub gives no size, the file is small, and downloading it is faster than searching.
         others = [it for it in self._own_files() if size_of(it) in sizes or not (sizes or remote)]
         others.sort(key=lambda path: not piece.name.endswith(path.suffix or "/"))
-        if path := self._among(others, digest, progress):
+        if path := self._first_with_hash(others, digest, progress):
             return Found(path, "local")
         name = piece.name.rpartition("/")[2]
-        with self._turn(piece, progress):
+        with self._transfer_slot(piece, progress):
             for offer in offers:
-                with _noting(failures, offer.node):
+                with _recording_failure(failures, offer.node):
                     return Found(
                         self._shared.download(digest, name, offer.size, offer.opener, progress), "peer"
                     )
             if remote := self._on_hub(piece, digest, failures, progress) if offers else remote:
-                with _noting(failures, str(remote.origin)):
+                with _recording_failure(failures, str(remote.origin)):
                     return Found(self._from_hub(remote, digest, name, progress), "huggingface")
-        raise _nowhere(piece, failures)
+        raise _not_found(piece, failures)
 
     def _on_hub(self, piece: Piece, digest: str, failures: list[str], progress: Progress) -> "HubFile | None":
         for origin in filter(None, dict.fromkeys((piece.origin, self.index.origin_of(digest)))):
-            with _noting(failures, str(origin)):
+            with _recording_failure(failures, str(origin)):
                 remote = _pinned(origin, progress)
                 if remote.digest not in (None, digest):
                     raise UserError(f"that file's SHA-256 is {remote.digest}, so it was not downloaded.")
@@ -168,7 +170,7 @@ class Resolver:
         return path
 
     def _undescribed_shard(self, piece: Piece, first: Path, progress: Progress, is_quick: bool) -> Found:
-        """Finds a shard with no hash, as other tools export them: beside the first shard, or by its commit."""
+        """Other tools hash only the first shard. The rest are found beside it, or by their commit."""
         for path in (first.with_name(piece.name), *in_hub_cache(piece.origin)):
             if size_of(path) is not None:
                 return Found(path, "local")
@@ -182,15 +184,15 @@ class Resolver:
 
     def _into_hub_cache(self, pieces: Sequence[Piece], progress: Progress, is_quick: bool) -> list[Found]:
         if is_quick:
-            raise _nowhere(pieces[0], [])
+            raise _not_found(pieces[0], [])
         from modelyard.local.weights.hub import fetch_into_cache
 
         origins = [piece.origin for piece in pieces if piece.origin]
-        with self._turn(pieces[0], progress):
+        with self._transfer_slot(pieces[0], progress):
             return [Found(path, "huggingface") for path in fetch_into_cache(origins, progress, self.index)]
 
     @contextmanager
-    def _turn(self, piece: Piece, progress: Progress) -> Iterator[None]:
+    def _transfer_slot(self, piece: Piece, progress: Progress) -> Iterator[None]:
         while not self._transfers.acquire(timeout=0.5):
             progress(f"Waiting to download {piece.name}", 0, None)
         try:
@@ -224,7 +226,7 @@ def _pinned(origin: Origin, progress: Progress) -> "HubFile":
 
 
 @contextmanager
-def _noting(failures: list[str], source: str) -> Iterator[None]:
+def _recording_failure(failures: list[str], source: str) -> Iterator[None]:
     """Records a source's failure instead of raising it, so that the next source is tried."""
     try:
         yield
@@ -234,7 +236,7 @@ def _noting(failures: list[str], source: str) -> Iterator[None]:
         failures.append(f"From {source}: {str(error).rstrip('.')}.")
 
 
-def _nowhere(piece: Piece, failures: list[str]) -> UserError:
+def _not_found(piece: Piece, failures: list[str]) -> UserError:
     remedy = "Put it beside the config, or in a folder of models.file_roots."
     cause = " ".join(failures) or f"No peer or origin on Hugging Face is known for it. {remedy}"
     return UserError(f"no file here has the SHA-256 of {piece.name} ({piece.digest}). {cause}")

@@ -1,7 +1,7 @@
-"""A running gateway's side of assets: background hashing, and fetches that outlive their requests.
+"""Manages a running gateway's model files: background hashing, and downloads that outlive their requests.
 
-Nothing is read or downloaded unasked, but for two things: a portable file gets a quick look for its
-files on this machine, and a cluster member hashes what its configs name, or asks the hub for the hash.
+Files are read or downloaded only on request, with two exceptions. A portable config's files are looked for
+by name on this machine, and a cluster member hashes its configs' files (or asks the hub for their hashes).
 """
 
 import asyncio
@@ -28,7 +28,7 @@ from modelyard.local.assets.sources import AssetOffer, PeerSource
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
-_Chore = NeededAsset | Kcpps | Path | Origin
+_Job = NeededAsset | Kcpps | Path | Origin
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 
@@ -58,11 +58,11 @@ class Assets:
         self._is_loading = is_loading  # called from other threads
         self._configs: Collection[Kcpps] = ()
         self._needs: set[NeededAsset] = set()
-        self._met: set[NeededAsset] = set()
+        self._resolved: set[NeededAsset] = set()
         self._failures: dict[NeededAsset, str] = {}
         self._fetches: dict[NeededAsset, tuple[Transfer, asyncio.Task[list[Found] | UserError]]] = {}
-        self._chores: dict[_Chore, None] = {}  # an ordered set; each stays until it is done
-        self._begun: set[_Chore] = set()
+        self._jobs: dict[_Job, None] = {}  # an ordered set; each stays until it is done
+        self._begun: set[_Job] = set()
         self._stamps: dict[Path, object] = {}  # size and mtime of each file in a reported identity
         self._next_look = 0.0
         self._on_hub: dict[Origin, str] = {}
@@ -75,8 +75,8 @@ class Assets:
         if is_new:
             self._resolver = Resolver(document, self.index, lambda: self._configs, self._offers)
         seen, self._configs = set(() if is_new else self._configs), configs
-        looked, self._needs = self._met if is_new else self._needs, set(needs)
-        self._met &= self._needs
+        looked, self._needs = self._resolved if is_new else self._needs, set(needs)
+        self._resolved &= self._needs
         self._failures = {need: text for need, text in self._failures.items() if need in self._needs}
         self._queue(need for need in self._needs - looked if need.url is None)
         if self._is_clustered:
@@ -125,11 +125,11 @@ class Assets:
 
     async def run(self, work: Callable[..., _T], *arguments: object) -> _T:
         """Runs long blocking work on its own thread, passing a `Progress` as its last argument."""
-        return await _in_own_thread(work, *arguments, self._heed_stop)
+        return await _in_own_thread(work, *arguments, self._raise_if_stopping)
 
     def lacks(self, needs: Iterable[NeededAsset]) -> bool:
         """Whether any of the files was missing at the last check. Does no I/O."""
-        return any(need.url is None and need not in self._met for need in needs)
+        return any(need.url is None and need not in self._resolved for need in needs)
 
     def transfers(self, needs: Iterable[NeededAsset] | None = None) -> list[Transfer]:
         wanted = self._fetches if needs is None else needs
@@ -188,7 +188,7 @@ class Assets:
 
     async def _fetch(self, need: NeededAsset, transfer: Transfer) -> list[Found] | UserError:
         def progress(step: str, done: int, total: int | None) -> None:
-            self._heed_stop()
+            self._raise_if_stopping()
             if step != transfer.step:
                 log.info('%s for "%s".', step, transfer.model)
             transfer.step, transfer.done, transfer.total = step, done, total
@@ -199,7 +199,7 @@ class Assets:
             self._arrived(need)
             return found
         except (UserError, OSError) as error:
-            self._met.discard(need)
+            self._resolved.discard(need)
             self._failures[need] = f'"{need.bundle.key}": {error}'
             log.error('Model "%s": %s', transfer.model, self._failures[need])
             return UserError(self._failures[need])
@@ -208,47 +208,47 @@ class Assets:
 
     def _arrived(self, need: NeededAsset) -> None:
         self._failures.pop(need, None)
-        if need not in self._met:
-            self._met.add(need)
+        if need not in self._resolved:
+            self._resolved.add(need)
             self.arrivals.add(need)
 
-    def _queue(self, chores: Iterable[_Chore]) -> None:
-        self._chores.update(dict.fromkeys(chores))
+    def _queue(self, jobs: Iterable[_Job]) -> None:
+        self._jobs.update(dict.fromkeys(jobs))
         self._workers = {worker for worker in self._workers if not worker.done()}
-        wanted = min(self._resolver.document.models.hash_workers, len(self._chores))
+        wanted = min(self._resolver.document.models.hash_workers, len(self._jobs))
         while len(self._workers) < wanted and not self._stopping.is_set():
             self._workers.add(asyncio.create_task(self._work()))
 
     async def _work(self) -> None:
-        while chore := next((each for each in self._chores if each not in self._begun), None):
-            self._begun.add(chore)
+        while job := next((each for each in self._jobs if each not in self._begun), None):
+            self._begun.add(job)
             with contextlib.suppress(UserError, OSError):  # loading the model will report the error
-                files = await _in_own_thread(self._do, chore)
+                files = await _in_own_thread(self._do, job)
                 self._queue(files)
-                if isinstance(chore, NeededAsset):
-                    self._arrived(chore)
-            self._begun.remove(chore)
-            del self._chores[chore]
+                if isinstance(job, NeededAsset):
+                    self._arrived(job)
+            self._begun.remove(job)
+            del self._jobs[job]
 
-    def _do(self, chore: _Chore) -> list[Path]:
+    def _do(self, job: _Job) -> list[Path]:
         """Runs one background job, and returns the files to hash next."""
-        if isinstance(chore, Kcpps):
-            return [path for path in local_files(chore) if self.index.known(path) is None]
-        if isinstance(chore, Path):
-            self.index.hash(chore, self._give_way)
-        elif isinstance(chore, Origin):
-            self._on_hub[chore] = self._on_hub.get(chore) or _digest_on_hub(chore) or f"missing:{chore}"
+        if isinstance(job, Kcpps):
+            return [path for path in local_files(job) if self.index.known(path) is None]
+        if isinstance(job, Path):
+            self.index.hash(job, self._pause_for_loads)
+        elif isinstance(job, Origin):
+            self._on_hub[job] = self._on_hub.get(job) or _digest_on_hub(job) or f"missing:{job}"
         else:
-            self._resolver.resolve(chore, self._give_way, is_quick=True)
+            self._resolver.resolve(job, self._pause_for_loads, is_quick=True)
         return []
 
-    def _give_way(self, *_: object) -> None:
+    def _pause_for_loads(self, *_: object) -> None:
         """Pauses while an engine is loading, so that it has the disk to itself."""
         while self._is_loading() and not self._stopping.wait(0.1):
             pass
-        self._heed_stop()
+        self._raise_if_stopping()
 
-    def _heed_stop(self, *_: object) -> None:
+    def _raise_if_stopping(self, *_: object) -> None:
         if self._stopping.is_set():
             raise _Stopped
 

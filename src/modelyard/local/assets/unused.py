@@ -67,7 +67,7 @@ def _names_in_use(document: Document) -> set[str]:
         words = (*model.command, *model.env.values())
         paths += (model.working_dir / word.rpartition("=")[2] for word in words)
     # Any setting may name a download, or the folder of its link, by hash or by path.
-    mentions = [document, *(dict(config.raw) for config in configs), *map(_way_to, paths)]
+    mentions = [document, *(dict(config.raw) for config in configs), *map(_link_chain, paths)]
     names = set(_FOLDER_NAME.findall(repr(mentions)))
     names |= {place_of(bundle, shared).name for config in configs for bundle in config.bundles}
     links = [link for name in names for link in (shared / "named" / name).rglob("*")]
@@ -81,7 +81,7 @@ def _configs_in(folder: Path) -> Iterable[Kcpps]:
     return listing.configs.values()
 
 
-def _way_to(path: Path) -> list[Path]:
+def _link_chain(path: Path) -> list[Path]:
     """Every path in the chain of symbolic links that leads to a file."""
     way = [path]
     with contextlib.suppress(OSError, ValueError):  # readlink raises at the first real file

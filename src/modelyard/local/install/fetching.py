@@ -16,7 +16,7 @@ from modelyard.base.problems import UserError
 from modelyard.delivery.http.dial import tls_context
 from modelyard.local.install.progress import Progress
 from modelyard.local.weights.disk import require_space
-from modelyard.local.weights.download import Download, Interrupted, first_byte, is_passing, range_headers
+from modelyard.local.weights.download import Download, Interrupted, first_byte, is_transient, range_headers
 
 ARCHIVE_ENDINGS = (".zip", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar")
 _TIMEOUT = httpx2.Timeout(30, connect=10)
@@ -53,7 +53,7 @@ class RemoteFile:
 
     @contextmanager
     def _open(self, start: int) -> Iterator[tuple[int, Iterable[bytes]]]:
-        with _getting(self.url, range_headers(start), passing=Interrupted) as response:
+        with _getting(self.url, range_headers(start), transient=Interrupted) as response:
             first = first_byte(response.status_code, response.headers.get("Content-Range"), start)
             yield first, response.iter_bytes(2**20)
 
@@ -89,9 +89,9 @@ def unpack(archive: Path, folder: Path, only_under: str = "") -> None:
 
 @contextmanager
 def _getting(
-    url: str, headers: Mapping[str, str], passing: type[UserError] = Unavailable
+    url: str, headers: Mapping[str, str], transient: type[UserError] = Unavailable
 ) -> Iterator[httpx2.Response]:
-    """Streams a GET. A transient failure raises `passing`."""
+    """Streams a GET. A transient failure raises `transient`."""
     address = _without_secrets(url)
     try:
         with httpx2.stream(
@@ -99,11 +99,11 @@ def _getting(
         ) as response:
             if not response.is_success:
                 status = response.status_code
-                failure = Missing if status == 404 else passing if is_passing(status) else Unavailable
+                failure = Missing if status == 404 else transient if is_transient(status) else Unavailable
                 raise failure(f"{address} answered with HTTP {status}.")
             yield response
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise passing(f"{address} could not be reached ({str(error) or type(error).__name__}).") from error
+        raise transient(f"{address} could not be reached ({str(error) or type(error).__name__}).") from error
 
 
 def _without_secrets(url: str) -> str:

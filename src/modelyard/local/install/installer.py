@@ -51,7 +51,7 @@ class Installer:
         if self.engine not in ENGINES:
             raise UserError(f"There is no engine {self.engine!r}. modelyard can install {installable}.")
         if not ENGINES[self.engine].is_installable:
-            raise UserError(f"modelyard can install only {installable}. {self._by_hand}")
+            raise UserError(f"modelyard can install only {installable}. {self._manual_remedy}")
         self._store = Store(self.folder, self.engine)
 
     def install(
@@ -65,10 +65,10 @@ class Installer:
             raise UserError(
                 f"Only llama.cpp can be compiled. Leave out --build and --source for {self.engine}."
             )
-        with self._alone():
+        with self._locked():
             if source or build == "native":
                 return self._compile(source or version)
-            return self._install_ready_made(build, version)
+            return self._install_prebuilt(build, version)
 
     def install_fastest(self) -> Binary:
         """Installs for a first start. Compiles from source if the only prebuilt binary is slow or missing."""
@@ -93,17 +93,17 @@ class Installer:
         return slow
 
     @property
-    def _by_hand(self) -> str:
+    def _manual_remedy(self) -> str:
         return f"Get {self.engine} from its makers, and put it on PATH or set {binary_setting(self.engine)}."
 
     @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         self.folder.mkdir(parents=True, exist_ok=True)
         with sole_writer(self.folder / f".{self.engine}.lock", self.engine, self.progress):
             yield
             self._store.remove_unused()
 
-    def _install_ready_made(self, build: str | None, version: str | None) -> Binary:
+    def _install_prebuilt(self, build: str | None, version: str | None) -> Binary:
         failures: list[str] = []
         for attempt in self._attempts(build, version):
             if failures:
@@ -112,7 +112,7 @@ class Installer:
                 return attempt()
             except Unavailable as error:
                 failures.append(str(error))
-        remedy = f"`{NATIVE_COMMAND}` compiles it." if self.engine == "llama.cpp" else self._by_hand
+        remedy = f"`{NATIVE_COMMAND}` compiles it." if self.engine == "llama.cpp" else self._manual_remedy
         raise Unavailable(
             "\n".join(
                 [f"{self.engine} could not be installed, and nothing was changed.", *failures[-1:], remedy]
@@ -120,7 +120,7 @@ class Installer:
         )
 
     def _attempts(self, build: str | None, version: str | None) -> Iterator[Callable[[], Binary]]:
-        """The ways to install, best first: GPU builds before CPU builds, and upstream's before conda-forge's."""
+        """The ways to install, best first: GPU before CPU builds, and upstream's before conda-forge's."""
         distribution, release = ENGINES[self.engine], None
         groups = [[build]] if build else [self.machine.gpu_builds, ["cpu"]]
         # An outage or a bad release must not turn a plain update into a change to a slower build.

@@ -16,6 +16,7 @@ from modelyard.local.install.machine import Machine
 from modelyard.local.install.progress import COMPILING, Progress
 from modelyard.local.install.toolchain import Toolchain
 from modelyard.local.machine.hardware import detect_hardware
+from modelyard.local.machine.processors import usable_processors
 
 # modelyard fetches the models and has its own pages, so the engine needs neither TLS nor a UI.
 _OPTIONS = (
@@ -100,8 +101,7 @@ class Compilation:
 
 
 def _job_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, detect_hardware().ram_free // _MEMORY_PER_JOB))
+    return max(1, min(usable_processors(), detect_hardware().ram_free // _MEMORY_PER_JOB))
 
 
 def _stop_with_children(pid: int) -> None:

@@ -14,10 +14,8 @@ from modelyard.local.processes.activity import ActivityMeter
 
 if sys.platform == "win32":
     from modelyard.local.processes.windows import ProcessTree
-elif sys.platform == "darwin":
-    from modelyard.local.processes.macos import ProcessTree
 else:
-    from modelyard.local.processes.linux import ProcessTree
+    from modelyard.local.processes.posix import ProcessTree
 
 _LONGEST_LINE = 2000
 _LONGEST_READ = 2**16  # a secret that is cut in two is not found

@@ -146,7 +146,7 @@ def range_headers(start: int) -> dict[str, str]:
     return {"Accept-Encoding": "identity", **({"Range": f"bytes={start}-"} if start else {})}
 
 
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
     """Whether the HTTP status is worth retrying."""
     return status >= 500 or status in (408, 429)
 
@@ -188,7 +188,7 @@ def open_url(url: str, headers: Mapping[str, str], start: int) -> Iterator[tuple
             response = connection.getresponse()
         with response:
             if response.status not in (200, 206):
-                raise (Interrupted if is_passing(response.status) else UserError)(f"HTTP {response.status}")
+                raise (Interrupted if is_transient(response.status) else UserError)(f"HTTP {response.status}")
             yield first_byte(response.status, response.getheader("Content-Range"), start), blocks()
 
 

@@ -39,7 +39,7 @@ from modelyard.local.weights.download import (
     Interrupted,
     RateLimited,
     first_byte,
-    is_passing,
+    is_transient,
     range_headers,
     waiting_out_rate_limits,
 )
@@ -63,7 +63,7 @@ class Repository:
     @classmethod
     def look_up(cls, name: str, revision: str | None = None, progress: Progress = silent) -> "Repository":
         ask = partial(client.HfApi().model_info, name, revision=revision, timeout=_LISTING_TIMEOUT)
-        info = _patiently(name, ask, progress)
+        info = _with_retries(name, ask, progress)
         if not _COMMIT.fullmatch(info.sha or ""):
             raise UserError(f"{constants.ENDPOINT} names no commit for {name}. Check HF_ENDPOINT.")
         # The hub ignores case, and its cache does not.
@@ -129,7 +129,7 @@ class Repository:
     def _leave_to_client(self, file: "HubFile", progress: Progress) -> None:
         bars: Any = None if file.size else silent_tqdm
         fetch = partial(client.hf_hub_download, self.name, file.origin.path, revision=self.commit)
-        _patiently(self.name, partial(fetch, cache_dir=self._cache.parent, tqdm_class=bars), progress)
+        _with_retries(self.name, partial(fetch, cache_dir=self._cache.parent, tqdm_class=bars), progress)
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class HubFile:
         """Fetches the file's metadata. If `progress` is given, it waits out rate limits."""
         ask = partial(client.get_hf_file_metadata, _url_of(origin))
         with _explained(origin.repository):
-            metadata = ask() if progress is None else _patiently(origin.repository, ask, progress)
+            metadata = ask() if progress is None else _with_retries(origin.repository, ask, progress)
         commit, etag = metadata.commit_hash or "", metadata.etag or ""
         if not re.fullmatch(r"[\w-]+", etag) or not _COMMIT.fullmatch(commit):
             raise UserError(
@@ -172,7 +172,7 @@ class HubFile:
             ) as response:
                 if response.status_code == 429:
                     raise _rate_limited(response)
-                if is_passing(response.status_code):
+                if is_transient(response.status_code):
                     raise Interrupted(f"HTTP {response.status_code}")
                 with _explained(self.origin.repository):
                     hf_raise_for_status(response)
@@ -194,7 +194,7 @@ def _url_of(origin: Origin) -> str:
     return client.hf_hub_url(origin.repository, origin.path, revision=origin.revision)
 
 
-def _patiently(name: str, ask: Callable[[], T], progress: Progress) -> T:
+def _with_retries(name: str, ask: Callable[[], T], progress: Progress) -> T:
     """Waits out rate limits, and retries server and connection errors."""
 
     def ask_through_faults() -> T:
@@ -221,7 +221,7 @@ def _rate_limited(response: httpx2.Response) -> RateLimited:
 
 
 @contextmanager
-def _telling_rate_limits() -> Iterator[None]:
+def _raising_rate_limits() -> Iterator[None]:
     try:
         yield
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
@@ -235,7 +235,7 @@ def _telling_rate_limits() -> Iterator[None]:
 def _explained(name: str) -> Iterator[None]:
     page, again = f"{constants.ENDPOINT}/{name}", "Try again, and it goes on where it stopped."
     try:
-        with _telling_rate_limits():
+        with _raising_rate_limits():
             yield
     except RateLimited:
         raise

@@ -1,6 +1,6 @@
 """Who a stored key is on one listener, whose own restrictions hold too."""
 
-from modelyard.base.quota import Quota
+from modelyard.base.limits import Quota
 from modelyard.protocols.call import Caller
 from modelyard.stores.keys import StoredKey
 

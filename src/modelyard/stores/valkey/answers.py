@@ -58,7 +58,7 @@ class ValkeyAnswers:
         return await self._shelf.get(key, CachedAnswer)
 
     async def nearest(self, meaning: Meaning, least: float) -> tuple[CachedAnswer, float] | None:
-        copy = await self._read_news(meaning)
+        copy = await self._read_new_vectors(meaning)
         for key, cosine in copy.index.nearest(meaning.vector) if copy.keys else ():
             if cosine < least:
                 break
@@ -79,7 +79,7 @@ class ValkeyAnswers:
     def _stream(self, meaning: Meaning) -> str:
         return self._valkey.key(f"meaning:{meaning.group.hex()}")
 
-    async def _read_news(self, meaning: Meaning) -> _Copy:
+    async def _read_new_vectors(self, meaning: Meaning) -> _Copy:
         import numpy as np
 
         from modelyard.stores.vector_index import VectorIndex
@@ -87,18 +87,18 @@ class ValkeyAnswers:
         copy = self._copies.get(meaning.group) or _Copy(VectorIndex(len(meaning.vector)))
         while True:
             after = b"(" + copy.read_up_to
-            news = await self._valkey.call(
+            entries = await self._valkey.call(
                 "XRANGE", self._stream(meaning), after, "+", "COUNT", _READ_AT_ONCE
             )
-            for place, fields in news:
+            for place, fields in entries:
                 key, copy.read_up_to = fields[b"key"], place
                 copy.forget(key)
                 copy.keys[key] = None
                 copy.index.add(key, np.frombuffer(fields[b"vector"], "<f4"))
                 if len(copy.keys) > self._most:
                     copy.forget(next(iter(copy.keys)))
-            self._copied += len(news)
-            if len(news) < _READ_AT_ONCE:
+            self._copied += len(entries)
+            if len(entries) < _READ_AT_ONCE:
                 break
         if copy.keys:
             self._copies[meaning.group] = copy

@@ -49,8 +49,8 @@ class Valkey:
             ssl_keyfile=key,
         )
         # The timeout excludes the wait for a connection: our own burst does not mean that the server is down.
-        self._turns = asyncio.Semaphore(_MOST_CONNECTIONS)
-        self._absence: str | None = None
+        self._slots = asyncio.Semaphore(_MOST_CONNECTIONS)
+        self._outage: str | None = None
         self._refusal = ""
         self._probe: asyncio.Task[None] | None = None
 
@@ -59,15 +59,15 @@ class Valkey:
 
     async def call(self, *command: object) -> Any:
         """Sends one command. Raises StoreError, which is logged once per outage."""
-        async with self._turns:
-            if self._absence is None:
+        async with self._slots:
+            if self._outage is None:
                 try:
                     return await self._send(*command)
                 except exceptions.NoScriptError:
                     raise
                 except (exceptions.ValkeyError, OSError) as error:
                     self._note(error)
-            raise StoreAway(self._absence or "")
+            raise StoreAway(self._outage or "")
 
     async def run(self, script: str, keys: list[str], *arguments: object) -> Any:
         """Runs a Lua script, which the server executes atomically."""
@@ -101,9 +101,9 @@ class Valkey:
         # After a failover the old primary is read-only, and new connections find the new one.
         if isinstance(error, exceptions.ResponseError) and not isinstance(error, exceptions.ReadOnlyError):
             raise self._refuse(reason) from None
-        if self._absence is None:
-            self._absence = f"{self.name} cannot be used: {reason}. Check it, its address and its password."
-            log.error("%s", self._absence)
+        if self._outage is None:
+            self._outage = f"{self.name} cannot be used: {reason}. Check it, its address and its password."
+            log.error("%s", self._outage)
             self._probe = asyncio.create_task(self._wait_for_return())
 
     def _refuse(self, reason: str) -> StoreError:
@@ -114,12 +114,12 @@ class Valkey:
         return StoreError(message)
 
     async def _wait_for_return(self) -> None:
-        while self._absence is not None:
+        while self._outage is not None:
             await asyncio.sleep(_PROBE_SECONDS)
             await self._disconnect()
             with contextlib.suppress(exceptions.ValkeyError, OSError):
                 await self._send("DEL", self.key("probe"))  # a write, which a read-only server refuses
-                self._absence = None
+                self._outage = None
         log.info("%s is back.", self.name)
 
     async def _disconnect(self) -> None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from modelyard.base.quota import Quota
+from modelyard.base.limits import Quota
 from modelyard.config.report import Report
 from modelyard.config.schema.section import EMPTY, Name, Section, check_unique
 

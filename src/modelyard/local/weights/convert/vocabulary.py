@@ -154,7 +154,7 @@ def _add_sentencepiece(
 
 
 def _require_every_merge(pieces: set[str], merges: list[list[str]]) -> None:
-    """llama.cpp's SentencePiece merges any two pieces that form a token, so the tokenizer must do the same."""
+    """llama.cpp merges any two pieces that form a token, so the tokenizer must do the same."""
     listed = set(map(tuple, merges))
     for piece in pieces:
         for left, right in ((piece[:cut], piece[cut:]) for cut in range(1, len(piece))):

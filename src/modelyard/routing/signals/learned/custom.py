@@ -41,18 +41,18 @@ class CustomClassifier(LearnedSignal[ClassifierRule]):
             head = _head_for(rule) if choice.is_built_in else ""
             classifier = await self.load_classifier(choice, head, question)
             if classifier.labels:
-                _alarms(rule, dict.fromkeys(classifier.labels, 0))
-            self._scanners[rule.name] = scanner_of(classifier, partial(_alarms, rule))
+                _risk_scores(rule, dict.fromkeys(classifier.labels, 0))
+            self._scanners[rule.name] = scanner_of(classifier, partial(_risk_scores, rule))
 
     async def measure(self, view: View) -> Reading:
         reading = Reading(kind="probability")
         for name, scanner in self._scanners.items():
             try:
-                alarms = await scanner.highest(view.texts if view.is_everything else [view.text], view.caller)
+                risks = await scanner.highest(view.texts if view.is_everything else [view.text], view.caller)
             except ModelFailed as failure:
                 reading.unknown[name] = failure.message
                 continue
-            reading.labels[name] = scores = _turn_harmless(alarms)
+            reading.labels[name] = scores = _invert_harmless(risks)
             reading.values[name] = reading.matches[name] = max(scores.values(), default=0)
         return reading
 
@@ -71,7 +71,7 @@ def _head_for(rule: ClassifierRule) -> str:
     )
 
 
-def _alarms(rule: ClassifierRule, scores: Scores) -> Scores:
+def _risk_scores(rule: ClassifierRule, scores: Scores) -> Scores:
     """The scores under the rule's label names.
 
     A model's unnamed labels (LABEL_0...) are matched by position.
@@ -81,9 +81,9 @@ def _alarms(rule: ClassifierRule, scores: Scores) -> Scores:
         by_key |= {_key(label): by_key[f"label {n}"] for n, label in enumerate(rule.labels)}
     if missing := [label for label in rule.labels if _key(label) not in by_key]:
         raise ModelFailed(f"The model has no label {', '.join(missing)}; it has {', '.join(scores)}.")
-    return _turn_harmless({label: by_key[_key(label)] for label in rule.labels})
+    return _invert_harmless({label: by_key[_key(label)] for label in rule.labels})
 
 
-def _turn_harmless(scores: Scores) -> Scores:
+def _invert_harmless(scores: Scores) -> Scores:
     """Inverts harmless labels' scores, so that a scan's maximum finds the least safe window."""
     return {label: 1 - score if is_harmless(label) else score for label, score in scores.items()}

@@ -1,8 +1,8 @@
-"""A process group, led by a shell that kills it when the gateway's end of a pipe closes.
+"""Linux and macOS: a process group whose guard shell kills it when the gateway's end of a pipe closes.
 
 The kernel closes that end however the gateway dies. Linux's parent-death signal would reach only the
-engine itself, not its children. The guard starts first, so there is no moment at which nobody watches.
-Strays, which have left the group, are known by a variable that they inherit.
+engine itself, not its children. The guard starts first, so the engine is never unguarded.
+Strays (processes that left the group) are found by an environment variable that they inherit.
 """
 
 import contextlib
@@ -18,11 +18,15 @@ assert sys.platform != "win32"
 
 # Its arguments are the stop command, for engines such as containers that no signal of ours reaches.
 _WATCH = 'trap "" HUP INT TERM; read -r _; if [ $# -gt 0 ]; then "$@" & sleep 3; fi'
+# Prints the ID of each process whose environment matches $mark.
+_LIST_MARKED = (
+    """/bin/ps -axEww -o pid=,command= | /usr/bin/awk -v mark="$mark" '$0 ~ mark {print $1}'"""
+    if sys.platform == "darwin"
+    else 'command -p grep -ls "$mark" /proc/[0-9]*/environ | command -p cut -d/ -f3'
+)
 
 
-class GuardedGroup:
-    list_marked: str  # a shell command that prints the ID of each process whose environment matches $mark
-
+class ProcessTree:
     def __init__(
         self,
         arguments: Sequence[str],
@@ -33,7 +37,7 @@ class GuardedGroup:
     ) -> None:
         variable = f"MODELYARD_ENGINE_{secrets.token_hex(12)}"
         # The brackets keep the pattern from matching the commands that hold it.
-        self._kill_marked = f"mark='{variable}[=]'; kill -s KILL $({self.list_marked})"
+        self._kill_marked = f"mark='{variable}[=]'; kill -s KILL $({_LIST_MARKED})"
         script = f"{_WATCH}; {self._kill_marked}; kill -s KILL 0"
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", script, "modelyard-guard", *stop_command],
