@@ -52,7 +52,7 @@ class Budgets:
         self._ticker = Ticker(self.settle)
 
     def adopt(self, store: KeyStore, *, fails_open: bool) -> None:
-        """Failing open, a key goes by what this process knows while the store is away."""
+        """With `fails_open`, this process's own counts apply while the store cannot be reached."""
         self._store, self._fails_open = store, fails_open
 
     async def check(self, call: Call, budget: Budget) -> None:

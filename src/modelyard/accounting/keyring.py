@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class StoredKeys:
     in_force: tuple[StoredKey, ...] = ()
-    # Once true, these stay true: neither a revocation nor a broken store may let the keyless in.
+    # Once true, these stay true: neither a revocation nor a broken store may admit callers with no key.
     had_clients: bool = False
     had_admins: bool = False
 
@@ -42,9 +42,7 @@ class Keyring:
     async def choose_store(self, document: Document) -> None:
         """Before `start`. Raises UserError."""
         if any(servers_of(document)):
-            import_module(
-                "modelyard.stores.valkey.connection"
-            )  # a missing extra is told now, not in a request
+            import_module("modelyard.stores.valkey.connection")  # reports a missing extra at start-up
         if (server := servers_of(document).shared) is None:
             return
         own, self.store = self.store, open_keys(document)

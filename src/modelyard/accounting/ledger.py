@@ -1,4 +1,4 @@
-"""Turns requests that have ended into records. One loop over many costs half of what a call for each does."""
+"""Turns requests that have ended into records. One loop over many costs half of one call for each."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Work that is done again and again: by default twice a second, so that a crash loses less than one."""
+"""Periodic work: by default twice a second, so that a crash loses less than a second of it."""
 
 import asyncio
 import logging

@@ -1,1 +1,1 @@
-"""The running gateway: built from a config, swapped on reload, walked by each request."""
+"""The running gateway, and the pipeline that each request follows."""

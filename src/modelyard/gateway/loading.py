@@ -25,7 +25,7 @@ def local_names(model: Model | None) -> list[str]:
 
 
 def best_backend(model: Model, call: Call) -> Backend:
-    """The one that the call itself would be sent to."""
+    """The backend that the call itself would be sent to."""
     return model.rotation.pick(model.replicas, (), call, asyncio.get_running_loop().time()).backend
 
 
@@ -49,7 +49,7 @@ async def load_for(model: Model | None, call: Call) -> None:
 
 
 async def load(gateway: Gateway, model: Model | None) -> None:
-    """Every lane of it. Of several machines that have it, one is enough."""
+    """Load every lane of a model. In a cluster, one machine that has it is enough."""
     if model is not None and gateway.cluster and _on_nodes(model):
         alias = gateway.snapshot.config.models.get(model.name)
         for name in [it.model for it in alias.backends if it.origin is None] if alias else [model.name]:

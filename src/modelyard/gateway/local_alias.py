@@ -8,7 +8,7 @@ from modelyard.local.yard import Yard
 
 
 class LocalAlias(Model):
-    """What the document does not say of it, its `.kcpps` does, and that file may change at any time."""
+    """Its card is the document's, completed from its `.kcpps` on every read, since that file may change."""
 
     def __init__(self, yard: Yard, config_id: str, *args: Any, **kwargs: Any) -> None:
         self._yard = yard
@@ -18,8 +18,8 @@ class LocalAlias(Model):
     @property
     def card(self) -> Card:
         local = self._yard.find(self._config_id, "text")
-        return local.card.under(self._written) if local else self._written
+        return local.card.under(self._declared) if local else self._declared
 
     @card.setter
     def card(self, card: Card) -> None:
-        self._written = card
+        self._declared = card

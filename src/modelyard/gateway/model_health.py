@@ -24,7 +24,7 @@ class ModelHealth(NamedTuple):
 def condition_of(
     model: Model, now: float, elsewhere: Iterable[Mapping[str, ModelHealth]] = ()
 ) -> ModelHealth:
-    """Requests are added up, and of anything else the worst is told."""
+    """Requests in flight are summed over the workers. For the rest, the worst state is reported."""
     replicas = [
         ReplicaCondition(it.in_flight, it.passes_checks, it.failures_in_a_row, it.ejected_until)
         for it in model.replicas
@@ -32,7 +32,7 @@ def condition_of(
     whole = ModelHealth(model.in_flight, model.breaker.state(now), replicas)
     for worker in elsewhere:
         other = worker.get(model.name)
-        if other and len(other.replicas) == len(replicas):  # or a reload is on its way there
+        if other and len(other.replicas) == len(replicas):  # they differ during a reload
             breaker = other.breaker if whole.breaker == "closed" or other.breaker == "open" else whole.breaker
             both = list(map(_together, whole.replicas, other.replicas))
             whole = ModelHealth(whole.in_flight + other.in_flight, breaker, both)

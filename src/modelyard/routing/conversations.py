@@ -1,4 +1,4 @@
-"""Remembers which model a conversation is on. A switch costs the prompt cache, and changes the voice."""
+"""Remembers which model a conversation is on. A switch costs the prompt cache, and changes the style."""
 
 from collections import OrderedDict
 from collections.abc import Sequence

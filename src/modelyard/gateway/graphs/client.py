@@ -39,7 +39,7 @@ _DONE = b"data: [DONE]\n\n"
 
 
 class Client:
-    """Also the sink of the call whose answer streams."""
+    """Writes the graph's reply. It is also the sink of the call whose answer streams."""
 
     def __init__(self, call: Call, plan: Plan, sink: Sink, deadline: asyncio.Timeout) -> None:
         self.has_started = self.is_answered = False
@@ -77,7 +77,7 @@ class Client:
             self._keep_alives = None
 
     def encode(self, events: Iterable[Event]) -> bytes:
-        """The client's bytes for the events of the answer. Until it flows, another model may yet give it."""
+        """The client's bytes for the events of the answer. Until output starts, fallback is possible."""
         passed: list[Event] = []
         for event in events:
             if not self._is_flowing:
@@ -191,7 +191,7 @@ class Client:
 
 
 def _events(answer: Answer) -> list[Event]:
-    """Without its usage, which has been counted."""
+    """The event without its usage, which has been counted."""
     events: list[Event] = []
     for part in answer.parts:
         if isinstance(part, Text):

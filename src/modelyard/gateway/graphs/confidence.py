@@ -113,7 +113,7 @@ def _from_logprob(mean: float) -> float:
 
 
 def _of_arguments(result: Result) -> list[Token]:
-    """The tokens that spell a tool call's arguments. Its punctuation is sure whatever the model knows."""
+    """The tokens that spell a tool call's arguments. JSON punctuation is left out, as it is always likely."""
     arguments = "".join(each.arguments for each in result.answer.tool_calls)
     words = ((token, token.text.strip(' \n"{}[]:,')) for token in result.tokens)
     return [token for token, word in words if word and word in arguments] if arguments else []

@@ -46,7 +46,7 @@ def with_messages(request: Request, messages: list[Message]) -> Request:
 
 
 def with_prompt(request: Request, text: str, *, replaces: bool = True) -> Request:
-    """The request with `text` as the user's last words. History, pictures and tool results stay."""
+    """The request with `text` as the user's last turn. History, pictures and tool results stay."""
     earlier, parts = request.messages, []
     if earlier and earlier[-1].role == "user":
         parts = [part for part in earlier[-1].parts if not (replaces and type(part) is Text)]

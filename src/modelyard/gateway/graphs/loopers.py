@@ -15,7 +15,7 @@ from modelyard.protocols.errors import GatewayError
 from modelyard.routing.outcome import RoutedPlan
 
 NO_TOOLS: dict[str, Any] = {"tools": [], "tool_choice": None, "parallel_tool_calls": None}
-# For a call whose reply the graph reads itself: the client's wishes for its answer do not apply.
+# For a call whose reply the graph reads itself: the client's output settings do not apply.
 OWN_FORMAT: dict[str, Any] = {**NO_TOOLS, "output_format": None, "stop": [], "max_output_tokens": None}
 
 _CHARACTERS_PER_TOKEN = 4
@@ -68,7 +68,7 @@ def sampled(*layers: loopers.SamplingSettings) -> dict[str, Any]:
 def round_of(
     branches: Sequence[Sequence[Step]], settings: loopers.Rounds, *, needs: int = 0, most_at_once: int = 0
 ) -> Parallel:
-    """It ends at its quorum, and fails below that unless `needs` gives another number."""
+    """A parallel step that ends at its quorum. It fails with fewer answers than that, or than `needs`."""
     return Parallel(
         branches,
         settings.max_concurrent or most_at_once,
@@ -97,7 +97,7 @@ class _First(Step):
 
 
 def _prompt(written: str, context: str, instruction: str) -> tuple[Template, str]:
-    """A template that refers to nothing is an instruction, and still needs the material."""
+    """A template with no placeholder is an instruction, so the results are added to it."""
     if not written:
         return template(context), instruction
     own = template(written)

@@ -1,4 +1,4 @@
-"""Compiles a graph that a document spells out."""
+"""Compiles a graph that is written out in a document."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -95,7 +95,7 @@ class Compiler:
 
 
 async def _signal_matches(signal: graphs.SignalName, run: GraphRun) -> bool:
-    """One that failed does not match, unless it guards: then neither arm can be trusted."""
+    """A signal that failed does not match. If it is a guard, the request is refused instead."""
     evaluation = run.plan.evaluation
     tree = evaluation.book.match_of(signal.type, signal.name)
     truth = await evaluation.settle(tree)

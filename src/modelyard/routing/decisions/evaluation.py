@@ -1,4 +1,17 @@
-"""What is known of one request under one recipe. Signals are read only while they can change the outcome."""
+"""What is known of one request under one recipe. Signals are read only while they can change the outcome.
+
+Each condition of the recipe is one bit (`rule_tree.py`). Invariants:
+
+- A bit is in `true`, in `false`, or in neither: its signal has not been read yet, or has failed. A bit that
+  is set is never cleared, so a tree that is settled stays settled.
+- A type of signal is read at most once, and the cheapest one that an open condition needs is read first.
+- A signal that fails leaves its conditions unknown, and `ranking.py` decides what that means. Only a
+  request that a guard cannot read is refused here.
+- A plain condition is set when its signal is read. A derived one (a predicate, a label or a projection) is
+  judged on demand.
+- A score is a `Range` that holds every value that the unread signals could give it, so a projection can be
+  settled before all of its inputs are. Cached ranges are dropped at each new reading.
+"""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -40,7 +53,7 @@ class Evaluation:
         self.false = 0
         self._signals = signals
         self._ranges: dict[str, Range] = {}
-        self._stand_ins: set[tuple[str, str]] = set()  # partitions' defaults, which have no score
+        self._defaults: set[tuple[str, str]] = set()  # partitions' defaults, which have no score
 
     async def settle(self, tree: RuleNode) -> bool | None:
         """None if the tree hangs on a signal that failed."""
@@ -83,7 +96,7 @@ class Evaluation:
             for bit in each_bit(tree.reasons(self.true, self.false) & self.true):
                 leaf = self.book.leaves[bit]
                 reading = self.readings.get(leaf.type)
-                if reading and reading.kind != "rule" and (leaf.type, leaf.name) not in self._stand_ins:
+                if reading and reading.kind != "rule" and (leaf.type, leaf.name) not in self._defaults:
                     value = _measure(leaf, reading) if bit & self.book.derived else reading.matches[leaf.name]
                     scores.append(Confidence(value or 0.0, reading.kind))
         return scores[0] if len(scores) == 1 else None
@@ -125,7 +138,7 @@ class Evaluation:
             reading = replace(reading, matches=dict(reading.matches))
             for partition in self.book.projections.partitions:
                 if default := apply_partition(partition, self.book.declared[kind], reading.matches):
-                    self._stand_ins.add((kind, default))
+                    self._defaults.add((kind, default))
         self.note(kind, reading)
 
     def note(self, kind: str, reading: Reading) -> None:

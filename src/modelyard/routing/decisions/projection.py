@@ -57,7 +57,7 @@ def emits(mapping: ScoreMapping, output: str, score: Range) -> bool | None:
 
 
 def band_confidence(mapping: ScoreMapping, output: str, score: Range) -> Range:
-    """Of an output that is emitted."""
+    """The confidence of an output that is emitted."""
     if score.exact is None:
         return Range(0.5, 1)
     band = next(band for band in mapping.outputs if band.name == output)
@@ -67,7 +67,7 @@ def band_confidence(mapping: ScoreMapping, output: str, score: Range) -> Range:
 
 
 def apply_partition(partition: Partition, names: Collection[str], matches: dict[str, float]) -> str | None:
-    """Keep one of the members among `names`. Returns the default, if that had to stand in."""
+    """Keep one of the members among `names`. Returns the default, if no member matched."""
     matched = {name: matches.pop(name) for name in partition.members if name in matches}
     if not matched:
         if partition.default is None or partition.default not in names:
