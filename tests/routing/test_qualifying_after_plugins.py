@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from modelyard.protocols.errors import GatewayError
@@ -54,8 +56,8 @@ async def test_only_the_tools_that_pass_a_filter_count(lists, has_tools):
     assert await router.ranked(tools=TOOLS) == (["b"] if has_tools else ["a", "b"])
 
 
-async def test_a_model_must_take_tools_where_some_may_be_added(tmp_path):
-    (tmp_path / "tools.json").write_text("[]")
+async def test_a_model_must_take_tools_where_some_are_added(tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps([{"tool": TOOLS[0], "description": "Hello"}]))
     router = await with_plugin("tool_selection", {"tools_db_path": str(tmp_path / "tools.json")}, **DECLARED)
     router.make_local("b", capabilities=frozenset(["text", "tools"]))
     assert await router.ranked() == ["b"]

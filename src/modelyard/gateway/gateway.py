@@ -26,7 +26,7 @@ from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.conversations import Memory
-from modelyard.routing.plugins.table import Plugins, compile_plugins
+from modelyard.routing.outcome import RoutedPlan
 from modelyard.routing.router import Router, build_router
 from modelyard.stores.choice import has_responses_on_disk, servers_of
 from modelyard.stores.keys import SqliteKeys
@@ -42,7 +42,6 @@ class Snapshot:
     config: Config
     models: Directory
     router: Router
-    plugins: Plugins
     graphs: Graphs
     limiter: RateLimiter
 
@@ -119,8 +118,7 @@ class Gateway:
         aliases = self._providers.build(config.models)
         try:
             models, router = await self._build_routing(config, aliases)
-            plugins = await compile_plugins(config, router)
-            graphs = Graphs(config, models, router, plugins)
+            graphs = Graphs(config, models, router)
             limiter = await router.resources.get(RateLimiter)
         except Exception:
             if old is not None:
@@ -130,7 +128,7 @@ class Gateway:
         if old and self.cluster:
             self.cluster.adopt(config)
         version = old.version + 1 if old else 1
-        self._snapshot = Snapshot(version, config, models, router, plugins, graphs, limiter)
+        self._snapshot = Snapshot(version, config, models, router, graphs, limiter)
         self._prices.adopt(aliases)
         self.budgets.adopt(
             self.keyring.store, fails_open=config.document.global_.services.ratelimit.fail_open
@@ -188,8 +186,11 @@ class Gateway:
             plan = await snapshot.router.route(call)
         if budget is not None:
             self.budgets.apply(plan, budget)
-        if type(plan) is not Plan:
-            await snapshot.plugins.apply(call, plan)
+        if isinstance(plan, RoutedPlan):
+            if plan.private_only:
+                # Whatever else is asked on this call's behalf is asked as its caller.
+                call.caller = replace(call.caller, private_only=True)
+            plan.stages += plan.decision.plugins.stages if plan.decision else ()
             snapshot.graphs.apply(plan)
         return plan
 

@@ -6,10 +6,12 @@ Each has one reader and one writer, to and from the neutral request and events. 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
+from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
+from modelyard.protocols.editing.editor import Editor
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.neutral.answer import Answer, fold
@@ -23,6 +25,10 @@ from modelyard.protocols.streams.writer import StreamWriter
 
 class Conversation(Dialect, ABC):
     """The client's side, which is all that a dialect needs in order to reach every text model."""
+
+    # Edits what a backend of this dialect is sent. This one refuses every edit.
+    editor: ClassVar[type[Editor]] = Editor
+    cache_rules: ClassVar[CacheRules | None] = None  # without them, no reply to this dialect is cached
 
     @abstractmethod
     def read_request(self, call: Call) -> Request: ...
@@ -87,7 +93,7 @@ class BackendConversation(Conversation):
 
 def _best_dialect(request: Request, offered: Collection[str]) -> tuple[BackendConversation | None, list[str]]:
     """The backend's favourite among those that lose least of the request, and what that one loses."""
-    dialects = _backend_dialects()
+    dialects = backend_dialects()
     names = [name for name in offered if name in dialects and name != "completions"]
     if request.is_raw_prompt and "raw_prompt" in offered and "completions" in offered:
         names.insert(0, "completions")
@@ -114,7 +120,7 @@ def _beyond_translation(request: Request) -> list[str]:
 
 
 @cache
-def _backend_dialects() -> dict[str, BackendConversation]:
+def backend_dialects() -> dict[str, BackendConversation]:
     # Imported late, because they are built on this module.
     from modelyard.protocols.anthropic.dialect import MESSAGES
     from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS

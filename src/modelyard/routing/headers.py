@@ -1,7 +1,7 @@
 """The `x-vsr-*` headers that say how a request was routed."""
 
-from modelyard.config.schema.routing.plugins import SystemPromptSettings
 from modelyard.delivery.model import header_value
+from modelyard.protocols.editing.edits import PrependSystem
 from modelyard.protocols.errors import Headers
 from modelyard.routing.outcome import RoutedPlan
 
@@ -42,7 +42,7 @@ async def debug_headers(plan: RoutedPlan) -> Headers:
                     (b"x-vsr-selected-category", header_value(max(matched, key=matched.__getitem__)))
                 )
     if plan.candidates and plan.decision:
-        injects = any(isinstance(each, SystemPromptSettings) for each in plan.decision.reshapers)
+        injects = any(isinstance(each, PrependSystem) for each in plan.candidates[0].edits)
         headers.append((b"x-vsr-injected-system-prompt", b"true" if injects else b"false"))
     if plan.candidates and (ref := plan.candidates[0].ref):
         asked = None if ref.sets_reasoning else evaluation.view.call.request.thinking

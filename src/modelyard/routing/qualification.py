@@ -4,17 +4,17 @@
 named directly or by default, and so also bounds fallback, which sees only those that passed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from modelyard.config.resolve.capabilities import TASK_CAPABILITIES
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
-from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
+from modelyard.protocols.editing.edits import CapOutput, LimitOutput, RequestEdit, edited
 from modelyard.protocols.errors import ContextOverflow, GatewayError
-from modelyard.routing.output_cap import cap_output
 from modelyard.routing.signals.view import View
 
 # With no other candidate to turn to, only a prompt that is clearly too long is refused on an estimate.
@@ -27,9 +27,8 @@ class Demands:
     private_only: bool = False
     declared_capabilities: bool = False
     known_limits: bool = False
-    has_default_output: bool = False
     is_only_choice: bool = False
-    trim: Callable[[Call], Call] | None = None  # for each candidate: see `Candidate`
+    edits: tuple[RequestEdit, ...] = ()  # the plugins', which the judged request already has
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +43,13 @@ def is_local(model: Model) -> bool:
 
 
 def qualify(candidate: Candidate, view: View, demands: Demands) -> Objection | None:
-    """None if the candidate can serve the request. Its output cap is lowered where that makes it fit."""
-    model, call, candidate.trim = candidate.model, view.call, demands.trim
+    """None if the candidate can serve the request. It is given the edits, and any cap that makes it fit."""
+    model, call = candidate.model, view.call
+    if edits := demands.edits:
+        limits = model.card.context_window, model.card.max_output_tokens
+        candidate.edits = (*(edit.for_model(*limits) for edit in edits), *candidate.edits)
+        if early := [edit for edit in edits if edit.precedes_translation]:
+            candidate.trim = partial(edited, early)
     backends = [it.backend for it in model.replicas if it.backend.is_private or not demands.private_only]
     if demands.private_only and not backends:
         return Objection("private", "is not private")
@@ -102,7 +106,7 @@ def _fit(candidate: Candidate, view: View, demands: Demands) -> Objection | None
     if demands.known_limits:
         if not card.context_window or not (local or card.max_output_tokens):
             return Objection("limits", "has no card with context_window_size and max_output_tokens")
-        if not (output or demands.has_default_output):
+        if not (output or any(isinstance(edit, LimitOutput) for edit in demands.edits)):
             return Objection("limits", "needs the request to set max_tokens")
         if not local and output > (card.max_output_tokens or 0):
             return Objection("output", f"writes at most {card.max_output_tokens} tokens, not {output}")
@@ -117,7 +121,7 @@ def _fit(candidate: Candidate, view: View, demands: Demands) -> Objection | None
             return Objection("context", reason, (prompt, window, output))
         output = min(output, room)
     if output and output != asked:
-        candidate.edits += (cap_output(output),)
+        candidate.edits += (CapOutput(output),)
     return None
 
 

@@ -160,7 +160,7 @@ class Router:
         plan.private_only = view.caller.private_only
         if decision and decision.answers_itself:
             return
-        options, current = shortlist(plan, self._names, self._default_model), None
+        options, current = await shortlist(plan, self._names, self._default_model), None
         if (
             self._keeps_conversations
             and recipe.offers_choices

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.protocols.errors import GatewayError
-from modelyard.routing.as_sent import as_sent
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutedPlan
 from modelyard.routing.qualification import Objection, qualify, refusal
 from modelyard.routing.selection.selector import Option
 
 
-def shortlist(plan: RoutedPlan, names: ModelNames, default_model: str | None) -> list[Option]:
+async def shortlist(plan: RoutedPlan, names: ModelNames, default_model: str | None) -> list[Option]:
     """The models that can serve the request, in the document's order. Raises GatewayError for too few."""
     view, decision = plan.evaluation.view, plan.decision
     wanted: list[tuple[str, ModelRef | None]] = (
@@ -21,11 +20,11 @@ def shortlist(plan: RoutedPlan, names: ModelNames, default_model: str | None) ->
     if not wanted and default_model is None:
         cause = f'Decision "{decision.settings.name}" names no model' if decision else "No decision matched"
         raise GatewayError(400, "no_route", f"{cause}, and providers.defaults.model is not set.")
-    demands = (decision or plan.recipe).demands
-    if view.caller.private_only:
+    is_private, demands = view.caller.private_only, plan.recipe.demands
+    if decision:
+        view, demands = await decision.apply_plugins(view)
+    if is_private:
         demands = replace(demands, private_only=True)
-    if decision and decision.reshapers:
-        view = as_sent(view, decision.reshapers)
     kept, objections = [], []
     for name, ref in wanted or [(default_model or "", None)]:
         candidate = names.find(name, ref=ref)

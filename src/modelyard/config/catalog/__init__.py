@@ -7,28 +7,12 @@ from typing import Any, Literal
 
 import msgspec
 
+from modelyard.protocols.quirks.reasoning import Family, Mode, Transport
 from modelyard.protocols.quirks.target import Quirk
 
 OPERATOR_RATING = "vllm-sr/operator-rating@1.0.0"
 
 ApiFormat = Literal["openai", "responses", "anthropic"]
-Mode = Literal["enabled", "disabled", "adaptive"]
-FamilyType = Literal[
-    "chat_template_kwargs", "reasoning_effort", "reasoning_mode", "top_level_reasoning_effort"
-]
-Transport = Literal[
-    "chat_template_kwargs",
-    "top_level_effort",
-    "top_level_boolean",
-    "standard_effort",
-    "top_level_effort_template_switch",
-    "top_level_effort_boolean_switch",
-    "reasoning_object",
-    "thinking_object",
-    "thinking_object_effort",
-    "deepseek_thinking",
-    "output_config_effort",
-]
 
 
 class _Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -51,28 +35,6 @@ class Provider(_Entry, frozen=True):
     # The samplers and the like that its Chat Completions takes. Left out if it takes or ignores any.
     optional_fields: tuple[str, ...] | None = None
     quirks: tuple[Quirk, ...] = ()  # what a translated request must respect
-
-
-class Family(_Entry, frozen=True):
-    type: FamilyType
-    parameter: str
-    levels: tuple[str, ...] = ()
-    default: str | None = None
-    modes: tuple[Mode, ...] = ()
-    default_mode: Mode | None = None
-    disabled: str | None = None
-    activation_parameter: str | None = None
-    effort_flags: dict[str, str] = {}
-
-    @property
-    def has_efforts(self) -> bool:
-        return self.type in ("reasoning_effort", "top_level_reasoning_effort")
-
-    @property
-    def is_always_on(self) -> bool:
-        if self.modes:
-            return "disabled" not in self.modes
-        return self.has_efforts and not (self.activation_parameter or self.disabled)
 
 
 class Offer(_Entry, frozen=True):

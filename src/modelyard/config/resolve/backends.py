@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from modelyard.config import catalog
-from modelyard.config.catalog import ApiFormat, CatalogModel, Family, Offer, Provider
+from modelyard.config.catalog import ApiFormat, CatalogModel, Offer, Provider
 from modelyard.config.report import Report, choices
 from modelyard.config.resolve.addresses import base_url, path_for_tools, resolve_address, resolve_paths
 from modelyard.config.resolve.credentials import auth_scheme, resolve_headers, resolve_key, stored_key
@@ -11,6 +11,7 @@ from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.resolve.traits import known_as
 from modelyard.config.schema.models.providers import BackendRef, ProviderModel
 from modelyard.config.specs import BackendSpec
+from modelyard.protocols.quirks.reasoning import Family
 
 _LOCAL_KEYS = {"name", "provider", "weight"}
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from modelyard.config import catalog
-from modelyard.config.catalog import CatalogModel, Family
+from modelyard.config.catalog import CatalogModel
 from modelyard.config.report import Report, choices
 from modelyard.config.resolve.backends import resolve_backends
 from modelyard.config.resolve.cards import check_override, resolve_card
@@ -14,6 +14,7 @@ from modelyard.config.schema.models.cards import ModelCard
 from modelyard.config.schema.models.providers import Pricing, ProviderModel
 from modelyard.config.specs import Card, ModelSpec
 from modelyard.kcpps.discovery import list_ids
+from modelyard.protocols.quirks.reasoning import Family
 
 
 def resolve_models(report: Report) -> dict[str, Card]:

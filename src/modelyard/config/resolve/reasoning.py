@@ -5,18 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from modelyard.config.catalog import Family, Mode, Transport
-from modelyard.config.reasoning_wire import Wish, chat_controls, has_controls, write_controls
 from modelyard.config.report import choices
-from modelyard.protocols.streams.translation import Translation
+from modelyard.protocols.conversation import Conversation
+from modelyard.protocols.editing.edits import editor_of, has_reasoning_controls
+from modelyard.protocols.quirks.reasoning import Family, Mode, ReasoningSetting, Transport, chat_controls
 
 if TYPE_CHECKING:
     from modelyard.config.report import Report
     from modelyard.config.schema.routing.model_ref import ModelRef
     from modelyard.protocols.call import Call
     from modelyard.protocols.exchange import Exchange
-
-_OFF = Wish("disabled", None)
 
 
 @dataclass(frozen=True)
@@ -48,21 +46,21 @@ class ReasoningControls:
 
     @property
     def off_on_chat(self) -> dict[str, Any] | None:
-        return chat_controls(self.transport, self.family, _OFF) if self._can_be_off() else None
+        return chat_controls(self._setting("disabled")) if self._can_be_off() else None
 
     def apply(self, choice: ModelRef, call: Call, exchange: Exchange) -> None:
+        if not isinstance(call.dialect, Conversation):
+            return
         if choice.use_reasoning:
             effort = (choice.reasoning_effort or self.default_effort) if self.family.has_efforts else None
-            wish = Wish(choice.reasoning_mode or self.default_mode, effort)
-        elif self._can_be_off() and (choice.sets_reasoning or not self._client_asks(call, exchange)):
-            wish = _OFF
+            setting = self._setting(choice.reasoning_mode or self.default_mode, effort)
+        elif self._can_be_off() and (
+            choice.sets_reasoning or not has_reasoning_controls(call, exchange, self.family)
+        ):
+            setting = self._setting("disabled")
         else:
             return  # the client's own controls stay
-        if exchange.body is not None:
-            # Our own engines hand every dialect to the same chat template.
-            dialect = exchange.dialect.name
-            is_chat = self.provider == "local" and dialect in ("responses", "messages")
-            write_controls(exchange.body, "chat" if is_chat else dialect, self.transport, self.family, wish)
+        editor_of(exchange).set_reasoning(setting)
 
     def check(self, choice: ModelRef, report: Report) -> None:
         is_off_written = not choice.use_reasoning and "use_reasoning" in choice.model_fields_set
@@ -77,14 +75,8 @@ class ReasoningControls:
         if choice.reasoning_effort is not None:
             self._check_effort(choice, choice.reasoning_effort, report.at("reasoning_effort"))
 
-    def _client_asks(self, call: Call, exchange: Exchange) -> bool:
-        """Whether it said anything about reasoning, apart from what `request_params` has blocked."""
-        if exchange.body is not None and has_controls(exchange.body.get, self.family):
-            return True
-        if not isinstance(exchange, Translation):
-            return False
-        # A translation leaves out what the backend has no words for.
-        return call.request.thinking is not None or has_controls(call.request.sampling.get, self.family)
+    def _setting(self, mode: Mode, effort: str | None = None) -> ReasoningSetting:
+        return ReasoningSetting(self.family, self.transport, mode, effort, self.provider == "local")
 
     def _can_be_off(self) -> bool:
         return "disabled" in self.modes if self.modes else not self.family.is_always_on

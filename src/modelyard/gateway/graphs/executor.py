@@ -25,7 +25,6 @@ from modelyard.protocols.neutral.request import ToolResult
 from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutedPlan
-from modelyard.routing.plugins.table import Plugins
 
 _MOST_PAUSED = 1000
 _LOOPERS: dict[str, tuple[type[schema.Looper], Callable[[Any, loopers.Panel], Sequence[Step]]]] = {
@@ -39,12 +38,7 @@ _LOOPERS: dict[str, tuple[type[schema.Looper], Callable[[Any, loopers.Panel], Se
 
 class Executor:
     def __init__(
-        self,
-        config: Config,
-        recipe: CompiledRecipe,
-        decision: CompiledDecision,
-        names: ModelNames,
-        plugins: Plugins,
+        self, config: Config, recipe: CompiledRecipe, decision: CompiledDecision, names: ModelNames
     ) -> None:
         algorithm, global_ = decision.settings.algorithm, config.document.global_
         graph = algorithm.graph if algorithm.type == "graph" else None
@@ -53,7 +47,7 @@ class Executor:
             graph.timeout if graph and graph.timeout is not None else defaults.timeout_seconds or None
         )
         layers = decision.settings.fallback, recipe.settings.fallback, global_.router.fallback
-        self._setting = Setting(decision, names, plugins, layers, graph.max_calls if graph else MOST_CALLS)
+        self._setting = Setting(decision, names, layers, graph.max_calls if graph else MOST_CALLS)
         self._paused = _Paused(defaults.flow.state.ttl_seconds)
         self._steps: Callable[[RoutedPlan], Sequence[Step]]
         if graph is not None:

@@ -22,11 +22,9 @@ from modelyard.protocols.engine_apis.samplers import EngineConversation
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.trace import Trace
-from modelyard.routing.as_sent import as_sent
 from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutedPlan
-from modelyard.routing.plugins.table import Plugins
 from modelyard.routing.qualification import Demands, Objection, qualify, refusal
 from modelyard.routing.signals.view import View
 
@@ -41,7 +39,6 @@ class Setting:
 
     decision: CompiledDecision
     names: ModelNames
-    plugins: Plugins
     fallback_layers: tuple[DecisionFallback | None, ...]  # below a step's own
     max_calls: int
 
@@ -106,12 +103,8 @@ class GraphRun:
         private_only = routed.private_only or decision.settings.private_only
         if private_only:
             call.caller = replace(call.caller, private_only=True)
-        demands = replace(decision.demands, private_only=True) if private_only else decision.demands
-        candidates = self._qualified(wanted, as_sent(View(call), decision.reshapers), demands)
-        plugins = setting.plugins.of(routed.recipe.name, decision.settings.name)
-        if plugins.editors:
-            for each in candidates:
-                each.edits = await plugins.edits(call, each.model) + each.edits
+        view, demands = await decision.apply_plugins(View(call))
+        candidates = self._qualified(wanted, view, replace(demands, private_only=private_only))
         return Plan(candidates, routed.reliability, fallback, private_only, admit=routed.admit)
 
     def _qualified(

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from modelyard.protocols.anthropic.edits import MessagesEditor
 from modelyard.protocols.anthropic.fold_reply import MessagesFolder
 from modelyard.protocols.anthropic.read_reply import MessagesReader, merge_usage, read_usage
 from modelyard.protocols.anthropic.read_request import read_messages_request
@@ -10,6 +11,7 @@ from modelyard.protocols.anthropic.relay import VERSION_HEADER, MessagesRelay
 from modelyard.protocols.anthropic.write_reply import MessagesWriter, write_messages_reply
 from modelyard.protocols.anthropic.write_request import SAMPLING, write_messages_request
 from modelyard.protocols.body import Body, encode_json
+from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import BackendConversation
 from modelyard.protocols.errors import ContextOverflow, GatewayError
@@ -41,6 +43,8 @@ _ERROR_TYPES = {
 
 
 class Messages(BackendConversation):
+    editor = MessagesEditor
+    cache_rules = CacheRules()
     notable_marks = (b'"error"', b'"message_')
     backend_headers = (VERSION_HEADER,)
 

@@ -5,7 +5,9 @@ from typing import Any
 from msgspec import Struct
 
 from modelyard.protocols.body import Body, encode_json
+from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
+from modelyard.protocols.editing.prompts import EnginePromptEditor
 from modelyard.protocols.engine_apis.samplers import EngineConversation, stop_sequences
 from modelyard.protocols.json_fields import count, other_members
 from modelyard.protocols.model_field import Operation, read_as
@@ -31,6 +33,8 @@ class _Request(Struct):
 
 
 class LlamaCompletion(Operation, EngineConversation):
+    editor = EnginePromptEditor
+    cache_rules = CacheRules()
     can_stream = True
     notable_marks = (b'"error"', b'"stop":true')
 

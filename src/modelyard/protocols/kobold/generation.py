@@ -10,7 +10,9 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from modelyard.protocols.body import BAD_JSON, decode_json, encode_json
+from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
+from modelyard.protocols.editing.prompts import KoboldEditor
 from modelyard.protocols.engine_apis.samplers import LLAMA_NAME_OF, EngineConversation, stop_sequences
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.json_fields import other_members
@@ -44,6 +46,8 @@ class _Request(Struct):
 
 
 class KoboldGeneration(KoboldDialect, EngineConversation):
+    editor = KoboldEditor
+    cache_rules = CacheRules()
     notable_marks = (b'"error"', b'"stop"', b'"length"')
 
     def read_call(self, method: str, target: str, headers: dict[bytes, bytes], raw: bytes) -> Call:

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Raw
 
 from modelyard.protocols.body import encode_json
+from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.samplers import EngineConversation
 from modelyard.protocols.json_fields import as_json_object
@@ -21,6 +22,8 @@ from modelyard.protocols.streams.writer import HELD_DELTAS_PER_KEEP_ALIVE, Strea
 
 
 class OllamaGeneration(OllamaDialect, EngineConversation):
+    cache_rules = CacheRules()
+
     def read_call(self, method: str, target: str, headers: dict[bytes, bytes], raw: bytes) -> Call:
         call = super().read_call(method, target, headers, raw)
         call.stream = call.body is not None and member(call.body, "stream") is not False

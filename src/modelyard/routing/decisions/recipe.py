@@ -2,26 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 
 from modelyard.config.schema.routing.decisions import Decision
 from modelyard.config.schema.routing.model_ref import ModelRef
-from modelyard.config.schema.routing.plugins import RequestParamsSettings
 from modelyard.config.schema.routing.recipes import RecipeRouting, Strategy
 from modelyard.config.specs import Config
 from modelyard.delivery.model import ModelSource, header_value
 from modelyard.delivery.plan import FallbackPolicy, merge_fallback
 from modelyard.protocols.errors import Headers
-from modelyard.routing.as_sent import Reshaper, reshapers
 from modelyard.routing.decisions.ranking import precedence, rivals
 from modelyard.routing.decisions.rule_tree import RuleBook, RuleNode
-from modelyard.routing.parameters import trimmed
+from modelyard.routing.plugins.plugin import PluginSetup
+from modelyard.routing.plugins.table import DecisionPlugins, compile_plugins
 from modelyard.routing.qualification import Demands
 from modelyard.routing.selection.selector import Selector
 from modelyard.routing.selection.table import selector_class
 from modelyard.routing.signals.signal import Resources, Signal, SignalSetup
 from modelyard.routing.signals.table import signal_class
 from modelyard.routing.signals.text_signal import TextSignal
+from modelyard.routing.signals.view import View
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,8 +33,15 @@ class CompiledDecision:
     fallback: FallbackPolicy | None
     answers_itself: bool
     keeps_conversations: bool
-    reshapers: tuple[Reshaper, ...]
+    plugins: DecisionPlugins
     headers: Headers
+
+    async def apply_plugins(self, view: View) -> tuple[View, Demands]:
+        """The request as models would be sent it, and what they must meet. Raises GatewayError."""
+        if not self.plugins.editors:
+            return view, self.demands
+        edits, view = await self.plugins.edits(view)
+        return view, replace(self.demands, edits=edits)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -105,28 +111,26 @@ def _used_by(routing: RecipeRouting, decisions: Iterable[Decision]) -> dict[str,
 async def _compile_decision(
     decision: Decision, tree: RuleNode, demands: Demands, setup: SignalSetup
 ) -> CompiledDecision:
-    algorithm, plugins = decision.algorithm.type, reshapers(decision)
+    algorithm = decision.algorithm.type
     selects = decision.model_refs and not decision.action
-    params = next((each for each in plugins if isinstance(each, RequestParamsSettings)), None)
+    refs = (
+        (ModelRef(model=decision.action.destination),)
+        if decision.action
+        else decision.model_refs or decision.algorithm.named_refs(algorithm)
+    )
+    plugins = PluginSetup(setup.config, setup.recipe, setup.routing, decision, refs, setup.resources)
     return CompiledDecision(
         decision,
         tree,
-        (ModelRef(model=decision.action.destination),)
-        if decision.action
-        else decision.model_refs or decision.algorithm.named_refs(algorithm),
+        refs,
         await selector_class(algorithm if selects else "static").compile(decision, setup),
-        replace(
-            demands,
-            private_only=decision.private_only,
-            has_default_output=bool(params and (params.default_max_tokens or params.max_tokens_limit)),
-            trim=partial(trimmed, params) if params and (params.blocked_params or params.max_n) else None,
-        ),
+        replace(demands, private_only=decision.private_only),
         merge_fallback(
             decision.fallback, setup.routing.fallback, setup.config.document.global_.router.fallback
         ),
         decision.plugin("fast_response") is not None,
         decision.keeps_conversations,
-        plugins,
+        await compile_plugins(plugins),
         [
             (b"x-vsr-selected-decision", header_value(decision.name)),
             (b"x-vsr-selected-algorithm", header_value(algorithm)),

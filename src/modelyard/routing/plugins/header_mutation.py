@@ -1,22 +1,28 @@
 """`header_mutation`: headers on the request to the backend."""
 
 from modelyard.config.schema.routing import plugins
-from modelyard.delivery.model import Model
 from modelyard.protocols.call import Call
-from modelyard.protocols.exchange import Edit, Exchange
+from modelyard.protocols.editing.edits import RequestEdit
+from modelyard.protocols.exchange import Exchange
 from modelyard.routing.plugins.plugin import Plugin
+from modelyard.routing.signals.view import View
 
 
 class HeaderMutation(Plugin[plugins.HeaderMutationSettings]):
     async def load(self) -> None:
-        self._deleted = [name.encode() for name in self.settings.delete if not plugins.is_reserved(name)]
-        self._updated = dict(_encoded(self.settings.update))
-        self._added = _encoded(self.settings.add)
+        self._edit = _MutateHeaders(self.settings)
 
-    async def edit(self, call: Call, model: Model) -> Edit:
-        return self._edit
+    async def edits(self, view: View, so_far: Call) -> list[RequestEdit]:
+        return [self._edit]
 
-    def _edit(self, exchange: Exchange) -> None:
+
+class _MutateHeaders(RequestEdit):
+    def __init__(self, settings: plugins.HeaderMutationSettings) -> None:
+        self._deleted = [name.encode() for name in settings.delete if not plugins.is_reserved(name)]
+        self._updated = dict(_encoded(settings.update))
+        self._added = _encoded(settings.add)
+
+    def __call__(self, exchange: Exchange) -> None:
         headers = exchange.headers
         for name in self._deleted:
             headers.pop(name, None)

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from modelyard.config.schema.routing.decisions import Decision
+from modelyard.config.schema.routing.model_ref import ModelRef
+from modelyard.config.schema.routing.recipes import RecipeRouting
 from modelyard.config.specs import Config
-from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
+from modelyard.protocols.editing.edits import RequestEdit
 from modelyard.protocols.errors import Headers
-from modelyard.protocols.exchange import Edit
-from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 from modelyard.routing.signals.signal import Resources
+from modelyard.routing.signals.view import View
 
 S = TypeVar("S")
 
@@ -21,22 +23,27 @@ class PluginSetup:
     """The decision that a plugin belongs to."""
 
     config: Config
-    recipe: CompiledRecipe
-    decision: CompiledDecision
+    recipe: str
+    routing: RecipeRouting  # the recipe's
+    decision: Decision
+    refs: tuple[ModelRef, ...]  # empty where the default model answers
     resources: Resources
 
 
 class Plugin(Generic[S]):
-    def __init__(self, settings: S, place: PluginSetup) -> None:
+    def __init__(self, settings: S, setup: PluginSetup) -> None:
         self.settings = settings
-        self.place = place
+        self.setup = setup
 
     async def load(self) -> None:
         """Runs once, before any request. Raises UserError."""
 
-    async def edit(self, call: Call, model: Model) -> Edit | None:
-        """The change to what this model is sent, in whichever dialect its backend turns out to speak."""
-        return None
+    async def edits(self, view: View, so_far: Call) -> list[RequestEdit]:
+        """What to change in a request, for whichever model and dialect. Asked once, before qualification.
+
+        `view` is the request as the client sent it, and `so_far` as the earlier plugins' edits leave it.
+        """
+        return []
 
     def stage(self) -> Stage | None:
         """For a plugin that answers by itself or reads the reply."""

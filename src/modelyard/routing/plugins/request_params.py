@@ -1,57 +1,46 @@
 """`request_params`: parameters that are taken out, capped or filled in."""
 
-from collections.abc import Iterable
-from functools import partial
+from dataclasses import dataclass
 
 from modelyard.config.schema.routing import plugins
-from modelyard.delivery.model import Model
-from modelyard.protocols.body import Body
 from modelyard.protocols.call import Call
-from modelyard.protocols.exchange import Edit, Exchange
-from modelyard.protocols.neutral.tokens import estimate_input_tokens
-from modelyard.routing.output_cap import cap_output
-from modelyard.routing.parameters import OUTPUT_CAPS, blocked_names
+from modelyard.protocols.editing.edits import LimitAnswers, LimitOutput, RemoveParameters, RequestEdit
+from modelyard.protocols.editing.parameters import OUTPUT_CAPS, with_synonyms
 from modelyard.routing.plugins.plugin import Plugin
+from modelyard.routing.signals.view import View
 
-_ANSWER_COUNTS = ("n", "best_of", "n_cmpl")
 # The count of the prompt is an estimate, and a backend refuses a cap that does not fit.
 _MARGIN = 1.25
 
 
 class RequestParams(Plugin[plugins.RequestParamsSettings]):
     async def load(self) -> None:
-        self._blocked = blocked_names(self.settings)
+        self._blocked = with_synonyms(self.settings.blocked_params)
 
-    async def edit(self, call: Call, model: Model) -> Edit:
-        settings, card = self.settings, model.card
-        limit, default = settings.max_tokens_limit, settings.default_max_tokens
-        if not (limit or default) or (call.request.max_output_tokens and "max_tokens" not in self._blocked):
-            return partial(self._edit, limit, False)
+    async def edits(self, view: View, so_far: Call) -> list[RequestEdit]:
+        limit, default = self.settings.max_tokens_limit, self.settings.default_max_tokens
+        edits: list[RequestEdit] = [RemoveParameters(self._blocked)] if self._blocked else []
+        if (limit or default) and (self._blocked & OUTPUT_CAPS or not view.call.request.max_output_tokens):
+            edits.append(_FillOutputCap(_least(limit, None if default == "auto" else default), view=view))
+        elif limit:
+            edits.append(LimitOutput(limit))
+        if self.settings.max_n:
+            edits.append(LimitAnswers(self.settings.max_n))
+        return edits
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FillOutputCap(LimitOutput):
+    """For a request with no cap of its own, which gets one that fits each model."""
+
+    view: View
+
+    def for_model(self, context_window: int | None, max_output_tokens: int | None) -> LimitOutput:
         room = None
-        if card.context_window:
-            left = card.context_window - round(estimate_input_tokens(call.request) * _MARGIN)
-            room = max(left, card.context_window // 16)
-        bounds = (limit, None if default == "auto" else default, card.max_output_tokens, room)
-        return partial(self._edit, min(filter(None, bounds), default=None), True)
-
-    def _edit(self, cap: int | None, is_unset: bool, exchange: Exchange) -> None:
-        body = exchange.body
-        assert body is not None
-        needs_a_cap = exchange.dialect.name == "messages"
-        for name in self._blocked - OUTPUT_CAPS if needs_a_cap else self._blocked:
-            body.remove(name)
-        if cap is not None:
-            if is_unset and needs_a_cap:
-                body["max_tokens"] = cap  # translation has made one up
-            cap_output(cap)(exchange)
-            # Engines also honour their own names for the cap, on every route.
-            _lower(body, OUTPUT_CAPS, cap)
-        if most := self.settings.max_n:
-            _lower(body, _ANSWER_COUNTS, most)
+        if context_window:
+            room = max(context_window - round(self.view.input_tokens * _MARGIN), context_window // 16)
+        return LimitOutput(_least(self.limit, max_output_tokens, room), is_unset=True)
 
 
-def _lower(body: Body, names: Iterable[str], most: int) -> None:
-    for name in names:
-        asked = body.get(name)
-        if asked is not None and not (isinstance(asked, int | float) and 0 < asked <= most):
-            body[name] = most
+def _least(*bounds: int | None) -> int | None:
+    return min(filter(None, bounds), default=None)

@@ -16,26 +16,21 @@ from typing import TYPE_CHECKING, Self
 from modelyard.base.problems import UserError
 from modelyard.classifiers.kinds import Embedder, ModelFailed
 from modelyard.classifiers.runtime import ClassifierRuntime
+from modelyard.classifiers.windows import SAMPLE_CHARACTERS
 from modelyard.config.schema.routing import plugins
 from modelyard.config.specs import BackendSpec, Config
 from modelyard.delivery.model import ModelSource, header_value
 from modelyard.delivery.plan import Inner, Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.delivery.replies.tap import Tap
-from modelyard.protocols.body import Body, encode_json
+from modelyard.protocols.body import encode_json
+from modelyard.protocols.caching.rules import CacheRules, SplitQuestion
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import Headers
 from modelyard.routing.plugins.caching.controls import Wishes, read_wishes
 from modelyard.routing.plugins.caching.digests import digest
-from modelyard.routing.plugins.caching.identifiers import identifiers, refreshed
-from modelyard.routing.plugins.caching.questions import (
-    is_near_miss,
-    last_question,
-    particulars,
-    plain_form,
-    wording,
-)
+from modelyard.routing.plugins.caching.questions import is_near_miss, particulars, plain_form, wording
 from modelyard.routing.plugins.plugin import Plugin, PluginSetup, answer
 from modelyard.stores.answers import AnswerStore, CachedAnswer, Meaning, MemoryAnswers
 from modelyard.stores.choice import servers_of
@@ -83,15 +78,15 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
     _embedder: Embedder | None = None
 
     async def load(self) -> None:
-        settings, place = self.settings, self.place
-        usual = place.config.document.global_.stores.response_cache
-        is_dropped = any(each.retention.drop for each in place.decision.settings.emits)
+        settings, setup = self.settings, self.setup
+        usual = setup.config.document.global_.stores.response_cache
+        is_dropped = any(each.retention.drop for each in setup.decision.emits)
         self._is_on = usual.enabled and not is_dropped
-        answers = await place.resources.get(Answers)
+        answers = await setup.resources.get(Answers)
         self._store, self._models = answers.store, answers.models
-        names = _model_names(place)
-        self._fingerprint = _fingerprint(place, names)
-        specs = place.config.models
+        names = _model_names(setup)
+        self._fingerprint = _fingerprint(setup, names)
+        specs = setup.config.models
         self._own_names = [
             name for name in names if name not in specs or any(not it.origin for it in specs[name].backends)
         ]
@@ -100,8 +95,8 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
         self._threshold = written or usual.similarity_threshold
         if self._is_on and settings.mode != "exact":
             try:
-                runtime = await place.resources.get(ClassifierRuntime)
-                self._embedder = await runtime.embedder(place.recipe.settings.model_bindings)
+                runtime = await setup.resources.get(ClassifierRuntime)
+                self._embedder = await runtime.embedder(setup.routing.model_bindings)
             except UserError as error:
                 log.warning("The response cache will match equal requests only. %s", error)
 
@@ -109,30 +104,29 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
         return self._serve if self._is_on else None
 
     async def _serve(self, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
-        wishes, body = self._wishes_of(call), call.body
-        if body is None or not isinstance(call.dialect, Conversation) or "conversation" in body:
-            return await inner(sink)  # a provider's own conversation moves on with every request
-        if "genkey" in body:
-            body = Body({name: value for name, value in body.members.items() if name != "genkey"})
+        wishes = self._wishes_of(call)
+        rules = call.dialect.cache_rules if isinstance(call.dialect, Conversation) else None
+        if rules is None or (body := rules.key_body(call)) is None:
+            return await inner(sink)
         revisions = await self._revisions() if self._own_names else []
-        owner = self._owner(call, revisions)
+        owner = self._owner(call, rules, revisions)
         key, meaning = digest(owner, body.encode()), None
         words: list[int] = []
         try:
             found, cosine = await self._store.get(key) if wishes.oldest >= 0 else None, 1.0
             if found is None and self._embedder and (wishes.oldest >= 0 or wishes.lifetime):
-                meaning, words = await self._meaning(self._embedder, call, owner, body)
+                meaning, words = await self._meaning(self._embedder, call, owner, rules.last_question(body))
                 found, cosine = await self._similar(meaning, words)
         except StoreError:  # the store has logged it
             return await inner(sink)
         if found is not None and (age := max(time.time() - found.stored_at, 0)) <= wishes.oldest:
             call.trace.model = found.model
             headers = _hit_headers(call, found, age, cosine)
-            return await answer(plan, sink, b"cache", headers, refreshed(found.body, found.ids))
+            return await answer(plan, sink, b"cache", headers, rules.refreshed(found.body, found.ids))
         tap = Tap(sink, _LARGEST_REPLY if wishes.lifetime else 0)
         await inner(tap)
         # If a model changed meanwhile, either revision may have answered.
-        if (fresh := _whole_answer(call, tap, words)) and revisions == await self._revisions():
+        if (fresh := _whole_answer(call, rules, tap, words)) and revisions == await self._revisions():
             with contextlib.suppress(StoreError):
                 await self._store.put(key, fresh, wishes.lifetime, meaning)
         return None
@@ -148,7 +142,7 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
         models = filter(None, (self._models.find(name, "text") for name in self._own_names))
         return [sorted({await each.backend.revision() for each in model.replicas}) for model in models]
 
-    def _owner(self, call: Call, revisions: list[list[str]]) -> bytes:
+    def _owner(self, call: Call, rules: CacheRules, revisions: list[list[str]]) -> bytes:
         """All that must be equal besides the body."""
         caller, scope = call.caller, self.settings.scope
         whose: tuple[object, ...] = () if scope == "global" else (caller.key_id,)
@@ -156,13 +150,13 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
             whose += (sorted(caller.groups),)
         elif scope in ("team", "user"):
             whose += (caller.user, caller.upstream_keys)
-        asked = call.dialect.name, call.model, call.stream, call.headers.get(b"anthropic-beta")
+        asked = call.dialect.name, call.model, call.stream, rules.key_header(call)
         return self._fingerprint + encode_json((whose, caller.private_only, asked, revisions))
 
     async def _meaning(
-        self, embedder: Embedder, call: Call, owner: bytes, body: Body
+        self, embedder: Embedder, call: Call, owner: bytes, question: SplitQuestion | None
     ) -> tuple[Meaning | None, list[int]]:
-        if (question := last_question(body)) is None:
+        if question is None or len(question.text) > SAMPLE_CHARACTERS:  # it must be embedded whole
             return None, []
         try:
             (vector,) = await embedder.embed([plain_form(question.text)], call.caller)
@@ -179,27 +173,27 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
         return None, 0
 
 
-def _model_names(place: PluginSetup) -> list[str]:
-    algorithm = place.decision.settings.algorithm
-    refs = (*place.decision.refs, *algorithm.named_refs(algorithm.type))
+def _model_names(setup: PluginSetup) -> list[str]:
+    algorithm = setup.decision.algorithm
+    refs = (*setup.refs, *algorithm.named_refs(algorithm.type))
     names = list(dict.fromkeys(ref.model for ref in refs))
-    return names or [place.config.document.providers.defaults.model or ""]
+    return names or [setup.config.document.providers.defaults.model or ""]
 
 
-def _fingerprint(place: PluginSetup, names: list[str]) -> bytes:
+def _fingerprint(setup: PluginSetup, names: list[str]) -> bytes:
     """Of all that the document says about how the decision answers. Equal in every process."""
-    document, decision = place.config.document, place.decision
-    specs = [place.config.models[name] for name in names if name in place.config.models]
-    embedder = document.global_.model_catalog.choice("embedding", place.recipe.settings.model_bindings)
+    document, decision = setup.config.document, setup.decision
+    specs = [setup.config.models[name] for name in names if name in setup.config.models]
+    embedder = document.global_.model_catalog.choice("embedding", setup.routing.model_bindings)
     headers = [
         header.value.get_secret_value()
-        for each in decision.settings.plugins
+        for each in decision.plugins
         if isinstance(each.configuration, plugins.HeaderMutationSettings)
         for header in (*each.configuration.add, *each.configuration.update)
     ]
     facts = (
-        *(_FORMAT, place.recipe.name, repr(decision.settings), names, repr(embedder), headers),
-        [ref.sets_reasoning for ref in decision.refs],
+        *(_FORMAT, setup.recipe, repr(decision), names, repr(embedder), headers),
+        [ref.sets_reasoning for ref in setup.refs],
         sorted({(spec.name, _backend_facts(each)) for spec in specs for each in spec.backends}),
     )
     return digest(encode_json(facts), b"")
@@ -211,12 +205,12 @@ def _backend_facts(backend: BackendSpec) -> str:
     return ascii((backend.provider, backend.origin, backend.paths, backend.model, headers, backend.reasoning))
 
 
-def _whole_answer(call: Call, tap: Tap, words: list[int]) -> CachedAnswer | None:
+def _whole_answer(call: Call, rules: CacheRules, tap: Tap, words: list[int]) -> CachedAnswer | None:
     trace = call.trace
     if tap.status != 200 or not tap.has_ended or trace.error or trace.was_stopped or tap.size > len(tap.kept):
         return None
     body, media_type = bytes(tap.kept), dict(tap.headers)[b"content-type"]
-    ids = identifiers(body, is_stream=media_type != b"application/json")
+    ids = rules.identifiers(body, is_stream=media_type != b"application/json")
     return CachedAnswer(body, media_type, trace.model or "", ids, time.time(), words)
 
 

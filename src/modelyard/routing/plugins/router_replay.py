@@ -39,10 +39,10 @@ class Replays:
 
 class Replay(Plugin[plugins.RouterReplaySettings]):
     async def load(self) -> None:
-        self._store = (await self.place.resources.get(Replays)).store
+        self._store = (await self.setup.resources.get(Replays)).store
 
     def stage(self) -> Stage | None:
-        return self._record if self.place.recipe.settings.data_policy.replay else None
+        return self._record if self.setup.routing.data_policy.replay else None
 
     async def _record(self, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
         assert isinstance(plan, RoutedPlan)
@@ -63,8 +63,8 @@ class Replay(Plugin[plugins.RouterReplaySettings]):
                 id=record_id,
                 time=time.time(),
                 request_id=_text(call.request_id),
-                recipe=self.place.recipe.name,
-                decision=self.place.decision.settings.name,
+                recipe=self.setup.recipe,
+                decision=self.setup.decision.name,
                 signals={kind: list(each.matches) for kind, each in readings.items() if each.matches},
                 confidence=plan.confidence.value if plan.confidence else None,
                 asked_model=call.model and call.model[:_LONGEST_NAME],

@@ -1,19 +1,15 @@
-"""Each decision's plugins, compiled, and how they are put on a plan."""
+"""Each decision's plugins, compiled."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from modelyard.config.schema.routing.plugins import PluginSettings, RouterReplaySettings
-from modelyard.config.specs import Config
-from modelyard.delivery.model import Model
-from modelyard.delivery.plan import Plan, Stage
-from modelyard.protocols.call import Call
+from modelyard.delivery.plan import Stage
 from modelyard.protocols.conversation import Conversation
-from modelyard.protocols.exchange import Edit
-from modelyard.routing.outcome import RoutedPlan
+from modelyard.protocols.editing.edits import RequestEdit, edited
 from modelyard.routing.plugins.plugin import Plugin, PluginSetup
-from modelyard.routing.router import Router
+from modelyard.routing.signals.view import View
 
 # The class in the module of each type, imported when a document first uses it. They act in this order,
 # whatever the document's: replay sees every answer, and no blocked tool can be added back.
@@ -35,54 +31,32 @@ class DecisionPlugins:
     editors: tuple[Plugin[Any], ...] = ()
     stages: tuple[Stage, ...] = ()
 
-    async def edits(self, call: Call, model: Model) -> tuple[Edit, ...]:
-        """To run before a candidate's own, which fit the request to the model."""
-        if not isinstance(call.dialect, Conversation):
-            return ()
-        return tuple([edit for plugin in self.editors if (edit := await plugin.edit(call, model))])
+    async def edits(self, view: View) -> tuple[tuple[RequestEdit, ...], View]:
+        """The plugins' edits to a request, and the request as they leave it."""
+        edits: list[RequestEdit] = []
+        call = view.call
+        for plugin in self.editors if isinstance(call.dialect, Conversation) else ():
+            own = await plugin.edits(view, call)
+            edits += own
+            call = edited(own, call)
+        return tuple(edits), View(call, is_preview=view.is_preview) if edits else view
 
 
-_NONE = DecisionPlugins()
-
-
-class Plugins:
-    def __init__(self, by_name: dict[tuple[str, str], DecisionPlugins]) -> None:
-        self._by_name = by_name
-
-    def of(self, recipe: str, decision: str) -> DecisionPlugins:
-        return self._by_name.get((recipe, decision), _NONE)
-
-    async def apply(self, call: Call, plan: Plan) -> None:
-        if plan.private_only:
-            # Whatever else is asked on this call's behalf is asked as its caller.
-            call.caller = replace(call.caller, private_only=True)
-        if isinstance(plan, RoutedPlan) and plan.decision is not None:
-            plugins = self.of(plan.recipe.name, plan.decision.settings.name)
-            plan.stages += plugins.stages
-            if plugins.editors:
-                for candidate in plan.candidates:
-                    candidate.edits = await plugins.edits(call, candidate.model) + candidate.edits
-
-
-async def compile_plugins(config: Config, router: Router) -> Plugins:
+async def compile_plugins(setup: PluginSetup) -> DecisionPlugins:
     """Raises UserError."""
-    by_name = {}
-    for recipe in router.recipes.values():
-        for decision in recipe.decisions:
-            place, plugins = PluginSetup(config, recipe, decision, router.resources), []
-            for kind, settings in _switched_on(place):
-                plugin = getattr(import_module(f"{__package__}.{kind}"), _CLASSES[kind])(settings, place)
-                await plugin.load()
-                plugins.append(plugin)
-            by_name[recipe.name, decision.settings.name] = DecisionPlugins(
-                tuple(plugin for plugin in plugins if type(plugin).edit is not Plugin.edit),
-                tuple(stage for plugin in plugins if (stage := plugin.stage())),
-            )
-    return Plugins(by_name)
+    plugins = []
+    for kind, settings in _switched_on(setup):
+        plugin = getattr(import_module(f"{__package__}.{kind}"), _CLASSES[kind])(settings, setup)
+        await plugin.load()
+        plugins.append(plugin)
+    return DecisionPlugins(
+        tuple(plugin for plugin in plugins if type(plugin).edits is not Plugin.edits),
+        tuple(stage for plugin in plugins if (stage := plugin.stage())),
+    )
 
 
-def _switched_on(place: PluginSetup) -> list[tuple[str, PluginSettings]]:
-    written = [(each.type, each.configuration) for each in place.decision.settings.plugins]
-    if place.config.document.global_.services.router_replay.enabled and "router_replay" not in dict(written):
+def _switched_on(setup: PluginSetup) -> list[tuple[str, PluginSettings]]:
+    written = [(each.type, each.configuration) for each in setup.decision.plugins]
+    if setup.config.document.global_.services.router_replay.enabled and "router_replay" not in dict(written):
         written.append(("router_replay", RouterReplaySettings()))
     return [(kind, each) for kind in _CLASSES for its, each in written if its == kind and each.enabled]

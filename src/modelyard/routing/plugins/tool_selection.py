@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +12,10 @@ from modelyard.classifiers.kinds import ModelFailed
 from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.routing import plugins
-from modelyard.delivery.model import Model
 from modelyard.protocols.call import Call
-from modelyard.protocols.exchange import Edit, Exchange
-from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, NO_PARAMETERS, portable, present
+from modelyard.protocols.editing.edits import REMOVE_TOOLS, AddTools, KeepTools, RequestEdit
 from modelyard.protocols.neutral.request import Tool, ToolCall
-from modelyard.routing.plugins.members import items
 from modelyard.routing.plugins.plugin import Plugin
-from modelyard.routing.plugins.tool_lists import judged_by_names, keep_tools, keeps_none, name_of
 from modelyard.routing.signals.view import View
 
 log = logging.getLogger(__name__)
@@ -39,46 +33,44 @@ class _Definition(Struct):
 
 class _Listed(Struct):
     tool: _Definition
-    description: str = ""  # matched in place of the function's own
+    description: str = ""  # matched in setup of the function's own
 
 
 class ToolSelection(Plugin[plugins.ToolSelectionSettings]):
     async def load(self) -> None:
-        place = self.place
-        self._usual = place.config.document.global_.integrations.tools
+        setup = self.setup
+        self._usual = setup.config.document.global_.integrations.tools
         file = self.settings.tools_db_path or self._usual.tools_db_path
         self._listed = await asyncio.to_thread(_read, file) if file and self.settings.mode == "add" else []
-        runtime = await place.resources.get(ClassifierRuntime)
-        self._embedder = await runtime.embedder(place.recipe.settings.model_bindings)
+        runtime = await setup.resources.get(ClassifierRuntime)
+        self._embedder = await runtime.embedder(setup.routing.model_bindings)
 
-    async def edit(self, call: Call, model: Model) -> Edit | None:
+    async def edits(self, view: View, so_far: Call) -> list[RequestEdit]:
         try:
-            return await (self._add(call) if self.settings.mode == "add" else self._filter(call))
+            return await (self._add(view) if self.settings.mode == "add" else self._filter(view))
         except ModelFailed as failure:
             log.warning("Tools were not selected: %.500s", failure.message)
-            return None
+            return []
 
-    async def _add(self, call: Call) -> Edit | None:
-        settings, usual, choice = self.settings, self._usual, call.request.tool_choice
+    async def _add(self, view: View) -> list[RequestEdit]:
+        settings, usual, choice = self.settings, self._usual, view.call.request.tool_choice
         if choice is not None and choice.mode != "auto":
-            return None
+            return []
         functions = [each.tool.function for each in self._listed]
         texts = [each.description or _about(each.tool.function) for each in self._listed]
         least = _either(settings.similarity_threshold, usual.similarity_threshold)
-        ranked = [functions[index] for index, score in await self._ranked(call, texts) if score >= least]
-        if ranked:
-            return partial(_offer, ranked[: settings.top_k or usual.top_k])
-        if _either(settings.fallback_to_empty, usual.fallback_to_empty):
-            return partial(keep_tools, keeps=keeps_none)
-        return None
+        ranked = [functions[index] for index, score in await self._ranked(view, texts) if score >= least]
+        if best := ranked[: settings.top_k or usual.top_k]:
+            return [AddTools([Tool(it.name, it.description, it.parameters) for it in best])]
+        return [REMOVE_TOOLS] if _either(settings.fallback_to_empty, usual.fallback_to_empty) else []
 
-    async def _filter(self, call: Call) -> Edit | None:
-        settings, request = self.settings, call.request
+    async def _filter(self, view: View) -> list[RequestEdit]:
+        settings, request = self.settings, view.call.request
         if len(request.tools) <= settings.preserve_count:
-            return None
+            return []
         # A tool that is forced, or that the conversation has used, stays.
         needed = {part.name for each in request.messages for part in each.parts if type(part) is ToolCall}
-        choice, ranked = request.tool_choice, await self._ranked(call, list(map(_about, request.tools)))
+        choice, ranked = request.tool_choice, await self._ranked(view, list(map(_about, request.tools)))
         fewest = max(settings.preserve_count, int(choice is not None and choice.mode == "required"))
         unwanted = {
             request.tools[index].name
@@ -86,13 +78,11 @@ class ToolSelection(Plugin[plugins.ToolSelectionSettings]):
             if score < settings.relevance_threshold
         }
         unwanted -= needed | {choice and choice.name}
-        return partial(keep_tools, keeps=judged_by_names(request.tools, unwanted.isdisjoint))
+        return [KeepTools(unwanted.isdisjoint, request.tools)]
 
-    async def _ranked(self, call: Call, texts: list[str]) -> list[tuple[int, float]]:
-        """Each text's place and cosine, nearest first."""
-        vectors = await self._embedder.embed(
-            list(map(sample, [View(call).ranking_text, *texts])), call.caller
-        )
+    async def _ranked(self, view: View, texts: list[str]) -> list[tuple[int, float]]:
+        """Each text's index and cosine, nearest first."""
+        vectors = await self._embedder.embed(list(map(sample, [view.ranking_text, *texts])), view.caller)
         return sorted(enumerate((vectors[1:] @ vectors[0]).tolist()), key=lambda each: -each[1])
 
 
@@ -110,22 +100,3 @@ def _read(file: Path) -> list[_Listed]:
     except (OSError, ValueError) as error:
         shape = '[{"tool": {"type": "function", "function": {"name": ...}}, "description": ...}]'
         raise UserError(f"{file} cannot be read: {error}. Write it as {shape}.") from error
-
-
-def _offer(functions: Sequence[_Function], exchange: Exchange) -> None:
-    body, dialect = exchange.body, exchange.dialect.name
-    if body is None or dialect not in ("chat", "responses", "messages"):
-        return
-    tools: list[Any] = items(body, "tools")
-    taken = set(map(name_of, tools))
-    for function in functions:
-        name, schema = portable(function.name, LONGEST_TOOL_NAME), function.parameters or NO_PARAMETERS
-        if taken.isdisjoint((name, function.name)):
-            about = present(name=name, description=function.description)
-            forms = {
-                "chat": {"type": "function", "function": about | {"parameters": schema}},
-                "responses": {"type": "function", **about, "parameters": schema, "strict": False},
-                "messages": about | {"input_schema": schema},
-            }
-            tools.append(forms[dialect])
-    body["tools"] = tools

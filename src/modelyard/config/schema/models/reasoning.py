@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from modelyard.config import catalog
-from modelyard.config.catalog import Family, FamilyType, Mode
 from modelyard.config.report import Report, choices
 from modelyard.config.schema.section import Name, Section
+from modelyard.protocols.quirks.reasoning import Family, FamilyType, Mode
 
 _Fault = tuple[str, str, str]  # key, message, remedy
 

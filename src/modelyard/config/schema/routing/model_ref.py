@@ -2,9 +2,9 @@
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from modelyard.config.catalog import Mode
 from modelyard.config.report import Report, choices
 from modelyard.config.schema.section import Section
+from modelyard.protocols.quirks.reasoning import Mode
 
 
 class ModelRef(Section):

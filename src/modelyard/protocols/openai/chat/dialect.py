@@ -1,16 +1,20 @@
 """Chat Completions, and the older text completions that share its stream."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, ClassVar
 
 from modelyard.protocols.body import Body
+from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import BackendConversation
+from modelyard.protocols.editing.editor import Editor
+from modelyard.protocols.editing.prompts import PromptEditor
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.neutral.turns import lost_media
+from modelyard.protocols.openai.chat.edits import ChatEditor
 from modelyard.protocols.openai.chat.read_reply import ChatReader
 from modelyard.protocols.openai.chat.read_request import read_chat_request, read_completions_request
 from modelyard.protocols.openai.chat.relay import ChatRelay
@@ -31,6 +35,8 @@ from modelyard.protocols.streams.writer import StreamWriter
 
 
 class Chat(BackendConversation):
+    editor: ClassVar[type[Editor]] = ChatEditor
+    cache_rules = CacheRules()
     notable_marks = (b'"error"', b'_tokens"', b"[DONE]", b'"finish_reason":"', b'"finish_reason": "')
 
     def read_request(self, call: Call) -> Request:
@@ -82,6 +88,8 @@ class Chat(BackendConversation):
 
 
 class Completions(Chat):
+    editor = PromptEditor
+
     def open_exchange(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
         return super().open_exchange(call, _usable(offered), backend_model)
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from modelyard.protocols.body import Body
+from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import BackendConversation
 from modelyard.protocols.errors import GatewayError
@@ -14,6 +15,7 @@ from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.neutral.turns import lost_media
 from modelyard.protocols.openai.folders import ResponsesFolder, can_stream
+from modelyard.protocols.openai.responses.edits import ResponsesEditor
 from modelyard.protocols.openai.responses.read_reply import CLOSING_EVENTS, ResponsesReader
 from modelyard.protocols.openai.responses.read_request import read_responses_request
 from modelyard.protocols.openai.responses.relay import ResponsesRelay
@@ -29,6 +31,8 @@ from modelyard.protocols.streams.writer import StreamWriter
 
 
 class Responses(BackendConversation):
+    editor = ResponsesEditor
+    cache_rules = CacheRules()
     notable_marks = (b'"error"', *(f'"{name}"'.encode() for name in CLOSING_EVENTS))
 
     def read_request(self, call: Call) -> Request:

@@ -8,11 +8,6 @@ word or two, or only adds to it, is taken for a different one. Only what remains
 import re
 import zlib
 from collections import Counter
-from typing import NamedTuple
-
-from modelyard.classifiers.windows import SAMPLE_CHARACTERS
-from modelyard.protocols.body import Body
-from modelyard.routing.plugins.members import fields, is_list, items
 
 _TOKENS = re.compile(r"\w+(?:'\w+)?|[-.,!?](?=\w)|[^\w\s.,!?'\"]")
 _PLAIN_WORD = re.compile(r"[A-Za-z]+(?:'[A-Za-z]+)?")
@@ -45,31 +40,6 @@ _IDLE_START = re.compile(r"^(?:(?:can|could|would|will) you|(how|where) (?:can|c
 _ENDING = re.compile(r"(?<=\w{3})(?:ing|e?s|e)$")
 _CONTRACTED_IS = re.compile(r"\b(what|who|where|how|it)'s")
 _WORDS_PER_REPLACEMENT = 5
-
-
-class Question(NamedTuple):
-    text: str
-    rest: bytes  # the request without it
-
-
-def last_question(body: Body) -> Question | None:
-    """None unless the request ends in one text from the user, short enough to be embedded whole."""
-    key = next((key for key in ("messages", "input", "prompt") if key in body), None)
-    if key is None:
-        return None
-    rest = body.copy()
-    if is_list(body, key):
-        turns = items(body, key)
-        last = fields(turns[-1]) if turns else {}
-        text = last.pop("content", None) if last.get("role") == "user" else None
-        if isinstance(text, list) and text:
-            part = fields(text[-1])
-            last["content"], text = [*text[:-1], part], part.pop("text", None)
-        rest[key] = [*turns[:-1], last]
-    else:
-        text, rest[key] = body.get(key), None
-    is_usable = isinstance(text, str) and 0 < len(text) <= SAMPLE_CHARACTERS
-    return Question(str(text), rest.encode()) if is_usable else None
 
 
 def particulars(text: str) -> list[str]:

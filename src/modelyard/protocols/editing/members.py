@@ -1,4 +1,4 @@
-"""Reading the members of a backend's request that plugins edit, decoding no more than they must."""
+"""Reading the members of a request that is being edited, decoding no more than is needed."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from modelyard.protocols.json_fields import decoder, raw_member
 
 
 def items(body: Body, key: str) -> list[Raw]:
-    """A list's items as they were written. Raises GatewayError, since a plugin cannot be skipped."""
+    """A list's items as they were written. Raises GatewayError, since an edit cannot be skipped."""
     try:
         found: list[Raw] | None = decoder(list[Raw] | None).decode(raw_member(body, key))  # type: ignore[arg-type]
     except BAD_JSON as error:
@@ -36,3 +36,15 @@ def blocks(content: Any) -> list[Any]:
     if isinstance(content, list):
         return list(content)
     return [{"type": "text", "text": content}] if content else []
+
+
+def prepended(prompt: str, content: Any) -> Any:
+    if not content:
+        return prompt
+    return blocks(f"{prompt}\n\n") + content if isinstance(content, list) else f"{prompt}\n\n{content}"
+
+
+def is_instruction(message: Raw) -> bool:
+    """Codex gives some items a role although they are not messages."""
+    members = fields(message)
+    return members.get("role") in ("system", "developer") and members.get("type") in (None, "message")

@@ -1,0 +1,1 @@
+"""What a response cache must know of a client's wire format."""

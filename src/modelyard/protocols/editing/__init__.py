@@ -1,0 +1,1 @@
+"""Changing a request to a backend: `edits` say what changes, and each dialect's `Editor` says how."""
