@@ -1,4 +1,5 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -148,11 +149,12 @@ def test_retries_on_a_model_that_has_none_use_the_default_conditions_unless_the_
 WAITING = Progress(began=0)
 SENT = Progress(began=0, silent_since=5)
 FLOWING = Progress(began=0, silent_since=50, has_headers=True, has_body=True)
-LOCAL = 1800
+LOCAL = SimpleNamespace(is_local=True, longest_silence=1800)
+REMOTE = SimpleNamespace(is_local=False, longest_silence=0)
 
 
 @pytest.mark.parametrize(
-    ("settings", "listener", "silence", "progress", "expected"),
+    ("settings", "listener", "backend", "progress", "expected"),
     [
         ({}, None, None, SENT, (300, "total_timeout")),
         ({}, 60, None, SENT, (60, "total_timeout")),
@@ -177,14 +179,15 @@ LOCAL = 1800
         ({"per_try_timeout": "7s"}, None, LOCAL, WAITING, (7, "per_try_timeout")),
     ],
 )
-def test_which_timeout_runs_out_first(settings, listener, silence, progress, expected):
-    assert Timeouts(policy(**settings), listener, began=0).next_deadline(progress, silence)[:2] == expected
+def test_which_timeout_runs_out_first(settings, listener, backend, progress, expected):
+    timeouts = Timeouts(policy(**settings), listener, began=0)
+    assert timeouts.next_deadline(progress, backend or REMOTE)[:2] == expected
 
 
 def test_fallbacks_timeouts_spare_a_flowing_stream_and_by_default_a_local_model():
     timeouts = Timeouts(policy(), None, began=0, to_respond=Deadline(10, "fallback"))
-    assert timeouts.next_deadline(SENT, None).name == "fallback"
-    assert timeouts.next_deadline(FLOWING, None).name == "idle_timeout"
+    assert timeouts.next_deadline(SENT, REMOTE).name == "fallback"
+    assert timeouts.next_deadline(FLOWING, REMOTE).name == "idle_timeout"
     assert timeouts.next_deadline(SENT, LOCAL).name == "limits.silence_timeout"
 
 

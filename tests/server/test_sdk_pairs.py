@@ -102,7 +102,7 @@ async def test_an_error_after_the_opening_event_is_a_failed_attempt(serve, backe
 async def test_a_long_wait_is_filled_with_keep_alives_that_the_client_knows(
     gateway, backend, client, spoken, monkeypatch
 ):
-    monkeypatch.setattr(Endpoint, "longest_silence", 600.0)
+    monkeypatch.setattr(Endpoint, "is_local", True)
     monkeypatch.setattr(keep_alive, "FIRST_ON_LAST_ATTEMPT", 0.0)
     backend.default = after(0.05, answers(spoken))
     reply = await gateway.http.post(PATHS[client], json={"model": "m", "stream": True, **QUESTIONS[client]})

@@ -95,6 +95,7 @@ class Engine(Backend):
 
     name = "local"
     is_private = True
+    is_local = True
     longest_silence = 60.0
     state = "unloaded"
     was_warmed = False

@@ -148,7 +148,7 @@ class Node(Host):
                 await self._is_due.wait()
                 timer.cancel()
         finally:
-            self.link.close()
+            self.link.pool.close()
             for warming in self._warming:
                 warming.cancel()
             await asyncio.gather(*self._warming, return_exceptions=True)
@@ -165,7 +165,7 @@ class Node(Host):
                 self._note_failure(error)
                 is_gone = isinstance(error, Unreachable) and not error.was_refused
                 if is_gone and time.monotonic() - self.heard_at >= settings.control_timeout:
-                    self.link.cut()
+                    self.link.pool.abort_requests()  # a machine that lost power closes nothing
             finally:
                 late.cancel()
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from modelyard.cluster.host import Placed
 from modelyard.cluster.messages import IF_LOADED_HEADER, INFERENCE_PATHS, MODEL_HEADER, ModelOffer
 from modelyard.cluster.on_node import OnNode
-from modelyard.delivery.backend import Backend, Contract, Lease, LoadState
+from modelyard.delivery.backend import Backend, Contract, Lease, LoadState, PoolLease
 from modelyard.kcpps.unload_policy import LANES
 from modelyard.local.engines.jinja import check_kwargs
 from modelyard.protocols.call import Call
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from modelyard.cluster.node import Node
 
 
-class _NodeLease(Lease):
+class _NodeLease(PoolLease):
     def __init__(self, node: Node) -> None:
-        self.pool = node.link
+        super().__init__(node.link.pool)
         self._node = node
 
     async def explain_loss(self) -> None:
@@ -45,6 +45,7 @@ class _LoadingLease(_NodeLease):
 
 class NodeBackend(Placed, OnNode):
     host: Node
+    is_local = True
 
     def __init__(self, node: Node, record: ModelOffer, local_name: str, *, may_load: bool = True) -> None:
         self.name = f"{local_name}@{node.id}"

@@ -49,4 +49,4 @@ class Slave(Member):
                     self._problem = None
                 await asyncio.sleep(settings.health_interval if self._problem else settings.sync_interval)
         finally:
-            master.close()
+            master.pool.close()

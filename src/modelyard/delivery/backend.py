@@ -5,7 +5,7 @@ backend lives: a fixed endpoint, a local engine or a cluster node.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -13,10 +13,13 @@ from modelyard.config import catalog
 from modelyard.config.specs import BackendSpec
 from modelyard.delivery.client_headers import goes_to_private, header_filter
 from modelyard.delivery.http.pool import ConnectionPool
+from modelyard.delivery.http.reply import BackendReply
+from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Edit, Exchange
 from modelyard.protocols.quirks.target import Offered
+from modelyard.protocols.trace import Trace
 
 LoadState = Literal["loaded", "loading", "unloaded"]
 
@@ -34,22 +37,17 @@ class Contract:
     forwards: Callable[[bytes], bool] = goes_to_private  # which of the client's headers it is sent
 
 
-class Lease:
+class Lease(ABC):
     """The right to send one request. It holds the backend until it is released, exactly once."""
 
-    takes_turns = False  # `take_turn` must come before the request is sent
+    @abstractmethod
+    def send(self, request: OutgoingRequest, exchange: Exchange, trace: Trace) -> Awaitable[BackendReply]:
+        """Resolves once the reply's headers are in. Raises AttemptFailed, or GatewayError to refuse.
 
-    def __init__(self, pool: ConnectionPool) -> None:
-        self.pool = pool
+        This is where a request waits for its turn, or is signed: nothing changes it afterwards.
+        """
 
-    async def take_turn(self, exchange: Exchange) -> None:
-        """Wait until the request fits beside the others that the backend is working on."""
-
-    def gives_another_turn(self, error: GatewayError) -> bool:
-        """Whether the request failed only because of those others, and should be sent again."""
-        return False
-
-    def release(self) -> None:
+    def release(self) -> None:  # noqa: B027 - most leases hold nothing
         """Called when the reply has ended, has failed or was abandoned."""
 
     async def explain_loss(self) -> str | None:
@@ -57,11 +55,21 @@ class Lease:
         return None
 
 
+class PoolLease(Lease):
+    """Sends the request as it is, over our own connections."""
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        self.pool = pool
+
+    def send(self, request: OutgoingRequest, exchange: Exchange, trace: Trace) -> Awaitable[BackendReply]:
+        return self.pool.send(request)
+
+
 class Backend(ABC):
     name: str
     is_private = False  # a prompt sent here stays on the operator's own machines
-    # Set for local engines and nodes, which no default timeout cuts: only this much silence ends an answer.
-    longest_silence: float | None = None
+    is_local = False  # an engine that we run, here or on a node; the default timeouts do not apply to it
+    longest_silence = 0.0  # seconds after which it is given up on, where no idle timeout applies; 0 is off
 
     @abstractmethod
     def contract(self, call: Call) -> Contract:
@@ -105,7 +113,7 @@ class Endpoint(Backend):
         paths = Offered(spec.paths, spec.traits)
         forwards = header_filter(spec.forwarded_headers, is_private=is_private)
         self._contract = Contract(model, paths, spec.headers, (), spec.secret, takes_options, forwards)
-        self._lease = Lease(pool)
+        self._lease = PoolLease(pool)
         self._provider, self._auth = spec.provider, spec.auth
 
     @property

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from modelyard.delivery.backend import Backend
 from modelyard.delivery.failure import AttemptFailed, Cause, no_response
 from modelyard.delivery.policy import Policy
 
-DEFAULT_TIMEOUT = 300.0  # of silence, where no timeout is written
+DEFAULT_TIMEOUT = 300.0  # of silence, where no timeout is set
 
 
 class Deadline(NamedTuple):
@@ -32,48 +33,48 @@ class Progress(NamedTuple):
     """How far an attempt has come."""
 
     began: float
-    silent_since: float | None = None  # None while it waits for a lease
+    silent_since: float | None = None  # None until the request is sent
     has_headers: bool = False
     has_body: bool = False
 
 
 class Timeouts(Struct, gc=False):
-    """`longest_silence` is the backend's: where it has one, only timeouts that were written apply."""
+    """To a local backend, only the timeouts that were set explicitly apply."""
 
     policy: Policy
     listener_timeout: float | None
     began: float
-    # Fallback's deadline for a response to start: from every timeout, and from the written ones alone.
+    # Fallback's deadline for a response to start: from every timeout, and from the explicit ones alone.
     to_respond: Deadline = NEVER
-    written_to_respond: Deadline = NEVER
+    explicit_to_respond: Deadline = NEVER
 
-    def before_response(self, longest_silence: float | None) -> Deadline:
-        total = self._in_force(self.policy.total_timeout, longest_silence)
-        return _first(deadline(self.began, total, "total_timeout"), self.of_fallback(longest_silence))
+    def before_response(self, backend: Backend) -> Deadline:
+        total = self._in_force(self.policy.total_timeout, backend)
+        return _first(deadline(self.began, total, "total_timeout"), self.of_fallback(backend))
 
-    def of_fallback(self, longest_silence: float | None) -> Deadline:
-        return self.to_respond if longest_silence is None else self.written_to_respond
+    def of_fallback(self, backend: Backend) -> Deadline:
+        return self.explicit_to_respond if backend.is_local else self.to_respond
 
     def expect_silence(self) -> None:
         """The backend will say nothing until it has finished, so fallback's defaults would cut good work."""
-        self.to_respond = self.written_to_respond
+        self.to_respond = self.explicit_to_respond
 
-    def next_deadline(self, progress: Progress, longest_silence: float | None) -> Deadline:
+    def next_deadline(self, progress: Progress, backend: Backend) -> Deadline:
         """The first to run out if nothing more happens."""
         policy, retriable = self.policy, Cause.TRY_TIMEOUT
         if progress.has_headers:
-            total = written_timeout(policy.total_timeout, self.listener_timeout)
+            total = explicit_timeout(policy.total_timeout, self.listener_timeout)
             found = [deadline(self.began, total, "total_timeout")]
         else:
             per_try = deadline(progress.began, policy.per_try_timeout, "per_try_timeout", retriable)
-            found = [self.before_response(longest_silence), per_try]
+            found = [self.before_response(backend), per_try]
         if not progress.has_body:
             found.append(deadline(progress.began, policy.first_byte_timeout, "first_byte_timeout", retriable))
         if (since := progress.silent_since) is not None:
             # Only once the response has started: an answer that comes whole is silent until it is done.
-            idle = self._in_force(policy.idle_timeout, longest_silence) if progress.has_headers else None
+            idle = self._in_force(policy.idle_timeout, backend) if progress.has_headers else None
             if idle is None:
-                found.append(deadline(since, longest_silence, "limits.silence_timeout", retriable))
+                found.append(deadline(since, backend.longest_silence, "limits.silence_timeout", retriable))
             else:
                 found.append(deadline(since, idle, "idle_timeout", retriable))
         return _first(*found)
@@ -84,12 +85,12 @@ class Timeouts(Struct, gc=False):
         own, listeners = self.policy.shortest_timeout, self.listener_timeout
         return listeners if listeners and listeners < own else own
 
-    def _in_force(self, own: float | None, longest_silence: float | None) -> float | None:
-        written = written_timeout(own, self.listener_timeout)
-        return DEFAULT_TIMEOUT if written is None and longest_silence is None else written
+    def _in_force(self, own: float | None, backend: Backend) -> float | None:
+        explicit = explicit_timeout(own, self.listener_timeout)
+        return DEFAULT_TIMEOUT if explicit is None and not backend.is_local else explicit
 
 
-def written_timeout(own: float | None, listeners: float | None) -> float | None:
+def explicit_timeout(own: float | None, listeners: float | None) -> float | None:
     return listeners if own is None else own
 
 

@@ -37,10 +37,10 @@ async def deliver(call: Call, plan: Plan, sink: Sink, call_model: CallModel = ca
 
 def _once_admitted(admit: Admit, call_model: CallModel) -> CallModel:
     async def call(
-        reply: ClientSide, to: Candidate, is_last: bool, limit: Deadline, written: Deadline
+        reply: ClientSide, to: Candidate, is_last: bool, limit: Deadline, explicit: Deadline
     ) -> None:
         await admit(to.model.name)
-        await call_model(reply, to, is_last, limit, written)
+        await call_model(reply, to, is_last, limit, explicit)
 
     return call
 
@@ -96,20 +96,20 @@ class _Chain:
         policy, breaker, began = self._policy, candidate.model.breaker, self._now()
         chain = self._chain_deadline()
         own = deadline(began, policy.per_attempt_timeout, "fallback's per_attempt_timeout")
-        written = min(
+        explicit = min(
             chain if "total_timeout" in policy.written else NEVER,
             own if "per_attempt_timeout" in policy.written else NEVER,
         )
         is_probe = breaker.enter()
         try:
-            await self._call_model(self._reply, candidate, is_last, min(chain, own), written)
+            await self._call_model(self._reply, candidate, is_last, min(chain, own), explicit)
         except AttemptFailed as failure:
             # Of the 4xx, only a listed 408 or 429 says something about the backend rather than the client.
             status = failure.error.status
             is_pushback = status in (408, 429) and status in policy.retryable_status_codes
             if failure.is_backends_fault or (is_pushback and failure.cause is Cause.STATUS):
                 breaker.note_failure(policy.breaker, self._now())
-            is_local = any(replica.backend.longest_silence for replica in candidate.model.replicas)
+            is_local = any(replica.backend.is_local for replica in candidate.model.replicas)
             if is_local or self._reply.unstreamable is candidate.model:
                 self._excused += self._now() - began
             raise

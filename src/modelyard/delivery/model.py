@@ -14,7 +14,6 @@ from modelyard.delivery.replicas.breaker import Breaker
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replicas.rotation import Rotation
 from modelyard.delivery.replicas.speed import Speed
-from modelyard.delivery.watch import Watch
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.neutral.events import Usage
@@ -49,7 +48,6 @@ class Model:
         self.rotation = Rotation(name, replicas, self.reliability, balancer)
         self.breaker = Breaker()
         self.speed = Speed()
-        self.watch = Watch()
         self.in_flight = 0
         self.retrying: set[object] = set()  # deliveries whose retry has no response yet
         self.name_header = (b"x-vsr-selected-model", header_value(name))

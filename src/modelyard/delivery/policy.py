@@ -30,7 +30,7 @@ _STATUSES = {"5xx": range(500, 600), "gateway-error": range(502, 505), "retriabl
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """A timeout of None was not written, and one of 0 is off."""
+    """A timeout of None was not set, and one of 0 is off."""
 
     connect_timeout: float
     total_timeout: float | None

@@ -10,10 +10,6 @@ from modelyard.protocols.exchange import Exchange
 
 _SHORTEST_CREDENTIAL = 8
 
-# A request with no accept-encoding allows any.
-_HEAD = b"%b %b HTTP/1.1\r\ncontent-length: %d\r\naccept-encoding: identity\r\n%b\r\n\r\n"
-_join_header = b": ".join
-
 
 def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contract) -> Exchange:
     name = candidate.lora or contract.model or call.model or ""
@@ -47,8 +43,3 @@ def hide_credentials(error: GatewayError, key: str | None, sent: dict[bytes, byt
         for field in ("message", "code", "param", "kind"):
             if text := getattr(error, field):
                 setattr(error, field, text.replace(secret, "[hidden]"))
-
-
-def request_head(method: str, target: str, host: bytes, headers: dict[bytes, bytes], length: int) -> bytes:
-    lines = b"\r\n".join(map(_join_header, {b"host": host, **headers}.items()))
-    return _HEAD % (method.encode(), target.encode(), length, lines)

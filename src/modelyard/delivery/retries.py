@@ -5,7 +5,7 @@ import logging
 import random
 from collections.abc import Sequence
 
-from modelyard.delivery.attempt import Attempt, StreamRefused
+from modelyard.delivery.attempt import StreamRefused, attempt
 from modelyard.delivery.deadlines import NEVER, Deadline, Timeouts
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.large_bodies import read_ahead
@@ -35,7 +35,7 @@ async def call_model(
     candidate: Candidate,
     is_last_candidate: bool = True,
     to_respond: Deadline = NEVER,
-    written_to_respond: Deadline = NEVER,
+    explicit_to_respond: Deadline = NEVER,
 ) -> None:
     model, call, loop = candidate.model, reply.call, asyncio.get_running_loop()
     if model.rotation.reads_requests:
@@ -44,18 +44,17 @@ async def call_model(
     if not replicas or model.in_flight >= MOST_REQUESTS_PER_MODEL:
         raise _refusal(model, has_replicas=bool(replicas))
     policy, now = model.policy(reply.plan.reliability), loop.time()
-    timeouts = Timeouts(policy, call.timeout, now, to_respond, written_to_respond)
+    timeouts = Timeouts(policy, call.timeout, now, to_respond, explicit_to_respond)
     tried: list[Replica] = []
     model.in_flight += 1
     try:
         while True:
             replica = model.rotation.pick(replicas, tried, call, now)
-            call.trace.model, call.trace.backend = model.name, replica.backend.name
             may_retry = len(tried) < policy.retry_count
             replica.in_flight += 1
             try:
                 is_last = is_last_candidate and not may_retry
-                await Attempt(reply, candidate, replica, timeouts, now, is_last).run(loop)
+                await attempt(reply, candidate, replica, timeouts, is_last, loop)
             except StreamRefused:
                 now = loop.time()
                 continue
@@ -67,7 +66,7 @@ async def call_model(
                     raise
                 tried.append(replica)
                 wait = policy.wait_before(len(tried), failure, _chance)
-                limit = timeouts.before_response(replica.backend.longest_silence)
+                limit = timeouts.before_response(replica.backend)
             except asyncio.CancelledError:
                 if call.trace.was_whole:  # clients leave at the closing event
                     replica.failures_in_a_row = 0
@@ -91,15 +90,16 @@ async def call_model(
 def _note_failure(
     reply: ClientSide, model: Model, replica: Replica, failure: AttemptFailed, now: float
 ) -> None:
-    report_failure(reply, model, replica.backend.name, failure)
+    report_failure(reply, model, failure)
     if failure.is_backends_fault:
         model.rotation.note_failure(replica, now)
     elif failure.error.status < 500:
         replica.failures_in_a_row = 0
 
 
-def report_failure(reply: ClientSide, model: Model, backend: str, failure: AttemptFailed) -> None:
+def report_failure(reply: ClientSide, model: Model, failure: AttemptFailed) -> None:
     error, trace = failure.error, reply.call.trace
+    backend = trace.backend or ""
     trace.failed_attempts += (FailedAttempt(model.name, backend, error.status, error.message),)
     if reply.started_by is None and (usage := trace.estimate or trace.usage):
         # A provider bills the work that it did, whether or not anyone waited for it.

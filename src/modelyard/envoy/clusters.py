@@ -8,9 +8,9 @@ from typing import Any
 from modelyard.config.origin import Origin
 from modelyard.config.schema.models.reliability import Reliability
 from modelyard.config.specs import ModelSpec
-from modelyard.delivery.deadlines import written_timeout
+from modelyard.delivery.deadlines import explicit_timeout
 from modelyard.delivery.http.dial import proxy_for
-from modelyard.delivery.http.pool import ConnectionPool
+from modelyard.delivery.http.pool import host_header, needs_lookup
 from modelyard.delivery.model import header_value
 from modelyard.delivery.policy import merge_policy
 from modelyard.delivery.retries import MOST_REQUESTS_PER_MODEL
@@ -56,11 +56,7 @@ def is_carried(spec: ModelSpec) -> bool:
 
 
 def _kind(origin: Origin) -> tuple[bool, object]:
-    return _is_named(origin), origin.is_tls and origin.host
-
-
-def _is_named(origin: Origin) -> bool:
-    return not (origin.is_unix_socket or origin.is_ip_address)
+    return needs_lookup(origin), origin.is_tls and origin.host
 
 
 def cluster_name(spec: ModelSpec) -> str:
@@ -80,7 +76,7 @@ def cluster(name: str, origins: list[Origin], most_requests: int, protocol: Json
         explicit_http_config=protocol,
     )
     discovery = {"type": "STATIC"}
-    if _is_named(origins[0]):
+    if needs_lookup(origins[0]):
         kind = "LOGICAL_DNS" if len(origins) == 1 else "STRICT_DNS"
         discovery = {"type": kind, "dns_lookup_family": "V4_PREFERRED"}
     limits = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), most_requests)
@@ -100,7 +96,7 @@ def model_cluster(spec: ModelSpec) -> Json:
     http1: Json = {"http_protocol_options": {}}
     made = cluster(cluster_name(spec), origins, MOST_REQUESTS_PER_MODEL, http1, _IDLE_SECONDS)
     for place, member in enumerate(made["load_assignment"]["endpoints"][0]["lb_endpoints"]):
-        host = ConnectionPool(origins[place]).host_header.decode()
+        host = host_header(origins[place]).decode()
         member["endpoint"] |= {"hostname": host, "health_check_config": {"hostname": host}}
         member["load_balancing_weight"] = spec.backends[place].weight
         member["metadata"] = {"filter_metadata": {"modelyard": {"place": str(place)}}}
@@ -138,7 +134,7 @@ def model_route(spec: ModelSpec, listener_timeout: float | None) -> Json:
             "cluster": cluster_name(spec),
             "auto_host_rewrite": True,
             # With none written, the gateway ends a call that is silent. Envoy's would cut one that flows.
-            "timeout": duration(written_timeout(spec.reliability.total_timeout, listener_timeout) or 0),
+            "timeout": duration(explicit_timeout(spec.reliability.total_timeout, listener_timeout) or 0),
             "retry_policy": _retry_policy(spec.reliability),
         },
         "request_headers_to_remove": [MODEL_HEADER, "x-envoy-external-address", "x-forwarded-proto"],

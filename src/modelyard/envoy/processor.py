@@ -206,8 +206,8 @@ async def _read_response(stream: Any, upstream: Upstream, passage: ReturnPath) -
                 messages.headers_of(head), messages.attributes_of(message), is_last=head.end_of_stream
             )
         else:
-            upstream.on_body(message.response_body.body, is_last=message.response_body.end_of_stream)
-            await upstream.valve.is_open.wait()
+            upstream.reply.on_body(message.response_body.body, is_last=message.response_body.end_of_stream)
+            await upstream.reply.wants_more.wait()
     await passage.is_sent
 
 

@@ -16,7 +16,7 @@ from modelyard.base.problems import UserError
 from modelyard.config.origin import Origin
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
-from modelyard.delivery.prepare import request_head
+from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.envoy.clusters import Json, typed
 from modelyard.envoy.rendering import Layout
 from modelyard.local.engines.engine import Launch
@@ -124,15 +124,9 @@ class EnvoyProcess:
         return (await self._ask("GET", f"/stats?filter=^{name}$")).partition(": ")[2].strip()
 
     async def _ask(self, method: str, target: str) -> str:
-        head = request_head(method, target, b"localhost", {}, 0)
         with contextlib.suppress(AttemptFailed):
-            connection = await self._admin.request(head, b"", 5, asyncio.get_running_loop().time())
-            try:
-                while not connection.is_complete:
-                    await connection.more()
-                return connection.take().decode()
-            finally:
-                self._admin.release(connection)
+            _, body = await self._admin.fetch(OutgoingRequest(method, target, {}))
+            return body.decode()
         return ""
 
     def _write_all(self, layout: Layout) -> None:

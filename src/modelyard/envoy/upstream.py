@@ -1,6 +1,10 @@
-"""Envoy as a backend: one attempt, inside which Envoy picks replicas and retries.
+"""Envoy as a lease: one attempt, inside which Envoy picks replicas and retries.
 
-Its response is fed into an ordinary connection, so it is read, translated and timed as any other is.
+Invariants:
+- Envoy forwards a request at most once. Any further call, such as a fallback, is made by the gateway.
+- It is asked only for a model whose backends it is known to have, and only after the privacy gate.
+- Retries, ejection and the per-try timeout are Envoy's. Every other timeout stays ours, and the reply
+  is read, translated and accounted for by the same code as any other.
 """
 
 import asyncio
@@ -11,24 +15,24 @@ from functools import lru_cache
 
 from modelyard.config.schema.models.reliability import DecisionReliability
 from modelyard.config.specs import ModelSpec
-from modelyard.delivery.attempt import Attempt, StreamRefused
-from modelyard.delivery.backend import Backend, Contract, Endpoint, Lease
-from modelyard.delivery.deadlines import NEVER, Deadline, Timeouts, written_timeout
+from modelyard.delivery.attempt import StreamRefused, attempt
+from modelyard.delivery.backend import Endpoint, Lease
+from modelyard.delivery.deadlines import NEVER, Deadline, Timeouts, explicit_timeout
 from modelyard.delivery.failure import AttemptFailed, Cause
-from modelyard.delivery.http.connection import Connection
-from modelyard.delivery.http.pool import ConnectionPool
+from modelyard.delivery.http.reply import BackendReply
+from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
 from modelyard.delivery.policy import Policy
-from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replies.client import ClientSide
 from modelyard.delivery.retries import call_model, report_failure, usable_replicas
 from modelyard.envoy.own_errors import read_own_error
+from modelyard.envoy.reply import EnvoyReply
 from modelyard.envoy.return_path import ReturnPath
 from modelyard.envoy.wiring import MODEL_HEADER, REPLICA_PLACE, REPLY_DETAILS
-from modelyard.protocols.call import Call
 from modelyard.protocols.errors import Headers
-from modelyard.protocols.exchange import Payload
+from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.trace import Trace
 
 # When Envoy's total timeout ends a stream it cuts the connection. Ours ends it first, with an error.
 _HEAD_START = 10.0
@@ -39,86 +43,70 @@ class _CannotForward(Exception):
     """A plugin set `host`, which Envoy would ignore, or Envoy could wait no longer."""
 
 
-class _Valve(asyncio.Transport):
-    """The connection's transport. While it is shut, Envoy's messages are not read."""
-
-    def __init__(self) -> None:
-        self.is_open = asyncio.Event()
-        self.is_open.set()
-
-    def write(self, data: object) -> None:
-        pass
-
-    def pause_reading(self) -> None:
-        self.is_open.clear()
-
-    def resume_reading(self) -> None:
-        self.is_open.set()
-
-    abort = resume_reading
-
-
-class Upstream(Backend, ConnectionPool):
+class Upstream(Lease):
     """What Envoy can do for one request. Its routes are known to reach the models in `carried`."""
-
-    host_header = b""
-    _backend: Backend
-    _routing: Headers
 
     def __init__(
         self, passage: ReturnPath, received: dict[bytes, bytes], carried: dict[str, ModelSpec]
     ) -> None:
-        loop = asyncio.get_running_loop()
-        self.valve = _Valve()
+        self.reply = EnvoyReply()
         self._passage = passage
         self._received = received
         self._carried = carried
-        self._connection = Connection(loop)
-        self._connection.connection_made(self.valve)
-        self._answered: asyncio.Future[None] = loop.create_future()
-        self._place = 0
-        self.is_under_way = False  # Envoy has the request, and the end of its response has not come
+        self._routing: Headers = []  # tell Envoy the model and its policy
+        self._was_forwarded = False
+        self._place = 0  # of the replica that Envoy chose
+
+    @property
+    def is_under_way(self) -> bool:
+        """Envoy has the request, and an attempt is waiting for the rest of its response."""
+        return self._was_forwarded and not (self.reply.is_complete or self.reply.is_closed)
+
+    @property
+    def has_heard_all(self) -> bool:
+        return self.reply.is_complete or self._passage.is_complete
 
     async def call_model(
-        self, reply: ClientSide, candidate: Candidate, is_last: bool, to_respond: Deadline, written: Deadline
+        self,
+        client: ClientSide,
+        candidate: Candidate,
+        is_last: bool,
+        to_respond: Deadline,
+        explicit: Deadline,
     ) -> None:
-        """Envoy makes one call for a request at most. The gateway makes any other."""
         model, passage = candidate.model, self._passage
-        if not passage.is_handed_over.done() and self._reaches(model) and usable_replicas(model, reply):
+        if not passage.is_handed_over.done() and self._reaches(model) and usable_replicas(model, client):
             with contextlib.suppress(_CannotForward, StreamRefused):
-                return await self._attempt(reply, candidate, is_last, to_respond, written)
+                return await self._attempt(client, candidate, is_last, to_respond, explicit)
         passage.hand_over()
         await passage.onward()
-        return await call_model(reply, candidate, is_last, to_respond, written)
+        return await call_model(client, candidate, is_last, to_respond, explicit)
 
     async def _attempt(
-        self, reply: ClientSide, candidate: Candidate, is_last: bool, to_respond: Deadline, written: Deadline
+        self,
+        client: ClientSide,
+        candidate: Candidate,
+        is_last: bool,
+        to_respond: Deadline,
+        explicit: Deadline,
     ) -> None:
-        model = candidate.model
-        loop, trace, override = asyncio.get_running_loop(), reply.call.trace, reply.plan.reliability
-        may_stream = reply.call.stream or to_respond is not NEVER
-        policy, overrides = _share_out(model.policy(override), override, may_stream, reply.call.timeout)
-        now, first = loop.time(), model.replicas[0]
-        self._backend, self._routing = (
-            first.backend,
-            [(MODEL_HEADER.encode(), model.name_header[1]), *overrides],
-        )
-        timeouts = Timeouts(policy, reply.call.timeout, now, to_respond, written)
-        trace.model, trace.backend = model.name, first.backend.name
+        model, call, override = candidate.model, client.call, client.plan.reliability
+        may_stream, loop = call.stream or to_respond is not NEVER, asyncio.get_running_loop()
+        policy, overrides = _split_policy(model.policy(override), override, may_stream, call.timeout)
+        self._routing = [(MODEL_HEADER.encode(), model.name_header[1]), *overrides]
+        timeouts = Timeouts(policy, call.timeout, loop.time(), to_respond, explicit)
         model.in_flight += 1
         try:
-            await Attempt(
-                reply, candidate, Replica(self, reasoning=first.reasoning), timeouts, now, is_last
-            ).run(loop)
+            try:
+                # Every replica of a carried model takes the same request, so any can prepare it.
+                await attempt(client, candidate, model.replicas[0], timeouts, is_last, loop, self)
+            finally:
+                model.in_flight -= 1
+                call.trace.backend = model.replicas[self._place].backend.name
         except AttemptFailed as failure:
             failure.is_final = failure.cause is not Cause.STATUS
-            report_failure(reply, model, model.replicas[self._place].backend.name, failure)
+            report_failure(client, model, failure)
             raise
-        finally:
-            model.in_flight -= 1
-            trace.backend = model.replicas[self._place].backend.name
-            self._connection.close()
-            self._end()
 
     def _reaches(self, model: Model) -> bool:
         """A request may have been planned under one config and be routed under another."""
@@ -126,69 +114,42 @@ class Upstream(Backend, ConnectionPool):
         origins = [isinstance(each.backend, Endpoint) and each.backend.pool.origin for each in model.replicas]
         return spec is not None and origins == [each.origin for each in spec.backends]
 
-    @property
-    def has_heard_all(self) -> bool:
-        return self._connection.is_complete or self._passage.is_complete
-
-    def contract(self, call: Call) -> Contract:
-        return self._backend.contract(call)
-
-    async def lease(self, call: Call) -> Lease:
-        return Lease(self)
-
-    async def request(self, head: bytes, body: Payload, connect_timeout: float, now: float) -> Connection:
-        first, *lines = head.removesuffix(b"\r\n\r\n").split(b"\r\n")
-        wanted = dict(line.split(b": ", 1) for line in lines)
-        if wanted.pop(b"host") or self._passage.is_handed_over.done():
+    async def send(self, request: OutgoingRequest, exchange: Exchange, trace: Trace) -> BackendReply:
+        if b"host" in request.headers or self._passage.is_handed_over.done():
             raise _CannotForward
-        self._connection.send(b"", b"")
-        self.is_under_way = True
+        payload, reply = request.payload(), self.reply
+        body = b"".join(payload) if isinstance(payload, list) else payload
+        headers = {b"content-length": b"%d" % len(body), b"accept-encoding": b"identity", **request.headers}
         self._passage.forward(
-            [(b":path", first.split(b" ")[1]), *_ordinary(wanted.items()), *self._routing],
-            [name for name, _ in _ordinary(self._received.items()) if name not in wanted],
-            b"".join(body) if isinstance(body, list) else body,
+            [(b":path", request.target.encode()), *_ordinary(headers.items()), *self._routing],
+            [name for name, _ in _ordinary(self._received.items()) if name not in headers],
+            body,
         )
-        await self._answered
-        return self._connection
+        self._was_forwarded, request.sent_at = True, reply.now()
+        while not reply.status:
+            await reply.more()
+        return reply
 
-    def has_sent(self, task: object) -> bool:
-        return self.is_under_way
-
-    def release(self, connection: Connection) -> None:
-        pass
+    def release(self) -> None:
+        self.reply.release()  # also if no headers came
 
     def on_headers(self, headers: dict[bytes, bytes], facts: dict[str, str], *, is_last: bool) -> None:
-        if self._answered.done():
+        if self.reply.status or self.reply.is_closed:
             return
         self._place = int(facts.get(REPLICA_PLACE) or 0)
         if (details := facts.get(REPLY_DETAILS, "")) != "via_upstream":
-            self._connection.close()
-            self._answered.set_exception(read_own_error(details))
+            self.reply.fail(read_own_error(details))
             return
-        status = headers.pop(b":status")
+        status = int(headers.pop(b":status"))
         if not is_last:
             self._passage.replaceable_headers = list(headers)
-        headers.pop(b"transfer-encoding", None)
-        lines = [b"HTTP/1.1 %b " % status, *map(b": ".join, headers.items()), b"\r\n"]
-        self.on_body(b"\r\n".join(lines), is_last=is_last)
-        self._answered.set_result(None)
-
-    def on_body(self, data: bytes, *, is_last: bool) -> None:
-        connection = self._connection
-        if data and not connection.is_closed:
-            connection.data_received(data)
-        if is_last:
-            self._end()
+        self.reply.on_headers(status, headers, is_last=is_last)
 
     def on_backend_lost(self, details: str) -> None:
-        if self.is_under_way and not self._answered.done():
-            self._answered.set_exception(read_own_error(details))
-        self._end(ConnectionResetError())
-
-    def _end(self, error: Exception | None = None) -> None:
-        if self.is_under_way:
-            self.is_under_way = False
-            self._connection.connection_lost(error)
+        if self.reply.status:
+            self.reply.close()
+        else:
+            self.reply.fail(read_own_error(details))
 
 
 def _ordinary(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
@@ -196,7 +157,7 @@ def _ordinary(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
 
 
 @lru_cache(maxsize=1024)
-def _share_out(
+def _split_policy(
     policy: Policy, override: DecisionReliability | None, may_stream: bool, listener_timeout: float | None
 ) -> tuple[Policy, Headers]:
     """The policy that is left for the gateway to apply, and the headers that tell Envoy of a decision's."""
@@ -214,7 +175,7 @@ def _share_out(
             values["retry-on"] = ",".join(sorted(policy.conditions))
         if policy.statuses and (override.retriable_status_codes or override.retry_on):
             values["retriable-status-codes"] = ",".join(map(str, sorted(policy.statuses)))
-    if may_stream and (total := written_timeout(policy.total_timeout, listener_timeout)):
+    if may_stream and (total := explicit_timeout(policy.total_timeout, listener_timeout)):
         values["upstream-rq-timeout-ms"] = round((total + _HEAD_START) * 1000)
     headers = [(f"x-envoy-{name}".encode(), str(value or 0).encode()) for name, value in values.items()]
     return replace(policy, per_try_timeout=None), headers

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class LocalBackend(Backend):
     """Stands for a name, whatever file has it at the moment."""
 
-    is_private = True
+    is_private = is_local = True
 
     def __init__(self, name: str, yard: Yard) -> None:
         self.name = name
@@ -83,7 +83,7 @@ class LocalBackend(Backend):
 class RunningBackend(Backend):
     """Reaches an engine only while it runs: no queue, no load, and no effect on what is unloaded next."""
 
-    is_private = True
+    is_private = is_local = True
 
     def __init__(self, part: Part, yard: Yard) -> None:
         self.name = part.load.config_id

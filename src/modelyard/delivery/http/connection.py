@@ -1,7 +1,11 @@
-"""One HTTP/1.1 connection to a backend, carrying one request at a time.
+"""One HTTP/1.1 connection to a backend. Between `send` and `release` it is the reply to one request.
 
-A reply is either pulled, by awaiting `more`, or pushed: a consumer is called from the event loop's
-read callback, so that a streamed event reaches the client without waking a task.
+Invariants:
+- It carries one request at a time. Bytes that come while none is open close it, since they would be
+  taken for the next reply.
+- It is reused only if the reply was read to its end, the request was written in full, and the backend
+  allows it. Otherwise `release` closes it, which is what tells a backend to stop generating.
+- Nothing is raised into the event loop. A failure, the consumer's included, is raised by `more`.
 """
 
 import asyncio
@@ -10,12 +14,12 @@ from typing import cast
 
 import httptools
 
-from modelyard.delivery.failure import AttemptFailed, Cause, no_response
+from modelyard.delivery.failure import Cause, no_response
+from modelyard.delivery.http.reply import BackendReply
 from modelyard.protocols.exchange import Payload
 
 _LARGEST_HEAD = 256 * 1024
 _LARGEST_COPIED = 16 * 1024
-_LARGEST_UNREAD = 256 * 1024
 
 
 def write_message(transport: asyncio.Transport, head: bytes, body: Payload) -> None:
@@ -28,76 +32,38 @@ def write_message(transport: asyncio.Transport, head: bytes, body: Payload) -> N
         transport.writelines((head, body))
 
 
-class Connection(asyncio.Protocol):
+class Connection(BackendReply, asyncio.Protocol):
     _transport: asyncio.Transport
+    keep: Callable[["Connection"], None]  # set by its pool, and called when it can carry another request
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self._now = loop.time
+        super().__init__(loop)
         self.opened_at = loop.time()
-        self.headers: dict[bytes, bytes] = {}
-        self._pieces: list[bytes] = []
+        self.head_size = 0  # bytes that came before the read which completed the reply's headers
         self.on_body = self._pieces.append  # the parser's callback, with no Python frame in between
         self._parser = httptools.HttpResponseParser(self)
-        self.status = 0  # until the headers are in
-        self.is_complete = False
-        self.is_closed = False
-        self.has_answered = False  # any byte has come since the request was sent
-        self.heard_at = 0.0
         self._is_reusable = False
-        self._is_paused = False
         self._is_busy = False
-        self._head_size = 0
-        self._unread = 0
-        self._failure: BaseException | None = None
-        self._waiter: asyncio.Future[None] | None = None
-        self._consume: Callable[[bytes], bool] | None = None
 
     def send(self, head: bytes, body: Payload) -> None:
+        self.status = self.head_size = 0
         if self.is_closed:
             raise no_response(Cause.RESET_BEFORE_REQUEST, "it closed the connection")
-        self.status = self._head_size = self._unread = 0
-        self.is_complete = self.has_answered = self._is_reusable = False
+        self.is_complete = self.has_body = self._is_reusable = False
         self.headers = {}
         self._is_busy = True
         write_message(self._transport, head, body)
 
-    def more(self) -> asyncio.Future[None]:
-        """Resolves when more of the reply is in. Raises AttemptFailed if no more will come."""
-        if self._failure is not None:
-            raise self._failure
-        if self._is_paused:
-            self._is_paused = False
-            self._transport.resume_reading()
-        self._unread = 0
-        self._waiter = asyncio.Future(loop=self._loop)
-        return self._waiter
-
-    def take(self) -> bytes:
-        """The body bytes that have come since the last call."""
-        pieces = self._pieces
-        if len(pieces) == 1:
-            return pieces.pop()
-        data = b"".join(pieces)
-        pieces.clear()
-        return data
-
-    def push_to(self, consume: Callable[[bytes], bool]) -> None:
-        """Hand over body bytes as they come. When `consume` returns False, reading pauses until `more`."""
-        self._consume = consume
-
-    def finish(self) -> bool:
-        """End the request. True if the connection can carry another; otherwise it is closed."""
+    def release(self) -> None:
         self._is_busy = False
         self._consume = self._waiter = self._failure = None
         self._pieces.clear()
         if self._is_reusable and not self.is_closed and not self._transport.get_write_buffer_size():
             if self._is_paused:
-                self._is_paused = False
-                self._transport.resume_reading()
-            return True
-        self.close()
-        return False
+                self._resume()
+            self.keep(self)
+        else:
+            self.close()
 
     def close(self) -> None:
         self.is_closed = True
@@ -108,22 +74,26 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if not self._is_busy or self.is_complete:
-            self.close()  # nothing was asked, so whatever this is would be taken for the next reply
+            self.close()
             return
-        self.heard_at = self._now()
+        self.heard_at = self.now()
         consume, pieces = self._consume, self._pieces
         try:
             self._parser.feed_data(data)
-            if consume is None:
-                self._count(len(data))
-            elif not pieces or consume(pieces.pop() if len(pieces) == 1 else self.take()):
-                if not self.is_complete:
+            if consume is not None:
+                if pieces and not consume(pieces.pop() if len(pieces) == 1 else self.take()):
+                    self._pause()
+                elif not self.is_complete:
                     return
-            else:
-                self._pause()
+            elif not self.status:
+                self.head_size += len(data)
+                if self.head_size > _LARGEST_HEAD:
+                    raise no_response(Cause.RESET, "its reply's headers are too large")
+            elif not self.is_complete:
+                self._note_unread(len(data))
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._fail(no_response(Cause.RESET, "its reply is not HTTP/1.1"))
-        except Exception as error:  # the consumer's, which belongs to the task that waits
+        except Exception as error:
             self._fail(error)
         self._wake()
 
@@ -149,29 +119,15 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self.status:
-            self.is_complete = True
+            self.is_complete = self.has_body = True
             self._is_reusable = self._parser.should_keep_alive()
 
-    def _count(self, size: int) -> None:
-        self.has_answered = True
-        if not self.status:
-            self._head_size += size
-            if self._head_size > _LARGEST_HEAD:
-                raise no_response(Cause.RESET, "its reply's headers are too large")
-        self._unread += size
-        if self._unread > _LARGEST_UNREAD:
-            self._pause()
-
-    def _pause(self) -> None:
-        if not self._is_paused and not self.is_complete:
-            self._is_paused = True
+    def _set_reading(self, is_reading: bool) -> None:
+        if is_reading:
+            self._transport.resume_reading()
+        else:
             self._transport.pause_reading()
 
-    def _fail(self, failure: AttemptFailed | Exception) -> None:
+    def _fail(self, failure: Exception) -> None:
         self._failure = failure
         self.close()
-
-    def _wake(self) -> None:
-        waiter = self._waiter
-        if waiter is not None and not waiter.done():
-            waiter.set_result(None)

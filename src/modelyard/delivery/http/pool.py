@@ -1,14 +1,15 @@
-"""The idle connections to one origin. There is no cap here: limits belong to the model."""
+"""The connections to one origin. There is no cap here: limits belong to the model."""
 
 import asyncio
-import ipaddress
 import math
+from weakref import WeakSet
 
 from modelyard.config.origin import Origin
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.connection import Connection
 from modelyard.delivery.http.dial import dial
-from modelyard.protocols.exchange import Payload
+from modelyard.delivery.http.reply import BackendReply
+from modelyard.delivery.http.request import OutgoingRequest
 
 _IDLE_SECONDS = 4.0  # engines close an idle connection after 5
 _IDLE_SECONDS_WITH_TLS = 30.0  # providers wait longer, and a handshake costs more
@@ -17,62 +18,53 @@ _NAMED_HOST_LIFETIME = 30.0
 # A reused connection that fails sooner than this, plus a round trip, was closed before we wrote to it.
 _AT_ONCE = 0.25
 
+# Without accept-encoding, a request would allow any.
+_HEAD = b"%b %b HTTP/1.1\r\ncontent-length: %d\r\naccept-encoding: identity\r\n%b\r\n\r\n"
+_join_header = b": ".join
+
 
 class ConnectionPool:
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
-        self.host_header = _host_header(origin)
+        self.host_header = host_header(origin)
+        self._open: WeakSet[Connection] = WeakSet()
         self._idle: list[Connection] = []
         self._idle_seconds = _IDLE_SECONDS_WITH_TLS if origin.is_tls else _IDLE_SECONDS
-        self._lifetime = _NAMED_HOST_LIFETIME if _is_named(origin) else math.inf
+        self._lifetime = _NAMED_HOST_LIFETIME if needs_lookup(origin) else math.inf
         self._dial_seconds = 0.0
-        self._dialling: set[object] = set()  # tasks
         self._sweeper: asyncio.TimerHandle | None = None
         self._is_closed = False
 
-    async def request(self, head: bytes, body: Payload, connect_timeout: float, now: float) -> Connection:
-        """Send a request and wait for the reply's headers. The caller must `release` the connection."""
-        connection = self._reusable(now)
+    async def send(self, request: OutgoingRequest) -> BackendReply:
+        """Returns once the reply's headers are in. Raises AttemptFailed."""
+        body = request.payload()
+        length = sum(map(len, body)) if isinstance(body, list) else len(body)
+        lines = b"\r\n".join(map(_join_header, {b"host": self.host_header, **request.headers}.items()))
+        head = _HEAD % (request.method.encode(), request.target.encode(), length, lines)
+        reused = self._take_idle()
         while True:
-            is_reused = connection is not None
-            if connection is None:
-                connection = await self.connect(connect_timeout)
-                self._dial_seconds = asyncio.get_running_loop().time() - connection.opened_at
+            connection = reused or await self._connect(request.connect_timeout)
+            request.sent_at = sent_at = connection.now()
             try:
                 connection.send(head, body)
                 while not connection.status:
                     await connection.more()
-            except BaseException as error:
-                self.release(connection)  # a whole reply may have come just before a cancellation
-                waited = asyncio.get_running_loop().time() - now
-                was_stale = not connection.has_answered and waited < _AT_ONCE + 2 * self._dial_seconds
-                if not (is_reused and was_stale and isinstance(error, AttemptFailed)):
-                    raise
-                connection = None
-            else:
                 return connection
+            except BaseException as error:
+                connection.release()  # a whole reply may have come just before a cancellation
+                failed_at_once = connection.now() - sent_at < _AT_ONCE + 2 * self._dial_seconds
+                was_stale = reused and failed_at_once and not (connection.status or connection.head_size)
+                if not (was_stale and isinstance(error, AttemptFailed)):
+                    raise
+                reused = request.sent_at = None
 
-    async def connect(self, timeout: float) -> Connection:
-        self._dialling.add(task := asyncio.current_task())
+    async def fetch(self, request: OutgoingRequest, largest: float = math.inf) -> tuple[int, bytes]:
+        """The reply's status and body. Reading stops beyond `largest` bytes. Raises AttemptFailed."""
+        reply = await self.send(request)
         try:
-            return await dial(self.origin, timeout)
+            return reply.status, await reply.read(largest)
         finally:
-            self._dialling.discard(task)
-
-    def has_sent(self, task: object) -> bool:
-        """Whether a task that waits in `request` has a connection, and so has sent its request."""
-        return task not in self._dialling
-
-    def release(self, connection: Connection) -> None:
-        """Keep the connection if its reply was read to the end, and close it if not."""
-        if not connection.finish():
-            return
-        if self._is_closed:
-            connection.close()
-            return
-        self._idle.append(connection)
-        if self._sweeper is None:
-            self._sweep_later()
+            reply.release()
 
     def close(self) -> None:
         """Close idle connections now, and those in use as they come back."""
@@ -82,15 +74,36 @@ class ConnectionPool:
         while self._idle:
             self._idle.pop().close()
 
-    def _reusable(self, now: float) -> Connection | None:
+    def abort_requests(self) -> None:
+        """Fail every request under way. The pool can still be used."""
+        for connection in list(self._open):
+            connection.close()
+
+    async def _connect(self, timeout: float) -> Connection:
+        connection = await dial(self.origin, timeout)
+        connection.keep = self._keep
+        self._dial_seconds = connection.now() - connection.opened_at
+        self._open.add(connection)
+        return connection
+
+    def _keep(self, connection: Connection) -> None:
+        if self._is_closed:
+            connection.close()
+            return
+        self._idle.append(connection)
+        if self._sweeper is None:
+            self._sweep_later()
+
+    def _take_idle(self) -> Connection | None:
         while self._idle:
             connection = self._idle.pop()
-            if self._is_fresh(connection, now):
+            if self._is_fresh(connection):
                 return connection
             connection.close()
         return None
 
-    def _is_fresh(self, connection: Connection, now: float) -> bool:
+    def _is_fresh(self, connection: Connection) -> bool:
+        now = connection.now()
         return (
             not connection.is_closed
             and now - connection.heard_at < self._idle_seconds
@@ -101,9 +114,8 @@ class ConnectionPool:
         self._sweeper = asyncio.get_running_loop().call_later(0.5, self._sweep)
 
     def _sweep(self) -> None:
-        now = asyncio.get_running_loop().time()
         for connection in self._idle:
-            if not self._is_fresh(connection, now):
+            if not self._is_fresh(connection):
                 connection.close()
         self._idle = [connection for connection in self._idle if not connection.is_closed]
         self._sweeper = None
@@ -111,15 +123,11 @@ class ConnectionPool:
             self._sweep_later()
 
 
-def _is_named(origin: Origin) -> bool:
-    try:
-        ipaddress.ip_address(origin.host)
-    except ValueError:
-        return not origin.is_unix_socket
-    return False
+def needs_lookup(origin: Origin) -> bool:
+    return not (origin.is_unix_socket or origin.is_ip_address)
 
 
-def _host_header(origin: Origin) -> bytes:
+def host_header(origin: Origin) -> bytes:
     if origin.is_unix_socket:
         return b"localhost"
     host = f"[{origin.host}]".encode() if ":" in origin.host else origin.host.encode("idna")

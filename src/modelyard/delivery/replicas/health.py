@@ -6,7 +6,7 @@ import logging
 from modelyard.config.schema.models.reliability import Reliability
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
-from modelyard.delivery.prepare import request_head
+from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.delivery.replicas.replica import Replica
 
 log = logging.getLogger(__name__)
@@ -26,15 +26,13 @@ async def check_forever(model: str, replica: Replica, pool: ConnectionPool, sett
 
 
 async def _check(pool: ConnectionPool, settings: Reliability) -> str | None:
-    head = request_head("GET", settings.health_check_path or "/", pool.host_header, {}, 0)
+    request = OutgoingRequest("GET", settings.health_check_path or "/", {}, b"", settings.connect_timeout)
     try:
         async with asyncio.timeout(settings.health_check_timeout):
-            connection = await pool.request(
-                head, b"", settings.connect_timeout, asyncio.get_running_loop().time()
-            )
+            reply = await pool.send(request)
     except TimeoutError:
         return f"no answer within {settings.health_check_timeout:g}s"
     except AttemptFailed as failure:
         return failure.error.message
-    pool.release(connection)
-    return None if connection.status == 200 else f"status {connection.status}"
+    reply.release()
+    return None if reply.status == 200 else f"status {reply.status}"

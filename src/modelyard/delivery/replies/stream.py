@@ -1,9 +1,7 @@
 """The streamed part of one attempt: holding its opening back, keep-alives and back-pressure."""
 
-import asyncio
-
 from modelyard.delivery.failure import AttemptFailed
-from modelyard.delivery.http.connection import Connection
+from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.model import Model
 from modelyard.delivery.replies.client import ClientSide
 from modelyard.delivery.replies.keep_alive import KeepAlives
@@ -15,41 +13,40 @@ _END_OF_EVENT = b"}\n"
 
 class Stream:
     def __init__(
-        self, reply: ClientSide, model: Model, exchange: Exchange, *, is_last: bool, is_local: bool
+        self, client: ClientSide, model: Model, exchange: Exchange, *, is_last: bool, is_local: bool
     ) -> None:
-        self.has_body = False
         self.is_client_behind = False
         self.first_output_at = 0.0
         self.events = self.size = 0  # of the answer that the client was sent
-        self._reply = reply
+        self._client = client
         self._model = model
         self._exchange = exchange
-        self._feed, self._write = exchange.feed, reply.sink.write
+        self._feed, self._write = exchange.feed, client.sink.write
         self._held = b""
         self._keep_alives: KeepAlives | None = None
-        if is_local and reply.plan.sends_keep_alives:
+        if is_local and client.plan.sends_keep_alives:
             self._keep_alives = KeepAlives(self._keep_alive, is_last_attempt=is_last)
         self._most_held = _MOST_HELD if self._keep_alives or not is_last else 0
 
-    async def relay(self, connection: Connection) -> bytes:
+    async def relay(self, reply: BackendReply) -> bytes:
         """Pass the backend's events on until they end. Returns what closes the client's stream."""
         exchange = self._exchange
-        await self._wait_for_output(connection)
+        await self._wait_for_output(reply)
         await self.stop_keep_alives()
         self.events, self.size = self._held.count(_END_OF_EVENT), len(self._held)
         await self._flush()
-        self._pass_on(connection.take())
-        connection.push_to(self._pass_on)
+        self._pass_on(reply.take())
+        reply.push_to(self._pass_on)
         try:
-            while not connection.is_complete and exchange.error is None:
+            while not reply.is_complete and exchange.error is None:
                 if self.is_client_behind:
-                    await self._reply.sink.drained()
+                    await self._client.sink.drained()
                     self.is_client_behind = False
-                    connection.heard_at = asyncio.get_running_loop().time()
+                    reply.heard_at = reply.now()
                 else:
-                    await connection.more()
+                    await reply.more()
         except AttemptFailed:
-            # A backend that hangs up rudely after its closing event has still given a whole answer.
+            # A backend that resets the connection after its closing event has still given a whole answer.
             rest = exchange.finish()
             if exchange.error is not None or not exchange.is_complete:
                 raise
@@ -73,26 +70,25 @@ class Stream:
             return False
         return self._exchange.error is None
 
-    async def _wait_for_output(self, connection: Connection) -> None:
+    async def _wait_for_output(self, reply: BackendReply) -> None:
         """Hold the opening events back for as long as a failure could still be hidden from the client."""
         exchange = self._exchange
         while True:
-            if data := connection.take():
-                self.has_body = True
+            if data := reply.take():
                 self._held += exchange.feed(data)
-            if connection.is_complete and not exchange.has_output and exchange.error is None:
+            if reply.is_complete and not exchange.has_output and exchange.error is None:
                 # With no output, only the end of the stream can tell an empty answer from a broken one.
                 self._held += exchange.finish()
             if exchange.error is not None and not exchange.has_output:
                 raise exchange.error
-            if exchange.has_output or connection.is_complete or len(self._held) > self._most_held:
-                self.first_output_at = connection.heard_at
+            if exchange.has_output or reply.is_complete or len(self._held) > self._most_held:
+                self.first_output_at = reply.heard_at
                 return
-            await connection.more()
+            await reply.more()
 
     async def _flush(self) -> None:
-        if self._reply.started_by is None:
-            await self._reply.start(self._model, self._exchange)
+        if self._client.started_by is None:
+            await self._client.start(self._model, self._exchange)
         held, self._held = self._held, b""
         if held:
             self._write(held)

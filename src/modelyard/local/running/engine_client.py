@@ -1,14 +1,11 @@
 """The yard's own requests to an engine."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 from modelyard.delivery.http.pool import ConnectionPool
-from modelyard.delivery.prepare import request_head
+from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.protocols.body import decode_json
-
-_CONNECT_SECONDS = 5.0
 
 
 class EngineClient:
@@ -25,14 +22,4 @@ class EngineClient:
 
     async def request(self, method: str, target: str, body: bytes = b"") -> tuple[int, bytes]:
         """The reply's status and body. Raises AttemptFailed."""
-        pool, now = self._pool, asyncio.get_running_loop().time()
-        head = request_head(method, target, pool.host_header, self._headers, len(body))
-        connection = await pool.request(head, body, _CONNECT_SECONDS, now)
-        try:
-            pieces = [connection.take()]
-            while not connection.is_complete:
-                await connection.more()
-                pieces.append(connection.take())
-            return connection.status, b"".join(pieces)
-        finally:
-            pool.release(connection)
+        return await self._pool.fetch(OutgoingRequest(method, target, self._headers, body))

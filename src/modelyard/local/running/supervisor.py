@@ -6,13 +6,17 @@ import math
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Coroutine, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
 from modelyard.config.schema.local import Limits
-from modelyard.delivery.backend import Lease
+from modelyard.delivery.backend import PoolLease
+from modelyard.delivery.http.reply import BackendReply
+from modelyard.delivery.http.request import OutgoingRequest
+from modelyard.delivery.replies.whole_reply import read_error
 from modelyard.local.assets.needs import NeededAsset
 from modelyard.local.assets.service import Assets
 from modelyard.local.machine.hardware import MemoryUse, memory_use, this_machine
@@ -34,6 +38,7 @@ from modelyard.local.scheduling.scheduler import (
 from modelyard.local.scheduling.state import Batch, Load, MemoryBudget, Runtime, SchedulingRules, Ticket
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.trace import Trace
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +56,7 @@ class Event:
     message: str = ""
 
 
-class EngineLease(Lease):
+class EngineLease(PoolLease):
     def __init__(self, supervisor: "Supervisor", runtime: Runtime, *, is_borrowed: bool = False) -> None:
         self._supervisor = supervisor
         self._runtime = runtime
@@ -59,20 +64,26 @@ class EngineLease(Lease):
         self._run = supervisor.runs[runtime]
         self.pool = self._run.pool
         self._turns = self._run.turns
-        self.takes_turns = self._turns is not None
         self._turn: object = None
 
-    async def take_turn(self, exchange: Exchange) -> None:
-        assert self._turns is not None
-        if self._turn is None:
-            self._turn = self._turns.turn_for(exchange)
-            if self._turn and self._turns.waiting_since:
-                self._supervisor.require_room_to_wait(self._runtime.load)
-        if self._turn:
-            await self._turns.enter(self._turn)
-
-    def gives_another_turn(self, error: GatewayError) -> bool:
-        return bool(self._turns and self._turn and self._turns.goes_again(self._turn, error))
+    async def send(self, request: OutgoingRequest, exchange: Exchange, trace: Trace) -> BackendReply:
+        """Waits until the request fits beside the others, and sends it again if they made it fail."""
+        turns = self._turns
+        turn = self._turn = turns and turns.turn_for(exchange)
+        if not (turns and turn):
+            return await self.pool.send(request)
+        if turns.waiting_since:
+            self._supervisor.require_room_to_wait(self._runtime.load)
+        while True:
+            request.sent_at, began = None, time.monotonic()
+            await turns.enter(turn)
+            trace.lease_seconds += time.monotonic() - began
+            reply = await self.pool.send(request)
+            with ExitStack() as unwanted:
+                unwanted.callback(reply.release)
+                if reply.status < 400 or not turns.goes_again(turn, await read_error(reply)):
+                    unwanted.pop_all()
+                    return reply
 
     def release(self) -> None:
         if self._turns and self._turn:

@@ -21,7 +21,6 @@ from modelyard.server.route import Need
 _FORWARDING_HEADERS = frozenset({b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip", b"via"})
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
 _MOST_BEARERS = 10_000
-_INFER = Need.INFER  # looking a member up on its enum costs as much as a function call
 _CLUSTER = Caller(key_id="cluster", key_name="cluster")
 _PRIVATE_NETWORKS = tuple(
     map(ipaddress.ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7", "fe80::/10"))
@@ -95,7 +94,7 @@ class Guard:
         peer = self._peer(address)
         if not peer.is_allowed:
             raise _forbidden(f"{address} is not in server.allowed_cidrs.")
-        if need is not _INFER:
+        if need is not Need.INFER:
             is_node, bearer = need is Need.NODE, headers.get(b"authorization", b"")
             if is_node and self._nodes and compare_digest(bearer, self._node_bearer):
                 return _CLUSTER
@@ -111,7 +110,7 @@ class Guard:
                 if need is Need.NODE or not self._is_owner(peer, headers):
                     raise
             caller = self._anonymous
-        if (peer.vouches_for_users or self._users.are_customized) and need is _INFER:
+        if (peer.vouches_for_users or self._users.are_customized) and need is Need.INFER:
             return self._users.read(caller, headers, is_trusted=peer.vouches_for_users)
         return caller
 
@@ -145,7 +144,7 @@ class Guard:
             raise _unauthorized("the cluster token", is_wrong=b"authorization" in headers)
         is_direct = _FORWARDING_HEADERS.isdisjoint(headers)
         is_waived = self._trusts_lan and peer.is_on_lan and is_direct and not self.listener.api_keys
-        if need is _INFER:
+        if need is Need.INFER:
             if not is_waived and self.has_inference_keys:
                 raise _unauthorized("an API key", is_wrong=_has_a_key(headers))
             if not (is_waived or (peer.is_loopback and is_direct)):
@@ -159,7 +158,7 @@ class Guard:
             # A plain reverse proxy comes from loopback too, so being there never allows more than this.
             if need is not Need.OPERATE or not (is_waived or is_keyless):
                 raise self._lacks_admin_key(peer.is_here and is_direct, headers)
-        self._check_browser(headers, is_inference=need is _INFER)
+        self._check_browser(headers, is_inference=need is Need.INFER)
 
     def _lacks_admin_key(self, is_here: bool, headers: dict[bytes, bytes]) -> GatewayError:
         if is_here:

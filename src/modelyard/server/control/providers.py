@@ -1,6 +1,7 @@
 """The built-in catalog, and asking a provider which models it has."""
 
 import asyncio
+from contextlib import closing
 from typing import Annotated, Any
 
 import msgspec
@@ -12,7 +13,7 @@ from modelyard.config.editing.models import resolve_backend
 from modelyard.config.specs import BackendSpec
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
-from modelyard.delivery.prepare import request_head
+from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.protocols.errors import GatewayError
 
 router = APIRouter(tags=["providers"])
@@ -90,23 +91,13 @@ async def _get_models(spec: BackendSpec) -> tuple[int, bytes]:
     """Over a request's own kind of connection, so that what works here works there. Follows no redirect."""
     if spec.origin is None:
         raise UserError("Local models are listed by GET /router/v1/models.")
-    pool, body = ConnectionPool(spec.origin), bytearray()
     path = (
         "/"
         + spec.url.split("/", 3)[3]
         + ("/models?limit=1000" if spec.provider == "anthropic" else "/models")
     )
-    head = request_head("GET", path, pool.host_header, dict(spec.headers), 0)
-    connection = await pool.request(head, b"", _SECONDS, asyncio.get_running_loop().time())
-    try:
-        body += connection.take()
-        while len(body) < _MOST_BYTES and not connection.is_complete:
-            await connection.more()
-            body += connection.take()
-        return connection.status, bytes(body)
-    finally:
-        pool.close()
-        pool.release(connection)
+    with closing(ConnectionPool(spec.origin)) as pool:
+        return await pool.fetch(OutgoingRequest("GET", path, spec.headers, b"", _SECONDS), _MOST_BYTES)
 
 
 def _failed(message: str) -> GatewayError:

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from modelyard.config.origin import Origin
 from modelyard.config.schema.access import Listener
 from modelyard.delivery.failure import AttemptFailed
-from modelyard.delivery.http.connection import Connection
 from modelyard.delivery.http.pool import ConnectionPool
-from modelyard.delivery.prepare import request_head
+from modelyard.delivery.http.reply import BackendReply
+from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.protocols.errors import GatewayError
 from modelyard.server.door import Visit
 from modelyard.server.http.listener import Entrance, HttpListener
@@ -42,10 +42,13 @@ class WorkersEntrance(HttpListener):
         return self._listeners[int(number)].admit(client, method, target, headers)
 
 
-class OwnerForwarder(ConnectionPool):
+class OwnerForwarder:
     def __init__(self, port: int, token: bytes) -> None:
-        super().__init__(Origin(ADDRESS.address, port))
+        self._pool = ConnectionPool(Origin(ADDRESS.address, port))
         self._token = token
+
+    def close(self) -> None:
+        self._pool.close()
 
     async def pass_on(self, listener: int, visit: Visit, body: bytes, response: Response) -> None:
         """The owner logs and counts the request. A client that hangs up here hangs up there."""
@@ -54,14 +57,14 @@ class OwnerForwarder(ConnectionPool):
         headers[b"x-request-id"] = incoming.request_id
         headers[_HEADER] = b"%b %d %b" % (self._token, listener, incoming.peer.encode())
         method = "GET" if incoming.method == "HEAD" else incoming.method  # `response` drops the body
-        head = request_head(method, incoming.target, self.host_header, headers, len(body))
+        request = OutgoingRequest(method, incoming.target, headers, body, _CONNECT_SECONDS)
         try:
-            reply = await self.request(head, body, _CONNECT_SECONDS, incoming.gateway.recorder.now())
+            reply = await self._pool.send(request)
             try:
                 visit.reply_headers.clear()  # the owner has added the same
                 await _relay(reply, response)
             finally:
-                self.release(reply)
+                reply.release()
         except AttemptFailed:
             if response.status:
                 response.keeps_alive = False  # closing without the last chunk says that it was cut off
@@ -70,13 +73,11 @@ class OwnerForwarder(ConnectionPool):
                 await visit.answer(b"", response)
 
 
-async def _relay(reply: Connection, response: Response) -> None:
+async def _relay(reply: BackendReply, response: Response) -> None:
     headers = [(name, value) for name, value in reply.headers.items() if name not in _OF_ONE_HOP]
     length = reply.headers.get(b"content-length")
     if length is not None and int(length) <= _LARGEST_HELD:
-        while not reply.is_complete:
-            await reply.more()
-        await response.send(reply.status, headers, reply.take())
+        await response.send(reply.status, headers, await reply.read())
         return
     await response.start(reply.status, headers)
     while not reply.is_complete:

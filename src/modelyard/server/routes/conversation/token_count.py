@@ -39,7 +39,7 @@ async def _ask_provider(model: Model, call: Call) -> int:
     with contextlib.suppress(GatewayError, TimeoutError):
         for replica in model.replicas:
             backend = replica.backend
-            if backend.longest_silence is None and call.dialect.name in backend.contract(call).paths:
+            if not backend.is_local and call.dialect.name in backend.contract(call).paths:
                 # A stand-in takes the blame for a failure, so the model's own health is untouched.
                 stand_in, reply = Model(model.name, [Replica(backend)], model.card), Collector()
                 async with asyncio.timeout(_LONGEST_WAIT):

@@ -6,12 +6,15 @@ A job holds its engine until it ends. Its result is then kept here, so a swap ca
 import asyncio
 import secrets
 from collections import Counter
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from modelyard.cluster.on_node import OnNode
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import Backend, Contract, Lease
+from modelyard.delivery.http.reply import BackendReply
+from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.delivery.model import Model
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.gateway import Gateway
@@ -19,8 +22,9 @@ from modelyard.gateway.loading import best_backend, collect, follow_up
 from modelyard.protocols.body import BAD_JSON, Body
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.exchange import unreadable_reply
+from modelyard.protocols.exchange import Exchange, unreadable_reply
 from modelyard.protocols.media.images import SDCPP_JOB
+from modelyard.protocols.trace import Trace
 
 JOBS_PATH = "/sdcpp/v1/jobs"
 POLL_SECONDS = 0.25
@@ -28,15 +32,25 @@ KEPT_SECONDS = 600
 MOST_KEPT_BYTES = 512 * 1024 * 1024
 
 
+class _SharedLease(Lease):
+    """Sends under a lease without releasing it."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+
+    def send(self, request: OutgoingRequest, exchange: Exchange, trace: Trace) -> Awaitable[BackendReply]:
+        return self._lease.send(request, exchange, trace)
+
+
 class _Held(Backend):
     """An engine under one lease, which a job's calls share whatever happens to its config meanwhile."""
 
     def __init__(self, backend: Backend, contract: Contract, lease: Lease) -> None:
         self.name, self.is_private = backend.name, backend.is_private
-        self.longest_silence = backend.longest_silence
+        self.is_local, self.longest_silence = backend.is_local, backend.longest_silence
         self.release = lease.release
         self._backend, self._contract = backend, contract
-        self._shared = Lease(lease.pool)
+        self._shared = _SharedLease(lease)
 
     def contract(self, call: Call) -> Contract:
         # A node keeps the job itself, at paths that differ from call to call.
