@@ -1,8 +1,22 @@
+import asyncio
+
 from modelyard.base.limits import Quota
 from modelyard.stores.counters import Count, MemoryCounters, Meter
 from modelyard.stores.saved_counters import SavedCounters
+from modelyard.stores.valkey.counters import ValkeyCounters
 
 FEW, MANY = Meter(Quota("few", 1, 0, 10), "ann"), Meter(Quota("many", 9, 100, 60), "ann")
+
+
+async def test_a_limit_holds_for_a_burst_of_requests(shared):
+    meters = [Meter(Quota("few", 50, 0, 3600), "ann"), Meter(Quota("many", 900, 10**6, 3600), "ann")]
+    stores = [ValkeyCounters(shared()) for _ in range(3)] if shared else [MemoryCounters()] * 3
+    counts = await asyncio.gather(*(each.take(meters, 5) for each in stores * 100))
+    assert sum(not few.exhausts(meters[0].quota) for few, _ in counts) == 50
+    await stores[0].correct([meters[0]], -9999)
+    few, many = await stores[1].take(meters, 0)
+    assert (few[:2], many[:2]) == ((50, 0), (50, 250))
+    assert 3000 < many.seconds_left <= 3600
 
 
 async def test_a_refused_request_counts_on_no_meter_and_a_window_ends():

@@ -5,34 +5,29 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from modelyard.config.schema.services.valkey import ValkeyServer
 from modelyard.stores.responses import ResponseStore, StoredResponse
-from modelyard.stores.valkey.connection import Valkey
 from modelyard.stores.valkey.responses import ValkeyResponses
-from tests.support.valkey import running_valkey
 
 LARGEST = 20_000
 RELEASED = Path(__file__).parent / "released"  # as version 0.1.0 wrote them
 NEEDS_VALKEY = pytest.mark.skipif(sys.platform == "win32", reason="Valkey has no Windows build")
 
 
-@pytest.fixture(params=["sqlite", pytest.param("valkey", marks=NEEDS_VALKEY)])
-async def store(request, tmp_path, cleanup):
+@pytest.fixture
+async def store(shared, tmp_path, cleanup):
     """With `pieces`, which counts those that it holds."""
-    if request.param == "sqlite":
+    if shared is None:
         store = ResponseStore(tmp_path / "responses.sqlite", LARGEST)
 
         async def pieces():
             with closing(sqlite3.connect(tmp_path / "responses.sqlite")) as connection:
                 return connection.execute("SELECT count(*) FROM pieces").fetchone()[0]
     else:
-        server = await cleanup.enter_async_context(running_valkey(tmp_path))
-        valkey = Valkey(replace(ValkeyServer.from_url(server.url), timeout=20))
+        valkey = shared()
         store = ValkeyResponses(valkey, LARGEST)
 
         async def pieces():
@@ -73,7 +68,7 @@ async def test_a_response_expires(tmp_path, cleanup):
 
 
 @NEEDS_VALKEY
-@pytest.mark.parametrize("store", ["valkey"], indirect=True)
+@pytest.mark.parametrize("shared", ["valkey"], indirect=True)
 async def test_pieces_expire_with_the_last_response_that_needs_them(store):
     async def seconds_left():
         keys = await store._valkey.call("KEYS", "*:piece:*")

@@ -11,12 +11,12 @@ from tests.support.tiny_ggufs import write_tiny_gguf
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize(("kind", "length"), [("hybrid", 600), ("sliding", 600), ("sliding", 30)])
+@pytest.mark.parametrize(("architecture", "length"), [("lfm2", 600), ("gemma3", 600), ("gemma3", 30)])
 async def test_a_prompt_is_reused_after_a_swap_or_was_not_saved(
-    serve, tmp_path, llama_server, monkeypatch, kind, length
+    serve, tmp_path, llama_server, monkeypatch, architecture, length
 ):
     monkeypatch.setattr(prompt_cache, "_LEAST_GAIN_SECONDS", -1)
-    model = write_tiny_gguf(tmp_path / "tiny.gguf", kind)
+    model = write_tiny_gguf(tmp_path / "tiny.gguf", architecture)
     write_kcpps(tmp_path / "kcpps", "a", model_param=str(model), contextsize=2048, threads=1)
     engine = os.environ.get("MODELYARD_TEST_LLAMA_SERVER") or str(llama_server)
     gateway = await serve({"backend": {"mode": "llama_sdcpp"}, "llama": {"binary_path": engine}})

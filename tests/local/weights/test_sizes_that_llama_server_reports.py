@@ -6,7 +6,7 @@ import pytest
 from modelyard.local.weights.footprint import CacheSettings, estimate_footprint
 from modelyard.local.weights.header import read_header
 from tests.support.real import running_llama_server
-from tests.support.tiny_architectures import ARCHITECTURES, write_tiny_model
+from tests.support.tiny_ggufs import ARCHITECTURES, write_tiny_gguf
 
 pytestmark = pytest.mark.engine
 
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.engine
 def test_the_estimate_is_what_the_engine_takes(
     tmp_path, llama_server, architecture, context, flags, settings
 ):
-    model, log = write_tiny_model(tmp_path / "m.gguf", architecture), tmp_path / "log"
+    model, log = write_tiny_gguf(tmp_path / "m.gguf", architecture), tmp_path / "log"
     with running_llama_server(model, "-c", context, "--verbose", "--log-file", log, *flags):
         while "slots are idle" not in (said := log.read_text(errors="replace")):  # its log lags behind
             time.sleep(0.02)

@@ -17,7 +17,7 @@ def flags(bench, tmp_path, monkeypatch):
     llama, known = install("llama-server", tmp_path / "bin"), command.known_flags
     write_model(tmp_path / "dense.gguf")
     write_model(tmp_path / "moe.gguf", tensors={"blk.0.ffn_up_exps.weight": 64})
-    write_tiny_gguf(tmp_path / "hybrid.gguf", "hybrid")
+    write_tiny_gguf(tmp_path / "hybrid.gguf", "lfm2")
 
     def launch(*extra_args, is_older=False, model="dense.gguf", **values):
         added = ["--spec-ngram-simple-size-n", *["--kv-unified-per-slot"] * (not is_older)]
