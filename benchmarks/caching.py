@@ -28,7 +28,7 @@ from modelyard.config.schema.services.model_catalog import ModelCatalog
 from modelyard.config.schema.services.stores import ResponseCacheStore
 from modelyard.protocols.call import ANONYMOUS
 from modelyard.routing.plugins.caching.questions import is_near_miss, particulars, plain_form, wording
-from modelyard.stores.answers import CachedAnswer, Meaning, MemoryAnswers
+from modelyard.stores.answers import CachedAnswer, MemoryAnswers, QuestionVector
 
 ENTRIES = 100_000
 TURN_BYTES = 1000
@@ -120,10 +120,10 @@ async def cost_of_a_lookup(real):
     )
     vectors = unit(unit(blends) + 0.4 * unit(chance.standard_normal(blends.shape, np.float32)))
     for number, vector in enumerate(vectors):
-        await store.put(b"%d" % number, answer, math.inf, Meaning(b"", vector))
+        await store.put(b"%d" % number, answer, math.inf, QuestionVector(b"", vector))
     times, found = [], 0
     for vector in vectors[:: ENTRIES // 500]:
-        meaning = Meaning(b"", unit(vector + 0.3 * unit(chance.standard_normal(len(vector)))))
+        meaning = QuestionVector(b"", unit(vector + 0.3 * unit(chance.standard_normal(len(vector)))))
         began = time.thread_time()
         found += await store.nearest(meaning, THRESHOLD) is not None
         times.append((time.thread_time() - began) * 1e3)

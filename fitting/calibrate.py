@@ -18,7 +18,7 @@ import numpy as np
 from fitting.embeddings import embed
 from fitting.fit_heads import own
 from modelyard.classifiers.calibration import BUILT_IN, OWN_COSINES, Scale
-from modelyard.classifiers.phrases import Bank
+from modelyard.classifiers.phrases import PhraseBank
 from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.config.load import load_config
 from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring
@@ -52,7 +52,7 @@ def usual_scale(documents: list[Path]) -> np.ndarray:
     scores = []
     for file in documents:
         for rule in load_config(file).document.routing.signals.embeddings:
-            bank = Bank(np.array([each.vector for each in embed(rule.candidates)]), PrototypeScoring())
+            bank = PhraseBank(np.array([each.vector for each in embed(rule.candidates)]), PrototypeScoring())
             scores += [bank.score(each.vector) for each in embed(everyday)]
     return np.array([np.quantile(scores, 299 / 300) if scores else BUILT_IN.related, 1, BUILT_IN.repeated])
 

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from modelyard.classifiers.batching import BatchQueue
-from modelyard.classifiers.kinds import ModelFailed
+from modelyard.classifiers.interfaces import ModelFailed
 from modelyard.config.schema.services.model_catalog import Admission
 
 

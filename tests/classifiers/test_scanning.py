@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelyard.classifiers.kinds import ModelFailed
+from modelyard.classifiers.interfaces import ModelFailed
 from modelyard.classifiers.scanning import MOST_CHARACTERS, Scanner
 from modelyard.classifiers.windows import SAMPLE_CHARACTERS, overlapping, plain, sample, sentences
 from modelyard.protocols.call import ANONYMOUS

@@ -9,7 +9,7 @@ import pytest
 
 from modelyard.base.problems import InvalidFile
 from modelyard.kcpps.reading import read_kcpps
-from modelyard.stores.responses import ResponseStore
+from modelyard.stores.responses import SqliteResponses
 from tests.support.backend import after, completion, responds, says
 from tests.support.dialects import DIALECTS
 from tests.support.gateway import document, provider_model
@@ -110,8 +110,8 @@ async def test_a_chain_of_responses_grows_only_to_the_largest_body(serve, backen
 async def test_a_stored_response_is_read_once_however_often_it_is_named(serve, backend, monkeypatch):
     gateway = await serve(document(provider_model("m", backend)))
     stored = (await gateway.http.post(RESPONSES, json={"model": "m", "input": "Hi"})).json()
-    reads, get = [], ResponseStore.get
-    monkeypatch.setattr(ResponseStore, "get", lambda *given: reads.append(given[-1]) or get(*given))
+    reads, get = [], SqliteResponses.get
+    monkeypatch.setattr(SqliteResponses, "get", lambda *given: reads.append(given[-1]) or get(*given))
     references = [{"type": "item_reference", "id": f"{stored['output'][0]['id']}_{each}"} for each in "abc"]
     await gateway.http.post(RESPONSES, json={"model": "m", "input": references})
     assert reads == [stored["id"]]

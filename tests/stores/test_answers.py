@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from modelyard.stores.answers import CachedAnswer, Meaning, MemoryAnswers
+from modelyard.stores.answers import CachedAnswer, MemoryAnswers, QuestionVector
 from modelyard.stores.valkey.answers import ValkeyAnswers
 
 
@@ -44,7 +44,10 @@ async def test_bytes_are_bounded_and_one_huge_answer_evicts_nothing(open_store):
 
 async def test_an_expired_answer_is_found_neither_way():
     clock = [0]
-    store, meaning = MemoryAnswers(9, 10**6, "fifo", lambda: clock[0]), Meaning(b"g", np.ones(1, np.float32))
+    store, meaning = (
+        MemoryAnswers(9, 10**6, "fifo", lambda: clock[0]),
+        QuestionVector(b"g", np.ones(1, np.float32)),
+    )
     await put(store, b"a", lifetime=5, meaning=meaning)
     assert await store.nearest(meaning, 0.9)
     clock[0] = 5
@@ -57,10 +60,12 @@ async def test_the_nearest_of_many_is_found_in_its_own_group_after_evictions(ope
     writer = open_store(400, 10**8, "fifo")
     store = open_store(400, 10**8, "fifo") if shared else writer  # in Valkey, another replica reads
     for number, vector in enumerate(vectors):
-        await put(writer, b"%d" % number, meaning=Meaning(b"g", vector))
+        await put(writer, b"%d" % number, meaning=QuestionVector(b"g", vector))
         if number == 100:
-            assert await store.nearest(Meaning(b"g", vector), 0.9)
+            assert await store.nearest(QuestionVector(b"g", vector), 0.9)
     for number in range(0, 600, 25):
-        found = await store.nearest(Meaning(b"g", vectors[number] * 0.96 + vectors[number - 1] * 0.28), 0.8)
+        found = await store.nearest(
+            QuestionVector(b"g", vectors[number] * 0.96 + vectors[number - 1] * 0.28), 0.8
+        )
         assert (found and found[0].body) == (b"%d" % number if number >= 200 else None)
-    assert await store.nearest(Meaning(b"other", vectors[-1]), 0) is None
+    assert await store.nearest(QuestionVector(b"other", vectors[-1]), 0) is None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from modelyard.stores.responses import ResponseStore, StoredResponse
+from modelyard.stores.responses import SqliteResponses, StoredResponse
 from modelyard.stores.valkey.responses import ValkeyResponses
 
 LARGEST = 20_000
@@ -21,7 +21,7 @@ NEEDS_VALKEY = pytest.mark.skipif(sys.platform == "win32", reason="Valkey has no
 async def store(shared, tmp_path, cleanup):
     """With `pieces`, which counts those that it holds."""
     if shared is None:
-        store = ResponseStore(tmp_path / "responses.sqlite", LARGEST)
+        store = SqliteResponses(tmp_path / "responses.sqlite", LARGEST)
 
         async def pieces():
             with closing(sqlite3.connect(tmp_path / "responses.sqlite")) as connection:
@@ -54,7 +54,7 @@ async def history(store, name):
 
 async def test_a_response_expires(tmp_path, cleanup):
     clock = [0.0]
-    store = ResponseStore(tmp_path / "responses.sqlite", now=lambda: clock[0])
+    store = SqliteResponses(tmp_path / "responses.sqlite", now=lambda: clock[0])
     cleanup.push_async_callback(store.close)
     await put(store, "a", "first")
     clock[0] = 599
@@ -119,7 +119,7 @@ async def test_history_counts_against_its_owner_after_its_response_has_gone(stor
 
 
 async def test_responses_of_the_first_format_are_kept_whole_and_evicted_in_their_turn(store, tmp_path):
-    if isinstance(store, ResponseStore):
+    if isinstance(store, SqliteResponses):
         shutil.copy(RELEASED / "responses.sqlite", tmp_path)
     else:
         for line in (RELEASED / "responses-in-valkey.jsonl").read_text().splitlines():

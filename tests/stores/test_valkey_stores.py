@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from modelyard.base.limits import Quota
-from modelyard.stores.answers import Meaning
+from modelyard.stores.answers import QuestionVector
 from modelyard.stores.counters import Meter
-from modelyard.stores.database import StoreAway, StoreError
+from modelyard.stores.database import StoreError, StoreUnreachable
 from modelyard.stores.keys import Account
 from modelyard.stores.valkey.answers import ValkeyAnswers
 from modelyard.stores.valkey.counters import ValkeyCounters
@@ -24,7 +24,7 @@ FEW = Meter(Quota("few", 50, 0, 3600), "ann")
 async def test_many_groups_do_not_fill_the_server(connect, valkey):
     store = ValkeyAnswers(connect(), 5, 10**6, "fifo")
     for number in range(40):
-        await put(store, b"%d" % number, meaning=Meaning(b"%d" % number, np.ones(1, np.float32)))
+        await put(store, b"%d" % number, meaning=QuestionVector(b"%d" % number, np.ones(1, np.float32)))
     assert int((await valkey.ask("DBSIZE"))[1:]) <= 2 * 5 + 4
 
 
@@ -34,13 +34,13 @@ async def test_spending_whose_reply_was_lost_counts_once(connect, valkey):
     await other.spend({account: 1.0})
     await one.spend({account: 2.0})
     valkey.freeze()
-    with pytest.raises(StoreAway):
+    with pytest.raises(StoreUnreachable):
         await one.spend({account: 4.0})
     valkey.thaw()
     async with asyncio.timeout(20):
         while await other.spend({account: 0.0}) != {account: 7.0}:
             await asyncio.sleep(0.02)
-        while isinstance((await asyncio.gather(one.revision(), return_exceptions=True))[0], StoreAway):
+        while isinstance((await asyncio.gather(one.revision(), return_exceptions=True))[0], StoreUnreachable):
             await asyncio.sleep(0.02)
     assert await one.spend({account: 4.0 + 8.0}) == {account: 15.0}
 

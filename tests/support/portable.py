@@ -3,11 +3,11 @@
 import hashlib
 import json
 
+from modelyard.base.progress import silent
 from modelyard.config.load import load_config
 from modelyard.kcpps.reading import read_kcpps
 from modelyard.local.assets.export import export_config
 from modelyard.local.assets.index import HashIndex
-from modelyard.local.install.progress import silent
 
 REPOSITORY = "maker/thing"
 

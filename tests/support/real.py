@@ -18,9 +18,9 @@ import pytest
 
 from modelyard.base.files import replacing
 from modelyard.base.problems import UserError
+from modelyard.base.progress import silent
 from modelyard.local.install.binaries import installed_binary
-from modelyard.local.install.progress import silent
-from modelyard.local.install.store import Store
+from modelyard.local.install.store import BuildStore
 from tests.support.needs import unavailable
 from tests.support.releases import NO_MIRROR
 
@@ -55,7 +55,7 @@ def get_whisper_model():
 
 def _engine(engine, version):
     folder = CACHE / "engines"
-    current = Store(folder, engine).current()
+    current = BuildStore(folder, engine).current()
     if not (current and current.label.startswith(f"{version}-")):
         from modelyard.local.install.installer import Installer
         from modelyard.local.install.releases import Releases

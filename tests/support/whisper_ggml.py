@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from modelyard.local.weights.convert.source import Source
+from modelyard.local.weights.convert.source import SourceModel
 
 FILES = ["config.json", "vocab.json", "preprocessor_config.json", "model.safetensors"]
 
@@ -36,7 +36,7 @@ def int32s(*values):
 
 
 def convert_whisper(folder, target):
-    source = Source(folder)
+    source = SourceModel(folder)
     config, vocab = source.json("config.json"), source.json("vocab.json")
     mel = np.array(source.json("preprocessor_config.json")["mel_filters"], np.float32)
     # The vocabulary spells each unprintable byte as a character from U+0100 upwards.

@@ -11,7 +11,7 @@ from modelyard.accounting.ticker import Ticker
 from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.stores.choice import open_keys, servers_of
-from modelyard.stores.database import StoreAway, StoreError
+from modelyard.stores.database import StoreError, StoreUnreachable
 from modelyard.stores.key_history import KeyHistory, history_file, read_history, write_history
 from modelyard.stores.keys import KeyStore, StoredKey
 
@@ -91,7 +91,7 @@ class Keyring:
     async def _look(self) -> None:
         try:
             await self.refresh()
-        except StoreAway:
+        except StoreUnreachable:
             pass  # the keys that are known hold until it is back
         except StoreError as error:
             if self._revision is not None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
 
-from modelyard.classifiers.kinds import ModelFailed
+from modelyard.classifiers.interfaces import ModelFailed
 from modelyard.config.schema.services.model_catalog import Admission
 
 R = TypeVar("R")
@@ -22,7 +22,7 @@ _BATCH_CHARACTERS = 1024
 _BATCH_TEXTS = 32
 
 
-class Recent(Generic[R]):
+class LruCache(Generic[R]):
     """A least-recently-used cache."""
 
     def __init__(self, capacity: int = 8192) -> None:
@@ -63,7 +63,7 @@ class BatchQueue(Generic[R]):
         self._patience = admission.queue_timeout_ms / 1000
         self._idle = self._workers = admission.max_concurrency or max(1, min(4, (os.cpu_count() or 1) // 2))
         self._threads = ThreadPoolExecutor(self._workers, "classifier")
-        self._cache: Recent[R] = Recent()
+        self._cache: LruCache[R] = LruCache()
         self._turns: deque[_Job[R]] = deque()
         self._running: dict[str, list[_Job[R]]] = {}
         self._admitted = 0

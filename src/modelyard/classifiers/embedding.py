@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from modelyard.classifiers.batching import BatchQueue
 from modelyard.classifiers.calibration import Scale
 from modelyard.classifiers.encoder import Encoder
-from modelyard.classifiers.kinds import Vectors
+from modelyard.classifiers.interfaces import Vectors
 from modelyard.config.schema.services.model_catalog import Admission
 from modelyard.protocols.call import Caller
 

@@ -8,12 +8,12 @@ import numpy as np
 import onnxruntime
 from tokenizers import BertWordPieceTokenizer, Encoding, Tokenizer
 
-from modelyard.classifiers.kinds import Vectors
-from modelyard.classifiers.model_files import ModelFiles
+from modelyard.classifiers.interfaces import Vectors
+from modelyard.classifiers.model_files import EncoderFiles
 
 
 class Encoder:
-    def __init__(self, files: ModelFiles, max_tokens: int | None = None) -> None:
+    def __init__(self, files: EncoderFiles, max_tokens: int | None = None) -> None:
         self.config: dict[str, Any] = json.loads(files.config.read_text("utf-8-sig"))
         self.labels = [
             label

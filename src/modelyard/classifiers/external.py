@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from modelyard.classifiers.batching import Recent
+from modelyard.classifiers.batching import LruCache
 from modelyard.classifiers.calibration import OWN_COSINES
 from modelyard.classifiers.embedding import unit_length
-from modelyard.classifiers.kinds import ClassifierQuery, ModelFailed, Scores, Vectors
+from modelyard.classifiers.interfaces import ClassifierQuery, ModelFailed, Scores, Vectors
 from modelyard.classifiers.windows import passages
 from modelyard.config.schema.services.model_catalog import Admission
 from modelyard.delivery.ask import ask
@@ -79,7 +79,7 @@ class RemoteEmbedder:
     def __init__(self, remote: Remote, dimensions: int | None) -> None:
         self._remote = remote
         self._options = {"dimensions": dimensions} if dimensions else {}
-        self._cache: Recent[Vectors] = Recent(2048)
+        self._cache: LruCache[Vectors] = LruCache(2048)
 
     async def embed(self, texts: Sequence[str], caller: Caller) -> Vectors:
         found, missing = self._cache.known(texts)
@@ -136,7 +136,7 @@ class HttpClassifier:
     def __init__(self, remote: Remote) -> None:
         self.labels: Sequence[str] = ()
         self._remote = remote
-        self._cache: Recent[Scores] = Recent(2048)
+        self._cache: LruCache[Scores] = LruCache(2048)
 
     def windows(self, text: str) -> list[str]:
         return passages(text, _WINDOW_CHARACTERS[self.dialect.name])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from modelyard.classifiers.embedding import Embedded, LocalEmbedder
 from modelyard.classifiers.encoder import softmax
-from modelyard.classifiers.kinds import Scores
+from modelyard.classifiers.interfaces import Scores
 from modelyard.classifiers.windows import sentences
 from modelyard.protocols.call import Caller
 

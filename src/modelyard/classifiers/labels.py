@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from modelyard.classifiers.kinds import ModelFailed, Scores
+from modelyard.classifiers.interfaces import ModelFailed, Scores
 
 _HARMLESS = frozenset({"safe", "benign", "ok", "normal", "legit", "legitimate", "neutral", "label 0"})
 _ENTITY_TYPES = {"PER": "PERSON", "ORG": "ORGANIZATION", "LOC": "GPE", "LOCATION": "GPE", "MISC": "", "O": ""}

@@ -16,13 +16,13 @@ _WEIGHTS = (
 
 
 @dataclass(frozen=True)
-class ModelFiles:
+class EncoderFiles:
     config: Path
     tokenizer: Path
     weights: Path
 
 
-def find_files(choice: ModelChoice, weights: tuple[str, ...] = _WEIGHTS) -> ModelFiles:
+def find_files(choice: ModelChoice, weights: tuple[str, ...] = _WEIGHTS) -> EncoderFiles:
     folder = Path(choice.artifact)
     if folder.is_absolute():
         others = tuple(str(file.relative_to(folder)) for file in sorted(folder.glob("*.onnx")))
@@ -32,7 +32,7 @@ def find_files(choice: ModelChoice, weights: tuple[str, ...] = _WEIGHTS) -> Mode
         ("tokenizer.json", "onnx/tokenizer.json", "vocab.txt"),
         weights,
     )
-    return ModelFiles(*(_first(choice, names) for names in wanted))
+    return EncoderFiles(*(_first(choice, names) for names in wanted))
 
 
 def _first(choice: ModelChoice, names: tuple[str, ...]) -> Path:

@@ -8,7 +8,7 @@ from tokenizers import Encoding
 
 from modelyard.classifiers.batching import BatchQueue
 from modelyard.classifiers.encoder import Encoder, softmax
-from modelyard.classifiers.kinds import Scores, Vectors
+from modelyard.classifiers.interfaces import Scores, Vectors
 from modelyard.classifiers.labels import entity_type, is_harmless
 from modelyard.classifiers.personal_data.names import Names
 from modelyard.classifiers.windows import passages

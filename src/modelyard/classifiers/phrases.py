@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from modelyard.classifiers.kinds import Embedder, Vectors
+from modelyard.classifiers.interfaces import Embedder, Vectors
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring
 from modelyard.protocols.call import ANONYMOUS
@@ -27,7 +27,7 @@ def built_in_exemplars(knowledge_base: str) -> dict[str, list[str]]:
     return read_labelled(Path(__file__).with_name("data") / f"{knowledge_base}.txt")
 
 
-class Bank:
+class PhraseBank:
     def __init__(self, vectors: Vectors, scoring: PrototypeScoring) -> None:
         self._vectors = _prototypes(vectors, scoring) if scoring.enabled else vectors
         self._scoring = scoring
@@ -42,19 +42,19 @@ class Bank:
         return weight * nearest[-1] + (1 - weight) * sum(nearest) / len(nearest)
 
 
-class Banks(Generic[K]):
+class PhraseBanks(Generic[K]):
     """Lists of phrases, embedded on first use. Empty lists are left out."""
 
     def __init__(self, embedder: Embedder, lists: Mapping[K, tuple[Sequence[str], PrototypeScoring]]) -> None:
         self._embedder = embedder
         self._lists = lists
-        self._banks: dict[K, Bank] | None = None
+        self._banks: dict[K, PhraseBank] | None = None
 
-    async def get(self) -> Mapping[K, Bank]:
+    async def get(self) -> Mapping[K, PhraseBank]:
         if self._banks is None:
             # The phrases come from the config, so no caller's restrictions apply.
             self._banks = {
-                key: Bank(await self._embedder.embed(list(map(sample, phrases)), ANONYMOUS), scoring)
+                key: PhraseBank(await self._embedder.embed(list(map(sample, phrases)), ANONYMOUS), scoring)
                 for key, (phrases, scoring) in self._lists.items()
                 if phrases
             }

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from modelyard.base.problems import UserError
 from modelyard.classifiers import endpoints
-from modelyard.classifiers.kinds import Classifier, ClassifierQuery, Embedder
+from modelyard.classifiers.interfaces import Classifier, ClassifierQuery, Embedder
 from modelyard.classifiers.model_files import find_files
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.services.model_catalog import Admission, ModelBindings, ModelCatalog, ModelChoice
@@ -27,7 +27,7 @@ from modelyard.protocols.dialect import Task
 if TYPE_CHECKING:
     from modelyard.classifiers.embedding import LocalEmbedder
     from modelyard.classifiers.external import Remote
-    from modelyard.classifiers.kinds import Vectors
+    from modelyard.classifiers.interfaces import Vectors
 
 T = TypeVar("T")
 

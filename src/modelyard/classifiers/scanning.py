@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Itera
 from contextlib import aclosing
 from itertools import islice
 
-from modelyard.classifiers.batching import Recent
-from modelyard.classifiers.kinds import ModelFailed, Scores
+from modelyard.classifiers.batching import LruCache
+from modelyard.classifiers.interfaces import ModelFailed, Scores
 from modelyard.classifiers.windows import OVERLAP, overlapping, plain
 from modelyard.protocols.call import Caller
 
@@ -24,7 +24,7 @@ class Scanner:
         self._overlap = overlap
         self._windows = windows
         self._judge = judge
-        self._read: Recent[Scores] = Recent(32_768)
+        self._read: LruCache[Scores] = LruCache(32_768)
 
     async def highest(self, texts: Sequence[str], caller: Caller, settles: Settles | None = None) -> Scores:
         """Each label's highest score in any window. Stops early once `settles` accepts the scores so far."""

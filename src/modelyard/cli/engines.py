@@ -111,13 +111,13 @@ def _find(engine: str, document: "Document") -> "Binary | None":
 def _describe(engine: str, binary: "Binary | None") -> str:
     from modelyard.base.folders import engines_folder
     from modelyard.local.install.binaries import ENGINES, binary_setting
-    from modelyard.local.install.store import Store
+    from modelyard.local.install.store import BuildStore
 
     if binary is None and ENGINES[engine].is_installable:
         return f"not found; run `modelyard engine install {engine}`"
     if binary is None:
         return f"not found; put it on PATH or set {binary_setting(engine)}"
-    if binary.source == "installed" and (current := Store(engines_folder(), engine).current()):
+    if binary.source == "installed" and (current := BuildStore(engines_folder(), engine).current()):
         return f"{binary.path} (installed, {current.label} from {current.origin})"
     return f"{binary.path} ({binary.source})"
 

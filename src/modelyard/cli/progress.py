@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from modelyard.local.install.progress import COMPILING, Progress
+from modelyard.base.progress import COMPILING, Progress
 
 if TYPE_CHECKING:
     import rich.progress

@@ -36,7 +36,7 @@ _DEVICE = re.compile(r"(CON|PRN|AUX|NUL|COM[1-9]|LPT[1-9]) *(\.|$)", re.I)
 
 
 @dataclass(frozen=True)
-class Origin:
+class HubOrigin:
     """A file on the Hugging Face hub. The host is always the configured endpoint."""
 
     repository: str
@@ -47,19 +47,19 @@ class Origin:
         return f"hf://{self.repository}@{self.revision}/{self.path}"
 
     @classmethod
-    def parse(cls, text: object) -> "Origin | None":
+    def parse(cls, text: object) -> "HubOrigin | None":
         """Parses `hf://OWNER/REPO@COMMIT/PATH`. None unless it is pinned to a commit."""
         match = _ORIGIN.fullmatch(text) if isinstance(text, str) else None
         return cls._checked(*match.groups()) if match else None
 
     @classmethod
-    def of_url(cls, url: str) -> "Origin | None":
+    def of_url(cls, url: str) -> "HubOrigin | None":
         """Parses a file's URL on the hub's website. Its revision may be a branch."""
         match = _HUB_URL.fullmatch(url)
         return cls._checked(*map(unquote, match.groups())) if match else None
 
     @classmethod
-    def _checked(cls, repository: str, revision: str, path: str) -> "Origin | None":
+    def _checked(cls, repository: str, revision: str, path: str) -> "HubOrigin | None":
         text = f"{repository}/{revision}/{path}"
         if (
             repository.count("/") != 1
@@ -70,17 +70,17 @@ class Origin:
         return cls(repository, revision, path)
 
     @property
-    def shards(self) -> tuple["Origin", ...]:
+    def shards(self) -> tuple["HubOrigin", ...]:
         return tuple(replace(self, path=shard.as_posix()) for shard in shards(Path(self.path)))
 
 
 @dataclass(frozen=True)
-class Piece:
+class BundleFile:
     """One file of a bundle."""
 
     name: str  # for a file in a folder, its relative path
     digest: str | None  # None for a shard that the file does not describe
-    origin: Origin | None = None
+    origin: HubOrigin | None = None
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Bundle:
     """Files that must be stored together: one file, the shards of a split GGUF, or a folder."""
 
     key: str
-    pieces: tuple[Piece, ...]
+    pieces: tuple[BundleFile, ...]
     folder: str | None = None  # what the `vllm` object calls it, or its position under `sdlora`
 
 
@@ -154,7 +154,7 @@ def _bundles(raw: Mapping[str, Any], key: str) -> Iterator[Bundle]:
     further = _described(shards_key, raw.get(shards_key, {}))
     unclaimed = set(further)
     for digest, name, origin in zip(*columns, strict=True):
-        own = Piece(
+        own = BundleFile(
             _name(f"{key}_filename", name), _digest(f"{key}_hash", digest), _origin(f"{key}_hf", origin)
         )
         names = [shard.name for shard in shards(Path(own.name))]
@@ -162,7 +162,7 @@ def _bundles(raw: Mapping[str, Any], key: str) -> Iterator[Bundle]:
             raise BadValue(f"{key}_filename", f"must name the first of at most {_MOST_SHARDS} shards")
         origins = dict(zip(names, own.origin.shards, strict=False)) if own.origin else {}
         unclaimed -= set(names[1:])
-        yield Bundle(key, (own, *(further.get(n) or Piece(n, None, origins.get(n)) for n in names[1:])))
+        yield Bundle(key, (own, *(further.get(n) or BundleFile(n, None, origins.get(n)) for n in names[1:])))
     if unclaimed:
         raise BadValue(shards_key, f'has {min(unclaimed)!a}, which is no further shard of "{key}_filename"')
 
@@ -183,9 +183,9 @@ def _lora_folders(raw: Mapping[str, Any]) -> Iterator[tuple[int, Bundle]]:
         yield int(position), Bundle("sdlora", tuple(_described(key, folders[position]).values()), position)
 
 
-def _described(key: str, files: object) -> dict[str, Piece]:
+def _described(key: str, files: object) -> dict[str, BundleFile]:
     return {
-        path: Piece(
+        path: BundleFile(
             "/".join(_name(key, segment) for segment in path.split("/")),
             _digest(key, _object(key, facts).get("sha256")),
             _origin(key, facts.get("origin")),
@@ -212,8 +212,8 @@ def _digest(key: str, digest: object) -> str:
     return str(digest)
 
 
-def _origin(key: str, text: object) -> Origin | None:
-    origin = Origin.parse(text)
+def _origin(key: str, text: object) -> HubOrigin | None:
+    origin = HubOrigin.parse(text)
     if origin is None and text is not None:
         raise BadValue(key, "needs an origin such as hf://OWNER/REPO@COMMIT/PATH, with a commit in hex")
     return origin

@@ -6,8 +6,8 @@ import logging
 import anyio
 
 from modelyard.kube.api import Api, ApiError, connect
+from modelyard.kube.informer import Informer, pause_after, start_informers
 from modelyard.kube.kinds import ROUTER, SERVICE, Json, name_of
-from modelyard.kube.mirror import Mirror, fill, pause_after
 from modelyard.kube.reconcile import MANAGED_BY, OWNED, Reconciler, owner_of
 
 log = logging.getLogger(__name__)
@@ -25,21 +25,21 @@ async def operate(namespace: str | None, image: str) -> None:
 class _Operator:
     def __init__(self, api: Api, image: str) -> None:
         self._api = api
-        self._routers = Mirror(api, ROUTER, lambda router: self._wake(name_of(router)))
+        self._routers = Informer(api, ROUTER, lambda router: self._wake(name_of(router)))
         # Every Service, since backends are found among them.
-        self._mirrors = {
-            kind: Mirror(api, kind, self._on_object, "" if kind == SERVICE else "=".join(MANAGED_BY))
+        self._informers = {
+            kind: Informer(api, kind, self._on_object, "" if kind == SERVICE else "=".join(MANAGED_BY))
             for kind in OWNED
         }
-        self._reconciler = Reconciler(api, self._mirrors, image)
+        self._reconciler = Reconciler(api, self._informers, image)
         self._wakers: dict[str, asyncio.Event] = {}
         self._tasks = anyio.create_task_group()
 
     async def run(self) -> None:
         async with self._tasks:
-            await fill(self._tasks, self._mirrors.values())
+            await start_informers(self._tasks, self._informers.values())
             log.info("Watching the SemanticRouters of the namespace %s.", self._api.namespace)
-            await fill(self._tasks, [self._routers])
+            await start_informers(self._tasks, [self._routers])
 
     def _on_object(self, changed: Json) -> None:
         owner = owner_of(changed)

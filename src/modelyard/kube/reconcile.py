@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from modelyard.base.problems import Problem, UserError
 from modelyard.config.compat.older_shape import entries, section
 from modelyard.kube.api import Api, ApiError
+from modelyard.kube.informer import Informer
 from modelyard.kube.keys import create_keys
 from modelyard.kube.kinds import (
     AUTOSCALER,
@@ -21,7 +22,6 @@ from modelyard.kube.kinds import (
     Kind,
     name_of,
 )
-from modelyard.kube.mirror import Mirror
 from modelyard.kube.router_document import ConfigFiles, config_files
 from modelyard.kube.router_spec import RouterSpec
 from modelyard.kube.status import StatusCondition, failure, sentences, write_status
@@ -41,8 +41,8 @@ def owner_of(resource: Json) -> str | None:
 
 
 class Reconciler:
-    def __init__(self, api: Api, mirrors: Mapping[Kind, Mirror], image: str) -> None:
-        self._api, self._mirrors, self._image = api, mirrors, image
+    def __init__(self, api: Api, informers: Mapping[Kind, Informer], image: str) -> None:
+        self._api, self._informers, self._image = api, informers, image
 
     async def reconcile(self, router: Json) -> bool:
         """Returns whether the spec was applied. An invalid spec leaves the objects unchanged."""
@@ -52,7 +52,7 @@ class Reconciler:
         try:
             spec = RouterSpec.model_validate(router["spec"])
             warnings += spec.warnings()
-            services = dict(self._mirrors[SERVICE].objects)
+            services = dict(self._informers[SERVICE].objects)
             files = await asyncio.to_thread(config_files, spec, self._api.namespace, services)
             warnings += files.warnings
             await self._apply_all(router, spec, files)
@@ -97,7 +97,7 @@ class Reconciler:
         for kind in _REMOVED_WHEN_UNWANTED:
             in_use = spec.service_account.name if kind == SERVICE_ACCOUNT else None
             kept = (in_use, name_of(wanted[kind]) if kind in wanted else None)
-            for its_name, found in list(self._mirrors[kind].objects.items()):
+            for its_name, found in list(self._informers[kind].objects.items()):
                 if owner_of(found) == name and its_name not in kept:
                     await self._api.delete(kind, its_name)
 

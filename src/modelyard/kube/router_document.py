@@ -15,7 +15,7 @@ from modelyard.config.load import load_config_text
 from modelyard.kube.fields import unknown_field
 from modelyard.kube.keys import KEY_VARIABLES
 from modelyard.kube.kinds import Json
-from modelyard.kube.router_spec import Backend, RouterSpec
+from modelyard.kube.router_spec import EndpointBackend, RouterSpec
 from modelyard.stores.choice import servers_of
 
 CONFIG_FOLDER, CONFIG_FILE = "/etc/modelyard", "config.yaml"
@@ -150,7 +150,7 @@ class _Addresses:
     def __init__(self, namespace: str, services: Mapping[str, Json], warnings: list[Problem]) -> None:
         self._namespace, self._services, self._warnings = namespace, services, warnings
 
-    def of(self, backend: Backend, place: str) -> str:
+    def of(self, backend: EndpointBackend, place: str) -> str:
         if backend.type == "service" and (service := backend.service):
             return self._address(service.name, service.port, service.namespace)
         if backend.type == "kserve" and backend.inference_service_name:

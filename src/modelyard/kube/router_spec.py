@@ -20,18 +20,18 @@ class ServiceBackend(Fields):
     port: Port
 
 
-class Backend(Fields):
+class EndpointBackend(Fields):
     type: Literal["service", "kserve", "llamastack"]
     service: ServiceBackend | None = None
     inference_service_name: Label | None = None
     discovery_labels: dict[str, str] = Field(default_factory=dict)
 
 
-class Endpoint(ModelFields):
+class VllmEndpoint(ModelFields):
     name: str
     model: str
     weight: NonNegativeInt = 1
-    backend: Backend
+    backend: EndpointBackend
 
 
 class Image(Fields):
@@ -54,7 +54,7 @@ class ServiceSettings(Fields):
     metrics: Json = Field(default_factory=dict)
 
 
-class Account(Fields):
+class ServiceAccountSettings(Fields):
     create: bool = True
     name: str = ""
     annotations: dict[str, str] = Field(default_factory=dict)
@@ -110,7 +110,7 @@ class SecretEntry(Fields):
 
 
 class RouterSpec(Fields):
-    vllm_endpoints: list[Endpoint] = Field(default_factory=list)
+    vllm_endpoints: list[VllmEndpoint] = Field(default_factory=list)
     config: Json = Field(default_factory=dict)
     tools_db: list[Json] = Field(default_factory=list)
     valkey_password: SecretEntry | None = None
@@ -118,7 +118,7 @@ class RouterSpec(Fields):
     replicas: NonNegativeInt = 1
     image: Image = Field(default_factory=Image)
     service: ServiceSettings = Field(default_factory=ServiceSettings)
-    service_account: Account = Field(default_factory=Account)
+    service_account: ServiceAccountSettings = Field(default_factory=ServiceAccountSettings)
     persistence: Persistence = Field(default_factory=Persistence)
     autoscaling: Autoscaling = Field(default_factory=Autoscaling)
     ingress: Ingress = Field(default_factory=Ingress)

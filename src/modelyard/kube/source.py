@@ -9,8 +9,8 @@ import anyio
 
 from modelyard.config.specs import Config
 from modelyard.kube.api import Api, ApiError, connect
+from modelyard.kube.informer import Informer, pause_after, start_informers
 from modelyard.kube.kinds import POOL, ROUTE, Json, Kind
-from modelyard.kube.mirror import Mirror, fill, pause_after
 from modelyard.kube.pool_and_route import PoolAndRoute
 from modelyard.kube.status import StatusCondition, failure, sentences, write_status
 
@@ -39,20 +39,20 @@ class _Source:
         self.is_in_force = asyncio.Event()
         self._api, self._switch = api, switch
         self._has_changed = asyncio.Event()
-        self._mirrors = [Mirror(api, kind, lambda _: self._has_changed.set()) for kind in (POOL, ROUTE)]
+        self._informers = [Informer(api, kind, lambda _: self._has_changed.set()) for kind in (POOL, ROUTE)]
         self._verdict: StatusCondition | None = None
         self._warnings: list[str] = []
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            await fill(tasks, self._mirrors)
+            await start_informers(tasks, self._informers)
             tasks.start_soon(self._follow)
 
     async def _follow(self) -> None:
         judged, reported, failures, is_retry = None, None, 0, False
         while True:
             self._has_changed.clear()
-            found = {mirror.kind: list(mirror.objects.values()) for mirror in self._mirrors}
+            found = {informer.kind: list(informer.objects.values()) for informer in self._informers}
             versions = {
                 (each["metadata"]["uid"], each["metadata"]["generation"])
                 for resources in found.values()

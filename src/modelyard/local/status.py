@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from modelyard.base.problems import Problem
-from modelyard.local.assets.service import Transfer
+from modelyard.local.assets.service import AssetTransfer
 from modelyard.local.running.engine_process import EngineProcess
 from modelyard.local.running.supervisor import Event, Supervisor
 from modelyard.local.scheduling.state import Runtime
@@ -51,7 +51,7 @@ class Status:
     memory: MemoryStatus
     events: list[Event]  # oldest first
     problems: list[str]
-    transfers: list[Transfer]  # files that are being searched for or downloaded
+    transfers: list[AssetTransfer]  # files that are being searched for or downloaded
 
 
 def take_status(supervisor: Supervisor, problems: Iterable[Problem | str]) -> Status:

@@ -28,7 +28,7 @@ class CachedAnswer(Struct, gc=False):
     wording: list[int]  # checksums of the question's words, for semantic lookups
 
 
-class Meaning(NamedTuple):
+class QuestionVector(NamedTuple):
     group: bytes  # only questions of one group are compared
     vector: Vector  # unit length
 
@@ -38,10 +38,12 @@ class AnswerStore(Protocol):
 
     async def get(self, key: bytes) -> CachedAnswer | None: ...
 
-    async def nearest(self, meaning: Meaning, least: float) -> tuple[CachedAnswer, float] | None:
+    async def nearest(self, meaning: QuestionVector, least: float) -> tuple[CachedAnswer, float] | None:
         """The answer to the nearest question and its cosine, if that is at least `least`."""
 
-    async def put(self, key: bytes, answer: CachedAnswer, lifetime: float, meaning: Meaning | None) -> None:
+    async def put(
+        self, key: bytes, answer: CachedAnswer, lifetime: float, meaning: QuestionVector | None
+    ) -> None:
         """`lifetime` is in seconds, and may be infinite."""
 
     async def close(self) -> None: ...
@@ -81,14 +83,16 @@ class MemoryAnswers:
             self._ranks[entry.rank][key] = None
         return entry.answer
 
-    async def nearest(self, meaning: Meaning, least: float) -> tuple[CachedAnswer, float] | None:
+    async def nearest(self, meaning: QuestionVector, least: float) -> tuple[CachedAnswer, float] | None:
         index = self._indexes.get(meaning.group)
         for key, cosine in index.nearest(meaning.vector) if index else ():
             if cosine >= least and (answer := await self.get(key)):
                 return answer, cosine
         return None
 
-    async def put(self, key: bytes, answer: CachedAnswer, lifetime: float, meaning: Meaning | None) -> None:
+    async def put(
+        self, key: bytes, answer: CachedAnswer, lifetime: float, meaning: QuestionVector | None
+    ) -> None:
         self._drop(key)
         size = _OVERHEAD + len(answer.body) + (meaning.vector.nbytes if meaning else 0)
         if size > self._largest_total:

@@ -8,7 +8,7 @@ from modelyard.config.schema.document import Document
 from modelyard.config.schema.services.valkey import ValkeyServer
 from modelyard.stores.counters import Counters
 from modelyard.stores.keys import KeyStore, SqliteKeys
-from modelyard.stores.responses import Responses, ResponseStore
+from modelyard.stores.responses import ResponseStore, SqliteResponses
 from modelyard.stores.saved_counters import SavedCounters
 
 
@@ -44,13 +44,13 @@ def open_keys(document: Document) -> KeyStore:
     return SqliteKeys()
 
 
-def open_responses(document: Document) -> Responses:
+def open_responses(document: Document) -> ResponseStore:
     if server := servers_of(document).responses:
         from modelyard.stores.valkey.connection import Valkey
         from modelyard.stores.valkey.responses import ValkeyResponses
 
         return ValkeyResponses(Valkey(server))
-    return ResponseStore(_responses_file())
+    return SqliteResponses(_responses_file())
 
 
 def has_responses_on_disk(document: Document) -> bool:

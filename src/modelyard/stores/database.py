@@ -32,7 +32,7 @@ class StoreError(UserError):
     """The store cannot be opened, read or written."""
 
 
-class StoreAway(StoreError):
+class StoreUnreachable(StoreError):
     """The store's server is not answering. Its data may well be intact."""
 
 

@@ -37,7 +37,7 @@ class StoredReplay(Struct, kw_only=True):
         return _OVERHEAD + len(self.request_body or "") + len(self.response_body or "")
 
 
-class ReplayStore:
+class MemoryReplays:
     def __init__(self, largest_total: int = 2**27, now: Callable[[], float] = time.time) -> None:
         self.lifetime = float("inf")
         self._largest_total = largest_total

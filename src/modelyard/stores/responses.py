@@ -122,7 +122,7 @@ class StoredResponse(NamedTuple):
         return self.input[prefix.length if prefix else 0 : -1]
 
 
-class Responses(Protocol):
+class ResponseStore(Protocol):
     """Stored responses, each visible only to its `owner` (an API key). Methods raise StoreError."""
 
     async def put(
@@ -140,7 +140,7 @@ class Responses(Protocol):
     async def close(self) -> None: ...
 
 
-class ResponseStore:
+class SqliteResponses:
     """Stored responses in a SQLite file, which the processes of one machine can share."""
 
     def __init__(

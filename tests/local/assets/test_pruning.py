@@ -8,12 +8,12 @@ import filelock
 import pytest
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import silent
 from modelyard.kcpps.reading import read_kcpps
 from modelyard.local.assets.index import HashIndex
 from modelyard.local.assets.needs import needs_of, with_paths
 from modelyard.local.assets.resolver import Resolver
 from modelyard.local.assets.unused import find_unused
-from modelyard.local.install.progress import silent
 from tests.support.portable import by_hash, document_with, put
 from tests.support.stand_ins import write_kcpps
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import silent
 from modelyard.kcpps.reading import read_kcpps
 from modelyard.local.assets.identity import config_hash, model_hash
 from modelyard.local.assets.index import HashIndex
@@ -11,7 +12,6 @@ from modelyard.local.assets.needs import needs_of, with_paths
 from modelyard.local.assets.resolver import Resolver
 from modelyard.local.assets.sources import AssetOffer
 from modelyard.local.engines.llama.server import llama_values
-from modelyard.local.install.progress import silent
 from tests.support.portable import REPOSITORY, by_hash, document_with, exported, put, sha256
 from tests.support.stand_ins import write_kcpps
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from modelyard.local.install.assets import choose_assets
 from modelyard.local.install.fetching import RemoteFile
 from modelyard.local.install.machine import Machine
+from modelyard.local.install.release_builds import choose_assets
 from modelyard.local.install.releases import Release
 from modelyard.local.machine.hardware import Gpu
 

@@ -8,12 +8,12 @@ import sys
 import pytest
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import COMPILING
 from modelyard.local.install import installer
 from modelyard.local.install.binaries import find_binary
 from modelyard.local.install.installer import Installer
 from modelyard.local.install.machine import Machine
-from modelyard.local.install.progress import COMPILING
-from modelyard.local.install.store import Store
+from modelyard.local.install.store import BuildStore
 from tests.local.install.test_finding_binaries import program
 from tests.support.real import CACHE
 from tests.support.releases import LLAMA, tar_of
@@ -117,7 +117,7 @@ def test_a_first_start_compiles_in_place_of_a_slow_build_if_it_can(
 ):
     def from_conda(*_):
         path = program(home / "engines/llama.cpp/builds/a/bin/llama-server", features)
-        Store(home / "engines", "llama.cpp").make_current(path, "conda-forge", "1-cpu")
+        BuildStore(home / "engines", "llama.cpp").make_current(path, "conda-forge", "1-cpu")
         return find_binary("llama.cpp", None)
 
     monkeypatch.setattr(installer.Installer, "_from_conda", from_conda)

@@ -12,7 +12,7 @@ from modelyard.local.install import conda, installer
 from modelyard.local.install.binaries import find_binary
 from modelyard.local.install.installer import Installer
 from modelyard.local.install.machine import Machine
-from modelyard.local.install.store import Store
+from modelyard.local.install.store import BuildStore
 from modelyard.local.machine.hardware import Gpu
 from tests.support.real import CACHE
 
@@ -129,7 +129,7 @@ def test_an_interrupted_install_leaves_what_was_there(install, home, monkeypatch
             install()
 
     monkeypatch.setenv("PATH", "")
-    store = Store(home / "engines", "whisper.cpp")
+    store = BuildStore(home / "engines", "whisper.cpp")
     install_interrupted()
     assert find_binary("whisper.cpp", None) is None
     install()

@@ -9,7 +9,7 @@ import pytest
 from tokenizers import AddedToken, normalizers
 
 from modelyard.base.problems import UserError
-from modelyard.local.install.progress import silent
+from modelyard.base.progress import silent
 from modelyard.local.weights.convert.conversion import Conversion
 from modelyard.local.weights.convert.vocabulary import LLAMA_3_PATTERN, QWEN_2_PATTERN
 from modelyard.local.weights.gguf_file import read_gguf

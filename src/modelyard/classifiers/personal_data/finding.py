@@ -6,7 +6,7 @@ from typing import Any
 
 import re2
 
-from modelyard.classifiers.kinds import Scores
+from modelyard.classifiers.interfaces import Scores
 from modelyard.classifiers.personal_data import addresses, credentials, identifiers
 from modelyard.classifiers.personal_data.tables import labelled_cells
 

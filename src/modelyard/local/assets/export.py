@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import Progress
 from modelyard.kcpps.assets import Asset, shards
 from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.legacy import RENAMED
@@ -16,8 +17,8 @@ from modelyard.kcpps.portable import (
     SHARDS_SUFFIX,
     SIZES_KEY,
     Bundle,
-    Origin,
-    Piece,
+    BundleFile,
+    HubOrigin,
     name_fault,
     stated_size,
 )
@@ -26,7 +27,6 @@ from modelyard.local.assets.identity import files_in, loras_in, vllm_folders
 from modelyard.local.assets.index import HashIndex, origin_in_hub_cache, size_of
 from modelyard.local.engines.engine import CannotLaunch
 from modelyard.local.engines.model_files import find_file, require_file
-from modelyard.local.install.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def export_config(config: Kcpps, index: HashIndex, progress: Progress) -> Export
 class _Exporter:
     def __init__(self, config: Kcpps, index: HashIndex, progress: Progress) -> None:
         self._config, self._index, self._progress = config, index, progress
-        self._pieces: list[Piece] = []
+        self._pieces: list[BundleFile] = []
         self._sizes: dict[str | None, int | None] = {}
 
     def run(self) -> Export:
@@ -108,7 +108,7 @@ class _Exporter:
         return bool(is_replaced) and not all(find_file(config, asset) for asset in config.assets[older_key])
 
     def _asset(self, asset: Asset, position: int) -> Bundle:
-        key, origin = asset.key, Origin.of_url(str(asset))
+        key, origin = asset.key, HubOrigin.of_url(str(asset))
         if origin and find_file(self._config, asset) is None:
             return Bundle(key, tuple(map(self._on_hub, origin.shards)))
         path = require_file(self._config, asset)
@@ -120,7 +120,7 @@ class _Exporter:
 
     def _folder(
         self, folder: Path | Bundle, list_files: Callable[[Path], dict[str, Path]]
-    ) -> tuple[Piece, ...]:
+    ) -> tuple[BundleFile, ...]:
         if isinstance(folder, Bundle):
             pieces = folder.pieces
         elif not (pieces := tuple(self._file(name, path) for name, path in list_files(folder).items())):
@@ -130,13 +130,13 @@ class _Exporter:
         self._pieces += pieces
         return pieces
 
-    def _file(self, name: str, path: Path) -> Piece:
+    def _file(self, name: str, path: Path) -> BundleFile:
         _check_name(name, path)
         digest = self._index.hash(path, self._progress)
         self._sizes[digest] = size_of(path)
-        return Piece(name, digest, origin_in_hub_cache(path) or self._index.origin_of(digest))
+        return BundleFile(name, digest, origin_in_hub_cache(path) or self._index.origin_of(digest))
 
-    def _on_hub(self, origin: Origin) -> Piece:
+    def _on_hub(self, origin: HubOrigin) -> BundleFile:
         """Describes a file on the hub. The hub reports large files' hashes, so those are not downloaded."""
         from modelyard.local.weights.hub import HubFile, fetch_into_cache
 
@@ -145,7 +145,7 @@ class _Exporter:
         remote = HubFile.look_up(origin)
         if remote.digest:
             self._sizes[remote.digest] = remote.size
-            return Piece(name, remote.digest, remote.origin)
+            return BundleFile(name, remote.digest, remote.origin)
         (path,) = fetch_into_cache([origin], self._progress, self._index)
         return replace(self._file(name, path), origin=remote.origin)
 
@@ -155,7 +155,7 @@ def _check_name(name: str, file: object) -> None:
         raise UserError(f"the name of {file} {fault}, which not every system allows. Rename the file.")
 
 
-def _described(pieces: tuple[Piece, ...]) -> dict[str, dict[str, str]]:
+def _described(pieces: tuple[BundleFile, ...]) -> dict[str, dict[str, str]]:
     return {
         piece.name: {"sha256": piece.digest, **({"origin": str(piece.origin)} if piece.origin else {})}
         for piece in pieces

@@ -11,7 +11,7 @@ from pathlib import Path
 from modelyard.kcpps.assets import LORA_SUFFIXES, Asset, shards
 from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.legacy import RENAMED
-from modelyard.kcpps.portable import Bundle, Origin, Piece
+from modelyard.kcpps.portable import Bundle, BundleFile, HubOrigin
 from modelyard.kcpps.shareable import folder_names, shareable
 from modelyard.kcpps.values import is_unset
 from modelyard.local.assets.index import size_of
@@ -28,7 +28,7 @@ def config_hash(config: Kcpps) -> str:
     return hashlib.sha256(json.dumps(plain, separators=(",", ":")).encode()).hexdigest()
 
 
-def model_hash(config: Kcpps, digest_of: Callable[[Path | Origin], str | None]) -> str | None:
+def model_hash(config: Kcpps, digest_of: Callable[[Path | HubOrigin], str | None]) -> str | None:
     """A hash of all the model's files, or None while `digest_of` lacks any of them. Blocks.
 
     A file that is not downloaded yet is looked up by its origin, so downloading it does not change the hash.
@@ -70,7 +70,7 @@ def vllm_folders(config: Kcpps) -> dict[str, Path | Bundle]:
     }
 
 
-def _contents(config: Kcpps) -> Iterator[tuple[str, str | Path | Origin]]:
+def _contents(config: Kcpps) -> Iterator[tuple[str, str | Path | HubOrigin]]:
     """Each file's role, with its hash where the config states one."""
     bundles = config.as_saved.used_bundles
     for key, assets in config.used_assets.items():
@@ -91,12 +91,12 @@ def _contents(config: Kcpps) -> Iterator[tuple[str, str | Path | Origin]]:
         yield from _of_folder(name, folder, files_in)
 
 
-def _addressed(asset: Asset) -> list[Piece]:
-    origin = Origin.of_url(str(asset))
-    return [Piece(shard.path, None, shard) for shard in origin.shards] if origin else []
+def _addressed(asset: Asset) -> list[BundleFile]:
+    origin = HubOrigin.of_url(str(asset))
+    return [BundleFile(shard.path, None, shard) for shard in origin.shards] if origin else []
 
 
-def _content(asset: Asset, file: Path | None, piece: Piece | None) -> str | Path | Origin:
+def _content(asset: Asset, file: Path | None, piece: BundleFile | None) -> str | Path | HubOrigin:
     if piece and piece.digest:
         return piece.digest
     if file and size_of(file) is not None:

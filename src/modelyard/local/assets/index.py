@@ -18,8 +18,8 @@ import msgspec
 
 from modelyard.base.folders import cache_folder
 from modelyard.base.problems import UserError
-from modelyard.kcpps.portable import Origin
-from modelyard.local.install.progress import Progress, silent
+from modelyard.base.progress import Progress, silent
+from modelyard.kcpps.portable import HubOrigin
 
 _VERSION = 1
 _CHUNK = 2**20
@@ -31,7 +31,7 @@ class IndexedFile:
     path: Path
     digest: str
     size: int
-    origin: Origin | None
+    origin: HubOrigin | None
 
 
 class _Record(msgspec.Struct, frozen=True):
@@ -68,10 +68,10 @@ class HashIndex:
                     return IndexedFile(path, digest, record.stamp[0], self.origin_of(digest))
         return None
 
-    def origin_of(self, digest: str) -> Origin | None:
+    def origin_of(self, digest: str) -> HubOrigin | None:
         """Where a file with this hash once came from, even if it has been deleted since."""
         self._catch_up()
-        return Origin.parse(self._origins.get(digest))
+        return HubOrigin.parse(self._origins.get(digest))
 
     def hash(self, path: Path, progress: Progress = silent) -> str:
         """Reads the file unless it is known. Raises UserError."""
@@ -94,7 +94,7 @@ class HashIndex:
         self._save(self._note(path, stamp, total.hexdigest(), origin_in_hub_cache(path)))
         return total.hexdigest()
 
-    def add_verified(self, path: Path, digest: str, origin: Origin | None = None) -> None:
+    def add_verified(self, path: Path, digest: str, origin: HubOrigin | None = None) -> None:
         """For a file that was hashed as it was written."""
 
         def save_once_on_disk(record: _Record) -> None:
@@ -107,7 +107,7 @@ class HashIndex:
             record = self._note(path, stamp, digest, origin)
             threading.Thread(target=save_once_on_disk, args=(record,), daemon=False).start()
 
-    def _note(self, path: Path, stamp: tuple[int, int], digest: str, origin: Origin | None) -> _Record:
+    def _note(self, path: Path, stamp: tuple[int, int], digest: str, origin: HubOrigin | None) -> _Record:
         paths = os.fsencode(path.absolute()), os.fsencode(os.path.realpath(path))
         record = _Record(*paths, stamp, digest, str(origin) if origin else None)
         with self._lock:
@@ -139,10 +139,10 @@ class HashIndex:
                     self._adopt(msgspec.json.decode(line, type=_Record))
 
 
-def origin_in_hub_cache(path: Path) -> Origin | None:
+def origin_in_hub_cache(path: Path) -> HubOrigin | None:
     """Reads a file's origin from its path in the hub's cache, where `pull` puts files."""
     match = _IN_HUB_CACHE.fullmatch(path.absolute().as_posix())
-    return Origin.parse("hf://{}/{}@{}/{}".format(*match.groups())) if match else None
+    return HubOrigin.parse("hf://{}/{}@{}/{}".format(*match.groups())) if match else None
 
 
 def size_of(path: Path) -> int | None:

@@ -16,7 +16,7 @@ from modelyard.base.folders import models_folder
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.assets import Asset
 from modelyard.kcpps.config import ASSET_PREFIXES, Kcpps, Task
-from modelyard.kcpps.portable import LORA_FOLDERS_KEY, PORTABLE_KEYS, Bundle, Origin, Piece
+from modelyard.kcpps.portable import LORA_FOLDERS_KEY, PORTABLE_KEYS, Bundle, BundleFile, HubOrigin
 from modelyard.kcpps.reading import parse_kcpps
 from modelyard.kcpps.unload_policy import Family
 from modelyard.kcpps.values import Values
@@ -58,8 +58,8 @@ def needs_of(
 def _addresses(config: Kcpps) -> Iterator[NeededAsset]:
     for key, assets in config.used_assets.items():
         for asset in assets:
-            if origin := Origin.of_url(str(asset)):
-                pieces = tuple(Piece(Path(shard.path).name, None, shard) for shard in origin.shards)
+            if origin := HubOrigin.of_url(str(asset)):
+                pieces = tuple(BundleFile(Path(shard.path).name, None, shard) for shard in origin.shards)
                 yield NeededAsset(Bundle(key, pieces), asset.folder, config, asset)
 
 

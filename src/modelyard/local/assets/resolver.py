@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING, Literal
 import filelock
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import Progress
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.assets import shards
 from modelyard.kcpps.config import Kcpps
-from modelyard.kcpps.portable import Origin, Piece, stated_size
+from modelyard.kcpps.portable import BundleFile, HubOrigin, stated_size
 from modelyard.local.assets.identity import local_files
 from modelyard.local.assets.index import HashIndex, size_of
 from modelyard.local.assets.needs import NeededAsset, shared_dir
 from modelyard.local.assets.sources import AssetOffer, SharedFolder
 from modelyard.local.engines.model_files import find_file, in_hub_cache, link
-from modelyard.local.install.progress import Progress
 from modelyard.local.weights.disk import walk_once
 from modelyard.local.weights.download import Interrupted
 
@@ -98,7 +98,7 @@ class Resolver:
         self._put_in_place(need, found)
         return found
 
-    def _same_name(self, need: NeededAsset, piece: Piece, is_quick: bool) -> Iterator[Path]:
+    def _same_name(self, need: NeededAsset, piece: BundleFile, is_quick: bool) -> Iterator[Path]:
         name = piece.name.rpartition("/")[2]
         yield from self._shared.held(str(piece.digest))
         yield from in_hub_cache(piece.origin)
@@ -127,7 +127,7 @@ class Resolver:
                     return path
         return None
 
-    def _search(self, piece: Piece, digest: str, size: int | None, progress: Progress) -> Found:
+    def _search(self, piece: BundleFile, digest: str, size: int | None, progress: Progress) -> Found:
         failures: list[str] = []
         offers = self.offers(digest)
         remote = None if offers else self._on_hub(piece, digest, failures, progress)
@@ -150,7 +150,9 @@ class Resolver:
                     return Found(self._from_hub(remote, digest, name, progress), "huggingface")
         raise _not_found(piece, failures)
 
-    def _on_hub(self, piece: Piece, digest: str, failures: list[str], progress: Progress) -> "HubFile | None":
+    def _on_hub(
+        self, piece: BundleFile, digest: str, failures: list[str], progress: Progress
+    ) -> "HubFile | None":
         for origin in filter(None, dict.fromkeys((piece.origin, self.index.origin_of(digest)))):
             with _recording_failure(failures, str(origin)):
                 remote = _pinned(origin, progress)
@@ -169,7 +171,7 @@ class Resolver:
             raise UserError(f"{path} has the wrong SHA-256. Delete it, and try again.")
         return path
 
-    def _undescribed_shard(self, piece: Piece, first: Path, progress: Progress, is_quick: bool) -> Found:
+    def _undescribed_shard(self, piece: BundleFile, first: Path, progress: Progress, is_quick: bool) -> Found:
         """Other tools hash only the first shard. The rest are found beside it, or by their commit."""
         for path in (first.with_name(piece.name), *in_hub_cache(piece.origin)):
             if size_of(path) is not None:
@@ -182,7 +184,9 @@ class Resolver:
         _pinned(piece.origin, progress)
         return self._into_hub_cache([piece], progress, is_quick)[0]
 
-    def _into_hub_cache(self, pieces: Sequence[Piece], progress: Progress, is_quick: bool) -> list[Found]:
+    def _into_hub_cache(
+        self, pieces: Sequence[BundleFile], progress: Progress, is_quick: bool
+    ) -> list[Found]:
         if is_quick:
             raise _not_found(pieces[0], [])
         from modelyard.local.weights.hub import fetch_into_cache
@@ -192,7 +196,7 @@ class Resolver:
             return [Found(path, "huggingface") for path in fetch_into_cache(origins, progress, self.index)]
 
     @contextmanager
-    def _transfer_slot(self, piece: Piece, progress: Progress) -> Iterator[None]:
+    def _transfer_slot(self, piece: BundleFile, progress: Progress) -> Iterator[None]:
         while not self._transfers.acquire(timeout=0.5):
             progress(f"Waiting to download {piece.name}", 0, None)
         try:
@@ -216,7 +220,7 @@ class Resolver:
             raise self._shared.cannot_write(error) from error
 
 
-def _pinned(origin: Origin, progress: Progress) -> "HubFile":
+def _pinned(origin: HubOrigin, progress: Progress) -> "HubFile":
     from modelyard.local.weights.hub import HubFile
 
     remote = HubFile.look_up(origin, progress)
@@ -236,7 +240,7 @@ def _recording_failure(failures: list[str], source: str) -> Iterator[None]:
         failures.append(f"From {source}: {str(error).rstrip('.')}.")
 
 
-def _not_found(piece: Piece, failures: list[str]) -> UserError:
+def _not_found(piece: BundleFile, failures: list[str]) -> UserError:
     remedy = "Put it beside the config, or in a folder of models.file_roots."
     cause = " ".join(failures) or f"No peer or origin on Hugging Face is known for it. {remedy}"
     return UserError(f"no file here has the SHA-256 of {piece.name} ({piece.digest}). {cause}")

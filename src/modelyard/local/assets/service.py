@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.config import Kcpps
-from modelyard.kcpps.portable import Origin
+from modelyard.kcpps.portable import HubOrigin
 from modelyard.local.assets.identity import config_hash, local_files, model_hash
 from modelyard.local.assets.index import HashIndex, IndexedFile, stamp_of
 from modelyard.local.assets.needs import NeededAsset
@@ -28,13 +28,13 @@ from modelyard.local.assets.sources import AssetOffer, PeerSource
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
-_Job = NeededAsset | Kcpps | Path | Origin
+_Job = NeededAsset | Kcpps | Path | HubOrigin
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 
 
 @dataclass
-class Transfer:
+class AssetTransfer:
     """Sizes are in bytes."""
 
     model: str
@@ -60,12 +60,12 @@ class Assets:
         self._needs: set[NeededAsset] = set()
         self._resolved: set[NeededAsset] = set()
         self._failures: dict[NeededAsset, str] = {}
-        self._fetches: dict[NeededAsset, tuple[Transfer, asyncio.Task[list[Found] | UserError]]] = {}
+        self._fetches: dict[NeededAsset, tuple[AssetTransfer, asyncio.Task[list[Found] | UserError]]] = {}
         self._jobs: dict[_Job, None] = {}  # an ordered set; each stays until it is done
         self._begun: set[_Job] = set()
         self._stamps: dict[Path, object] = {}  # size and mtime of each file in a reported identity
         self._next_look = 0.0
-        self._on_hub: dict[Origin, str] = {}
+        self._on_hub: dict[HubOrigin, str] = {}
         self._workers: set[asyncio.Task[None]] = set()
         self._stopping = threading.Event()
 
@@ -101,7 +101,7 @@ class Assets:
         tasks = []
         for need in needs:
             if need not in self._fetches:
-                transfer = Transfer(need.config.id, need.bundle.key)
+                transfer = AssetTransfer(need.config.id, need.bundle.key)
                 self._fetches[need] = (transfer, asyncio.create_task(self._fetch(need, transfer)))
             tasks.append(self._fetches[need][1])
         if tasks:
@@ -131,7 +131,7 @@ class Assets:
         """Whether any of the files was missing at the last check. Does no I/O."""
         return any(need.url is None and need not in self._resolved for need in needs)
 
-    def transfers(self, needs: Iterable[NeededAsset] | None = None) -> list[Transfer]:
+    def transfers(self, needs: Iterable[NeededAsset] | None = None) -> list[AssetTransfer]:
         wanted = self._fetches if needs is None else needs
         return [self._fetches[need][0] for need in wanted if need in self._fetches]
 
@@ -167,7 +167,7 @@ class Assets:
     def _is_clustered(self) -> bool:
         return self._resolver.document.cluster.role != "standalone"
 
-    def _digest_or_queue(self, file: Path | Origin) -> str | None:
+    def _digest_or_queue(self, file: Path | HubOrigin) -> str | None:
         if isinstance(file, Path):
             self._stamps.setdefault(file, stamp_of(file))
             digest = self.index.known(file)
@@ -186,7 +186,7 @@ class Assets:
             log.warning("Peers could not be asked for %s: %r", digest, error)
             return ()
 
-    async def _fetch(self, need: NeededAsset, transfer: Transfer) -> list[Found] | UserError:
+    async def _fetch(self, need: NeededAsset, transfer: AssetTransfer) -> list[Found] | UserError:
         def progress(step: str, done: int, total: int | None) -> None:
             self._raise_if_stopping()
             if step != transfer.step:
@@ -236,7 +236,7 @@ class Assets:
             return [path for path in local_files(job) if self.index.known(path) is None]
         if isinstance(job, Path):
             self.index.hash(job, self._pause_for_loads)
-        elif isinstance(job, Origin):
+        elif isinstance(job, HubOrigin):
             self._on_hub[job] = self._on_hub.get(job) or _digest_on_hub(job) or f"missing:{job}"
         else:
             self._resolver.resolve(job, self._pause_for_loads, is_quick=True)
@@ -253,7 +253,7 @@ class Assets:
             raise _Stopped
 
 
-def _digest_on_hub(origin: Origin) -> str | None:
+def _digest_on_hub(origin: HubOrigin) -> str | None:
     from modelyard.local.weights.hub import HubFile
 
     try:

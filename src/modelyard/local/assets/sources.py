@@ -11,9 +11,9 @@ from typing import Protocol
 
 from modelyard.base.files import write_atomically
 from modelyard.base.problems import UserError
-from modelyard.kcpps.portable import Origin, is_digest, name_fault
+from modelyard.base.progress import Progress
+from modelyard.kcpps.portable import HubOrigin, is_digest, name_fault
 from modelyard.local.assets.index import HashIndex
-from modelyard.local.install.progress import Progress
 from modelyard.local.weights.disk import is_disk_full, require_space, sole_writer
 from modelyard.local.weights.download import Download, Opener, open_url
 
@@ -68,7 +68,7 @@ class SharedFolder:
         size: int,
         opener: Opener,
         progress: Progress,
-        origin: Origin | None = None,
+        origin: HubOrigin | None = None,
     ) -> Path:
         """Downloads and verifies a file, resuming any partial download. Blocks, and raises UserError."""
         if fault := name_fault(name) or (None if is_digest(digest) else "comes with no SHA-256"):

@@ -13,7 +13,7 @@ from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.discovery import read_folder
-from modelyard.kcpps.portable import Origin, is_digest
+from modelyard.kcpps.portable import HubOrigin, is_digest
 from modelyard.local.assets.identity import local_files
 from modelyard.local.assets.index import HashIndex
 from modelyard.local.assets.needs import place_of, shared_dir
@@ -29,7 +29,7 @@ class Unused:
 
     folder: Path
     sizes: dict[Path, int]  # of its files, except symbolic links
-    origin: Origin | None
+    origin: HubOrigin | None
 
     def delete(self) -> bool:
         """Returns False, and deletes nothing, if it is being written."""

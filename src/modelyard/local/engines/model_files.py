@@ -8,7 +8,7 @@ from pathlib import Path
 from modelyard.base.files import replacing
 from modelyard.kcpps.assets import Asset, local_path, shards
 from modelyard.kcpps.config import Kcpps
-from modelyard.kcpps.portable import Origin
+from modelyard.kcpps.portable import HubOrigin
 from modelyard.kcpps.values import Values
 from modelyard.local.engines.engine import CannotLaunch
 from modelyard.local.weights.gguf_file import BadGguf
@@ -25,7 +25,7 @@ def find_file(config: Kcpps, asset: Asset) -> Path | None:
     places = [asset.path]
     if asset.is_url and (downloads := config.values.text("downloaddir")):
         places.append(local_path(downloads, asset.folder) / asset.name)
-    if origin := Origin.of_url(str(asset)):
+    if origin := HubOrigin.of_url(str(asset)):
         places[:0] = in_hub_cache(origin)
     return next(filter(os.path.exists, places), None)
 
@@ -66,7 +66,7 @@ def link(source: Path, target: Path) -> None:
                 shutil.copyfile(source, partial)
 
 
-def in_hub_cache(origin: Origin | None) -> list[Path]:
+def in_hub_cache(origin: HubOrigin | None) -> list[Path]:
     if origin is None:
         return []
     from huggingface_hub import try_to_load_from_cache

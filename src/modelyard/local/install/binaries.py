@@ -12,7 +12,7 @@ from typing import Literal
 from modelyard.base.folders import engines_folder
 from modelyard.base.problems import UserError
 from modelyard.local.engines.remembered import remembered
-from modelyard.local.install.store import Store
+from modelyard.local.install.store import BuildStore
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def binary_setting(engine: str) -> str:
 
 
 def installed_binary(engine: str, engines: Path) -> Binary | None:
-    store = Store(engines, engine)
+    store = BuildStore(engines, engine)
     current = store.current()
     return binary_in(engine, [store.root / current.folder], "installed") if current else None
 

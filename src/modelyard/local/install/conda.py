@@ -9,8 +9,8 @@ from typing import TypeVar
 import rattler
 from rattler import exceptions
 
+from modelyard.base.progress import Progress
 from modelyard.local.install.fetching import Unavailable
-from modelyard.local.install.progress import Progress
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import httpx2
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import Progress
 from modelyard.delivery.http.dial import tls_context
-from modelyard.local.install.progress import Progress
 from modelyard.local.weights.disk import require_space
 from modelyard.local.weights.download import Download, Interrupted, first_byte, is_transient, range_headers
 
@@ -27,7 +27,7 @@ class Unavailable(UserError):
     """This source cannot supply the engine, though another may."""
 
 
-class Missing(Unavailable):
+class NotFound(Unavailable):
     """The server answered 404."""
 
 
@@ -99,7 +99,7 @@ def _getting(
         ) as response:
             if not response.is_success:
                 status = response.status_code
-                failure = Missing if status == 404 else transient if is_transient(status) else Unavailable
+                failure = NotFound if status == 404 else transient if is_transient(status) else Unavailable
                 raise failure(f"{address} answered with HTTP {status}.")
             yield response
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:

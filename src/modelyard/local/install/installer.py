@@ -11,10 +11,10 @@ from urllib.parse import quote
 
 from modelyard.base.folders import cache_folder, engines_folder
 from modelyard.base.problems import UserError
+from modelyard.base.progress import Progress, silent
 from modelyard.local.engines.engine import environment_for
 from modelyard.local.engines.flags import SilentBinary, known_devices
 from modelyard.local.engines.slow_builds import NATIVE_COMMAND, lacks_avx
-from modelyard.local.install.assets import Choice, choose_assets
 from modelyard.local.install.binaries import (
     ENGINES,
     Binary,
@@ -25,9 +25,9 @@ from modelyard.local.install.binaries import (
 )
 from modelyard.local.install.fetching import ARCHIVE_ENDINGS, Unavailable, unpack
 from modelyard.local.install.machine import BUILDS, Machine, detect_machine
-from modelyard.local.install.progress import Progress, silent
+from modelyard.local.install.release_builds import ReleaseBuild, choose_assets
 from modelyard.local.install.releases import Release, Releases
-from modelyard.local.install.store import Origin, Store
+from modelyard.local.install.store import BuildOrigin, BuildStore
 from modelyard.local.weights.disk import sole_writer
 
 _LONGEST_FIRST_RUN_SECONDS = 300  # KoboldCpp unpacks a gigabyte, which a virus scanner then reads
@@ -52,7 +52,7 @@ class Installer:
             raise UserError(f"There is no engine {self.engine!r}. modelyard can install {installable}.")
         if not ENGINES[self.engine].is_installable:
             raise UserError(f"modelyard can install only {installable}. {self._manual_remedy}")
-        self._store = Store(self.folder, self.engine)
+        self._store = BuildStore(self.folder, self.engine)
 
     def install(
         self, build: str | None = None, version: str | None = None, source: str | None = None
@@ -158,7 +158,7 @@ class Installer:
         finally:
             self.progress(step, 0, 0)
 
-    def _from_release(self, choice: Choice, needs_gpu: bool) -> Binary:
+    def _from_release(self, choice: ReleaseBuild, needs_gpu: bool) -> Binary:
         if binary := self._installed(choice.label):
             return binary
         downloads = self.cache / "downloads" / self.engine / quote(choice.label, safe="")
@@ -240,7 +240,7 @@ class Installer:
             installed_binary(self.engine, self.folder) if current and label in (None, current.label) else None
         )
 
-    def _adopt(self, folders: Sequence[Path], origin: Origin, label: str, needs_gpu: bool) -> Binary:
+    def _adopt(self, folders: Sequence[Path], origin: BuildOrigin, label: str, needs_gpu: bool) -> Binary:
         binary = binary_in(self.engine, folders, "installed")
         if binary is None:
             raise Unavailable(f"{self.engine} {label} holds no {program_names(self.engine)[0]}.")

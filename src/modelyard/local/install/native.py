@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import COMPILING, Progress
 from modelyard.local.install.machine import Machine
-from modelyard.local.install.progress import COMPILING, Progress
 from modelyard.local.install.toolchain import Toolchain
 from modelyard.local.machine.hardware import detect_hardware
 from modelyard.local.machine.processors import usable_processors

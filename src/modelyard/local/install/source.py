@@ -12,17 +12,17 @@ import msgspec
 
 from modelyard.base.folders import with_home
 from modelyard.base.problems import UserError
+from modelyard.base.progress import Progress
 from modelyard.local.install.binaries import ENGINES
 from modelyard.local.install.fetching import (
     ARCHIVE_ENDINGS,
-    Missing,
+    NotFound,
     RemoteFile,
     Unavailable,
     read_url,
     save_url,
     unpack,
 )
-from modelyard.local.install.progress import Progress
 from modelyard.local.install.releases import GITHUB, Releases, tag_for
 
 _PYPI = __import__("pypi_simple").PYPI_SIMPLE_ENDPOINT
@@ -97,7 +97,7 @@ class SourceFetcher:
     def _from_github(self, repository: str, reference: str) -> None:
         try:
             self._from_archive(self._releases.source_url(repository, reference))
-        except Missing as error:
+        except NotFound as error:
             wanted = f"tag, branch or commit {reference!r} in" if reference else "repository"
             raise UserError(f"There is no {wanted} {repository}. {error}") from error
         except Unavailable as error:

@@ -20,14 +20,14 @@ import msgspec
 from modelyard.base.files import write_atomically
 from modelyard.base.problems import UserError
 
-Origin = Literal["release", "conda-forge", "source"]
+BuildOrigin = Literal["release", "conda-forge", "source"]
 
 _VERSION = 2
 _RECORD, _BUILDS = "current.json", "builds"
 
 
 class Installation(msgspec.Struct, frozen=True):
-    origin: Origin
+    origin: BuildOrigin
     label: str
     """The version and build, such as `b9222-cuda-12.8` or `9222-cuda129_heccb243_0`."""
     folder: str
@@ -35,7 +35,7 @@ class Installation(msgspec.Struct, frozen=True):
     version: int = _VERSION
 
 
-class Store:
+class BuildStore:
     def __init__(self, engines: Path, engine: str) -> None:
         self.root = engines / engine
 
@@ -67,7 +67,7 @@ class Store:
             if not self._is_current(folder):
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def make_current(self, program: Path, origin: Origin, label: str) -> None:
+    def make_current(self, program: Path, origin: BuildOrigin, label: str) -> None:
         installation = Installation(origin, label, program.parent.relative_to(self.root).as_posix())
         write_atomically(self.root / _RECORD, msgspec.json.encode(installation))
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import Progress
 from modelyard.local.install.conda import install_packages, program_folders, solve
-from modelyard.local.install.progress import Progress
 
 _SYSTEM = sys.platform  # a copy, so that mypy checks the branches of every platform
 # What programs from conda-forge's GCC load when they run.

@@ -13,7 +13,7 @@ _READINGS_BETWEEN_SEARCHES = 30
 
 
 @dataclass(frozen=True)
-class Activity:
+class ProcessActivity:
     cpu_seconds: float  # since they started
     is_active: bool = False  # one of them runs, or waits for a CPU or a disk
     is_suspended: bool = False  # one of them was stopped by a signal or a debugger
@@ -25,7 +25,7 @@ class ActivityMeter:
         self._processes: list[psutil.Process] = []
         self._readings = itertools.count()
 
-    def read(self, *, finds_children: bool) -> Activity:
+    def read(self, *, finds_children: bool) -> ProcessActivity:
         """Blocks. Without `finds_children`, a new child may be missed for a while."""
         import psutil
 
@@ -42,4 +42,4 @@ class ActivityMeter:
         # Other systems call every process that is not suspended "running".
         is_active = psutil.LINUX and not states.isdisjoint((psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP))
         is_suspended = not states.isdisjoint((psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP))
-        return Activity(seconds, is_active, is_suspended)
+        return ProcessActivity(seconds, is_active, is_suspended)

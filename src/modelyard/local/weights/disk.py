@@ -10,8 +10,8 @@ from pathlib import Path
 import filelock
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import Progress
 from modelyard.base.sizes import readable_size
-from modelyard.local.install.progress import Progress
 
 
 def walk_once(root: Path, seen: set[str]) -> Iterator[tuple[str, list[str], list[str]]]:

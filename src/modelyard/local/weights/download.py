@@ -16,8 +16,8 @@ from typing import TypeVar
 from urllib.parse import urlsplit, urlunsplit
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import Progress
 from modelyard.delivery.http.dial import tls_context
-from modelyard.local.install.progress import Progress
 
 T = TypeVar("T")
 

@@ -29,9 +29,9 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 from modelyard.base.files import write_atomically
 from modelyard.base.long_paths import extended, plain_if_short
 from modelyard.base.problems import UserError
-from modelyard.kcpps.portable import Origin, is_digest, name_fault
+from modelyard.base.progress import Progress, silent
+from modelyard.kcpps.portable import HubOrigin, is_digest, name_fault
 from modelyard.local.assets.index import HashIndex
-from modelyard.local.install.progress import Progress, silent
 from modelyard.local.weights.disk import is_disk_full, require_space, sole_writer
 from modelyard.local.weights.download import (
     Damaged,
@@ -88,7 +88,7 @@ class Repository:
         if absent := [name for name in names if name not in self.files]:
             raise UserError(f"{self.name} lacks {absent[0]}, a part of this model. Pull another one.")
         lacking = [name for name in names if not (self.snapshot / name).is_file()]
-        files = [HubFile.look_up(Origin(self.name, self.commit, name), progress) for name in lacking]
+        files = [HubFile.look_up(HubOrigin(self.name, self.commit, name), progress) for name in lacking]
         with _explained(self.name):
             if files:
                 downloads = (each for each in map(self._download_of, files) if not each.target.exists())
@@ -134,12 +134,12 @@ class Repository:
 
 @dataclass(frozen=True)
 class HubFile:
-    origin: Origin  # with the full commit hash
+    origin: HubOrigin  # with the full commit hash
     etag: str
     size: int | None
 
     @classmethod
-    def look_up(cls, origin: Origin, progress: Progress | None = None) -> "HubFile":
+    def look_up(cls, origin: HubOrigin, progress: Progress | None = None) -> "HubFile":
         """Fetches the file's metadata. If `progress` is given, it waits out rate limits."""
         ask = partial(client.get_hf_file_metadata, _url_of(origin))
         with _explained(origin.repository):
@@ -182,7 +182,7 @@ class HubFile:
             raise Interrupted(str(error) or type(error).__name__) from error
 
 
-def fetch_into_cache(origins: Sequence[Origin], progress: Progress, index: HashIndex) -> list[Path]:
+def fetch_into_cache(origins: Sequence[HubOrigin], progress: Progress, index: HashIndex) -> list[Path]:
     """Files of one repository and revision."""
     first, names = origins[0], tuple(origin.path for origin in origins)
     commit = HubFile.look_up(first, progress).origin.revision
@@ -190,7 +190,7 @@ def fetch_into_cache(origins: Sequence[Origin], progress: Progress, index: HashI
     return repository.download(names, progress, index)
 
 
-def _url_of(origin: Origin) -> str:
+def _url_of(origin: HubOrigin) -> str:
     return client.hf_hub_url(origin.repository, origin.path, revision=origin.revision)
 
 

@@ -11,10 +11,10 @@ from urllib.parse import unquote
 from modelyard.base.folders import models_folder
 from modelyard.base.long_paths import extended, plain_if_short
 from modelyard.base.problems import UserError
-from modelyard.local.install.progress import Progress, silent
+from modelyard.base.progress import Progress, silent
 from modelyard.local.weights.configs import ModelFiles
 from modelyard.local.weights.disk import sole_writer
-from modelyard.local.weights.pulled import Pull, Reference, read_pulls, record_pull
+from modelyard.local.weights.pulled import PullRecord, Reference, read_pulls, record_pull
 from modelyard.local.weights.quants import (
     choose_model,
     choose_projector,
@@ -73,16 +73,16 @@ def _candidates(repository: "Repository", reference: Reference) -> list[str]:
     return (gguf_files if reference.wanted.lower().endswith(".gguf") else gguf_models)(repository.files)
 
 
-def _download(repository: "Repository", reference: Reference, progress: Progress) -> Pull:
+def _download(repository: "Repository", reference: Reference, progress: Progress) -> PullRecord:
     wanted = reference.wanted
     model = choose_model(repository.name, _candidates(repository, reference), wanted or None)
     shards, projector = shard_names(model), choose_projector(repository.files, model)
     paths = [*map(str, repository.download([*shards, *filter(None, [projector])], progress))]
     name = model_stem(model) if wanted.lower().endswith(".gguf") else _name(repository, wanted)
-    return Pull(reference, repository.commit, name, paths[: len(shards)], projector and paths[-1])
+    return PullRecord(reference, repository.commit, name, paths[: len(shards)], projector and paths[-1])
 
 
-def _convert(repository: "Repository", reference: Reference, progress: Progress) -> Pull:
+def _convert(repository: "Repository", reference: Reference, progress: Progress) -> PullRecord:
     from modelyard.local.weights.convert.conversion import prepare_conversion
 
     conversion = prepare_conversion(repository, reference.wanted or None)
@@ -94,7 +94,7 @@ def _convert(repository: "Repository", reference: Reference, progress: Progress)
                 left_by_a_kill.unlink()
             repository.download(conversion.weight_files, progress)
             conversion.run(target, progress)
-    return Pull(
+    return PullRecord(
         reference, repository.commit, _name(repository, reference.wanted), [str(plain_if_short(target))]
     )
 

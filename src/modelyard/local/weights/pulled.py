@@ -22,7 +22,7 @@ class Reference(msgspec.Struct, frozen=True):
         return ours == theirs
 
 
-class Pull(msgspec.Struct, frozen=True):
+class PullRecord(msgspec.Struct, frozen=True):
     reference: Reference
     commit: str
     name: str
@@ -39,21 +39,21 @@ class _Store(msgspec.Struct):
     pulls: msgspec.Raw
 
 
-def read_pulls() -> list[Pull]:
+def read_pulls() -> list[PullRecord]:
     """Oldest first."""
     file = _file()
     try:
         store = msgspec.json.decode(file.read_bytes(), type=_Store)
         if store.version != _VERSION:
             raise UserError(f"{file} was written by another version of modelyard. Update modelyard.")
-        return msgspec.json.decode(store.pulls, type=list[Pull])
+        return msgspec.json.decode(store.pulls, type=list[PullRecord])
     except FileNotFoundError:
         return []
     except msgspec.DecodeError as error:
         raise UserError(f"{file} is damaged ({error}). Delete it; no model is lost with it.") from error
 
 
-def record_pull(pull: Pull) -> None:
+def record_pull(pull: PullRecord) -> None:
     with filelock.FileLock(_file().with_suffix(".lock")):
         pulls = [*(each for each in read_pulls() if each != pull), pull]
         write_atomically(

@@ -14,7 +14,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Self
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import Embedder, ModelFailed
+from modelyard.classifiers.interfaces import Embedder, ModelFailed
 from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.classifiers.windows import SAMPLE_CHARACTERS
 from modelyard.config.schema.routing import plugins
@@ -32,7 +32,7 @@ from modelyard.routing.plugins.caching.controls import Wishes, read_wishes
 from modelyard.routing.plugins.caching.digests import digest
 from modelyard.routing.plugins.caching.questions import is_near_miss, particulars, plain_form, wording
 from modelyard.routing.plugins.plugin import Plugin, PluginSetup, answer
-from modelyard.stores.answers import AnswerStore, CachedAnswer, Meaning, MemoryAnswers
+from modelyard.stores.answers import AnswerStore, CachedAnswer, MemoryAnswers, QuestionVector
 from modelyard.stores.choice import servers_of
 from modelyard.stores.database import StoreError
 
@@ -155,7 +155,7 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
 
     async def _meaning(
         self, embedder: Embedder, call: Call, owner: bytes, question: SplitQuestion | None
-    ) -> tuple[Meaning | None, list[int]]:
+    ) -> tuple[QuestionVector | None, list[int]]:
         if question is None or len(question.text) > SAMPLE_CHARACTERS:  # it must be embedded whole
             return None, []
         try:
@@ -164,9 +164,11 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
             log.debug("A question was not embedded: %.500s", failure.message)
             return None, []
         group = digest(owner + encode_json((len(vector), particulars(question.text))), question.rest)
-        return Meaning(group, vector), wording(question.text)
+        return QuestionVector(group, vector), wording(question.text)
 
-    async def _similar(self, meaning: Meaning | None, words: list[int]) -> tuple[CachedAnswer | None, float]:
+    async def _similar(
+        self, meaning: QuestionVector | None, words: list[int]
+    ) -> tuple[CachedAnswer | None, float]:
         nearest = await self._store.nearest(meaning, self._threshold) if meaning else None
         if nearest and not is_near_miss(words, nearest[0].wording):
             return nearest

@@ -15,7 +15,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.outcome import RoutedPlan
 from modelyard.routing.plugins.plugin import Plugin
-from modelyard.stores.replays import ReplayStore, StoredReplay
+from modelyard.stores.replays import MemoryReplays, StoredReplay
 
 _HUNG_UP = 499
 _LONGEST_NAME = 200
@@ -24,12 +24,12 @@ _LONGEST_NAME = 200
 class Replays:
     """One of a router's resources. Its records outlive reloads."""
 
-    def __init__(self, store: ReplayStore) -> None:
+    def __init__(self, store: MemoryReplays) -> None:
         self.store = store
 
     @classmethod
     async def open(cls, config: Config, models: ModelSource, previous: Self | None) -> Self:
-        store = previous.store if previous else ReplayStore()
+        store = previous.store if previous else MemoryReplays()
         store.lifetime = config.document.global_.services.router_replay.ttl_seconds or math.inf
         return cls(store)
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, json
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import ModelFailed
+from modelyard.classifiers.interfaces import ModelFailed
 from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.routing import plugins

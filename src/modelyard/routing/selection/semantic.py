@@ -4,7 +4,7 @@ import math
 from typing import Self
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import Embedder
+from modelyard.classifiers.interfaces import Embedder
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.routing import algorithms
 from modelyard.config.schema.routing.decisions import Decision

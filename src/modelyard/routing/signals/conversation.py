@@ -4,7 +4,7 @@ from collections import Counter
 
 from modelyard.config.schema.routing.signals import ConversationRule
 from modelyard.protocols.neutral.request import Message, ToolCall, ToolResult
-from modelyard.routing.signals.facts import Lookup, judge_value
+from modelyard.routing.signals.facts import FactSignal, judge_value
 from modelyard.routing.signals.signal import Reading
 from modelyard.routing.signals.view import View
 
@@ -12,7 +12,7 @@ from modelyard.routing.signals.view import View
 FLOW_CALL_PREFIX = "flowtool_"
 
 
-class ConversationSignal(Lookup[ConversationRule]):
+class ConversationSignal(FactSignal[ConversationRule]):
     async def read(self, view: View) -> Reading:
         counts, reading = _counts(view), Reading()
         for rule in self.rules:

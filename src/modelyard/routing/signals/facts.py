@@ -19,7 +19,7 @@ R = TypeVar("R")
 _SLOPE = 4
 
 
-class Lookup(Signal, Generic[R]):
+class FactSignal(Signal, Generic[R]):
     def __init__(self, rules: Sequence[R]) -> None:
         self.rules = rules
 
@@ -42,7 +42,7 @@ def judge_value(reading: Reading, name: str, value: float, predicate: Bounds | N
         reading.matches[name] = sigmoid(_SLOPE * abs(value - predicate.written[0]))
 
 
-class Context(Lookup[ContextRule]):
+class Context(FactSignal[ContextRule]):
     async def read(self, view: View) -> Reading:
         tokens, reading = view.input_tokens, Reading()
         for rule in self.rules:
@@ -52,12 +52,12 @@ class Context(Lookup[ContextRule]):
         return reading
 
 
-class InputModality(Lookup[InputModalityRule]):
+class InputModality(FactSignal[InputModalityRule]):
     async def read(self, view: View) -> Reading:
         return Reading({rule.name: 1.0 for rule in self.rules if rule.modality in view.parts_by_kind})
 
 
-class Metadata(Lookup[MetadataRule]):
+class Metadata(FactSignal[MetadataRule]):
     async def read(self, view: View) -> Reading:
         metadata = view.call.request.metadata
         return Reading({it.name: 1.0 for it in self.rules if _passes(metadata.get(it.key), it.predicate)})
@@ -75,7 +75,7 @@ def _as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-class Authz(Lookup[RoleBinding]):
+class Authz(FactSignal[RoleBinding]):
     async def read(self, view: View) -> Reading:
         caller = view.caller
         return Reading(

@@ -10,7 +10,7 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.plugins.router_replay import Replays
 from modelyard.server.control.dependencies import RunningGateway
-from modelyard.stores.replays import ReplayStore
+from modelyard.stores.replays import MemoryReplays
 
 router = APIRouter()
 
@@ -49,5 +49,5 @@ async def forget_replays(gateway: RunningGateway) -> None:
     (await _store(gateway)).clear()
 
 
-async def _store(gateway: Gateway) -> ReplayStore:
+async def _store(gateway: Gateway) -> MemoryReplays:
     return (await gateway.snapshot.router.resources.get(Replays)).store

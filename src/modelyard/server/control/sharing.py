@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from modelyard.gateway.gateway import Gateway
 from modelyard.local.assets.export import Export
-from modelyard.local.assets.orders import export_model, resolve_model
+from modelyard.local.assets.operations import export_model, resolve_model
 from modelyard.local.yard import Yard
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.server.control.dependencies import RunningGateway

@@ -10,9 +10,9 @@ from collections import OrderedDict
 from typing import TYPE_CHECKING
 
 from modelyard.config.schema.services.stores import EvictionPolicy
-from modelyard.stores.answers import CachedAnswer, Meaning
+from modelyard.stores.answers import CachedAnswer, QuestionVector
+from modelyard.stores.valkey.bounded import BoundedStore, milliseconds
 from modelyard.stores.valkey.connection import Valkey
-from modelyard.stores.valkey.shelf import Shelf, milliseconds
 
 if TYPE_CHECKING:
     from modelyard.stores.vector_index import VectorIndex
@@ -50,14 +50,14 @@ class ValkeyAnswers:
     def __init__(self, valkey: Valkey, most: int, largest_total: int, policy: EvictionPolicy) -> None:
         self._valkey = valkey
         self._most = most
-        self._shelf = Shelf(valkey, "answer", largest_total, policy)
+        self._values = BoundedStore(valkey, "answer", largest_total, policy)
         self._copies: OrderedDict[bytes, _Copy] = OrderedDict()  # least recently used first
         self._copied = 0  # vectors since the copies were last trimmed
 
     async def get(self, key: bytes) -> CachedAnswer | None:
-        return await self._shelf.get(key, CachedAnswer)
+        return await self._values.get(key, CachedAnswer)
 
-    async def nearest(self, meaning: Meaning, least: float) -> tuple[CachedAnswer, float] | None:
+    async def nearest(self, meaning: QuestionVector, least: float) -> tuple[CachedAnswer, float] | None:
         copy = await self._read_new_vectors(meaning)
         for key, cosine in copy.index.nearest(meaning.vector) if copy.keys else ():
             if cosine < least:
@@ -67,8 +67,10 @@ class ValkeyAnswers:
             copy.forget(key)
         return None
 
-    async def put(self, key: bytes, answer: CachedAnswer, lifetime: float, meaning: Meaning | None) -> None:
-        if await self._shelf.put(key, answer, lifetime, self._most) and meaning:
+    async def put(
+        self, key: bytes, answer: CachedAnswer, lifetime: float, meaning: QuestionVector | None
+    ) -> None:
+        if await self._values.put(key, answer, lifetime, self._most) and meaning:
             keys = [self._stream(meaning), self._valkey.key("meaning:groups")]
             vector = meaning.vector.astype("<f4").tobytes()
             await self._valkey.run(_APPEND, keys, key, vector, self._most, milliseconds(lifetime))
@@ -76,10 +78,10 @@ class ValkeyAnswers:
     async def close(self) -> None:
         await self._valkey.close()
 
-    def _stream(self, meaning: Meaning) -> str:
+    def _stream(self, meaning: QuestionVector) -> str:
         return self._valkey.key(f"meaning:{meaning.group.hex()}")
 
-    async def _read_new_vectors(self, meaning: Meaning) -> _Copy:
+    async def _read_new_vectors(self, meaning: QuestionVector) -> _Copy:
         import numpy as np
 
         from modelyard.stores.vector_index import VectorIndex

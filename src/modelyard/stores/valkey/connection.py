@@ -11,7 +11,7 @@ import msgspec
 
 from modelyard.base.problems import UserError
 from modelyard.config.schema.services.valkey import TlsFiles, ValkeyServer
-from modelyard.stores.database import StoreAway, StoreError
+from modelyard.stores.database import StoreError, StoreUnreachable
 
 try:
     from valkey import asyncio as client
@@ -67,7 +67,7 @@ class Valkey:
                     raise
                 except (exceptions.ValkeyError, OSError) as error:
                     self._note(error)
-            raise StoreAway(self._outage or "")
+            raise StoreUnreachable(self._outage or "")
 
     async def run(self, script: str, keys: list[str], *arguments: object) -> Any:
         """Runs a Lua script, which the server executes atomically."""

@@ -7,8 +7,8 @@ import msgspec
 
 from modelyard.stores.database import StoreError
 from modelyard.stores.responses import LARGEST_TOTAL, StoredResponse
+from modelyard.stores.valkey.bounded import FUNCTIONS, PUT, BoundedStore, milliseconds
 from modelyard.stores.valkey.connection import Valkey
-from modelyard.stores.valkey.shelf import FUNCTIONS, PUT, Shelf, milliseconds
 
 # After the bounded store's own, KEYS: the new piece and its base, if any. ARGV: the piece's items, and the
 # holder. Format version 1 had no holders, so all its responses are charged to the holder "unknown".
@@ -67,7 +67,7 @@ class ValkeyResponses:
     def __init__(self, valkey: Valkey, largest_total: int = LARGEST_TOTAL) -> None:
         self._valkey = valkey
         self._largest_total = largest_total
-        self._shelf = Shelf(valkey, "response", largest_total)
+        self._values = BoundedStore(valkey, "response", largest_total)
 
     async def put(
         self, owner: str, response_id: str, stored: StoredResponse, *, lifetime: float, most: int
@@ -77,7 +77,7 @@ class ValkeyResponses:
         if len(value) + len(stored.input) > self._largest_total:
             raise StoreError("It is larger than the whole store.")
         pieces = [piece, prefix.piece] if prefix else [piece]
-        keys = self._shelf.keys_for(_key(owner, response_id))
+        keys = self._values.keys_for(_key(owner, response_id))
         keys += [self._valkey.key(f"response:piece:{each:x}") for each in pieces]
         bounds = milliseconds(lifetime), most, self._largest_total
         holder = _key(owner, "").hex()[:16]
@@ -86,16 +86,16 @@ class ValkeyResponses:
             await self.put(owner, response_id, stored._replace(prefix=None), lifetime=lifetime, most=most)
 
     async def get(self, owner: str, response_id: str) -> StoredResponse | None:
-        if not (found := await self._valkey.run(_GET, self._shelf.keys_for(_key(owner, response_id)))):
+        if not (found := await self._valkey.run(_GET, self._values.keys_for(_key(owner, response_id)))):
             return None
         value, joined = found
         return StoredResponse.from_pieces(*self._valkey.decode(value, tuple[bytes, bool, int]), joined)
 
     async def delete(self, owner: str, response_id: str) -> bool:
-        return await self._shelf.delete(_key(owner, response_id))
+        return await self._values.delete(_key(owner, response_id))
 
     async def sweep(self) -> None:
-        await self._shelf.sweep()
+        await self._values.sweep()
 
     async def close(self) -> None:
         await self._valkey.close()

@@ -1,6 +1,6 @@
 import pytest
 
-from modelyard.classifiers.kinds import ModelFailed
+from modelyard.classifiers.interfaces import ModelFailed
 from modelyard.protocols.call import Caller
 from tests.support.backend import says
 from tests.support.routing import decision, leaf, routes, turns

@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from modelyard.base.problems import InvalidFile
-from modelyard.classifiers.kinds import ModelFailed
+from modelyard.classifiers.interfaces import ModelFailed
 
 BILLING = {"name": "billing", "threshold": 0.75, "candidates": ["I was charged twice", "refund my invoice"]}
 TRAVEL = {"name": "travel", "threshold": 0.75, "candidates": ["book a flight", "find me a hotel"]}

@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from modelyard.server.routes.conversation import stored_responses
-from modelyard.stores.responses import ResponseStore, StoredResponse
+from modelyard.stores.responses import SqliteResponses, StoredResponse
 from tests.support.dialects import NAMES, answers, speaking
 from tests.support.gateway import document, eventually
 from tests.support.sdks import openai_client
@@ -66,13 +66,13 @@ async def test_a_conversation_continues_on_any_backend(connect, backend, spoken,
 
 
 async def test_it_is_committed_before_the_closing_event(connect, monkeypatch):
-    put = ResponseStore.put
+    put = SqliteResponses.put
 
     async def slowly(*arguments, **options):
         await asyncio.sleep(0.2)
         await put(*arguments, **options)
 
-    monkeypatch.setattr(ResponseStore, "put", slowly)
+    monkeypatch.setattr(SqliteResponses, "put", slowly)
     responses = await connect()
     async with await responses.create(model="m", input="Hi", stream=True) as stream:
         async for event in stream:
@@ -178,7 +178,7 @@ async def test_an_idle_gateway_leaves_no_trace_of_an_old_response(connect, home,
 
     monkeypatch.setattr(stored_responses, "SWEEP_SECONDS", 0.01)
     if ending == "expired before a restart":
-        store = ResponseStore(home / "state" / "responses.sqlite")
+        store = SqliteResponses(home / "state" / "responses.sqlite")
         await store.put("", "old", StoredResponse(b"{}", b'["Secret"]'), lifetime=0, most=1)
         await store.close()
         assert is_on_disk()

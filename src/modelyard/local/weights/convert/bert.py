@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import gguf
 
-from modelyard.local.weights.convert.output import Planned, start_gguf, tensor_namer
-from modelyard.local.weights.convert.source import Source, Unconvertible
+from modelyard.local.weights.convert.output import PlannedTensor, start_gguf, tensor_namer
+from modelyard.local.weights.convert.source import SourceModel, Unconvertible
 from modelyard.local.weights.convert.vocabulary import add_bert_vocabulary
 
 _POOLING = {
@@ -17,7 +17,7 @@ _POOLING = {
 }
 
 
-def describe(source: Source) -> gguf.GGUFWriter:
+def describe(source: SourceModel) -> gguf.GGUFWriter:
     source.require(hidden_act="gelu", position_embedding_type="absolute", is_decoder=False)
     writer = start_gguf(source, gguf.MODEL_ARCH.BERT)
     writer.add_layer_norm_eps(source.config.get("layer_norm_eps", 1e-12))
@@ -28,15 +28,15 @@ def describe(source: Source) -> gguf.GGUFWriter:
     return writer
 
 
-def tensors(source: Source) -> Iterator[Planned]:
+def tensors(source: SourceModel) -> Iterator[PlannedTensor]:
     gguf_name = tensor_namer(source, gguf.MODEL_ARCH.BERT)
     for tensor in source.tensors():
         name = tensor.name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
         if not name.startswith(("pooler.", "cls.")):  # heads that only training uses
-            yield Planned(gguf_name(name), tensor.shape, tensor.blocks())
+            yield PlannedTensor(gguf_name(name), tensor.shape, tensor.blocks())
 
 
-def _pooling(source: Source) -> gguf.PoolingType:
+def _pooling(source: SourceModel) -> gguf.PoolingType:
     """As sentence-transformers would pool, which is by the mean unless the repository says otherwise."""
     modes = ["mean"]
     for module in source.json("modules.json"):

@@ -10,10 +10,10 @@ import gguf
 from safetensors import SafetensorError
 
 from modelyard.base.problems import UserError
-from modelyard.local.install.progress import Progress, silent
+from modelyard.base.progress import Progress, silent
 from modelyard.local.weights.convert import bert, llama
-from modelyard.local.weights.convert.output import QUANTS, Planned, write_gguf
-from modelyard.local.weights.convert.source import Source, Unconvertible
+from modelyard.local.weights.convert.output import QUANTS, PlannedTensor, write_gguf
+from modelyard.local.weights.convert.source import SourceModel, Unconvertible
 from modelyard.local.weights.hub import Repository
 
 _WEIGHTS = {"model.safetensors", "model.safetensors.index.json"}
@@ -25,8 +25,8 @@ _SETTINGS_FILES = re.compile(
 
 @dataclass(frozen=True)
 class _Converter:
-    describe: Callable[[Source], gguf.GGUFWriter]
-    tensors: Callable[[Source], Iterator[Planned]]
+    describe: Callable[[SourceModel], gguf.GGUFWriter]
+    tensors: Callable[[SourceModel], Iterator[PlannedTensor]]
     usual_quant: str
 
 
@@ -43,7 +43,7 @@ class Conversion:
     """Needs only the config and tokenizer files at first. Download `weight_files` before calling `run`."""
 
     def __init__(self, folder: Path, name: str, quant: str | None = None) -> None:
-        self._source, self._name = Source(folder), name
+        self._source, self._name = SourceModel(folder), name
         with self._explained():
             config = self._source.config
             architecture = (config.get("architectures") or [config.get("model_type", "unnamed")])[0]

@@ -6,8 +6,8 @@ from typing import Any
 import gguf
 import numpy as np
 
-from modelyard.local.weights.convert.output import Planned, start_gguf, tensor_namer
-from modelyard.local.weights.convert.source import Source, Tensor, Unconvertible, Values
+from modelyard.local.weights.convert.output import PlannedTensor, start_gguf, tensor_namer
+from modelyard.local.weights.convert.source import Floats, SourceModel, Tensor, Unconvertible
 from modelyard.local.weights.convert.vocabulary import add_llama_vocabulary
 
 _ROTATED = ("attn_q.weight", "attn_k.weight", "attn_q.bias", "attn_k.bias")
@@ -15,7 +15,7 @@ _ROTATED = ("attn_q.weight", "attn_k.weight", "attn_q.bias", "attn_k.bias")
 _YARN_DEFAULTS = {"beta_fast": 32, "beta_slow": 1, "attention_factor": None, "mscale": None, "truncate": True}
 
 
-def describe(source: Source) -> gguf.GGUFWriter:
+def describe(source: SourceModel) -> gguf.GGUFWriter:
     source.require(hidden_act="silu", partial_rotary_factor=1)
     config, writer = source.config, start_gguf(source, gguf.MODEL_ARCH.LLAMA)
     writer.add_vocab_size(config["vocab_size"])
@@ -28,7 +28,7 @@ def describe(source: Source) -> gguf.GGUFWriter:
     return writer
 
 
-def tensors(source: Source) -> Iterator[Planned]:
+def tensors(source: SourceModel) -> Iterator[PlannedTensor]:
     gguf_name, head_length = tensor_namer(source, gguf.MODEL_ARCH.LLAMA), _head_length(source)
     by_name = {gguf_name(tensor.name): tensor for tensor in source.tensors()}
     if source.config.get("tie_word_embeddings"):
@@ -39,24 +39,24 @@ def tensors(source: Source) -> Iterator[Planned]:
         raise Unconvertible("it has no lm_head.weight")
     for name, tensor in by_name.items():
         blocks = _interleaved(tensor, head_length) if name.endswith(_ROTATED) else tensor.blocks()
-        yield Planned(name, tensor.shape, blocks)
+        yield PlannedTensor(name, tensor.shape, blocks)
     if (rope := _rope(source))["rope_type"] == "llama3":
-        yield Planned("rope_freqs.weight", (head_length // 2,), [_llama_3_slowdowns(rope, head_length)])
+        yield PlannedTensor("rope_freqs.weight", (head_length // 2,), [_llama_3_slowdowns(rope, head_length)])
 
 
-def _head_length(source: Source) -> int:
+def _head_length(source: SourceModel) -> int:
     config = source.config
     return int(config.get("head_dim", config["hidden_size"] // config["num_attention_heads"]))
 
 
-def _interleaved(tensor: Tensor, head_length: int) -> Iterator[Values]:
+def _interleaved(tensor: Tensor, head_length: int) -> Iterator[Floats]:
     """Permutes Q and K for RoPE: transformers pairs row i of a head with i + half, ggml adjacent rows."""
     for block in tensor.blocks(whole_rows=head_length):
         rows = np.arange(len(block)).reshape(-1, 2, head_length // 2)
         yield block[rows.transpose(0, 2, 1).ravel()]
 
 
-def _rope(source: Source) -> dict[str, Any]:
+def _rope(source: SourceModel) -> dict[str, Any]:
     """The RoPE parameters in the format of transformers 5, whichever version saved them."""
     given = source.config.get("rope_parameters") or source.config.get("rope_scaling") or {}
     base = source.config.get("rope_theta", 10000)
@@ -78,7 +78,7 @@ def _add_rope(writer: gguf.GGUFWriter, rope: dict[str, Any], context: int) -> No
         writer.add_rope_scaling_orig_ctx_len(rope.get("original_max_position_embeddings") or context)
 
 
-def _llama_3_slowdowns(rope: dict[str, Any], head_length: int) -> Values:
+def _llama_3_slowdowns(rope: dict[str, Any], head_length: int) -> Floats:
     """Llama 3's RoPE factors: low frequencies are scaled fully, high ones not at all, the rest in between."""
     frequencies = float(rope["rope_theta"]) ** -(np.arange(0, head_length, 2) / head_length)
     turns = rope["original_max_position_embeddings"] * frequencies / (2 * np.pi)

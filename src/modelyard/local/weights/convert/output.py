@@ -10,8 +10,8 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 
 from modelyard.base.files import replacing
-from modelyard.local.install.progress import Progress
-from modelyard.local.weights.convert.source import Source, Unconvertible, Values
+from modelyard.base.progress import Progress
+from modelyard.local.weights.convert.source import Floats, SourceModel, Unconvertible
 from modelyard.local.weights.disk import require_space
 
 QUANTS = ("Q8_0", "Q4_0", "F16", "BF16", "F32")
@@ -22,13 +22,13 @@ _VOCABULARY_MATRICES = ("token_embd.weight", "output.weight")
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedTensor:
     name: str
     shape: tuple[int, ...]
-    blocks: Iterable[Values]
+    blocks: Iterable[Floats]
 
 
-def start_gguf(source: Source, architecture: gguf.MODEL_ARCH) -> gguf.GGUFWriter:
+def start_gguf(source: SourceModel, architecture: gguf.MODEL_ARCH) -> gguf.GGUFWriter:
     """A writer with the sizes that every architecture has."""
     writer = gguf.GGUFWriter(None, gguf.MODEL_ARCH_NAMES[architecture])
     writer.add_block_count(source.config["num_hidden_layers"])
@@ -39,7 +39,7 @@ def start_gguf(source: Source, architecture: gguf.MODEL_ARCH) -> gguf.GGUFWriter
     return writer
 
 
-def tensor_namer(source: Source, architecture: gguf.MODEL_ARCH) -> Callable[[str], str]:
+def tensor_namer(source: SourceModel, architecture: gguf.MODEL_ARCH) -> Callable[[str], str]:
     names = gguf.get_tensor_name_map(architecture, source.config["num_hidden_layers"])
 
     def gguf_name(name: str) -> str:
@@ -51,7 +51,7 @@ def tensor_namer(source: Source, architecture: gguf.MODEL_ARCH) -> Callable[[str
 
 
 def write_gguf(
-    writer: gguf.GGUFWriter, tensors: list[Planned], quant: str, target: Path, progress: Progress
+    writer: gguf.GGUFWriter, tensors: list[PlannedTensor], quant: str, target: Path, progress: Progress
 ) -> None:
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if quant == "F32" else f"MOSTLY_{quant}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
@@ -78,7 +78,7 @@ def write_gguf(
             writer.close()
 
 
-def _storage(tensor: Planned, wanted: Type) -> Type:
+def _storage(tensor: PlannedTensor, wanted: Type) -> Type:
     if len(tensor.shape) == 1 or tensor.name in _KEPT_EXACT:
         return Type.F32
     if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[wanted][0]:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-Values = NDArray[np.float32]
+Floats = NDArray[np.float32]
 
 _VALUES_PER_BLOCK = 2**20
 
@@ -28,7 +28,7 @@ class Tensor:
     name: str
     shape: tuple[int, ...]
 
-    def blocks(self, whole_rows: int = 1) -> Iterator[Values]:
+    def blocks(self, whole_rows: int = 1) -> Iterator[Floats]:
         """The values a few rows at a time, so that memory does not grow with the model."""
         step = whole_rows * max(_VALUES_PER_BLOCK // (whole_rows * math.prod(self.shape[1:])), 1)
         for start in range(0, self.shape[0], step):
@@ -39,7 +39,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceModel:
     folder: Path
 
     def json(self, name: str) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import gguf
 from gguf import TokenType
 
-from modelyard.local.weights.convert.source import Source, Unconvertible
+from modelyard.local.weights.convert.source import SourceModel, Unconvertible
 
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
 _REST = r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -29,7 +29,7 @@ _PRE_TOKENIZERS: dict[tuple[tuple[str, ...], bool], str] = {
 _SPACE = "▁"
 
 
-def add_llama_vocabulary(writer: gguf.GGUFWriter, source: Source) -> None:
+def add_llama_vocabulary(writer: gguf.GGUFWriter, source: SourceModel) -> None:
     model = source.tokenizer["model"]
     if "merges" not in model:
         raise Unconvertible(f"its tokenizer is of the {model.get('type')} kind")
@@ -48,7 +48,7 @@ def add_llama_vocabulary(writer: gguf.GGUFWriter, source: Source) -> None:
     _add_chat_template(writer, source)
 
 
-def add_bert_vocabulary(writer: gguf.GGUFWriter, source: Source) -> None:
+def add_bert_vocabulary(writer: gguf.GGUFWriter, source: SourceModel) -> None:
     model, normalizer = source.tokenizer["model"], source.tokenizer.get("normalizer") or {}
     if model.get("continuing_subword_prefix") != "##":
         raise Unconvertible(f"its tokenizer is of the {model.get('type', 'Unigram')} kind, not WordPiece")
@@ -72,7 +72,7 @@ def add_bert_vocabulary(writer: gguf.GGUFWriter, source: Source) -> None:
     writer.add_token_types(kinds)
 
 
-def _tokens(source: Source) -> tuple[list[str], list[TokenType]]:
+def _tokens(source: SourceModel) -> tuple[list[str], list[TokenType]]:
     """One for each row of the embedding matrix, which is often padded beyond the vocabulary."""
     known = {
         number: (token, TokenType.NORMAL) for token, number in source.tokenizer["model"]["vocab"].items()
@@ -97,7 +97,7 @@ def _steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
     return [stage] if inner is None else [step for each in inner for step in _steps(each)]
 
 
-def _pre_tokenizer(source: Source) -> str:
+def _pre_tokenizer(source: SourceModel) -> str:
     if normalizers := _steps(source.tokenizer.get("normalizer")):
         raise Unconvertible(f"its tokenizer has a {normalizers[0]['type']} normalizer")
     steps = tuple(map(_describe_step, _steps(source.tokenizer.get("pre_tokenizer"))))
@@ -119,7 +119,7 @@ def _describe_step(step: dict[str, Any]) -> str:
 
 def _add_sentencepiece(
     writer: gguf.GGUFWriter,
-    source: Source,
+    source: SourceModel,
     tokens: list[str],
     kinds: list[TokenType],
     merges: list[list[str]],
@@ -162,7 +162,7 @@ def _require_every_merge(pieces: set[str], merges: list[list[str]]) -> None:
                 raise Unconvertible("its tokenizer has byte fallback, but not SentencePiece's merges")
 
 
-def _add_special_tokens(writer: gguf.GGUFWriter, source: Source, ids: dict[str, int]) -> None:
+def _add_special_tokens(writer: gguf.GGUFWriter, source: SourceModel, ids: dict[str, int]) -> None:
     settings = source.json("special_tokens_map.json") | source.json("tokenizer_config.json")
 
     def candidates(role: str) -> list[int]:
@@ -186,7 +186,7 @@ def _add_special_tokens(writer: gguf.GGUFWriter, source: Source, ids: dict[str, 
     writer.add_add_bos_token(begins_with_token or settings.get("add_bos_token") is True)
 
 
-def _add_chat_template(writer: gguf.GGUFWriter, source: Source) -> None:
+def _add_chat_template(writer: gguf.GGUFWriter, source: SourceModel) -> None:
     file = source.folder / "chat_template.jinja"
     if file.is_file():
         writer.add_chat_template(file.read_text(encoding="utf-8"))

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import Classifier, ClassifierQuery, ModelFailed, Scores
+from modelyard.classifiers.interfaces import Classifier, ClassifierQuery, ModelFailed, Scores
 from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.classifiers.scanning import Scanner
 from modelyard.classifiers.windows import sample
@@ -22,8 +22,8 @@ from modelyard.routing.signals.signal import Cost, Reading, Scope, Signal, Signa
 from modelyard.routing.signals.view import View
 
 if TYPE_CHECKING:
-    from modelyard.classifiers.kinds import Vectors
-    from modelyard.classifiers.phrases import Banks
+    from modelyard.classifiers.interfaces import Vectors
+    from modelyard.classifiers.phrases import PhraseBanks
 
 log = logging.getLogger(__name__)
 
@@ -95,12 +95,14 @@ class LearnedSignal(Signal, Generic[Rule]):
         if self.embedder.is_remote:
             self.cost = Cost.REMOTE
 
-    async def load_banks(self, lists: Mapping[K, tuple[Sequence[str], PrototypeScoring | None]]) -> Banks[K]:
+    async def load_banks(
+        self, lists: Mapping[K, tuple[Sequence[str], PrototypeScoring | None]]
+    ) -> PhraseBanks[K]:
         await self.load_embedder()
         settings = self.catalog.embeddings.semantic.embedding_config
         usual = settings.prototype_scoring or PrototypeScoring()
         phrases = await asyncio.to_thread(import_module, "modelyard.classifiers.phrases")
-        banks: Banks[K] = phrases.Banks(
+        banks: PhraseBanks[K] = phrases.PhraseBanks(
             self.embedder, {key: (texts, scoring or usual) for key, (texts, scoring) in lists.items()}
         )
         if settings.preload_embeddings and not self.embedder.is_remote:

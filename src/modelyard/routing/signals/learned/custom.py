@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import ClassifierQuery, ModelFailed, Scores
+from modelyard.classifiers.interfaces import ClassifierQuery, ModelFailed, Scores
 from modelyard.classifiers.labels import is_harmless, label_key
 from modelyard.classifiers.scanning import Scanner
 from modelyard.config.schema.routing.learned_signals import DOMAINS, HARMS, ClassifierRule

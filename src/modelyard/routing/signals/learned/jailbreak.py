@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from modelyard.classifiers.kinds import ClassifierQuery, Scores
+from modelyard.classifiers.interfaces import ClassifierQuery, Scores
 from modelyard.classifiers.labels import harm
 from modelyard.classifiers.scanning import Scanner
 from modelyard.classifiers.windows import sentences

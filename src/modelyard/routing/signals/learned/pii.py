@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 
-from modelyard.classifiers.kinds import Scores
+from modelyard.classifiers.interfaces import Scores
 from modelyard.classifiers.labels import entity_type
 from modelyard.classifiers.scanning import Scanner
 from modelyard.config.schema.routing.learned_signals import PiiRule

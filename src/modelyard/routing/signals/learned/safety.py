@@ -1,6 +1,6 @@
 """Requests for harmful content."""
 
-from modelyard.classifiers.kinds import ClassifierQuery
+from modelyard.classifiers.interfaces import ClassifierQuery
 from modelyard.classifiers.labels import harm
 from modelyard.classifiers.scanning import Scanner
 from modelyard.config.schema.routing.learned_signals import HARMS, SafetyRule

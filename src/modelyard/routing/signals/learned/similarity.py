@@ -1,7 +1,7 @@
 """Signals that compare the request with phrases from the document, or with earlier turns."""
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import Classifier, ClassifierQuery, ModelFailed
+from modelyard.classifiers.interfaces import Classifier, ClassifierQuery, ModelFailed
 from modelyard.classifiers.labels import label_key
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.routing.learned_signals import (

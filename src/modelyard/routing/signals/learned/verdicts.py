@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.kinds import ClassifierQuery
+from modelyard.classifiers.interfaces import ClassifierQuery
 from modelyard.classifiers.labels import label_key
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.routing.learned_signals import (

@@ -25,7 +25,7 @@ from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate, Plan
 from modelyard.delivery.replies.sink import Sink
 from modelyard.kcpps.unload_policy import LANES
-from modelyard.local.assets.orders import export_model, resolve_model
+from modelyard.local.assets.operations import export_model, resolve_model
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.engine_apis.tokenizing import Tokenizing

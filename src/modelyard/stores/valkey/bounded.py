@@ -99,7 +99,7 @@ def milliseconds(lifetime: float) -> int:
     return 0 if lifetime > _LONGEST_LIFETIME else max(math.ceil(lifetime * 1000), 1)
 
 
-class Shelf:
+class BoundedStore:
     def __init__(
         self, valkey: Valkey, name: str, largest_total: int, policy: EvictionPolicy = "fifo"
     ) -> None:

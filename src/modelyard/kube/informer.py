@@ -21,7 +21,7 @@ def pause_after(failures: int) -> float:
     return min(0.25 * 2.0 ** min(failures, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1)
 
 
-class Mirror:
+class Informer:
     def __init__(self, api: Api, kind: Kind, on_change: Callable[[Json], None], selector: str = "") -> None:
         self.kind = kind
         self.objects: dict[str, Json] = {}
@@ -63,9 +63,9 @@ class Mirror:
         return version
 
 
-async def fill(tasks: TaskGroup, mirrors: Collection[Mirror]) -> None:
+async def start_informers(tasks: TaskGroup, informers: Collection[Informer]) -> None:
     """Starts the informers in the task group, and waits until each has listed its objects."""
-    for mirror in mirrors:
-        tasks.start_soon(mirror.run)
-    for mirror in mirrors:
-        await mirror.is_filled.wait()
+    for informer in informers:
+        tasks.start_soon(informer.run)
+    for informer in informers:
+        await informer.is_filled.wait()

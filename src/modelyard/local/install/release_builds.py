@@ -13,7 +13,7 @@ _TOOLKIT = r"(?P<toolkit>\d+(?:\.\d+)*)"
 
 
 @dataclass(frozen=True)
-class Choice:
+class ReleaseBuild:
     label: str
     program: RemoteFile
     runtime: RemoteFile | None
@@ -72,7 +72,7 @@ _PATTERNS: dict[str, Callable[[Machine, str], Iterable[str]]] = {
 }
 
 
-def choose_assets(engine: str, release: Release, machine: Machine, build: str) -> list[Choice]:
+def choose_assets(engine: str, release: Release, machine: Machine, build: str) -> list[ReleaseBuild]:
     """The release's candidates for this kind of build, best first."""
     choices = []
     for pattern in _PATTERNS[engine](machine, build):
@@ -80,7 +80,9 @@ def choose_assets(engine: str, release: Release, machine: Machine, build: str) -
         toolkits = {each: match.groupdict().get("toolkit") or "" for each, match in found}
         for asset in _by_toolkit(toolkits, machine.cuda if build == "cuda" else None):
             label = "-".join(filter(None, [release.tag, build, toolkits[asset]]))
-            choices.append(Choice(label, asset, _runtime_for(asset, release) if build == "cuda" else None))
+            choices.append(
+                ReleaseBuild(label, asset, _runtime_for(asset, release) if build == "cuda" else None)
+            )
     return choices
 
 
