@@ -3,6 +3,7 @@ import pytest
 from modelyard.protocols.call import Caller
 from modelyard.protocols.errors import ContextOverflow, GatewayError
 from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.protocols.quirks.target import Target
 from tests.support.routing import IMAGE, TOOLS, chat_call, decision, model, routes, turns
 
 AUDIO = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}
@@ -20,7 +21,7 @@ async def refusal(pending):
 
 
 def sent_cap(plan, **fields):
-    exchange = CHAT.open_exchange(chat_call(**fields), ["chat"], "served")
+    exchange = CHAT.open_exchange(chat_call(**fields), Target("served", ["chat"]))
     for edit in plan.candidates[0].edits:
         edit(exchange)
     return exchange.body.get("max_tokens") or exchange.body.get("max_completion_tokens")

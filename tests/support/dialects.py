@@ -6,6 +6,7 @@ from modelyard.protocols.anthropic.dialect import MESSAGES
 from modelyard.protocols.body import decode_json
 from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS
 from modelyard.protocols.openai.responses.dialect import RESPONSES
+from modelyard.protocols.quirks.target import Target
 from tests.support.backend import chunk, completion, responds, sse, streams
 
 DIALECTS = {dialect.name: dialect for dialect in (CHAT, RESPONSES, MESSAGES, COMPLETIONS)}
@@ -43,7 +44,9 @@ def open_exchange(client, offered, body, model="served", headers=None):
     call = dialect.read_call(
         "POST", "/", headers or {}, json.dumps({"model": "m", **body}, indent=1).encode()
     )
-    return dialect.open_exchange(call, [offered] if isinstance(offered, str) else offered, model)
+    if not isinstance(offered, Target):
+        offered = Target(model, [offered] if isinstance(offered, str) else offered)
+    return dialect.open_exchange(call, Target(model, offered.dialects, offered.traits))
 
 
 def sent(client, offered, body, **options):

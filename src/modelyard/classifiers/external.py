@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
+from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.relay import Relay
 
 R = TypeVar("R")
@@ -112,13 +113,13 @@ def _number(value: Any) -> float:
 class _Classify(Dialect):
     """`POST /classify`: no model is named, and a list comes back."""
 
-    def open_exchange(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        return _ClassifyRelay(call, backend_model)
+    def open_exchange(self, call: Call, target: Target) -> Exchange:
+        return _ClassifyRelay(call, target)
 
 
 class _ClassifyRelay(Relay):
-    def __init__(self, call: Call, backend_model: str) -> None:
-        super().__init__(call, backend_model)
+    def __init__(self, call: Call, target: Target) -> None:
+        super().__init__(call, target)
         self.body = call.body
 
     def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from modelyard.cluster.host import Host, Placed
-from modelyard.cluster.messages import MOST_MODELS, Activity, Holdings, ModelOffer, Resident
+from modelyard.cluster.messages import MOST_MODELS, Activity, Holdings, ModelOffer, Resident, write_dialects
 from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.unload_policy import Lane
 from modelyard.local.backends import LocalBackend
@@ -184,6 +184,6 @@ def _record(yard: Yard, entry: Entry) -> ModelOffer:
 
 def _dialects(part: Part, task: Task) -> str:
     try:
-        return " ".join(part.contract(Call(Dialect("", task), "POST", "/", {}, b"")).paths)
+        return write_dialects(part.contract(Call(Dialect("", task), "POST", "/", {}, b"")))
     except GatewayError:
         return ""

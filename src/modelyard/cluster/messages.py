@@ -7,10 +7,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from modelyard.config.specs import Card
-from modelyard.delivery.backend import LoadState
+from modelyard.delivery.backend import Contract, LoadState
 from modelyard.kcpps.unload_policy import LANES, Lane
 from modelyard.local.engines import routes
 from modelyard.protocols.dialect import Task
+from modelyard.protocols.quirks.target import Traits
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ INFERENCE_PATHS = {
     "vllm_tokenize": "/vllm/tokenize",  # llama.cpp has the same paths, with other members
     "vllm_detokenize": "/vllm/detokenize",
 }
+_IS_ENGINE = "raw_prompt"  # not a dialect, but every release reads it among an offer's
 
 Name = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
 Word = Annotated[str, Meta(max_length=64)]
@@ -148,3 +150,17 @@ def read(shape: type[T], data: bytes, largest: float = math.inf) -> T:
         return msgspec.json.decode(data, type=shape)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def write_dialects(contract: Contract) -> str:
+    """A value of `ModelOffer.dialects`."""
+    is_engine = contract.traits.is_engine and "completions" in contract.paths
+    return " ".join([*contract.paths, _IS_ENGINE] if is_engine else contract.paths)
+
+
+def read_traits(dialects: str) -> Traits:
+    """An offer does not name its engine, but each engine has a dialect that no other speaks."""
+    names = dialects.split()
+    if "kobold_generate" in names:
+        return routes.KOBOLDCPP_TRAITS
+    return routes.LLAMA_TRAITS if "llama_completion" in names else Traits(is_engine=_IS_ENGINE in names)

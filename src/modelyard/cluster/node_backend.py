@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from modelyard.cluster.host import Placed
-from modelyard.cluster.messages import IF_LOADED_HEADER, INFERENCE_PATHS, MODEL_HEADER, ModelOffer
+from modelyard.cluster.messages import (
+    IF_LOADED_HEADER,
+    INFERENCE_PATHS,
+    MODEL_HEADER,
+    ModelOffer,
+    read_traits,
+)
 from modelyard.cluster.on_node import OnNode
 from modelyard.delivery.backend import Backend, Contract, Lease, LoadState, PoolLease
 from modelyard.kcpps.unload_policy import LANES
@@ -123,8 +129,11 @@ class NodeBackend(Placed, OnNode):
         headers = {**link.credentials, MODEL_HEADER: quote(self.local_name).encode()}
         if not self._may_load:
             headers[IF_LOADED_HEADER] = b"1"
-        paths = _paths(link.base, self.record.dialects[task])
-        return Contract(self.local_name, paths, headers, secret=link.token, takes_stream_options=True)
+        dialects = self.record.dialects[task]
+        paths, traits = _paths(link.base, dialects), read_traits(dialects)
+        return Contract(
+            self.local_name, paths, headers, secret=link.token, takes_stream_options=True, traits=traits
+        )
 
 
 @lru_cache(maxsize=256)

@@ -63,7 +63,7 @@ async def attempt(
         exchange = await asyncio.to_thread(prepare, call, candidate, replica, contract)
     else:
         exchange = prepare(call, candidate, replica, contract)
-    target = contract.paths[exchange.dialect.name] or call.target
+    target = contract.paths[exchange.dialect.name] or exchange.request_target or call.target
     body = exchange.raw if exchange.body is None else exchange.body.encode
     request = OutgoingRequest(call.method, target, exchange.headers, body, timeouts.policy.connect_timeout)
     transfer = Transfer(exchange, request)
@@ -114,7 +114,7 @@ def _ask_for_a_stream(
         return
     exchange = transfer.exchange
     if exchange.body is not None and exchange.check_reply is None and client.unstreamable is not model:
-        transfer.folder = exchange.dialect.open_folder(exchange.body, contract.paths)
+        transfer.folder = exchange.dialect.open_folder(exchange.body, contract.traits)
     if (folder := transfer.folder) is None:
         client.unstreamable = model
         timeouts.expect_silence()

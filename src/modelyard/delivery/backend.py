@@ -18,7 +18,7 @@ from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Edit, Exchange
-from modelyard.protocols.quirks.target import Offered
+from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.trace import Trace
 
 LoadState = Literal["loaded", "loading", "unloaded"]
@@ -35,6 +35,10 @@ class Contract:
     secret: str | None = field(default=None, repr=False)
     takes_stream_options: bool = False
     forwards: Callable[[bytes], bool] = goes_to_private  # which of the client's headers it is sent
+    traits: Traits = field(default_factory=Traits)
+
+    def target(self) -> Target:
+        return Target(self.model, self.paths, self.traits)
 
 
 class Lease(ABC):
@@ -110,9 +114,10 @@ class Endpoint(Backend):
         model = "" if "*" in spec.model else spec.model
         listed = catalog.providers().get(spec.provider)  # an external classifier's is not
         takes_options = listed is not None and listed.takes_stream_options
-        paths = Offered(spec.paths, spec.traits)
         forwards = header_filter(spec.forwarded_headers, is_private=is_private)
-        self._contract = Contract(model, paths, spec.headers, (), spec.secret, takes_options, forwards)
+        self._contract = Contract(
+            model, spec.paths, spec.headers, (), spec.secret, takes_options, forwards, spec.traits
+        )
         self._lease = PoolLease(pool)
         self._provider, self._auth = spec.provider, spec.auth
 

@@ -7,6 +7,7 @@ from modelyard.delivery.replicas.replica import Replica
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.quirks.target import Target
 
 _SHORTEST_CREDENTIAL = 8
 
@@ -15,7 +16,7 @@ def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contra
     name = candidate.lora or contract.model or call.model or ""
     if candidate.trim is not None:
         call = candidate.trim(call)
-    exchange = call.dialect.open_exchange(call, contract.paths, name)
+    exchange = call.dialect.open_exchange(call, Target(name, contract.paths, contract.traits))
     is_forwarded = contract.forwards
     exchange.headers = headers = {name: value for name, value in call.headers.items() if is_forwarded(name)}
     headers[b"content-type"] = exchange.media_type

@@ -10,6 +10,7 @@ from modelyard.local.catalog import Entry
 from modelyard.local.parts import Part
 from modelyard.local.revisions import revisions_of
 from modelyard.protocols.call import Call
+from modelyard.protocols.dialect import cannot_serve
 from modelyard.protocols.errors import GatewayError
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ class LocalBackend(Backend):
             if part.needs:
                 await self._yard.supervisor.fetch(part)
             await asyncio.to_thread(part.read_files)
-            call.dialect.open_exchange(call, part.contract(call).paths, self.name)
+            if call.dialect.inexpressible(call, part.contract(call).target()):
+                raise cannot_serve(call)
         lease = await self._yard.supervisor.lease(part)
         self._yard.note_use(part, call.dialect.task)
         return lease

@@ -194,7 +194,9 @@ class ConfigPart(Part):
 class DeclaredPart(Part):
     def __init__(self, name: str, declared: DeclaredModel, document: Document) -> None:
         self._declared = declared
-        self._contract = Contract(declared.served_as or name, routes.OPENAI_COMPATIBLE)
+        self._contract = Contract(
+            declared.served_as or name, routes.OPENAI_COMPATIBLE, traits=routes.ENGINE_TRAITS
+        )
         self.tasks = frozenset(declared.tasks)
         self.engine_name = Path(declared.command[0]).name
         self.probe_remedy = f"Set models.declared.{name}.health_path to a route that answers 200 with no key."

@@ -4,7 +4,7 @@ Each has one reader and one writer, to and from the neutral request and events. 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, ClassVar
 
@@ -46,20 +46,20 @@ class Conversation(Dialect, ABC):
             return self.stream_media_type, self.open_writer(call).write(events)
         return b"application/json", self.write_reply(call, fold(events))
 
-    def inexpressible(self, call: Call, offered: Collection[str]) -> list[str]:
-        return [] if self.name in offered else _best_dialect(call.request, offered)[1]
+    def inexpressible(self, call: Call, target: Target) -> list[str]:
+        return [] if self.name in target.dialects else _best_dialect(call.request, target)[1]
 
-    def translate(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        dialect, lacking = _best_dialect(call.request, offered)
+    def translate(self, call: Call, target: Target) -> Exchange:
+        dialect, lacking = _best_dialect(call.request, target)
         if dialect is None:
-            return super().translate(call, offered, backend_model)
+            return super().translate(call, target)
         if lacking:
             message = (
                 f'Model "{call.model}" is served through the {dialect.name} API, to which this cannot be '
                 f"translated: {', '.join(lacking)[:500]}. Leave that out, or choose another model."
             )
             raise GatewayError(400, "unsupported_capability", message)
-        return Translation(call, self, dialect, Target(backend_model, offered))
+        return Translation(call, self, dialect, target)
 
 
 class BackendConversation(Conversation):
@@ -82,20 +82,15 @@ class BackendConversation(Conversation):
         """The events of a reply in this dialect: a JSON body, or all the bytes of a stream."""
         return self.open_reader(Request()).read_whole(data)
 
-    def open_exchange(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        if self.name in offered:
-            return self.relay(call, offered, backend_model)
-        return self.translate(call, offered, backend_model)
-
-    def relay(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        return ConversationRelay(call, backend_model, offered)
+    def relay(self, call: Call, target: Target) -> Exchange:
+        return ConversationRelay(call, target)
 
 
-def _best_dialect(request: Request, offered: Collection[str]) -> tuple[BackendConversation | None, list[str]]:
+def _best_dialect(request: Request, target: Target) -> tuple[BackendConversation | None, list[str]]:
     """The backend's favourite among those that lose least of the request, and what that one loses."""
     dialects = backend_dialects()
-    names = [name for name in offered if name in dialects and name != "completions"]
-    if request.is_raw_prompt and "raw_prompt" in offered and "completions" in offered:
+    names = [name for name in target.dialects if name in dialects and name != "completions"]
+    if request.is_raw_prompt and target.is_engine and "completions" in target.dialects:
         names.insert(0, "completions")
     elif request.tools and "responses" in names:
         names.insert(0, "responses")  # offered beside Chat only where that refuses tools

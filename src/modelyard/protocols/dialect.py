@@ -6,7 +6,6 @@ is only ever relayed.
 """
 
 import re
-from collections.abc import Collection
 from typing import Any, ClassVar, Literal
 
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
@@ -16,6 +15,7 @@ from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.json_fields import count
 from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.neutral.request import Request
+from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.streams.folding import Folder
 from modelyard.protocols.streams.relay import Relay
 from modelyard.protocols.surrogates import HALF_A_PAIR, MOST_HALVES, without_halves
@@ -58,24 +58,25 @@ class Dialect:
         """The conversation in a call. It is empty for operations that hold none."""
         return Request()
 
-    def open_exchange(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        """Put a call to a backend that offers the named dialects, its favourite first."""
-        if self.name in offered:
-            return Relay(call, backend_model)
-        return self.translate(call, offered, backend_model)
+    def open_exchange(self, call: Call, target: Target) -> Exchange:
+        """Put a call to a backend. Dialects override `relay` and `translate`, not this."""
+        if self.name in target.dialects:
+            return self.relay(call, target)
+        return self.translate(call, target)
 
-    def translate(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        raise GatewayError(
-            400,
-            "unsupported_capability",
-            f'Model "{call.model}" cannot serve {call.target.partition("?")[0]}. Choose one that can.',
-        )
+    def relay(self, call: Call, target: Target) -> Exchange:
+        """For a backend that speaks this dialect."""
+        return Relay(call, target)
 
-    def inexpressible(self, call: Call, offered: Collection[str]) -> list[str]:
-        """The capabilities that the call needs and that none of the offered dialects can carry."""
-        return [] if self.name in offered else [self.name]
+    def translate(self, call: Call, target: Target) -> Exchange:
+        """For a backend that does not. Raises GatewayError if the call cannot be translated."""
+        raise cannot_serve(call)
 
-    def open_folder(self, request: Body, offered: Collection[str]) -> Folder | None:
+    def inexpressible(self, call: Call, target: Target) -> list[str]:
+        """The capabilities that the call needs and that none of the backend's dialects can carry."""
+        return [] if self.name in target.dialects else [self.name]
+
+    def open_folder(self, request: Body, traits: Traits) -> Folder | None:
         """For asking a backend for a stream in place of a whole reply. None if that cannot be done."""
         return None
 
@@ -100,6 +101,11 @@ class Dialect:
 
     def keep_alive_event(self) -> bytes:
         return b": keep-alive\n\n"
+
+
+def cannot_serve(call: Call) -> GatewayError:
+    message = f'Model "{call.model}" cannot serve {call.target.partition("?")[0]}. Choose one that can.'
+    return GatewayError(400, "unsupported_capability", message)
 
 
 def parse_request_body(raw: bytes, *, mends_halves: bool = True) -> Body:

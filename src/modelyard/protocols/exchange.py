@@ -23,6 +23,7 @@ class Exchange(ABC):
     body: Body | None  # the JSON to send; its top-level members may still be edited
     raw: Payload = b""  # sent when there is no JSON body
     media_type: bytes = b"application/json"
+    request_target = ""  # replaces the call's own path and query, for a backend that is sent those
     # Headers for the backend that belong to the dialect, such as a client's `anthropic-beta`.
     dialect_headers: Sequence[tuple[bytes, bytes]] = ()
     headers: dict[bytes, bytes]  # all that will be sent, in lower case; filled in before edits run

@@ -1,6 +1,6 @@
 """Operations whose model may be named in the JSON body, a form, the query or a header, or not at all."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import parse_qsl, quote, unquote, urlencode
@@ -14,6 +14,7 @@ from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.json_fields import raw_or_none, read_body
 from modelyard.protocols.media.form import Form
+from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.relay import Relay
 
 T = TypeVar("T")
@@ -48,27 +49,24 @@ class Operation(Dialect):
         call.model = named_model(call)
         return call
 
-    def open_exchange(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        if self.name in offered:
-            return SelectingRelay(call, backend_model)
-        return self.translate(call, offered, backend_model)
+    def relay(self, call: Call, target: Target) -> Exchange:
+        return SelectingRelay(call, target)
 
 
 class SelectingRelay(Relay):
-    def __init__(self, call: Call, backend_model: str) -> None:
-        super().__init__(call, backend_model)
+    def __init__(self, call: Call, target: Target) -> None:
+        super().__init__(call, target)
         keys = _selector_keys(call)
         if self.body is not None and CHECKPOINT in keys:
-            _rename_checkpoint(self.body, backend_model)
+            _rename_checkpoint(self.body, target.model)
         form = form_of(call)
         if form is not None:
-            self.media_type, self.raw = form.with_texts({"model": backend_model}).in_pieces()
+            self.media_type, self.raw = form.with_texts({"model": target.model}).in_pieces()
         if MODEL_HEADER in call.headers or not call.raw:
-            self.dialect_headers = [(MODEL_HEADER, quote(backend_model).encode())]
-        # An attempt reads the target from the call, and a call's attempts never overlap.
+            self.dialect_headers = [(MODEL_HEADER, quote(target.model).encode())]
         if fields := query_of(call):
-            renamed = [(key, backend_model if key in keys else value) for key, value in fields]
-            call.target = f"{call.target.partition('?')[0]}?{urlencode(renamed)}"
+            renamed = [(key, target.model if key in keys else value) for key, value in fields]
+            self.request_target = f"{call.target.partition('?')[0]}?{urlencode(renamed)}"
 
 
 def form_of(call: Call) -> Form | None:

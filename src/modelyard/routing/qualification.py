@@ -57,7 +57,7 @@ def qualify(candidate: Candidate, view: View, demands: Demands) -> Objection | N
     unspoken: list[str] = []
     for backend in backends:
         try:
-            unspoken = call.dialect.inexpressible(call, backend.contract(call).paths)
+            unspoken = call.dialect.inexpressible(call, backend.contract(call).target())
         except GatewayError as error:
             if demands.is_only_choice:
                 break  # delivery reports it, with its own status

@@ -35,8 +35,8 @@ def test_the_address_and_the_favourite_path(ref, api_format, origin, dialect, pa
 
 
 def test_only_engines_continue_raw_prompts():
-    assert spec_of().backends[0].paths["raw_prompt"] == "/v1/completions"
-    assert "raw_prompt" not in spec_of({"provider": "openai"}).backends[0].paths
+    assert spec_of().backends[0].traits.is_engine
+    assert not spec_of({"provider": "openai"}).backends[0].traits.is_engine
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ class Bench:
             body = json.dumps({"model": "it", **opening, **body}).encode()
         call = dialect.read_call("POST", "/", {}, body)
         contract = self.engine.contract(self.config, call, **options)
-        exchange = dialect.open_exchange(call, contract.paths, contract.model)
+        exchange = dialect.open_exchange(call, contract.target())
         for edit in contract.edits:
             edit(exchange)
         return json.loads(exchange.body.encode())

@@ -8,8 +8,9 @@ from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.kobold.generation import KOBOLD_GENERATE
 from modelyard.protocols.media.transcription import KOBOLD_TRANSCRIBE
 from modelyard.protocols.ollama.embeddings import OLLAMA_EMBED
+from modelyard.protocols.quirks.target import Target, Traits
 
-HOSTED, ENGINE = ["chat"], ["chat", "completions", "raw_prompt"]
+HOSTED, ENGINE = Target("served", ["chat"]), Target("served", ["chat", "completions"], Traits(is_engine=True))
 
 
 def call_of(dialect, **body):
@@ -17,15 +18,16 @@ def call_of(dialect, **body):
 
 
 def embedded(reply):
-    exchange = OLLAMA_EMBED.open_exchange(call_of(OLLAMA_EMBED, input=["a", "b"]), ["embeddings"], "served")
+    exchange = OLLAMA_EMBED.open_exchange(
+        call_of(OLLAMA_EMBED, input=["a", "b"]), Target("served", ["embeddings"])
+    )
     return json.loads(exchange.whole_reply(b"application/json", reply)[1])
 
 
 def test_what_a_hosted_api_cannot_take_still_reaches_the_engine_tried_next():
     call = call_of(KOBOLD_GENERATE, prompt="Hi", rep_pen=1.1, stop_sequence=["\n", "You:"])
     hosted, engine = (
-        json.loads(KOBOLD_GENERATE.open_exchange(call, offered, "served").body.encode())
-        for offered in (HOSTED, ENGINE)
+        json.loads(KOBOLD_GENERATE.open_exchange(call, offered).body.encode()) for offered in (HOSTED, ENGINE)
     )
     assert (hosted["stop"], hosted.get("repeat_penalty")) == (["You:"], None)
     assert (engine["stop"], engine["repeat_penalty"]) == (["\n", "You:"], 1.1)

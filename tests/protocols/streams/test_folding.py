@@ -9,6 +9,7 @@ from modelyard.protocols.body import Body
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS
 from modelyard.protocols.openai.responses.dialect import RESPONSES
+from modelyard.protocols.quirks.target import Traits
 from tests.support.backend import USAGE, chunk, sse
 
 DONE = sse("[DONE]")
@@ -18,7 +19,7 @@ def folded(dialect, *events, **request):
     """Fed whole and byte by byte, which must agree."""
     data, results = b"".join(each if type(each) is bytes else sse(each) for each in events), []
     for pieces in ([data], [data[at : at + 1] for at in range(len(data))]):
-        folder = dialect.open_folder(Body(request), ())
+        folder = dialect.open_folder(Body(request), Traits())
         for piece in pieces:
             folder.feed(piece)
         results.append(json.loads(folder.finish()))

@@ -7,6 +7,7 @@ import tracemalloc
 import pytest
 
 from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.quirks.target import Target
 from tests.support.dialects import CROSS_PAIRS, DIALECTS, sent
 
 
@@ -22,7 +23,9 @@ def with_image(client, data):
 
 def translated(client, backend, raw):
     dialect = DIALECTS[client]
-    return dialect.open_exchange(dialect.read_call("POST", "/", {}, raw), [backend], "served").body.encode()
+    return dialect.open_exchange(
+        dialect.read_call("POST", "/", {}, raw), Target("served", [backend])
+    ).body.encode()
 
 
 @pytest.mark.parametrize(("client", "backend"), CROSS_PAIRS)
@@ -41,7 +44,7 @@ def test_reading_a_request_makes_no_copy_of_a_picture(client, backend):
     call = DIALECTS[client].read_call("POST", "/", {}, raw)
     tracemalloc.start()
     try:
-        assert DIALECTS[client].inexpressible(call, [backend]) == []
+        assert DIALECTS[client].inexpressible(call, Target("served", [backend])) == []
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -11,7 +11,7 @@ from modelyard.config.schema.models.providers import ProviderModel
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.answer import fold
-from modelyard.protocols.quirks.target import Offered, Target
+from modelyard.protocols.quirks.target import Target
 from tests.support.backend import chunk, sse
 from tests.support.dialects import DIALECTS, QUESTIONS, open_exchange, sent
 
@@ -28,9 +28,10 @@ def reasoning_of(provider, family):
 
 
 def backend(provider, dialect="chat", family=None):
-    names = [dialect, *["raw_prompt"] * catalog.providers()[provider].continues_raw_prompts]
-    traits = resolve_traits(provider, reasoning_of(provider, family), ProviderModel(name="m"), None, None)
-    return Offered(dict.fromkeys(names, ""), traits)
+    traits = resolve_traits(
+        provider, reasoning_of(provider, family), ProviderModel(name="m"), None, None, ["completions"]
+    )
+    return Target("served", [dialect], traits)
 
 
 def controls(body):
@@ -208,7 +209,7 @@ def test_lm_studio_is_asked_for_any_object_by_a_schema():
     ],
 )
 def test_some_reasoning_models_take_no_stop_sequences(provider, model, expected):
-    assert Target(model, backend(provider)).takes_stop is expected
+    assert Target(model, ["chat"], backend(provider).traits).takes_stop is expected
 
 
 def answer_ending_in(*events):

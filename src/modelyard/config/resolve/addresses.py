@@ -80,8 +80,6 @@ def resolve_paths(
         report.at("api_version").warning(f"it has no effect with the provider {ref.provider}", "Remove it.")
     if api_format in provider.absolute_paths:
         paths[favourite] = provider.absolute_paths[api_format]
-    if provider.continues_raw_prompts and "completions" in paths:
-        paths["raw_prompt"] = paths["completions"]
     return paths
 
 

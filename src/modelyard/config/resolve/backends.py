@@ -99,6 +99,8 @@ def _remote(
     paths = resolve_paths(ref, provider, api_format, url_path, report)
     if model.api_format is None:
         paths |= path_for_tools(ref, provider, known_as(model) or upstream, url_path, report)
+    if "responses" in paths and not provider.continues_raw_prompts:
+        paths.pop("completions", None)  # a provider may have the route, but not for such a model
     headers = resolve_headers(ref, provider, key)
     traits: dict[str, object] = {
         "provider": ref.provider,

@@ -102,7 +102,10 @@ def _resolve(
         (Pricing.model_validate(each.pricing) for each in offers if each.pricing), None
     )
     specs = tuple(
-        replace(each.spec, traits=resolve_traits(each.spec.provider, each.reasoning, model, entry, written))
+        replace(
+            each.spec,
+            traits=resolve_traits(each.spec.provider, each.reasoning, model, entry, written, each.spec.paths),
+        )
         for each in backends
     )
     return ModelSpec(model.name, specs, card, model.reliability, pricing, model.private)

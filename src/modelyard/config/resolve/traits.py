@@ -1,5 +1,7 @@
 """What a translation must know of a provider's backend, beyond its paths."""
 
+from collections.abc import Collection
+
 from modelyard.config import catalog
 from modelyard.config.catalog import CatalogModel
 from modelyard.config.resolve.capabilities import split_capabilities
@@ -15,6 +17,7 @@ def resolve_traits(
     model: ProviderModel,
     entry: CatalogModel | None,
     card: ModelCard | None,
+    dialects: Collection[str],
 ) -> Traits:
     names = card.capabilities if card and card.capabilities is not None else entry and entry.capabilities
     declared = split_capabilities(names or ())[0]
@@ -27,6 +30,7 @@ def resolve_traits(
         efforts=reasoning.efforts_taken if reasoning else (),
         reasoning_off=reasoning.off_on_chat if reasoning else None,
         optional_fields=listed.optional_fields,
+        is_engine=listed.continues_raw_prompts and "completions" in dialects,
     )
 
 

@@ -1,6 +1,6 @@
 """A graph as the client of its own calls: it asks in the neutral form, and is answered in it."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -55,19 +55,19 @@ class StepDialect(Conversation):
         assert self._write is not None, "only a call that is passed on streams"
         return _Forwarder(call, self._write)
 
-    def translate(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        target, request = Target(backend_model, offered), call.request
+    def translate(self, call: Call, target: Target) -> Exchange:
+        request = call.request
         # Hosted APIs and Mistral's templates need a history that other models wrote to be fitted to them.
         # So does one that calls a tool whose name is respelt.
         is_fit = target.is_engine and not is_mistral(target.known_as)
         is_fit = is_fit and all(portable(it.name, LONGEST_TOOL_NAME) == it.name for it in request.tools)
         as_written = self._as_written if is_fit else None
-        takes_chat = "chat" in offered and not (request.tools and "responses" in offered)
+        takes_chat = "chat" in target.dialects and not (request.tools and "responses" in target.dialects)
         if takes_chat and (as_written is not None or self.wants_tokens):
             rest = call if as_written is None else call.with_request(replace(request, messages=[]))
-            if not self.inexpressible(rest, ["chat"]):
+            if not self.inexpressible(rest, replace(target, dialects=["chat"])):
                 return _ChatStep(rest, self, target, as_written)
-        return super().translate(call, offered, backend_model)
+        return super().translate(call, target)
 
 
 class _ChatStep(Translation):

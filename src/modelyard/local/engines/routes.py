@@ -1,4 +1,4 @@
-"""What each engine serves: dialect name to path, the favourite first.
+"""What each engine serves: dialect name to path, the favourite first; and its traits.
 
 Nothing else reaches an engine: each has administration routes on the same port, and KoboldCpp
 matches paths by their ending. "" stands for the call's own path and query, and is used only for
@@ -7,13 +7,16 @@ dialects that check both.
 
 from collections.abc import Mapping
 
+from modelyard.protocols.quirks.target import Traits
+
 Routes = Mapping[str, str]
 
-_TEXT = {
-    "chat": "/v1/chat/completions",
-    "completions": "/v1/completions",
-    "raw_prompt": "/v1/completions",  # a marker: this backend continues a prompt with no chat template
-}
+ENGINE_TRAITS = Traits(is_engine=True)
+# Both treat a named tool as "auto".
+LLAMA_TRAITS = Traits(["lacks_named_tool_choice"], is_engine=True)
+KOBOLDCPP_TRAITS = Traits(["lacks_named_tool_choice"], is_engine=True, is_koboldcpp=True)
+
+_TEXT = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
 _EMBEDDINGS = {"embeddings": "/v1/embeddings"}
 _RERANK = {"rerank": "/v1/rerank"}
 _SPEECH = {"speech": "/v1/audio/speech"}

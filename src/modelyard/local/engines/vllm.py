@@ -106,7 +106,13 @@ class Vllm(Engine):
         model = call.model if call.model in block.adapters else None
         paths = _ROUTES.get(block.task) or _USUAL_ROUTES[block.purpose]
         return Contract(
-            model or _served_name(config), paths, KEY_HEADERS, edits, ENGINE_KEY, takes_stream_options=True
+            model or _served_name(config),
+            paths,
+            KEY_HEADERS,
+            edits,
+            ENGINE_KEY,
+            takes_stream_options=True,
+            traits=routes.ENGINE_TRAITS,
         )
 
     def having_read(self, config: Kcpps) -> Engine:

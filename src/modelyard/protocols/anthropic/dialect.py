@@ -1,6 +1,5 @@
 """Anthropic's Messages."""
 
-from collections.abc import Collection
 from typing import Any
 
 from modelyard.protocols.anthropic.edits import MessagesEditor
@@ -22,7 +21,7 @@ from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.neutral.turns import lost_media
 from modelyard.protocols.quirks.sampling import lost_sampling
-from modelyard.protocols.quirks.target import Target
+from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.streams.folding import Folder
 from modelyard.protocols.streams.reader import ReplyReader
 from modelyard.protocols.streams.relay import Relay
@@ -69,10 +68,10 @@ class Messages(BackendConversation):
     def open_reader(self, request: Request) -> ReplyReader:
         return MessagesReader(request)
 
-    def relay(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        return MessagesRelay(call, backend_model, offered)
+    def relay(self, call: Call, target: Target) -> Exchange:
+        return MessagesRelay(call, target)
 
-    def open_folder(self, request: Body, offered: Collection[str]) -> Folder | None:
+    def open_folder(self, request: Body, traits: Traits) -> Folder | None:
         return MessagesFolder(request) if self is MESSAGES else None
 
     def read_usage(self, usage: dict[str, Any]) -> Usage:

@@ -1,6 +1,5 @@
 """A Messages client on a Messages backend. Only what one of them would refuse is changed."""
 
-from collections.abc import Collection
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -11,6 +10,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import Headers
 from modelyard.protocols.json_fields import decoder, named_event, present, raw_member
 from modelyard.protocols.quirks.signatures import OURS
+from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.sse import event_data
 from modelyard.protocols.streams.translation import ConversationRelay
 
@@ -40,8 +40,8 @@ class _Opening(Struct, gc=False):
 class MessagesRelay(ConversationRelay):
     body: Body
 
-    def __init__(self, call: Call, backend_model: str, offered: Collection[str]) -> None:
-        super().__init__(call, backend_model, offered)
+    def __init__(self, call: Call, target: Target) -> None:
+        super().__init__(call, target)
         name, default = VERSION_HEADER
         self.dialect_headers = [(name, call.headers.get(name, default))]
         if beta := call.headers.get(b"anthropic-beta"):

@@ -8,7 +8,6 @@ CAP_NAMES = ("max_completion_tokens", "max_tokens", "max_length", "n_predict")
 _CAP_NAME_OF = {
     "chat": "max_tokens",
     "completions": "max_tokens",
-    "raw_prompt": "max_tokens",
     "llama_completion": "n_predict",
     "kobold_generate": "max_length",
     "kobold_stream": "max_length",

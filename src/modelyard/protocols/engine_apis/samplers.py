@@ -1,7 +1,6 @@
 """Clients made for local engines send many samplers and stop sequences. Hosted APIs refuse most of them."""
 
 from abc import ABC
-from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -31,39 +30,39 @@ _LONGEST_STOP = 256
 class EngineConversation(Conversation, ABC):
     """Its requests name samplers as llama.cpp does."""
 
-    def inexpressible(self, call: Call, offered: Collection[str]) -> list[str]:
-        is_whole = self.name in offered or _is_engine(call, offered)
-        return super().inexpressible(call if is_whole else _for_hosted_api(call, offered), offered)
+    def inexpressible(self, call: Call, target: Target) -> list[str]:
+        is_whole = self.name in target.dialects or _is_engine(call, target)
+        return super().inexpressible(call if is_whole else _for_hosted_api(call, target), target)
 
-    def translate(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        if _is_engine(call, offered):
-            exchange = super().translate(call, offered, backend_model)
+    def translate(self, call: Call, target: Target) -> Exchange:
+        if _is_engine(call, target):
+            exchange = super().translate(call, target)
             if exchange.body is not None and (penalty := exchange.body.get("repeat_penalty")):
                 exchange.body["repetition_penalty"] = penalty  # vLLM's name for it
             if exchange.body is not None and (grammar := exchange.body.get("grammar")):
                 exchange.body["structured_outputs"] = {"grammar": grammar}  # and for this
             return exchange
-        hosted, stops = _for_hosted_api(call, offered, backend_model), call.request.stop
+        hosted, stops = _for_hosted_api(call, target), call.request.stop
         if hosted.request.stop == stops:
-            return super().translate(hosted, offered, backend_model)
+            return super().translate(hosted, target)
         if len(stops) > _MOST_STOPS or max(map(len, stops)) > _LONGEST_STOP:
             raise invalid_request(f"Send at most {_MOST_STOPS} stop sequences of {_LONGEST_STOP} characters.")
-        return Stopping(self, stops).translate(hosted, offered, backend_model)
+        return Stopping(self, stops).translate(hosted, target)
 
 
 def stop_sequences(written: list[str] | str) -> list[str]:
     return [each for each in ([written] if isinstance(written, str) else written) if each]
 
 
-def _is_engine(call: Call, offered: Collection[str]) -> bool:
-    return "raw_prompt" in offered and ("chat" in offered or call.request.is_raw_prompt)
+def _is_engine(call: Call, target: Target) -> bool:
+    return target.is_engine and ("chat" in target.dialects or call.request.is_raw_prompt)
 
 
-def _for_hosted_api(call: Call, offered: Collection[str], model: str = "") -> Call:
+def _for_hosted_api(call: Call, target: Target) -> Call:
     request, dropped = call.request, list(call.request.dropped)
     sampling = keep_sampling(request, _HOSTED_SAMPLERS, dropped)
     # OpenAI takes four, Anthropic none that is blank, and Responses none at all.
-    takes_stops = ("chat" in offered and Target(model, offered).takes_stop) or "messages" in offered
+    takes_stops = ("chat" in target.dialects and target.takes_stop) or "messages" in target.dialects
     hosted = replace(
         request,
         sampling=sampling,

@@ -1,6 +1,5 @@
 """Text to tokens and back, in the shapes of llama.cpp, vLLM and KoboldCpp, each served by all three."""
 
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from msgspec import Raw
@@ -14,6 +13,7 @@ from modelyard.protocols.json_fields import raw_member
 from modelyard.protocols.kobold.dialect import KoboldDialect
 from modelyard.protocols.model_field import Operation, member
 from modelyard.protocols.one_shot import OneShot, as_json
+from modelyard.protocols.quirks.target import Target
 
 
 class _Members(NamedTuple):
@@ -53,20 +53,20 @@ class Tokenizing(Operation):
             raise invalid_request(f"{key} must be a list of token IDs.", key)
         return value
 
-    def open_exchange(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
+    def relay(self, call: Call, target: Target) -> Exchange:
         # llama.cpp's and vLLM's clients ask /detokenize alike, so its reply must suit both.
         if self.name == "llama_detokenize":
-            return self.translate(call, offered, backend_model)
-        return super().open_exchange(call, offered, backend_model)
+            return self.translate(call, target)
+        return super().relay(call, target)
 
-    def translate(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        name = next((name for name in self.peers if name in offered), None)
+    def translate(self, call: Call, target: Target) -> Exchange:
+        name = next((name for name in self.peers if name in target.dialects), None)
         if name is None:
-            return super().translate(call, offered, backend_model)
-        return _Translated(call, self, Tokenizing(name), backend_model)
+            return super().translate(call, target)
+        return _Translated(call, self, Tokenizing(name), target.model)
 
-    def inexpressible(self, call: Call, offered: Collection[str]) -> list[str]:
-        return [] if any(name in offered for name in self.peers) else [self.name]
+    def inexpressible(self, call: Call, target: Target) -> list[str]:
+        return [] if any(name in target.dialects for name in self.peers) else [self.name]
 
     def reply(self, value: bytes) -> dict[str, Any]:
         if self.peers is _TOKENIZERS:

@@ -14,6 +14,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.exchange import unreadable_reply
 from modelyard.protocols.json_fields import raw_member
+from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.relay import Relay
 
 _MOST_DIMENSIONS = 2**20
@@ -23,8 +24,8 @@ _decode_entries = msgspec.json.Decoder(list[dict[str, msgspec.Raw]] | None).deco
 class ShorteningRelay(Relay):
     """For a call to OpenAI's embeddings that has `dimensions`."""
 
-    def __init__(self, call: Call, backend_model: str) -> None:
-        super().__init__(call, backend_model)
+    def __init__(self, call: Call, target: Target) -> None:
+        super().__init__(call, target)
         self._dimensions: Any = call.body and call.body.get("dimensions")
         if self._dimensions is not None and (type(self._dimensions) is not int or self._dimensions < 1):
             raise invalid_request("dimensions must be a whole number above 0.", "dimensions")

@@ -19,7 +19,7 @@ from modelyard.protocols.model_field import member
 Ask = Callable[[str, dict[str, Any]], Awaitable[Body | None]]
 """Posts to a path of the running engine. Gives None if that has no answer."""
 
-_OPENAI_TEXT = ("chat", "completions", "raw_prompt")
+_OPENAI_TEXT = ("chat", "completions")
 # These pass its lock. So does every GET.
 _ANSWERED_AT_ONCE = (
     *("kobold_check", "kobold_abort", "kobold_tokencount", "kobold_detokenize", "kobold_perf", "props"),

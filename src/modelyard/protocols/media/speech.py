@@ -1,19 +1,16 @@
 """Speech and music."""
 
-from collections.abc import Collection
-
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.kobold.dialect import KoboldDialect
 from modelyard.protocols.model_field import Operation, SelectingRelay
+from modelyard.protocols.quirks.target import Target
 
 
 class Sound(Operation):
-    def open_exchange(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        if self.name in offered:
-            return _SoundRelay(call, backend_model)
-        return self.translate(call, offered, backend_model)
+    def relay(self, call: Call, target: Target) -> Exchange:
+        return _SoundRelay(call, target)
 
     def error_event(self, error: GatewayError) -> bytes:
         return b""  # audio has no way to say it, so the client is hung up on
@@ -45,16 +42,16 @@ SPEECH = Sound("speech", "speech")
 class KoboldSpeech(Sound, KoboldDialect):
     """Has OpenAI's fields, but its clients expect WAV."""
 
-    def translate(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        if SPEECH.name not in offered or call.body is None:
-            return super().translate(call, offered, backend_model)
-        relay = _SoundRelay(call, backend_model)
+    def translate(self, call: Call, target: Target) -> Exchange:
+        if SPEECH.name not in target.dialects or call.body is None:
+            return super().translate(call, target)
+        relay = _SoundRelay(call, target)
         assert relay.body is not None
         relay.dialect, relay.body["response_format"] = SPEECH, "wav"
         return relay
 
-    def inexpressible(self, call: Call, offered: Collection[str]) -> list[str]:
-        return [] if SPEECH.name in offered else super().inexpressible(call, offered)
+    def inexpressible(self, call: Call, target: Target) -> list[str]:
+        return [] if SPEECH.name in target.dialects else super().inexpressible(call, target)
 
 
 KOBOLD_SPEECH = KoboldSpeech("kobold_tts", "speech")

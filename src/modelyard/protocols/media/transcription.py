@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Collection
 from typing import Any, ClassVar
 
 from msgspec import Raw, Struct
@@ -18,6 +17,7 @@ from modelyard.protocols.media.form import Form
 from modelyard.protocols.model_field import Operation, form_of, read_as
 from modelyard.protocols.neutral.attachments import text_of, unquoted
 from modelyard.protocols.one_shot import OneShot, as_json
+from modelyard.protocols.quirks.target import Target
 
 WHISPER = Dialect("whisper_inference", "transcription")
 _SUBTITLES = {"srt": b"application/x-subrip; charset=utf-8", "vtt": b"text/vtt; charset=utf-8"}
@@ -60,24 +60,24 @@ class Transcription(Operation):
             wants_words="word" in form.texts("timestamp_granularities[]"),
         )
 
-    def open_exchange(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        if self.name in offered and not self._is_beyond_koboldcpp(call, offered):
-            return super().open_exchange(call, offered, backend_model)
-        return self.translate(call, offered, backend_model)
+    def relay(self, call: Call, target: Target) -> Exchange:
+        if target.traits.is_koboldcpp and self._is_beyond_koboldcpp(call):
+            return self.translate(call, target)
+        return super().relay(call, target)
 
-    def translate(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        writer = next((_WRITERS[name] for name in self._translates_to if name in offered), None)
+    def translate(self, call: Call, target: Target) -> Exchange:
+        writer = next((_WRITERS[name] for name in self._translates_to if name in target.dialects), None)
         if writer is None:
-            return super().translate(call, offered, backend_model)
-        return writer(call, self.read_recording(call), backend_model)
+            return super().translate(call, target)
+        return writer(call, self.read_recording(call), target.model)
 
-    def inexpressible(self, call: Call, offered: Collection[str]) -> list[str]:
-        return [] if any(name in offered for name in (self.name, *self._translates_to)) else [self.name]
+    def inexpressible(self, call: Call, target: Target) -> list[str]:
+        return (
+            [] if any(name in target.dialects for name in (self.name, *self._translates_to)) else [self.name]
+        )
 
-    def _is_beyond_koboldcpp(self, call: Call, offered: Collection[str]) -> bool:
+    def _is_beyond_koboldcpp(self, call: Call) -> bool:
         """KoboldCpp reads no container, and answers in JSON whatever was asked for."""
-        if KOBOLD_TRANSCRIBE.name not in offered:
-            return False
         recording = self.read_recording(call)
         return call.stream or recording.response_format != "json" or is_in_container(recording.audio)
 

@@ -1,7 +1,6 @@
 """`/api/embed` and the older `/api/embeddings`, over OpenAI's embeddings."""
 
 import time
-from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -14,6 +13,7 @@ from modelyard.protocols.model_field import read_as
 from modelyard.protocols.ollama.dialect import OllamaDialect, asked_name
 from modelyard.protocols.one_shot import OneShot, as_json
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
+from modelyard.protocols.quirks.target import Target
 
 
 class _Request(msgspec.Struct):
@@ -56,13 +56,13 @@ class OllamaEmbeddings(OllamaDialect):
             return {"model": asked_name(call), "embeddings": vectors}
         return {"embedding": vectors[0] if vectors else []}
 
-    def translate(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        if EMBEDDINGS.name not in offered:
-            return super().translate(call, offered, backend_model)
-        return _ToOpenAi(call, self, backend_model)
+    def translate(self, call: Call, target: Target) -> Exchange:
+        if EMBEDDINGS.name not in target.dialects:
+            return super().translate(call, target)
+        return _ToOpenAi(call, self, target.model)
 
-    def inexpressible(self, call: Call, offered: Collection[str]) -> list[str]:
-        return EMBEDDINGS.inexpressible(call, offered)
+    def inexpressible(self, call: Call, target: Target) -> list[str]:
+        return EMBEDDINGS.inexpressible(call, target)
 
 
 class _ToOpenAi(OneShot):

@@ -1,9 +1,11 @@
-"""The backend that a request is being written for: what it refuses, and what had to give way."""
+"""The backend that a request is being written for: what it takes, and what was changed to suit it."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import quote
+
+from msgspec import Struct
 
 from modelyard.protocols.errors import Headers
 from modelyard.protocols.quirks import model_names
@@ -31,7 +33,7 @@ _LONGEST_FIELD = 64
 
 @dataclass(frozen=True, slots=True)
 class Traits:
-    """What the document and the catalog say of a provider's backend."""
+    """What is known of a backend, beyond the dialects that it speaks."""
 
     quirks: Collection[Quirk] = ()
     known_as: str = ""  # the maker's name for the model, since a deployment's may be anything
@@ -39,26 +41,9 @@ class Traits:
     efforts: tuple[str, ...] = ()  # all that it takes, "none" included; empty if unknown
     reasoning_off: Mapping[str, Any] | None = None  # the Chat members that say so, if it can be and is known
     optional_fields: Collection[str] | None = None  # see the catalog's `Provider`
-
-
-class Offered(dict[str, str]):
-    """The dialects that a provider's backend offers, each with its path, and the backend's traits."""
-
-    def __init__(self, paths: Mapping[str, str], traits: Traits) -> None:
-        super().__init__(paths)
-        self.traits = traits
-
-
-_UNKNOWN = Traits()
-
-
-def traits_of(offered: Collection[str]) -> Traits:
-    return offered.traits if type(offered) is Offered else _UNKNOWN
-
-
-def only(names: Collection[str], offered: Collection[str]) -> Collection[str]:
-    """The same backend, offering just these dialects, in this order."""
-    return Offered(dict.fromkeys(names, ""), traits_of(offered))
+    # It continues a prompt with no chat template, and takes llama.cpp's extensions or ignores them.
+    is_engine: bool = False
+    is_koboldcpp: bool = False
 
 
 def calls_tools_on_responses(model: str) -> bool:
@@ -66,19 +51,17 @@ def calls_tools_on_responses(model: str) -> bool:
     return model_names.is_recent_gpt(model) is not None
 
 
-@dataclass(slots=True)
-class Target:
-    model: str
-    offered: Collection[str]
-    dropped: list[str] = field(default_factory=list)
-    adjusted: list[str] = field(default_factory=list)
+class Target(Struct):
+    """Made for one exchange, since it collects what was dropped or adjusted on the way."""
+
+    model: str  # what the backend calls it
+    dialects: Collection[str]  # those that the backend speaks, its favourite first
+    traits: Traits = Traits()
+    dropped: list[str] = []
+    adjusted: list[str] = []
 
     def has(self, quirk: Quirk) -> bool:
         return quirk in self.traits.quirks
-
-    @property
-    def traits(self) -> Traits:
-        return traits_of(self.offered)
 
     @property
     def known_as(self) -> str:
@@ -86,8 +69,7 @@ class Target:
 
     @property
     def is_engine(self) -> bool:
-        """Only engines continue a raw prompt, and they all take llama.cpp's extensions or ignore them."""
-        return "raw_prompt" in self.offered
+        return self.traits.is_engine
 
     @property
     def is_openai(self) -> bool:

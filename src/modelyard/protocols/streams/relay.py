@@ -12,6 +12,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError, error_from_document
 from modelyard.protocols.exchange import Exchange, cut_short, unreadable_reply
 from modelyard.protocols.neutral.events import Usage
+from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.sse import EventSplitter, event_data
 
 # A quote inside a JSON string is escaped, so this matches members only, never the model's own words.
@@ -24,8 +25,10 @@ class Relay(Exchange):
     _served = _asked = b"\0"  # the `model` member as the backend writes it, once seen
     _splitter: EventSplitter
 
-    def __init__(self, call: Call, backend_model: str) -> None:
+    def __init__(self, call: Call, target: Target) -> None:
         self.dialect = call.dialect
+        self.target = target
+        self._call = call
         self._name = call.model
         self.usage_member: Body | None = None  # holds `usage`, decoded only if someone asks
         if call.body is None:
@@ -33,7 +36,7 @@ class Relay(Exchange):
             self.raw = call.raw
             self.media_type = call.headers.get(b"content-type", b"application/octet-stream")
         else:
-            self.body = Body({**call.body.members, "model": backend_model})
+            self.body = Body({**call.body.members, "model": target.model})
         if call.stream:
             self._splitter = EventSplitter()
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
 from modelyard.protocols.body import Body
@@ -82,15 +80,6 @@ class Translation(Exchange):
 
 class ConversationRelay(Relay):
     """Also copes with a backend that streams when it was not asked to, or the other way round."""
-
-    def __init__(self, call: Call, backend_model: str, offered: Collection[str] = ()) -> None:
-        super().__init__(call, backend_model)
-        self._call = call
-        self._backend = backend_model, offered
-
-    @cached_property
-    def target(self) -> Target:
-        return Target(*self._backend)
 
     def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
         call = self._call

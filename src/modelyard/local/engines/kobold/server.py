@@ -75,7 +75,13 @@ class KoboldCpp(Engine):
     def contract(self, config: Kcpps, call: Call, *, injects_defaults: bool = True) -> Contract:
         edits = (*jinja_edits(config, call), mend_request)
         return Contract(
-            config.id, routes.KOBOLDCPP, KEY_HEADERS, edits, ENGINE_KEY, takes_stream_options=True
+            config.id,
+            routes.KOBOLDCPP,
+            KEY_HEADERS,
+            edits,
+            ENGINE_KEY,
+            takes_stream_options=True,
+            traits=routes.KOBOLDCPP_TRAITS,
         )
 
     def context_size(self, config: Kcpps) -> int | None:

@@ -92,7 +92,13 @@ class LlamaText(Engine):
         defaults = generation_defaults(config) if injects_defaults else ()
         edits = (*jinja_edits(config, call), *defaults, *output_limits(config))
         return Contract(
-            config.id, routes.LLAMA_TEXT, KEY_HEADERS, edits, ENGINE_KEY, takes_stream_options=True
+            config.id,
+            routes.LLAMA_TEXT,
+            KEY_HEADERS,
+            edits,
+            ENGINE_KEY,
+            takes_stream_options=True,
+            traits=routes.LLAMA_TRAITS,
         )
 
     def context_size(self, config: Kcpps) -> int | None:

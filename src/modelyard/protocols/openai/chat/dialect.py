@@ -1,6 +1,5 @@
 """Chat Completions, and the older text completions that share its stream."""
 
-from collections.abc import Collection
 from typing import Any, ClassVar
 
 from modelyard.protocols.body import Body
@@ -27,7 +26,7 @@ from modelyard.protocols.openai.chat.write_reply import (
 from modelyard.protocols.openai.chat.write_request import write_chat_request, write_completions_request
 from modelyard.protocols.openai.folders import ChatFolder, can_stream
 from modelyard.protocols.openai.shared import read_usage
-from modelyard.protocols.quirks.target import Target, only, traits_of
+from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.streams.folding import Folder
 from modelyard.protocols.streams.reader import ReplyReader
 from modelyard.protocols.streams.relay import Relay
@@ -57,13 +56,13 @@ class Chat(BackendConversation):
     def open_reader(self, request: Request) -> ReplyReader:
         return ChatReader(request)
 
-    def relay(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        return ChatRelay(call, backend_model, offered)
+    def relay(self, call: Call, target: Target) -> Exchange:
+        return ChatRelay(call, target)
 
-    def open_folder(self, request: Body, offered: Collection[str]) -> Folder | None:
+    def open_folder(self, request: Body, traits: Traits) -> Folder | None:
         if not can_stream(request):
             return None
-        asks_for_usage = "refuses_stream_options" not in traits_of(offered).quirks
+        asks_for_usage = "refuses_stream_options" not in traits.quirks
         return ChatFolder(
             request, asks_for_usage=asks_for_usage, has_one_choice=_asks_for_one_choice(request)
         )
@@ -90,12 +89,6 @@ class Chat(BackendConversation):
 class Completions(Chat):
     editor = PromptEditor
 
-    def open_exchange(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        return super().open_exchange(call, _usable(offered), backend_model)
-
-    def inexpressible(self, call: Call, offered: Collection[str]) -> list[str]:
-        return super().inexpressible(call, _usable(offered))
-
     def read_request(self, call: Call) -> Request:
         return read_completions_request(call)
 
@@ -115,13 +108,6 @@ class Completions(Chat):
 def _asks_for_one_choice(body: Body) -> bool:
     is_batch = type(prompt := body.get("prompt")) is list and len(prompt) > 1
     return not is_batch and body.get("n") in (None, 1) and body.get("n_cmpl") in (None, 1)
-
-
-def _usable(offered: Collection[str]) -> Collection[str]:
-    """A provider may have the completions route, but not for a model that it serves through Responses."""
-    if "responses" in offered and "raw_prompt" not in offered:
-        return only([name for name in offered if name != "completions"], offered)
-    return offered
 
 
 CHAT = Chat("chat", "text")

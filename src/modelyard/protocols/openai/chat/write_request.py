@@ -54,8 +54,7 @@ def write_chat_request(request: Request, target: Target) -> dict[str, Any]:
         if choice and choice.name:
             name = portable(choice.name, LONGEST_TOOL_NAME)
             body["tool_choice"] = {"type": "function", "function": {"name": name}}
-            # That route marks our own llama-server, which treats an object as "auto".
-            if "props" in target.offered or target.has("lacks_named_tool_choice"):
+            if target.has("lacks_named_tool_choice"):
                 body["tools"] = [tool for tool in body["tools"] if tool["function"]["name"] == name]
                 body["tool_choice"] = "required"
         elif choice:

@@ -1,6 +1,5 @@
 """OpenAI's Responses."""
 
-from collections.abc import Collection
 from typing import Any
 
 from modelyard.protocols.body import Body
@@ -23,7 +22,7 @@ from modelyard.protocols.openai.responses.write_reply import ResponsesWriter, fa
 from modelyard.protocols.openai.responses.write_request import SAMPLING, write_responses_request
 from modelyard.protocols.openai.shared import read_usage
 from modelyard.protocols.quirks.sampling import lost_sampling
-from modelyard.protocols.quirks.target import Target
+from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.streams.folding import Folder
 from modelyard.protocols.streams.reader import ReplyReader
 from modelyard.protocols.streams.relay import Relay
@@ -54,10 +53,10 @@ class Responses(BackendConversation):
     def open_reader(self, request: Request) -> ReplyReader:
         return ResponsesReader(request)
 
-    def relay(self, call: Call, offered: Collection[str], backend_model: str) -> Exchange:
-        return ResponsesRelay(call, backend_model, offered)
+    def relay(self, call: Call, target: Target) -> Exchange:
+        return ResponsesRelay(call, target)
 
-    def open_folder(self, request: Body, offered: Collection[str]) -> Folder | None:
+    def open_folder(self, request: Body, traits: Traits) -> Folder | None:
         return ResponsesFolder(request) if can_stream(request) else None
 
     def read_usage(self, usage: dict[str, Any]) -> Usage:

@@ -5,7 +5,6 @@ those of a backend that keeps to the dialect pass as they are.
 """
 
 import re
-from collections.abc import Collection
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -20,6 +19,7 @@ from modelyard.protocols.openai.responses.read_reply import CLOSING_EVENTS, Resp
 from modelyard.protocols.openai.responses.write_reply import ResponseObject, ResponsesWriter, failure
 from modelyard.protocols.openai.shared import write_usage
 from modelyard.protocols.quirks.signatures import OURS
+from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.translation import ConversationRelay
 
 _SEQUENCE = re.compile(rb'"sequence_number":\s*(\d{1,9})')
@@ -42,8 +42,8 @@ class ResponsesRelay(ConversationRelay):
     _mender: ResponsesReader | None = None
     _last_sent = b""
 
-    def __init__(self, call: Call, backend_model: str, offered: Collection[str]) -> None:
-        super().__init__(call, backend_model, offered)
+    def __init__(self, call: Call, target: Target) -> None:
+        super().__init__(call, target)
         if not self.target.reasons and self.body.get("reasoning"):
             self.body.remove("reasoning")
             self.target.dropped.append("reasoning")

@@ -75,7 +75,9 @@ async def _count_tokens(incoming: HttpRequest, sink: Sink) -> None:
     call = _read_call(incoming)
     model = model_if_any(incoming, call)
     backends = [replica.backend for replica in model.replicas] if model else []
-    if backends and not any(call.dialect.inexpressible(call, each.contract(call).paths) for each in backends):
+    if backends and not any(
+        call.dialect.inexpressible(call, each.contract(call).target()) for each in backends
+    ):
         await incoming.gateway.handle(call, sink)
     else:
         await send_json(sink, {"value": estimate_tokens([Text(read_as(_Counted, call).prompt)]), "ids": []})

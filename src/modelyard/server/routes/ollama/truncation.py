@@ -5,7 +5,7 @@ from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.loading import collect, follow_up, local_names
 from modelyard.protocols.body import decode_json
 from modelyard.protocols.call import Call
-from modelyard.protocols.engine_apis.tokenizing import KOBOLD_TOKENCOUNT, Tokenizing
+from modelyard.protocols.engine_apis.tokenizing import Tokenizing
 from modelyard.protocols.errors import ContextOverflow, GatewayError
 from modelyard.protocols.model_field import member
 from modelyard.protocols.ollama.embeddings import OllamaEmbeddings
@@ -46,7 +46,7 @@ async def embed(incoming: HttpRequest, dialect: OllamaEmbeddings, call: Call, si
 async def _start_of(text: str, most_tokens: int, model: Model, call: Call) -> str:
     if len(text.encode()) <= most_tokens:
         return text
-    if KOBOLD_TOKENCOUNT.name in model.replicas[0].backend.contract(call).paths:  # only for its text model
+    if model.replicas[0].backend.contract(call).traits.is_koboldcpp:  # only for its text model
         return await _accepted_start_of(text, most_tokens, model, call)
     counted = await collect(model, follow_up(call, _TOKENIZE, "POST", "/tokenize", {"content": text}))
     tokens = decode_json(counted)["tokens"]
