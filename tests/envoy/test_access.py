@@ -38,7 +38,7 @@ async def test_each_listener_has_its_own_keys_and_none_goes_upstream(behind_envo
     for sent in backend.requests:
         assert sent.headers["authorization"] == "Bearer sk-upstream"
         assert not {"x-api-key", "cookie"} & sent.headers.keys()
-    folder = Path(gateway.service.wiring.processor.host).parent
+    folder = Path(gateway.service.front.wiring.processor.host).parent
     assert not any("sk-" in file.read_text() for file in folder.glob("*.json"))
 
 
@@ -114,7 +114,7 @@ async def test_a_body_over_the_limit_is_refused_however_it_is_sent(behind_envoy,
 
 async def test_only_the_listeners_are_open_to_others(behind_envoy, backend):
     gateway = await behind_envoy(document(provider_model("m", backend)))
-    wiring, envoy = gateway.service.wiring, psutil.Process(gateway.service.supervisor._child.pid)
+    wiring, envoy = gateway.service.front.wiring, psutil.Process(gateway.service.front.supervisor._child.pid)
     ports = {each.laddr.port for each in envoy.net_connections() if each.status == "LISTEN"}
     assert ports == {gateway.service.listeners[0].port}
     (folder,) = {Path(each.host).parent for each in (wiring.processor, wiring.replies, wiring.admin)}
@@ -128,7 +128,7 @@ async def test_only_the_listeners_are_open_to_others(behind_envoy, backend):
 
 async def test_nothing_passes_while_the_processor_is_down(behind_envoy, backend):
     gateway = await behind_envoy(document(provider_model("m", backend)))
-    await gateway.service._server.stop(None)
+    await gateway.service.front._server.stop(None)
     reply = await gateway.chat("m", headers={"x-selected-model": "m"})
     assert (reply.status_code, reply.json()["error"]["code"], backend.requests) == (
         503,

@@ -102,7 +102,7 @@ async def test_a_renewed_certificate_is_served(behind_envoy, backend, tmp_path):
 
 async def test_an_envoy_that_dies_is_started_again(behind_envoy, backend):
     gateway = await behind_envoy(document(provider_model("m", backend)))
-    first = gateway.service.supervisor._child
+    first = gateway.service.front.supervisor._child
     psutil.Process(first.pid).kill()
     await first.exited
     await until(lambda: is_listening(gateway.service.listeners[0].port))

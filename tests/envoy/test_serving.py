@@ -319,7 +319,7 @@ async def test_envoys_errors_come_in_each_clients_format(serve, behind_envoy, no
 
     expected = await shapes(alone)
     assert await shapes(behind) == expected
-    await behind.service._server.stop(None)
+    await behind.service.front._server.stop(None)
     assert await shapes(behind) == expected
 
 
@@ -366,7 +366,7 @@ async def test_a_backend_that_dies_in_mid_stream_is_told_from_a_client_that_leav
     await eventually(lambda: not gateway.service.gateway.answering)
     records = (await gateway.http.get("/router/v1/requests")).json()["data"]
     assert sorted((each["status"], len(each["failed_attempts"])) for each in records) == [(499, 0), (503, 1)]
-    assert not gateway.service.processor.cuts.endings
+    assert not gateway.service.front.processor.cuts.endings
     async with asyncio.timeout(60):  # though the stream of Envoy's access log is now open
         await gateway.service.drain()
 

@@ -83,7 +83,7 @@ async def test_an_edited_model_is_never_in_memory_twice(machine, serve, tmp_path
         later = asyncio.create_task(gateway.chat("a"))
         supervisor = yard_of(gateway).supervisor
         await eventually(lambda: len(supervisor.warnings) == 2)  # the new load has been checked
-        assert len(supervisor.runs) == 1
+        assert len(supervisor.processes) == 1
         (tmp_path / "gate").touch()
         answer_of(await later)
     assert (len(machine.llama.starts), machine.llama.running) == (2, ["a"])

@@ -71,7 +71,7 @@ async def test_a_load_that_never_ends_is_stopped(machine, serve, tmp_path):
     gateway = await serve(machine.document(limits={"load_timeout": "300ms"}))
     reply = await gateway.chat("a")
     assert reply.status_code == 503 and "limits.load_timeout" in reply.text
-    await eventually(lambda: not yard_of(gateway).supervisor.runs)
+    await eventually(lambda: not yard_of(gateway).supervisor.processes)
     assert machine.llama.running == []
 
 
@@ -199,7 +199,7 @@ async def test_a_draining_engine_can_still_be_reached_without_queueing(machine, 
     async with streaming(gateway, "a"):
         assert yard.find("b", "text").expected_wait() > yard.find("a", "text").expected_wait() == 0
         other = asyncio.create_task(gateway.chat("b"))
-        await eventually(lambda: any(each.is_wanted_out for each in yard.supervisor.runs))
+        await eventually(lambda: any(each.is_wanted_out for each in yard.supervisor.processes))
         assert yard.running("text", "b") is None
         reply = await ask(yard.running("text"), CHAT, question, ANONYMOUS)
         assert reply["choices"][0]["message"]["content"] == "a"

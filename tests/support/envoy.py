@@ -57,7 +57,7 @@ def envoy(monkeypatch):
 class BehindEnvoy(RunningGateway):
     async def envoy_figure(self, name):
         """The sum of Envoy's counters whose names match."""
-        transport = httpx.AsyncHTTPTransport(uds=self.service.wiring.admin.host, verify=False)
+        transport = httpx.AsyncHTTPTransport(uds=self.service.front.wiring.admin.host, verify=False)
         async with httpx.AsyncClient(transport=transport) as admin:
             reply = await admin.get("http://localhost/stats", params={"filter": name})
         return sum(int(line.rpartition(": ")[2]) for line in reply.text.splitlines())
@@ -68,11 +68,11 @@ class BehindEnvoy(RunningGateway):
 
 @contextlib.asynccontextmanager
 async def running_behind_envoy(file, config, *, runs_envoy=True, address=None, **options):
-    from modelyard.envoy.service import EnvoyService
+    from modelyard.envoy.service import EnvoyFront
 
     write_config(file, config)
     options = ServeOptions(file, gateway="extproc", **{"host": "127.0.0.1", "port": 0, **options})
-    service = EnvoyService(options, runs_envoy=runs_envoy, address=address)
+    service = EnvoyFront(options, runs_envoy=runs_envoy, address=address).service
     async with service.running(), client_of(service) as http:
         yield BehindEnvoy(service, http)
 

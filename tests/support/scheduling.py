@@ -6,7 +6,7 @@ import math
 
 from modelyard.local.machine.hardware import MemoryUse
 from modelyard.local.scheduling.scheduler import Grant, Prepare, Refuse, Scheduler, Start, Stop
-from modelyard.local.scheduling.state import Load, SchedulingRules
+from modelyard.local.scheduling.state import Footprint, SchedulingRules
 
 LOAD_SECONDS = 2.0
 STOP_SECONDS = 0.5
@@ -14,7 +14,7 @@ STOP_SECONDS = 0.5
 
 def load(name, lane="text", **fields):
     seats = frozenset({"image" if lane == "image" else "text"})
-    return Load(name, name, name, "llama_sdcpp", frozenset({lane}), seats, **fields)
+    return Footprint(name, name, name, "llama_sdcpp", frozenset({lane}), seats, **fields)
 
 
 class Request:
@@ -40,7 +40,7 @@ class Simulation:
 
     @property
     def loaded(self):
-        return {each.load.config_id for each in self.alive}
+        return {each.footprint.config_id for each in self.alive}
 
     def ask(self, load, seconds=1.0):
         request = Request(load, seconds, self.now)
@@ -85,11 +85,11 @@ class Simulation:
         for command in self.scheduler.step(self.now):
             match command:
                 case Prepare(batch):
-                    self._later(self.seconds_to_check.get(batch.load.key, 0.01), self._prepared, batch)
+                    self._later(self.seconds_to_check.get(batch.footprint.key, 0.01), self._prepared, batch)
                 case Start(runtime, _):
                     self.on_start(runtime)
                     self.alive.add(runtime)
-                    self.loads.append(runtime.load.config_id)
+                    self.loads.append(runtime.footprint.config_id)
                     self._later(LOAD_SECONDS, self._load_ends, runtime)
                 case Stop(runtime):
                     assert runtime.users == 0 or runtime.cut_at <= self.now, "a running request was cut"
@@ -108,11 +108,11 @@ class Simulation:
         heapq.heappush(self._agenda, (self.now + seconds, next(self._order), action, subject))
 
     def _prepared(self, batch):
-        size = self.sizes.get(batch.load.key, 1)
+        size = self.sizes.get(batch.footprint.key, 1)
         batch.memory = size if isinstance(size, MemoryUse) else MemoryUse(size, 0)
 
     def _load_ends(self, runtime):
-        faults = self.faults.get(runtime.load.key)
+        faults = self.faults.get(runtime.footprint.key)
         fault = faults.pop(0) if faults else None
         if fault is None:
             self.scheduler.loaded(runtime, self.now)
@@ -125,7 +125,7 @@ class Simulation:
         self.scheduler.exited(runtime)
 
     def _begin(self, request, runtime):
-        assert runtime.load.key == request.load.key and runtime.phase == "ready" and not request.is_over
+        assert runtime.footprint.key == request.load.key and runtime.phase == "ready" and not request.is_over
         request.runtime, request.granted_at = runtime, self.now
         self._later(request.seconds, self._end, request)
 

@@ -17,19 +17,19 @@ def serve_behind_envoy(
     if find_spec("grpc") is None:
         raise UserError('Serving behind Envoy needs gRPC. Install modelyard again, as ".[envoy]".')
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would log every engine that is started
-    from modelyard.envoy.service import EnvoyService
+    from modelyard.envoy.service import EnvoyFront
 
     runs_envoy = not (no_envoy or address) and _names_a_listener(options)
-    service = EnvoyService(options, runs_envoy=runs_envoy, address=address)
+    front = EnvoyFront(options, runs_envoy=runs_envoy, address=address)
 
     def wait_for_envoy(_: Service) -> None:
         print(
-            f"Waiting for your Envoy on {address or service.wiring.processor.host}\n"
+            f"Waiting for your Envoy on {address or front.wiring.processor.host}\n"
             "  `modelyard config envoy`, given the same options, prints its configuration.",
             flush=True,
         )
 
-    serve(service, welcome if runs_envoy else wait_for_envoy)
+    serve(front.service, welcome if runs_envoy else wait_for_envoy)
 
 
 def _names_a_listener(options: ServeOptions) -> bool:

@@ -71,7 +71,7 @@ def serve(
     if workers > 1:
         from modelyard.server.workers.owner import Owner
 
-        run(Owner(options, workers), partial(welcome, model=chat_model))
+        run(Owner(options, workers).service, partial(welcome, model=chat_model))
     elif gateway == "extproc":
         from modelyard.cli.envoy import serve_behind_envoy
 

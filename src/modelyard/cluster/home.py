@@ -1,4 +1,4 @@
-"""This machine, in the terms in which every node describes itself."""
+"""This machine as a cluster host: its models and activity, in the form that nodes report them."""
 
 import asyncio
 import hashlib
@@ -8,16 +8,15 @@ from collections.abc import Collection, Mapping
 
 import msgspec
 
-from modelyard.cluster.host import Host, Placed
-from modelyard.cluster.messages import MOST_MODELS, Activity, Holdings, ModelOffer, Resident, write_dialects
+from modelyard.cluster.host import ClusterHost, HostedBackend
+from modelyard.cluster.messages import MOST_MODELS, Heartbeat, Holdings, ModelOffer, Resident, write_dialects
 from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.unload_policy import Lane
 from modelyard.local.backends import LocalBackend
 from modelyard.local.catalog import Catalog, Entry
 from modelyard.local.engines.jinja import merges_kwargs
-from modelyard.local.parts import Part
+from modelyard.local.process_specs import ProcessSpec
 from modelyard.local.records import identity_of
-from modelyard.local.revisions import revisions_of
 from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect, Task
@@ -26,18 +25,18 @@ from modelyard.protocols.errors import GatewayError
 log = logging.getLogger(__name__)
 
 
-class _HomeBackend(LocalBackend, Placed):
+class _HomeBackend(LocalBackend, HostedBackend):
     def __init__(self, home: "Home", name: str, yard: Yard) -> None:
         super().__init__(name, yard)
         self.host, self.local_name = home, name
 
 
-class Home(Host):
+class Home(ClusterHost):
     is_home = is_available = True
 
     def __init__(self, yard: Yard, node_id: str) -> None:
         self.id, self.url, self.records = node_id, "", {}
-        self.holdings = b""  # ready to send
+        self.holdings = b""  # encoded as JSON
         self._yard = yard
         self._revision = ""
         self._catalog: Catalog | None = None
@@ -45,7 +44,7 @@ class Home(Host):
         self._described_at = 0.0
         self._revisions: dict[Entry, str] = {}
         self._were_resident: set[str] = set()
-        self._by_load: dict[str, list[Entry]] = {}  # profiles share a load
+        self._by_key: dict[str, list[Entry]] = {}  # Jinja profiles share a key
         self._backends: dict[str, _HomeBackend] = {}
         self._refreshing = asyncio.Lock()
 
@@ -56,15 +55,15 @@ class Home(Host):
             catalog, known = self._yard.catalog, self._described
             if is_stale or time.monotonic() - self._described_at > longest_age:  # missing files may have come
                 self._described_at, known = time.monotonic(), {}
-            has_changed = await self._look_at_revisions(catalog, known)
+            has_changed = await self._update_revisions(catalog, known)
             is_hashed = all(it.model_hash is not None for it in self.records.values())
             if known is self._described and catalog is self._catalog and is_hashed and not has_changed:
                 return False
             self._described = await asyncio.to_thread(self._describe, catalog, known)
-            self._catalog, self._by_load = catalog, {}
+            self._catalog, self._by_key = catalog, {}
             for entry in filter(self._described.get, self._described):
-                for part in entry.processes:
-                    self._by_load.setdefault(part.load.key, []).append(entry)
+                for spec in entry.processes:
+                    self._by_key.setdefault(spec.footprint.key, []).append(entry)
             records = {record.local_id: record for record in self._described.values() if record}
             if self.holdings and records == self.records:
                 return False
@@ -77,31 +76,28 @@ class Home(Host):
             self.holdings = msgspec.json.encode(Holdings(self.id, self._revision, models))
             return True
 
-    def activity(self) -> Activity:
-        supervisor, entries = self._yard.supervisor, self._yard.catalog.entries
+    def activity(self) -> Heartbeat:
+        entries = self._yard.catalog.entries
         mains = (
-            next(iter(entries[name].parts.values()), None) if name in entries else None
+            next(iter(entries[name].specs.values()), None) if name in entries else None
             for name in self.records
         )
-        waits = [round(supervisor.expected_wait(part.load), 1) if part else 0.0 for part in mains]
-        queued = supervisor.scheduler.queued
-        return Activity(self.id, self._revision, self.work() - queued, queued, self.residents(), waits)
+        waits = [round(self._yard.expected_wait(spec), 1) if spec else 0.0 for spec in mains]
+        return Heartbeat(self.id, self._revision, *self._yard.request_counts(), self.residents(), waits)
 
-    def backend(self, record: ModelOffer, name: str) -> Placed:
+    def backend(self, record: ModelOffer, name: str) -> HostedBackend:
         if name not in self._backends:
             self._backends[name] = _HomeBackend(self, name, self._yard)
         self._backends[name].task = record.main_task(name)
         return self._backends[name]
 
     def residents(self) -> dict[str, Resident]:
-        scheduler = self._yard.supervisor.scheduler
-        keys = (*scheduler.runtimes, *scheduler.batches)
-        found = {entry.id: self._resident(entry) for key in keys for entry in self._by_load.get(key, ())}
+        keys = self._yard.active_keys()
+        found = {entry.id: self._resident(entry) for key in keys for entry in self._by_key.get(key, ())}
         return {name: resident for name, resident in found.items() if resident.states}
 
     def work(self) -> int:
-        supervisor = self._yard.supervisor
-        return sum(runtime.users for runtime in supervisor.runs) + supervisor.scheduler.queued
+        return sum(self._yard.request_counts())
 
     async def load(self, name: str, unload_first: Collection[Lane] = ()) -> None:
         await self._yard.load(name, unload_first)
@@ -109,25 +105,20 @@ class Home(Host):
     async def unload(self, lanes: Collection[Lane], name: str | None = None) -> None:
         await self._yard.unload(lanes, name)
 
-    async def _look_at_revisions(self, catalog: Catalog, known: Mapping[Entry, ModelOffer | None]) -> bool:
+    async def _update_revisions(self, catalog: Catalog, known: Mapping[Entry, ModelOffer | None]) -> bool:
         """True if any changed. The asset index watches the files of an idle `.kcpps`."""
         residents = self.residents().keys()
         active, self._were_resident = self._were_resident | residents, set(residents)
         entries, old = catalog.entries.values(), self._revisions
         due = [it for it in entries if it not in known or it not in old or it.id in active or not it.config]
-        new = await revisions_of(self._yard, due)
+        new = await self._yard.revisions(due)
         self._revisions = {entry: new.get(entry) or old[entry] for entry in entries}
         return self._revisions != old
 
     def _resident(self, entry: Entry) -> Resident:
-        runtimes, now = self._yard.supervisor.scheduler.runtimes, asyncio.get_running_loop().time()
-        states: dict[Task, LoadState] = {}
-        idle = []
-        for task, part in entry.parts.items():
-            if (state := self._yard.state_of(part)) != "unloaded":
-                states[task], runtime = state, runtimes.get(part.load.key)
-                is_idle = runtime is not None and state == "loaded" and not runtime.users
-                idle.append(max(now - runtime.last_used, 0.0) if runtime and is_idle else 0.0)
+        every_state = {task: self._yard.state_of(spec) for task, spec in entry.specs.items()}
+        states: dict[Task, LoadState] = {task: it for task, it in every_state.items() if it != "unloaded"}
+        idle = (self._yard.idle_seconds(entry.specs[task]) for task in states)
         return Resident(states, round(min(idle, default=0.0), 1))
 
     def _describe(
@@ -152,7 +143,7 @@ def _record(yard: Yard, entry: Entry) -> ModelOffer:
     record = ModelOffer(
         local_id=entry.id,
         backend_mode=entry.family,
-        dialects={task: _dialects(part, task) for task, part in entry.parts.items()},
+        dialects={task: _dialects(spec, task) for task, spec in entry.specs.items()},
         config_hash=config_hash,
         model_hash=model_hash,
         asset_state=yard.assets.describe(entry.needs)["asset_state"],
@@ -182,8 +173,8 @@ def _record(yard: Yard, entry: Entry) -> ModelOffer:
     return msgspec.json.decode(msgspec.json.encode(record), type=ModelOffer)
 
 
-def _dialects(part: Part, task: Task) -> str:
+def _dialects(spec: ProcessSpec, task: Task) -> str:
     try:
-        return write_dialects(part.contract(Call(Dialect("", task), "POST", "/", {}, b"")))
+        return write_dialects(spec.contract(Call(Dialect("", task), "POST", "/", {}, b"")))
     except GatewayError:
         return ""

@@ -15,7 +15,7 @@ from modelyard.protocols.dialect import Task
 IN_USE_SECONDS = 300.0  # a model that was used this recently is likely to be asked for again
 
 
-class Host(ABC):
+class ClusterHost(ABC):
     id: str
     url: str
     is_home = False
@@ -23,7 +23,7 @@ class Host(ABC):
     records: Mapping[str, ModelOffer]  # by local ID
 
     @abstractmethod
-    def backend(self, record: ModelOffer, name: str) -> "Placed":
+    def backend(self, record: ModelOffer, name: str) -> "HostedBackend":
         """For one of the record's local names. The same object for as long as the record is unchanged."""
 
     @abstractmethod
@@ -52,12 +52,12 @@ class Host(ABC):
         )
 
 
-class Placed(Backend):
+class HostedBackend(Backend):
     """A backend on a known machine."""
 
-    host: Host
+    host: ClusterHost
     local_name: str
-    task: Task  # its main one
+    task: Task  # its main task
 
     def rank(self) -> tuple[int, float, float]:
         """Lower is better. A load goes where it pushes out least, or two models could swap for ever."""
@@ -67,7 +67,7 @@ class Placed(Backend):
 
 
 def compete(task: Task, other: Task) -> bool:
-    """Whether their models take turns, on a machine with no memory budget."""
+    """Whether their models displace each other, on a machine with no memory budget."""
     return (task == "image") == (other == "image")
 
 
@@ -75,4 +75,4 @@ def with_fewest_swaps(replicas: Sequence[Replica], call: Call) -> Replica:
     best = soonest(replicas, call)
     if best.backend.state != "unloaded":
         return best
-    return min(replicas, key=lambda replica: cast(Placed, replica.backend).rank())
+    return min(replicas, key=lambda replica: cast(HostedBackend, replica.backend).rank())

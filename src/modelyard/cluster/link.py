@@ -1,4 +1,4 @@
-"""The way to one known node. The token is sent from here and nowhere else, and no redirect is followed."""
+"""The link to one known node. The token is sent from here and nowhere else, and no redirect is followed."""
 
 import asyncio
 from typing import TypeVar

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from modelyard.cluster.host import Host
+from modelyard.cluster.host import ClusterHost
 from modelyard.cluster.messages import ModelOffer, Resident
 from modelyard.cluster.registry import Registry, image_name
 from modelyard.local.records import describe_capabilities, describe_loaded
 
 
-def describe_host(host: Host, role: str, problem: str | None) -> dict[str, Any]:
+def describe_host(host: ClusterHost, role: str, problem: str | None) -> dict[str, Any]:
     return {
         "node_id": host.id,
         "node_url": host.url,
@@ -24,7 +24,7 @@ def describe_host(host: Host, role: str, problem: str | None) -> dict[str, Any]:
 
 
 async def describe_cluster_models(
-    registry: Registry, home: Host, own: Iterable[Mapping[str, Any]], nodes: Iterable[Host]
+    registry: Registry, home: ClusterHost, own: Iterable[Mapping[str, Any]], nodes: Iterable[ClusterHost]
 ) -> list[dict[str, Any]]:
     """One record for each model on each machine. `own` are this machine's, as it would list them alone."""
     described = [
@@ -41,7 +41,7 @@ async def describe_cluster_models(
     return [{key: value for key, value in each.items() if value is not None} for each in described]
 
 
-def _names(registry: Registry, host: Host, record: ModelOffer) -> dict[str, Any]:
+def _names(registry: Registry, host: ClusterHost, record: ModelOffer) -> dict[str, Any]:
     public_id = registry.public_id(host, record.local_id)
     return {
         "public_id": public_id,

@@ -12,12 +12,13 @@ from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError, nearest
 from modelyard.cluster import recipes
-from modelyard.cluster.host import Host, Placed
+from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.link import Link
 from modelyard.cluster.listing import describe_cluster_models, describe_host
 from modelyard.cluster.member import Member
 from modelyard.cluster.messages import Registration
 from modelyard.cluster.node import Node
+from modelyard.cluster.node_backend import NodeBackend
 from modelyard.cluster.peers import MastersPeers
 from modelyard.cluster.public_ids import PublicIds
 from modelyard.cluster.registry import Registry
@@ -81,7 +82,7 @@ class Master(Member):
         self.models.use_cards(config.local_cards)
         known = {(node.url, node.link.token): node for node in self.nodes}
         wanted = [
-            known.get((url, settings.secret)) or Node(Link(url, settings.secret), self)
+            known.get((url, settings.secret)) or Node(Link(url, settings.secret), self, NodeBackend)
             for url in settings.slave_urls
         ]
         for node in self.nodes.keys() - wanted:
@@ -91,7 +92,7 @@ class Master(Member):
         self.models.hosts = [self.home, *self.nodes]
 
     @property
-    def hosts(self) -> Sequence[Host]:
+    def hosts(self) -> Sequence[ClusterHost]:
         return self.models.hosts
 
     def links(self) -> list[Link]:
@@ -120,7 +121,7 @@ class Master(Member):
         return self.models.listed(task)
 
     async def register(self, registration: Registration) -> None:
-        """Its word only makes us ask the address that our own document lists. Raises GatewayError."""
+        """A registration only triggers a check of an address in our own document. Raises GatewayError."""
         try:
             address = node_address(registration.node_url)
         except ValueError as error:
@@ -142,14 +143,14 @@ class Master(Member):
             if other is not node and other.id == node_id:
                 other.forget()  # it has moved
 
-    def note_holdings(self, host: Host) -> None:
+    def note_holdings(self, host: ClusterHost) -> None:
         self.registry.note(host)
         self._has_news.set()
 
     def note_activity(self) -> None:
         self.registry.epoch += 1
 
-    async def look_at_home(self) -> None:
+    async def refresh_home(self) -> None:
         if await self.home.refresh(self.document.cluster.sync_interval):
             self.note_holdings(self.home)
         file = self._folder / recipes.FILE_NAME
@@ -164,7 +165,7 @@ class Master(Member):
     async def load(self, name: str, unload_first: Collection[Lane] = (), node_id: str | None = None) -> None:
         """On the best machine, or the one named. A recipe's components load side by side."""
         await self.yard.refresh()
-        await self.look_at_home()
+        await self.refresh_home()
         await self._settle()
         if not node_id and not self.models.find(name, "text") and self._only_at_home(name, "text"):
             await self.yard.load(name, unload_first)
@@ -214,11 +215,11 @@ class Master(Member):
         entry = self.yard.catalog.names.get(name)
         return None if entry and entry.id in self.home.records else self.yard.find(name, task)
 
-    def _hosts(self, node_id: str | None) -> Sequence[Host]:
+    def _hosts(self, node_id: str | None) -> Sequence[ClusterHost]:
         return [self._host(node_id)] if node_id else self.hosts
 
-    def _backends(self, name: str, node_id: str | None) -> list[list[Placed]]:
-        """The places for a model, or for each of a recipe's components."""
+    def _backends(self, name: str, node_id: str | None) -> list[list[HostedBackend]]:
+        """The backends for a model, or for each of a recipe's components."""
         hosts, recipe = self._hosts(node_id), self.models.recipes.get(name)
         lanes: Iterable[Lane] = recipe.components() if recipe else ["text"]
         groups = [[it for it in self.models.backends(name, lane) if it.host in hosts] for lane in lanes]
@@ -269,7 +270,7 @@ class Master(Member):
         self._problems[subject] = problem
 
 
-def _best(backends: list[Placed]) -> Placed:
+def _best(backends: list[HostedBackend]) -> HostedBackend:
     up = [backend for backend in backends if backend.host.is_available] or backends
     return min(up, key=lambda backend: backend.rank())
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Coroutine, Mapping, Sequence
 from typing import Any
 
 from modelyard.cluster.home import Home
-from modelyard.cluster.host import Host
+from modelyard.cluster.host import ClusterHost
 from modelyard.config.specs import Config
 from modelyard.delivery.model import Model, ModelSource
 from modelyard.kcpps.unload_policy import Lane
@@ -17,7 +17,7 @@ from modelyard.protocols.errors import GatewayError
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.25
+_REFRESH_SECONDS = 0.25
 
 
 class Member(ABC):
@@ -29,7 +29,7 @@ class Member(ABC):
 
     async def start(self, config: Config) -> None:
         """Raises UserError."""
-        await self.look_at_home()
+        await self.refresh_home()
         self._spawn(self._watch_home())
         self.adopt(config)
 
@@ -56,7 +56,7 @@ class Member(ABC):
         return [{**fields, "node_id": self.home.id} for fields in await describe_models(self.yard)]
 
     @property
-    def hosts(self) -> Sequence[Host]:
+    def hosts(self) -> Sequence[ClusterHost]:
         return [self.home]
 
     async def stop(self) -> None:
@@ -68,10 +68,10 @@ class Member(ABC):
     def describe_nodes(self) -> list[dict[str, Any]]:
         """The machines that this one knows, itself first."""
 
-    async def look_at_home(self) -> None:
+    async def refresh_home(self) -> None:
         await self.home.refresh(self.document.cluster.sync_interval)
 
-    def _host(self, node_id: str) -> Host:
+    def _host(self, node_id: str) -> ClusterHost:
         for host in self.hosts:
             if host.id == node_id:
                 return host
@@ -79,8 +79,8 @@ class Member(ABC):
 
     async def _watch_home(self) -> None:
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
-            await self.look_at_home()
+            await asyncio.sleep(_REFRESH_SECONDS)
+            await self.refresh_home()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def forget(task: asyncio.Task[None]) -> None:

@@ -1,4 +1,4 @@
-"""What nodes say to each other. Every field is bounded, since a node's word is not trusted."""
+"""What nodes say to each other. Every field is bounded, since nodes are not trusted."""
 
 import math
 from typing import Annotated, Literal, TypeVar
@@ -97,8 +97,8 @@ class Resident(Struct, frozen=True):
     idle_seconds: Seconds = 0.0
 
 
-class Activity(Struct):
-    """A heartbeat's answer. It names the holdings by their revision, and so stays small."""
+class Heartbeat(Struct):
+    """A node's current activity. It names the holdings by their revision, and so stays small."""
 
     node_id: Name
     revision: Word
@@ -127,7 +127,7 @@ class Order(Struct, omit_defaults=True):
         return [lane for lane in LANES if self.target in (lane, "all")]
 
 
-class Lookup(Struct):
+class AssetQuery(Struct):
     hashes: Annotated[list[Digest], Meta(max_length=1000)]
 
 

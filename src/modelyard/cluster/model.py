@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from modelyard.cluster.host import Placed, with_fewest_swaps
+from modelyard.cluster.host import HostedBackend, with_fewest_swaps
 from modelyard.cluster.registry import Registry
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import LoadState
@@ -26,7 +26,7 @@ _UNLESS_WRITTEN: dict[str, Any] = {
 class NodeShare(NamedTuple):
     """The backends that stand for one name, and a replica whose weight and reasoning each of them gets."""
 
-    backends: Callable[[], Sequence[Placed]]
+    backends: Callable[[], Sequence[HostedBackend]]
     pattern: Replica | None = None
 
 
@@ -44,7 +44,7 @@ class ClusterModel(Model):
     ) -> None:
         self._registry, self._shares, self._read_card, self._remote = registry, shares, card, remote
         self._epoch = self._version = -1
-        self._members: list[dict[Placed, Replica]] = [{} for _ in shares]
+        self._members: list[dict[HostedBackend, Replica]] = [{} for _ in shares]
         super().__init__(name, (), Card(), **options)
         self._written = self.reliability
 
@@ -71,7 +71,7 @@ class ClusterModel(Model):
 
     @property
     def state(self) -> LoadState:
-        """Without ranking the nodes, since a listing asks this of every model."""
+        """Does not rank the nodes, since a listing asks this of every model."""
         if self._version != self._registry.version:
             self._follow_registry()
         states = {backend.state for members in self._members for backend in members}
@@ -107,11 +107,11 @@ class ClusterModel(Model):
             self._policies.clear()
 
 
-def _replica(backend: Placed, pattern: Replica | None) -> Replica:
+def _replica(backend: HostedBackend, pattern: Replica | None) -> Replica:
     return Replica(backend, pattern.weight, pattern.reasoning) if pattern else Replica(backend)
 
 
-def _worth_asking(members: dict[Placed, Replica]) -> list[Replica]:
+def _worth_asking(members: dict[HostedBackend, Replica]) -> list[Replica]:
     """The best first. This machine is always among them, since nobody is told when its state changes."""
     warm, cold, home, now = [], [], [], time.monotonic()
     for backend, replica in members.items():

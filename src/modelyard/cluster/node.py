@@ -5,13 +5,12 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
-from modelyard.cluster.host import IN_USE_SECONDS, Host, compete
+from modelyard.cluster.host import IN_USE_SECONDS, ClusterHost, HostedBackend, compete
 from modelyard.cluster.link import Link, Unreachable
-from modelyard.cluster.messages import Activity, Holdings, ModelOffer, Order, Resident
-from modelyard.cluster.node_backend import NodeBackend
+from modelyard.cluster.messages import Heartbeat, Holdings, ModelOffer, Order, Resident
 from modelyard.config.schema.document import Document
 from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.unload_policy import Lane
@@ -20,28 +19,33 @@ from modelyard.protocols.errors import GatewayError
 
 log = logging.getLogger(__name__)
 
-_LEAST_PATIENCE = 3.0  # before a late heartbeat keeps new requests away
+_SHORTEST_HEARTBEAT_TIMEOUT = 3.0  # before a late heartbeat keeps new requests away
 _SHORTEST_PAUSE = 0.02
 _USUAL_LOAD_SECONDS = 10.0
 
 
-class Watcher(Protocol):
-    """Whoever keeps nodes."""
+class Membership(Protocol):
+    """What a node needs of the master."""
 
     document: Document
     fetching: asyncio.Semaphore
 
     def admit(self, node: "Node", node_id: str) -> None:
-        """Raises GatewayError if the name is another's, or the node is no member."""
+        """Raises GatewayError if another node has the name, or this one is no longer a member."""
 
-    def note_holdings(self, host: Host) -> None: ...
+    def note_holdings(self, host: ClusterHost) -> None: ...
 
     def note_activity(self) -> None:
         """A node came or went, or began or ceased to hold a model in memory."""
 
 
-class Node(Host):
-    def __init__(self, link: Link, watcher: Watcher) -> None:
+class Node(ClusterHost):
+    def __init__(
+        self,
+        link: Link,
+        membership: Membership,
+        new_backend: Callable[["Node", ModelOffer, str], HostedBackend],
+    ) -> None:
         self.link, self.url = link, link.url
         self.id = ""  # until it has answered
         self.is_available = False
@@ -49,11 +53,12 @@ class Node(Host):
         self.records = {}
         self.heard_at = -math.inf
         self.has_been_tried = asyncio.Event()
-        self._watcher = watcher
-        self._activity = Activity("?", "")
+        self._membership = membership
+        self._new_backend = new_backend
+        self._activity = Heartbeat("?", "")
         self._revision: str | None = None
         self._positions: dict[str, int] = {}
-        self._backends: dict[str, NodeBackend] = {}
+        self._backends: dict[str, tuple[ModelOffer, HostedBackend]] = {}
         # Loads that we caused and that it may not have reported yet, each with the time its request ended.
         self._expected: dict[tuple[str, Task], float] = {}
         self._is_due = asyncio.Event()
@@ -62,15 +67,15 @@ class Node(Host):
 
     @property
     def longest_silence(self) -> float:
-        """Its queue and its load look like silence from here."""
-        limits = self._watcher.document.limits
+        """Includes the load timeout, since a node sends nothing while it queues or loads."""
+        limits = self._membership.document.limits
         return limits.load_timeout + limits.silence_timeout
 
-    def backend(self, record: ModelOffer, name: str) -> NodeBackend:
+    def backend(self, record: ModelOffer, name: str) -> HostedBackend:
         known = self._backends.get(name)
-        if known is None or known.record is not record:
-            known = self._backends[name] = NodeBackend(self, record, name)
-        return known
+        if known is None or known[0] is not record:
+            known = self._backends[name] = record, self._new_backend(self, record, name)
+        return known[1]
 
     def residents(self) -> Mapping[str, Resident]:
         return self._activity.residents
@@ -99,7 +104,7 @@ class Node(Host):
         is_new = (local_id, task) not in self._expected
         self._expected[local_id, task] = math.inf
         if is_new:
-            self._watcher.note_activity()
+            self._membership.note_activity()
 
     def note_load_over(self, local_id: str, task: Task) -> None:
         if (local_id, task) in self._expected:
@@ -107,10 +112,10 @@ class Node(Host):
         self.check_soon()
 
     async def load(self, name: str, unload_first: Collection[Lane] = (), task: Task | None = None) -> None:
-        backend = self._backends.get(name)
-        load = (backend.record.local_id, task or backend.task) if backend else (name, task or "text")
+        known = self._backends.get(name)
+        load = (known[0].local_id, task or known[1].task) if known else (name, task or "text")
         self.expect_load(*load)
-        limits = self._watcher.document.limits
+        limits = self._membership.document.limits
         try:
             order = Order(name, list(unload_first), task)
             await self._order("load", order, limits.drain_timeout + limits.load_timeout)
@@ -120,7 +125,9 @@ class Node(Host):
 
     async def unload(self, lanes: Collection[Lane], name: str | None = None) -> None:
         if lanes:
-            await self._order("unload", Order(name, list(lanes)), self._watcher.document.limits.drain_timeout)
+            await self._order(
+                "unload", Order(name, list(lanes)), self._membership.document.limits.drain_timeout
+            )
             await self.check()
 
     def load_in_background(self, name: str, task: Task) -> None:
@@ -136,14 +143,14 @@ class Node(Host):
         self._is_due.set()
 
     async def watch(self) -> None:
-        """Until it is cancelled."""
+        """Check its heartbeat, until cancelled."""
         loop = asyncio.get_running_loop()
         try:
             while True:
                 self._is_due.clear()
                 await self.check()
                 self.has_been_tried.set()
-                timer = loop.call_later(self._watcher.document.cluster.health_interval, self.check_soon)
+                timer = loop.call_later(self._membership.document.cluster.health_interval, self.check_soon)
                 await asyncio.sleep(_SHORTEST_PAUSE)
                 await self._is_due.wait()
                 timer.cancel()
@@ -155,12 +162,12 @@ class Node(Host):
 
     async def check(self) -> None:
         async with self._checking:
-            settings = self._watcher.document.cluster
-            patience = max(settings.health_interval, _LEAST_PATIENCE)
-            silence = Unreachable(self.url, f"nothing came within {patience:g}s")
-            late = asyncio.get_running_loop().call_later(patience, self._note_failure, silence)
+            settings = self._membership.document.cluster
+            timeout = max(settings.health_interval, _SHORTEST_HEARTBEAT_TIMEOUT)
+            silence = Unreachable(self.url, f"nothing came within {timeout:g}s")
+            late = asyncio.get_running_loop().call_later(timeout, self._note_failure, silence)
             try:
-                await self._hear(late, settings.control_timeout)
+                await self._fetch_heartbeat(late, settings.control_timeout)
             except GatewayError as error:
                 self._note_failure(error)
                 is_gone = isinstance(error, Unreachable) and not error.was_refused
@@ -172,32 +179,32 @@ class Node(Host):
     def forget(self) -> None:
         """It is no longer a member, or another node has taken its name."""
         self.records, self._revision = {}, None
-        self._watcher.note_holdings(self)
+        self._membership.note_holdings(self)
         self.id, self.is_available = "", False
 
-    async def _hear(self, late: asyncio.TimerHandle, timeout: float) -> None:
+    async def _fetch_heartbeat(self, late: asyncio.TimerHandle, timeout: float) -> None:
         asked_at = time.monotonic()
-        activity = await self.link.ask("runtime-status", Activity, timeout)
+        activity = await self.link.ask("runtime-status", Heartbeat, timeout)
         late.cancel()
         self.heard_at = time.monotonic()
         if activity.revision != self._revision or activity.node_id != self.id:
-            async with self._watcher.fetching:
+            async with self._membership.fetching:
                 self._take_holdings(await self.link.ask("models", Holdings, timeout))
         elif not self.is_available:
-            self._watcher.admit(self, self.id)
-        before = self._outline()
+            self._membership.admit(self, self.id)
+        before = self._routing_state()
         self._activity = activity
         self._expected = {load: ended for load, ended in self._expected.items() if ended > asked_at}
         if not self.is_available:
             log.info('Node "%s" at %s is up, with %d models.', self.id, self.url, len(self.records))
         self.is_available, self.problem = True, None
-        if self._outline() != before:
-            self._watcher.note_activity()
+        if self._routing_state() != before:
+            self._membership.note_activity()
 
     def _take_holdings(self, holdings: Holdings) -> None:
         if holdings.node_id != self.id:
             self.forget()
-        self._watcher.admit(self, holdings.node_id)
+        self._membership.admit(self, holdings.node_id)
         old = self.records
         self.id, self._revision = holdings.node_id, holdings.revision
         self.records = {
@@ -205,13 +212,13 @@ class Node(Host):
         }
         self._positions = {record.local_id: index for index, record in enumerate(holdings.models)}
         self._backends = {
-            name: backend
-            for name, backend in self._backends.items()
-            if self.records.get(backend.record.local_id) is backend.record
+            name: (record, backend)
+            for name, (record, backend) in self._backends.items()
+            if self.records.get(record.local_id) is record
         }
-        self._watcher.note_holdings(self)
+        self._membership.note_holdings(self)
 
-    def _outline(self) -> object:
+    def _routing_state(self) -> object:
         """All that decides which nodes are worth considering for a model."""
         residents = self._activity.residents.items()
         held = {name: (it.states, it.idle_seconds < IN_USE_SECONDS) for name, it in residents}
@@ -222,8 +229,8 @@ class Node(Host):
             log.warning("%s", error.message)
         self.problem = error.message
         if self.is_available:
-            self.is_available, self._activity, self._expected = False, Activity(self.id, ""), {}
-            self._watcher.note_activity()
+            self.is_available, self._activity, self._expected = False, Heartbeat(self.id, ""), {}
+            self._membership.note_activity()
 
     async def _order(self, path: str, order: Order, seconds: float) -> None:
-        await self.link.ask(path, object, seconds + self._watcher.document.cluster.control_timeout, order)
+        await self.link.ask(path, object, seconds + self._membership.document.cluster.control_timeout, order)

@@ -1,14 +1,11 @@
 """A model on another machine, as a backend. The queue, the load and the `.kcpps`'s edits are over there."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from modelyard.cluster.host import Placed
+from modelyard.cluster.host import HostedBackend
 from modelyard.cluster.messages import (
     IF_LOADED_HEADER,
     INFERENCE_PATHS,
@@ -16,16 +13,14 @@ from modelyard.cluster.messages import (
     ModelOffer,
     read_traits,
 )
-from modelyard.cluster.on_node import OnNode
+from modelyard.cluster.node import Node
 from modelyard.delivery.backend import Backend, Contract, Lease, LoadState, PoolLease
+from modelyard.delivery.remote_engine import RemoteEngine
 from modelyard.kcpps.unload_policy import LANES
 from modelyard.local.engines.jinja import check_kwargs
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
-
-if TYPE_CHECKING:
-    from modelyard.cluster.node import Node
 
 
 class _NodeLease(PoolLease):
@@ -49,7 +44,7 @@ class _LoadingLease(_NodeLease):
         self._node.note_load_over(*self._load)
 
 
-class NodeBackend(Placed, OnNode):
+class NodeBackend(HostedBackend, RemoteEngine):
     host: Node
     is_local = True
 
@@ -138,6 +133,6 @@ class NodeBackend(Placed, OnNode):
 
 @lru_cache(maxsize=256)
 def _paths(base: str, dialects: str) -> Mapping[str, str]:
-    """A node says only which dialects it speaks. Where to send them is ours to know."""
+    """A node reports only its dialects. Their paths come from our own table, never from the node."""
     known = {name: INFERENCE_PATHS[name] for name in dialects.split() if name in INFERENCE_PATHS}
     return {name: path and f"{base}inference{path}" for name, path in known.items()}

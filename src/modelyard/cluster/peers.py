@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from modelyard.base.hosts import bracketed
 from modelyard.cluster.link import Link
-from modelyard.cluster.messages import PREFIX, HeldAsset, HeldAssets, Lookup
+from modelyard.cluster.messages import PREFIX, AssetQuery, HeldAsset, HeldAssets
 from modelyard.config.schema.cluster import node_address
 from modelyard.local.assets.index import HashIndex
 from modelyard.local.assets.sources import AssetOffer
@@ -22,11 +22,11 @@ async def held_here(index: HashIndex, hashes: Iterable[str]) -> list[HeldAsset]:
 
 
 async def held_by(links: Iterable[Link], hashes: Collection[str]) -> list[HeldAsset]:
-    """Each at the address that we know its node by, whatever that node says."""
+    """Each with its node's configured address, not one that the node reports."""
 
     async def ask(link: Link) -> Iterable[HeldAsset]:
         with contextlib.suppress(GatewayError):
-            answer = await link.ask("assets/lookup", HeldAssets, _LOOKUP_SECONDS, Lookup(list(hashes)))
+            answer = await link.ask("assets/lookup", HeldAssets, _LOOKUP_SECONDS, AssetQuery(list(hashes)))
             wanted = set(hashes)
             found = {it.sha256: it for it in answer.assets if it.sha256 in wanted}
             return [HeldAsset(it.sha256, it.size, it.filename, link.url) for it in found.values()]
@@ -55,7 +55,9 @@ class SlavesPeers:
 
     async def offers(self, digest: str) -> list[AssetOffer]:
         master, offers = self._master, []
-        answer = await master.ask("assets/lookup-cluster", HeldAssets, 2 * _LOOKUP_SECONDS, Lookup([digest]))
+        answer = await master.ask(
+            "assets/lookup-cluster", HeldAssets, 2 * _LOOKUP_SECONDS, AssetQuery([digest])
+        )
         for asset in answer.assets:
             with contextlib.suppress(ValueError):
                 if asset.sha256 == digest:

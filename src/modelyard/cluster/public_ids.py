@@ -89,7 +89,7 @@ class PublicIds:
 
 
 def _follow_holders(claim: _Claim, holders: Mapping[str, ModelIdentity]) -> None:
-    """Take on a hash that came late or a change that all have made, and let go of those who differ."""
+    """Adopt a late hash or a change that all holders made, and drop holders whose model differs."""
     present = {node: identity for node, identity in holders.items() if node in claim.nodes}
     if not present:
         if claim.identity.model_hash is None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
-from modelyard.cluster.host import Host, Placed
+from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.messages import ModelOffer
 from modelyard.cluster.public_ids import ModelIdentity
 
@@ -17,7 +17,7 @@ _LONGEST_STRETCH = 0.002  # of work between two requests
 
 
 class Holding(NamedTuple):
-    host: Host
+    host: ClusterHost
     record: ModelOffer
 
 
@@ -32,14 +32,14 @@ class Registry:
         self.version = 0  # moves when a name changes its meaning
         self.epoch = 0  # moves with it, and when a machine or a model comes up or goes down
         self._naming = naming
-        self._noted: dict[Host, Mapping[str, ModelOffer]] = {}
-        self._holders: defaultdict[str, dict[Host, ModelOffer]] = defaultdict(dict)  # by local ID
-        self._public_ids: dict[str, dict[Host, str]] = {}  # by local ID
+        self._noted: dict[ClusterHost, Mapping[str, ModelOffer]] = {}
+        self._holders: defaultdict[str, dict[ClusterHost, ModelOffer]] = defaultdict(dict)  # by local ID
+        self._public_ids: dict[str, dict[ClusterHost, str]] = {}  # by local ID
         # Image IDs and served names, each with the public IDs that have it. The first one counts.
         self._other_names: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._unsettled: set[str] = set()
 
-    def note(self, host: Host) -> None:
+    def note(self, host: ClusterHost) -> None:
         """Take in the host's records. They have their names after `settle`."""
         old, new = self._noted.pop(host, {}), host.records
         if new:
@@ -68,14 +68,14 @@ class Registry:
                 rest_at = time.monotonic() + _LONGEST_STRETCH
         return had_work
 
-    def public_id(self, host: Host, local_id: str) -> str | None:
+    def public_id(self, host: ClusterHost, local_id: str) -> str | None:
         """None while it waits for a hash."""
         return self._public_ids.get(local_id, {}).get(host)
 
     def holdings(self, name: str) -> list[Holding]:
         return self.groups.get(self._group_of(name), [])
 
-    def backends(self, name: str) -> list[Placed]:
+    def backends(self, name: str) -> list[HostedBackend]:
         public_id = self._group_of(name)
         return [
             host.backend(record, _local_name(name, public_id, record))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-from modelyard.cluster.host import Host, Placed
+from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.model import ClusterModel, NodeShare
 from modelyard.cluster.recipes import ClusterRecipe, RecipeComponent
 from modelyard.cluster.registry import Holding, Registry, image_name
@@ -17,7 +17,7 @@ from modelyard.protocols.dialect import Task
 class ClusterModels:
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
-        self.hosts: Sequence[Host] = ()
+        self.hosts: Sequence[ClusterHost] = ()
         self.recipes: Mapping[str, ClusterRecipe] = {}
         self._cards: Mapping[str, Card] = {}
         self._models: dict[str, Model] = {}
@@ -86,7 +86,7 @@ class ClusterModels:
                 )
         return {**aliases, **{name: spread for name, (_, spread) in self._aliases.items()}}
 
-    def backends(self, name: str, lane: Lane = "text") -> list[Placed]:
+    def backends(self, name: str, lane: Lane = "text") -> list[HostedBackend]:
         if name not in self.recipes:
             return self.registry.backends(name)
         return [
@@ -150,7 +150,7 @@ class ClusterModels:
             if component and host.id == component.node_id and component.model_id in host.records
         ]
 
-    def name_for(self, host: Host, local_id: str, task: Task) -> str | None:
+    def name_for(self, host: ClusterHost, local_id: str, task: Task) -> str | None:
         public_id, record = self.registry.public_id(host, local_id), host.records.get(local_id)
         if public_id is None or record is None:
             return None

@@ -6,7 +6,7 @@ import logging
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import cast
 
@@ -21,7 +21,7 @@ from modelyard.envoy.wiring import Wiring
 from modelyard.server.door import Door
 from modelyard.server.http.listener import Entrance, HttpListener, bind
 from modelyard.server.options import ServeOptions
-from modelyard.server.service import Service
+from modelyard.server.service import Front, Service
 
 log = logging.getLogger(__name__)
 
@@ -34,48 +34,40 @@ class _EnvoysListener(Entrance):
         pass
 
 
-class EnvoyService(Service):
+class EnvoyFront(Front):
     """With `runs_envoy` it starts the one on PATH. Otherwise the user's own calls it, at any `address`."""
 
-    gateway: GatewayBehindEnvoy
-
     def __init__(self, options: ServeOptions, *, runs_envoy: bool, address: str | None = None) -> None:
-        super().__init__(options)
         self.gateway = GatewayBehindEnvoy()
+        self.service = Service(options, self.gateway, self)
         self.supervisor: EnvoyProcess | None = None
         self._program = find_envoy() if runs_envoy else None
         self._address = address
         self._held_ports = contextlib.ExitStack()
 
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(self._held_ports)
-            await stack.enter_async_context(super().running())
-            self.wiring = wiring = self._wire(stack)
-            pairs = zip(self.config.document.listeners, self.listeners, strict=True)
-            doors = {listener_name(settings.address, each.port): each.door for settings, each in pairs}
-            self.processor = processor = Processor(self.gateway, doors, wiring.token())
-            processor.layout = self._layout()
-            stack.push_async_callback(self._end_answers)
-            tickets = cast(Door, processor.tickets)  # a listener only has its door admit and refuse
-            replies = HttpListener(Listener(port=0), stack.enter_context(self._bind_replies()), tickets)
-            await replies.open()
-            stack.push_async_callback(replies.drain, 0)
-            self._server = await processor.listen(wiring.processor)
-            stack.push_async_callback(self._server.stop, None)
-            if self._program and wiring.admin:
-                if sys.platform != "linux":  # there Envoy can bind them while they are held from others
-                    self._held_ports.close()
-                self.supervisor = EnvoyProcess(self._program, Path(wiring.admin.host).parent, wiring.admin)
-                await self.supervisor.start(processor.layout, self.config.document.limits.drain_timeout)
-                stack.push_async_callback(self.supervisor.stop)
-                _run_beside(stack, self.supervisor.keep_running())
-            _run_beside(stack, self._follow_reloads())
-            yield
+    async def start(self, service: Service, stack: contextlib.AsyncExitStack) -> None:
+        self.wiring = wiring = self._wire(stack)
+        pairs = zip(service.config.document.listeners, service.listeners, strict=True)
+        doors = {listener_name(settings.address, each.port): each.door for settings, each in pairs}
+        self.processor = processor = Processor(self.gateway, doors, wiring.token())
+        processor.layout = self._layout()
+        stack.push_async_callback(self._end_answers)
+        tickets = cast(Door, processor.tickets)  # a listener only has its door admit and refuse
+        replies = HttpListener(Listener(port=0), stack.enter_context(self._bind_replies()), tickets)
+        await replies.open()
+        stack.push_async_callback(replies.drain, 0)
+        self._server = await processor.listen(wiring.processor)
+        stack.push_async_callback(self._server.stop, None)
+        if self._program and wiring.admin:
+            if sys.platform != "linux":  # there Envoy can bind them while they are held from others
+                self._held_ports.close()
+            self.supervisor = EnvoyProcess(self._program, Path(wiring.admin.host).parent, wiring.admin)
+            await self.supervisor.start(processor.layout, service.config.document.limits.drain_timeout)
+            stack.push_async_callback(self.supervisor.stop)
+            _run_beside(stack, self.supervisor.keep_running())
+        _run_beside(stack, self._follow_reloads())
 
-    async def drain(self) -> None:
-        timeout = self.config.document.limits.drain_timeout
+    async def drain(self, timeout: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 if self.supervisor:
@@ -85,9 +77,10 @@ class EnvoyService(Service):
                 while self.gateway.answering:
                     await asyncio.sleep(0.05)
 
-    def _claim(self, settings: Listener, door: Door, stack: contextlib.AsyncExitStack) -> Entrance:
+    def listener(self, settings: Listener, door: Door, stack: contextlib.AsyncExitStack) -> Entrance:
         if self._program is None:
             return _EnvoysListener(settings, written_place(settings), door)
+        stack.enter_context(self._held_ports)
         return _EnvoysListener(settings, self._held_ports.enter_context(bind(settings)).getsockname(), door)
 
     def _wire(self, stack: contextlib.AsyncExitStack) -> Wiring:
@@ -95,7 +88,7 @@ class EnvoyService(Service):
             return Wiring.in_folder(
                 Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="modelyard-")))
             )
-        wiring = Wiring.for_own_envoy(self._address, self.listeners[0].port)
+        wiring = Wiring.for_own_envoy(self._address, self.service.listeners[0].port)
         if wiring.processor.is_unix_socket:
             folder = Path(wiring.processor.host).parent
             try:
@@ -117,7 +110,7 @@ class EnvoyService(Service):
 
     def _layout(self) -> Layout:
         self.gateway.has_changed.clear()
-        return Layout(self.config, [(each.host, each.port) for each in self.listeners], self.wiring)
+        return Layout(self.service.config, self.service.addresses, self.wiring)
 
     async def _follow_reloads(self) -> None:
         """Until Envoy has the new routes, the gateway calls the backends itself."""

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any
 
-from modelyard.cluster.on_node import OnNode
 from modelyard.delivery.backend import Backend
 from modelyard.delivery.deliver import deliver
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate, Plan
+from modelyard.delivery.remote_engine import RemoteEngine
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replies.sink import Collector
 from modelyard.gateway.gateway import Gateway
@@ -29,7 +29,7 @@ def best_backend(model: Model, call: Call) -> Backend:
     return model.rotation.pick(model.replicas, (), call, asyncio.get_running_loop().time()).backend
 
 
-def first_on_a_node(model: Model | None) -> OnNode | None:
+def first_on_a_node(model: Model | None) -> RemoteEngine | None:
     return next(iter(_on_nodes(model)), None)
 
 
@@ -42,7 +42,7 @@ async def load_for(model: Model | None, call: Call) -> None:
     if model is None or not model.replicas:
         return
     backend = best_backend(model, call) if _on_nodes(model) else model.replicas[0].backend
-    if isinstance(backend, OnNode):
+    if isinstance(backend, RemoteEngine):
         await backend.load(call)
     else:
         (await backend.lease(call)).release()
@@ -80,13 +80,13 @@ def _running(gateway: Gateway, model: Model | None, task: Task) -> Iterator[Mode
         backend = replica.backend
         if isinstance(backend, LocalBackend) and (local := gateway.yard.running(task, backend.name)):
             yield local
-        elif model and isinstance(backend, OnNode) and (remote := backend.running(task)):
+        elif model and isinstance(backend, RemoteEngine) and (remote := backend.running(task)):
             yield Model(model.name, [Replica(remote)], model.card)
 
 
-def _on_nodes(model: Model | None) -> list[OnNode]:
+def _on_nodes(model: Model | None) -> list[RemoteEngine]:
     backends = (replica.backend for replica in model.replicas) if model else ()
-    return [backend for backend in backends if isinstance(backend, OnNode)]
+    return [backend for backend in backends if isinstance(backend, RemoteEngine)]
 
 
 async def collect(model: Model, call: Call) -> bytes:

@@ -1,28 +1,40 @@
 """Local engines as backends."""
 
-from __future__ import annotations
-
 import asyncio
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable
+from typing import Protocol
 
+from modelyard.config.schema.local import Limits
 from modelyard.delivery.backend import Backend, Contract, Lease, LoadState
-from modelyard.local.catalog import Entry
-from modelyard.local.parts import Part
-from modelyard.local.revisions import revisions_of
+from modelyard.local.catalog import Catalog, Entry
+from modelyard.local.process_specs import ProcessSpec
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import cannot_serve
+from modelyard.protocols.dialect import Task, cannot_serve
 from modelyard.protocols.errors import GatewayError
 
-if TYPE_CHECKING:
-    from modelyard.local.yard import Yard
+
+class Engines(Protocol):
+    """What a backend needs of the yard."""
+
+    catalog: Catalog
+    limits: Limits
+
+    def entry(self, name: str, missing_status: int = 404) -> Entry: ...
+    def state_of(self, spec: ProcessSpec) -> LoadState: ...
+    def expected_wait(self, spec: ProcessSpec) -> float: ...
+    def borrow(self, spec: ProcessSpec) -> Lease | None: ...
+    def load_in_background(self, specs: Collection[ProcessSpec]) -> None: ...
+    async def fetch(self, spec: ProcessSpec) -> None: ...
+    async def lease(self, spec: ProcessSpec, tasks: Iterable[Task]) -> Lease: ...
+    async def revisions(self, entries: Iterable[Entry]) -> dict[Entry, str]: ...
 
 
 class LocalBackend(Backend):
-    """Stands for a name, whatever file has it at the moment."""
+    """Looks up its name on every call, so it follows edits to the file."""
 
     is_private = is_local = True
 
-    def __init__(self, name: str, yard: Yard) -> None:
+    def __init__(self, name: str, yard: Engines) -> None:
         self.name = name
         self._yard = yard
 
@@ -31,55 +43,53 @@ class LocalBackend(Backend):
         return self._yard.limits.silence_timeout
 
     def contract(self, call: Call) -> Contract:
-        return self._part_for(call).contract(call)
+        return self._spec_for(call).contract(call)
 
     async def lease(self, call: Call) -> Lease:
-        part = self._part_for(call)
-        if call.dialect.task == "embeddings" and not self._has_read_its_model(part):
+        spec = self._spec_for(call)
+        if call.dialect.task == "embeddings" and not self._has_read_its_model(spec):
             # Only the file tells a reranker from an embedder, and the call was prepared without it.
-            if part.needs:
-                await self._yard.supervisor.fetch(part)
-            await asyncio.to_thread(part.read_files)
-            if call.dialect.inexpressible(call, part.contract(call).target()):
+            if spec.needs:
+                await self._yard.fetch(spec)
+            await asyncio.to_thread(spec.read_files)
+            if call.dialect.inexpressible(call, spec.contract(call).target()):
                 raise cannot_serve(call)
-        lease = await self._yard.supervisor.lease(part)
-        self._yard.note_use(part, call.dialect.task)
-        return lease
+        return await self._yard.lease(spec, (call.dialect.task,))
 
     @property
     def state(self) -> LoadState:
-        part = self._main_part()
-        return self._yard.state_of(part) if part else "unloaded"
+        spec = self._main_spec()
+        return self._yard.state_of(spec) if spec else "unloaded"
 
     async def revision(self) -> str:
         entry = self._yard.catalog.names.get(self.name)
-        return (await revisions_of(self._yard, [entry]))[entry] if entry else ""
+        return (await self._yard.revisions([entry]))[entry] if entry else ""
 
     def expected_wait(self) -> float:
-        part = self._main_part()
-        return self._yard.supervisor.expected_wait(part.load) if part else 0.0
+        spec = self._main_spec()
+        return self._yard.expected_wait(spec) if spec else 0.0
 
     def warm(self) -> None:
-        if (part := self._main_part()) and self._yard.state_of(part) == "unloaded":
-            self._yard.load_in_background([part])
+        if (spec := self._main_spec()) and self._yard.state_of(spec) == "unloaded":
+            self._yard.load_in_background([spec])
 
-    def _has_read_its_model(self, part: Part) -> bool:
+    def _has_read_its_model(self, spec: ProcessSpec) -> bool:
         """Until it is loaded, its file may have come or been replaced since the folder was read."""
-        return self._yard.state_of(part) == "loaded" and not self._yard.entry(self.name).awaits_header
+        return self._yard.state_of(spec) == "loaded" and not self._yard.entry(self.name).awaits_header
 
-    def _main_part(self) -> Part | None:
+    def _main_spec(self) -> ProcessSpec | None:
         entry = self._yard.catalog.names.get(self.name)
         if entry is None:
             return None
         is_image_id = entry.config is not None and entry.config.image_id == self.name
-        return entry.parts.get("image") if is_image_id else next(iter(entry.parts.values()), None)
+        return entry.specs.get("image") if is_image_id else next(iter(entry.specs.values()), None)
 
-    def _part_for(self, call: Call) -> Part:
+    def _spec_for(self, call: Call) -> ProcessSpec:
         entry = self._yard.entry(self.name, missing_status=503)
-        part = entry.parts.get(call.dialect.task) or _lone_engine_for(entry, call)
-        if part is None:
+        spec = entry.specs.get(call.dialect.task) or _lone_engine_for(entry, call)
+        if spec is None:
             raise entry.refusal(call.dialect.task)
-        return part
+        return spec
 
 
 class RunningBackend(Backend):
@@ -87,24 +97,24 @@ class RunningBackend(Backend):
 
     is_private = is_local = True
 
-    def __init__(self, part: Part, yard: Yard) -> None:
-        self.name = part.load.config_id
+    def __init__(self, spec: ProcessSpec, yard: Engines) -> None:
+        self.name = spec.footprint.config_id
         self.longest_silence = yard.limits.silence_timeout
-        self._part = part
+        self._spec = spec
         self._yard = yard
 
     def contract(self, call: Call) -> Contract:
-        return self._part.contract(call)
+        return self._spec.contract(call)
 
     async def lease(self, call: Call) -> Lease:
-        lease = self._yard.supervisor.borrow(self._part)
+        lease = self._yard.borrow(self._spec)
         if lease is None:
             raise GatewayError(503, "model_not_loaded", f'Model "{self.name}" is no longer loaded.')
         return lease
 
 
-def _lone_engine_for(entry: Entry, call: Call) -> Part | None:
+def _lone_engine_for(entry: Entry, call: Call) -> ProcessSpec | None:
     """Some operations belong to no one task: an embedding model tokenizes too."""
     if entry.family not in ("llama_sdcpp", "vllm"):
         return None  # these offer every route whatever they have loaded
-    return next((part for part in entry.processes if call.dialect.name in part.contract(call).paths), None)
+    return next((spec for spec in entry.processes if call.dialect.name in spec.contract(call).paths), None)

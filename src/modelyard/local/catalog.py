@@ -19,8 +19,8 @@ from modelyard.local.engines.engine import Engine
 from modelyard.local.engines.model_files import embedding_context
 from modelyard.local.engines.table import engine_for
 from modelyard.local.machine.memory import model_header
-from modelyard.local.parts import ConfigPart, DeclaredPart, Part
-from modelyard.local.scheduling.state import Load
+from modelyard.local.process_specs import DeclaredSpec, KcppsSpec, ProcessSpec
+from modelyard.local.scheduling.state import Footprint
 from modelyard.local.weights.header import GgufHeader
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
@@ -34,7 +34,7 @@ _NOT_TEXT = re.compile("[\ud800-\udfff]")
 class Entry:
     id: str
     family: str
-    parts: Mapping[Task, Part]  # the main one first; tasks that share a process have the same part
+    specs: Mapping[Task, ProcessSpec]  # the main one first; tasks that share a process have the same spec
     card: Card
     config: Kcpps | None = None  # None for a declared model
     size: int = 0  # bytes of the main model's weights; 0 if unknown
@@ -42,19 +42,19 @@ class Entry:
 
     @property
     def tasks(self) -> frozenset[Task]:
-        return self.config.tasks if self.config else frozenset(self.parts)
+        return self.config.tasks if self.config else frozenset(self.specs)
 
     @property
-    def processes(self) -> list[Part]:
-        return list(dict.fromkeys(self.parts.values()))
+    def processes(self) -> list[ProcessSpec]:
+        return list(dict.fromkeys(self.specs.values()))
 
     @property
     def needs(self) -> list[NeededAsset]:
-        return [need for part in self.processes for need in part.needs]
+        return [need for spec in self.processes for need in spec.needs]
 
-    def owns(self, load: Load) -> bool:
-        """Whether the load serves this model, even if another profile with the same process started it."""
-        return any(part.load.key == load.key for part in self.parts.values())
+    def owns(self, footprint: Footprint) -> bool:
+        """Whether the process serves this model, even if another profile with the same process started it."""
+        return any(spec.footprint.key == footprint.key for spec in self.specs.values())
 
     def is_described_like(self, other: "Entry | None") -> bool:
         return other is not None and (self.config, self.card, self.tasks) == (
@@ -97,8 +97,8 @@ class Catalog:
         return {**images, **extras, **self.entries}
 
     @cached_property
-    def loads(self) -> list[Load]:
-        return [part.load for entry in self.entries.values() for part in entry.processes]
+    def footprints(self) -> list[Footprint]:
+        return [spec.footprint for entry in self.entries.values() for spec in entry.processes]
 
     @cached_property
     def awaits_headers(self) -> bool:
@@ -144,10 +144,10 @@ def read_catalog(
         else:
             entries[name] = _entry(file, family, config, has_time)
     for name, declared in models.declared.items():
-        part = DeclaredPart(name, declared, config.document)
+        spec = DeclaredSpec(name, declared, config.document)
         card = Card(context_window=declared.context_size).under(config.local_cards.get(name))
         old = None if is_new_config else previous.entries.get(name)
-        entries[name] = old or Entry(name, "declared", dict.fromkeys(declared.tasks, part), card)
+        entries[name] = old or Entry(name, "declared", dict.fromkeys(declared.tasks, spec), card)
     unnamed = (
         Problem(
             "error",
@@ -169,15 +169,15 @@ def _entry(file: Kcpps, default: Family, config: Config, reads_header: bool) -> 
             engines[task] = engine_for(file, family, task)
         except GatewayError:
             continue  # a request for the task gets this error
-    parts = {
-        engine: ConfigPart(
+    specs = {
+        engine: KcppsSpec(
             file, family, engine, frozenset(t for t in engines if engines[t] is engine), config.document
         )
         for engine in dict.fromkeys(engines.values())
     }
-    for part in parts.values():
-        if reads_header or "embeddings" not in part.tasks:  # the others need no header
-            part.read_files()
+    for spec in specs.values():
+        if reads_header or "embeddings" not in spec.tasks:  # the others need no header
+            spec.read_files()
     header = context = None
     for task in _TASKS_WITH_A_CONTEXT:
         if task in engines:
@@ -190,7 +190,7 @@ def _entry(file: Kcpps, default: Family, config: Config, reads_header: bool) -> 
     return Entry(
         file.id,
         family,
-        {task: parts[engine] for task, engine in engines.items()},
+        {task: specs[engine] for task, engine in engines.items()},
         _card(file, context, header).under(config.local_cards.get(file.id)),
         file,
         header.size if header else 0,

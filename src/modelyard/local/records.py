@@ -24,7 +24,7 @@ async def describe_models(yard: Yard, *, with_hashes: bool = True) -> list[dict[
     entries = list(yard.catalog.entries.values())
     records = await asyncio.to_thread(lambda: list(map(describe, entries)))
     for record, entry in zip(records, entries, strict=True):
-        states = {task: yard.state_of(part) for task, part in entry.parts.items()}
+        states = {task: yard.state_of(spec) for task, spec in entry.specs.items()}
         record |= {"state": yard.backend(entry.id).state, **describe_loaded(entry.tasks, states)}
     return records
 
@@ -78,7 +78,7 @@ def _describe(entry: Entry) -> dict[str, Any]:
         **describe_capabilities(entry.tasks, is_multimodal, entry.card.context_window, config),
         "backend_mode": entry.family,
         "source": "local",
-        "available": bool(entry.parts),
+        "available": bool(entry.specs),
         **(_of_the_file(config) if config else {}),
     }
 

@@ -5,26 +5,24 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from modelyard.base.folders import with_home
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.assets import shards
 from modelyard.local.catalog import Entry
 from modelyard.local.engines.model_files import find_file
-
-if TYPE_CHECKING:
-    from modelyard.local.yard import Yard
+from modelyard.local.running.engine_process import EngineProcess
 
 _SEPARATORS = re.compile(r"""[\s=,"']+""")
 
 
-async def revisions_of(yard: "Yard", entries: Iterable[Entry]) -> dict[Entry, str]:
+async def revisions_of(
+    entries: Iterable[Entry], document: Document, running: Collection[EngineProcess]
+) -> dict[Entry, str]:
     """Looks at the files' sizes and times, and reads no weights."""
-    runs, document = yard.supervisor.runs.items(), yard.document
-    starts = {entry: [run.started_at for each, run in runs if entry.owns(each.load)] for entry in entries}
+    starts = {entry: [it.started_at for it in running if entry.owns(it.spec.footprint)] for entry in entries}
     return await asyncio.to_thread(lambda: {it: _revision(it, document, starts[it]) for it in starts})
 
 
@@ -38,8 +36,8 @@ def _revision(entry: Entry, document: Document, running_since: Sequence[float]) 
     # A process that is older than a file still answers from the file's earlier content.
     outdated = [start for start in running_since if start < changed_at]
     settings = entry.config and entry.config.raw, document.models.inject_request_defaults
-    loads = [part.load.key for part in entry.processes]
-    return hashlib.sha256(ascii((loads, settings, stamps, outdated)).encode()).hexdigest()[:32]
+    footprints = [spec.footprint.key for spec in entry.processes]
+    return hashlib.sha256(ascii((footprints, settings, stamps, outdated)).encode()).hexdigest()[:32]
 
 
 def _files(entry: Entry, document: Document) -> Iterator[Path]:

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from modelyard.base.problems import Problem
-from modelyard.local.assets.service import AssetTransfer
+from modelyard.local.assets.service import Assets, AssetTransfer
 from modelyard.local.running.engine_process import EngineProcess
+from modelyard.local.running.prompt_cache import PromptCache
 from modelyard.local.running.supervisor import Event, Supervisor
 from modelyard.local.scheduling.state import Runtime
 
@@ -54,9 +54,11 @@ class Status:
     transfers: list[AssetTransfer]  # files that are being searched for or downloaded
 
 
-def take_status(supervisor: Supervisor, problems: Iterable[Problem | str]) -> Status:
+def take_status(
+    supervisor: Supervisor, assets: Assets, prompt_cache: PromptCache, problems: Iterable[str]
+) -> Status:
     scheduler, now = supervisor.scheduler, asyncio.get_running_loop().time()
-    runtimes = [_describe(runtime, run, now) for runtime, run in supervisor.runs.items()]
+    runtimes = [_describe(runtime, process, now) for runtime, process in supervisor.processes.items()]
     budget = scheduler.rules.budget
     return Status(
         runtimes,
@@ -65,41 +67,45 @@ def take_status(supervisor: Supervisor, problems: Iterable[Problem | str]) -> St
             sum(each.ram for each in runtimes),
             sum(each.vram for each in runtimes),
             int(budget.total) if budget else None,
-            supervisor.prompt_cache.size,
+            prompt_cache.size,
         ),
         list(supervisor.events),
-        [*map(str, problems), *supervisor.assets.failures()],
-        list(map(replace, supervisor.assets.transfers())),
+        [*problems, *assets.failures()],
+        list(map(replace, assets.transfers())),
     )
 
 
 def _queue(supervisor: Supervisor, now: float) -> list[QueueStatus]:
     for_turns = [
-        QueueStatus(runtime.load.config_id, len(since), now - min(since.values()))
-        for runtime, run in supervisor.runs.items()
-        if run.turns and (since := run.turns.waiting_since)
+        QueueStatus(runtime.footprint.config_id, len(since), now - min(since.values()))
+        for runtime, process in supervisor.processes.items()
+        if process.turns and (since := process.turns.waiting_since)
     ]
     batches = sorted(supervisor.scheduler.batches.values(), key=lambda each: each.since)
-    return for_turns + [QueueStatus(it.load.config_id, len(it.tickets), now - it.since) for it in batches]
+    return for_turns + [
+        QueueStatus(it.footprint.config_id, len(it.tickets), now - it.since) for it in batches
+    ]
 
 
-def _describe(runtime: Runtime, run: EngineProcess, now: float) -> RuntimeStatus:
-    load = runtime.load
+def _describe(runtime: Runtime, process: EngineProcess, now: float) -> RuntimeStatus:
+    footprint = runtime.footprint
     is_idle = runtime.phase == "ready" and not runtime.users
-    idle = now - runtime.last_used if is_idle else 0.0
+    idle = runtime.idle_for(now)
     return RuntimeStatus(
-        model=load.config_id,
-        engine=run.part.engine_name,
-        family=load.family,
-        lanes=sorted(load.lanes),
-        placement=load.placement,
+        model=footprint.config_id,
+        engine=process.spec.engine_name,
+        family=footprint.family,
+        lanes=sorted(footprint.lanes),
+        placement=footprint.placement,
         state="draining" if runtime.phase == "ready" and not runtime.takes_work else runtime.phase,
-        pid=run.child.pid if run.child else None,
-        requests=runtime.users - (len(run.turns.waiting_since) if run.turns else 0),
+        pid=process.child.pid if process.child else None,
+        requests=runtime.users - (len(process.turns.waiting_since) if process.turns else 0),
         ram=runtime.memory.ram,
         vram=runtime.memory.vram,
-        pinned=load.is_pinned,
+        pinned=footprint.is_pinned,
         age_seconds=now - runtime.started_at,
         idle_seconds=idle,
-        unloads_in_seconds=max(load.idle_seconds - idle, 0.0) if is_idle and load.idle_seconds else None,
+        unloads_in_seconds=max(footprint.idle_seconds - idle, 0.0)
+        if is_idle and footprint.idle_seconds
+        else None,
     )

@@ -12,7 +12,7 @@ from modelyard.local.engines.flags import SilentBinary, koboldcpp_version
 from modelyard.local.engines.slow_builds import slow_build_warning
 from modelyard.local.install.binaries import Binary, find_binary
 from modelyard.local.machine.hardware import Gpu, detect_gpus
-from modelyard.local.parts import ConfigPart, Part
+from modelyard.local.process_specs import KcppsSpec, ProcessSpec
 
 log = logging.getLogger(__name__)
 
@@ -40,18 +40,18 @@ def lacks_gguf_engine(document: Document) -> bool:
     return find_binary("llama.cpp", document.llama.binary_path, document.models.config_dir) is None
 
 
-def survey_engines(parts: Iterable[Part]) -> list[str]:
+def survey_engines(specs: Iterable[ProcessSpec]) -> list[str]:
     """Logs the engines that models need but lack. Returns warnings about old or slow builds."""
-    one_of_each = {part.engine_name: part for part in parts if isinstance(part, ConfigPart)}
+    one_of_each = {spec.engine_name: spec for spec in specs if isinstance(spec, KcppsSpec)}
     gpus = detect_gpus()
     warnings = []
-    for part in one_of_each.values():
+    for spec in one_of_each.values():
         try:
-            if warning := engine_warning(part.binary(), gpus):
+            if warning := engine_warning(spec.binary(), gpus):
                 log.warning("%s", warning)
                 warnings.append(warning)
         except UserError as error:
-            log.warning('For the %s of "%s": %s', " and ".join(sorted(part.tasks)), part.config.id, error)
+            log.warning('For the %s of "%s": %s', " and ".join(sorted(spec.tasks)), spec.config.id, error)
     return warnings
 
 
@@ -59,12 +59,12 @@ def engine_warning(binary: Binary, gpus: Sequence[Gpu] | None = None) -> str | N
     return _old_koboldcpp_warning(binary) or slow_build_warning(binary, gpus)
 
 
-def koboldcpp_version_of(parts: Iterable[Part]) -> str | None:
+def koboldcpp_version_of(specs: Iterable[ProcessSpec]) -> str | None:
     """The version of the first KoboldCpp that a model uses, if it reports one."""
-    for part in parts:
-        if isinstance(part, ConfigPart) and part.engine_name == "koboldcpp":
+    for spec in specs:
+        if isinstance(spec, KcppsSpec) and spec.engine_name == "koboldcpp":
             with contextlib.suppress(UserError, SilentBinary):
-                return koboldcpp_version(part.binary())
+                return koboldcpp_version(spec.binary())
             break
     return None
 

@@ -7,21 +7,24 @@ import time
 from collections.abc import Collection, Coroutine, Iterable, Iterator
 from typing import Any
 
-from modelyard.base.problems import nearest
+from modelyard.base.problems import UserError, nearest
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.local import Limits
 from modelyard.config.specs import Card, Config
-from modelyard.delivery.backend import Backend, LoadState
+from modelyard.delivery.backend import Backend, Lease, LoadState
 from modelyard.delivery.model import Model
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.kcpps.unload_policy import LANES, Family, Lane
+from modelyard.local.assets.service import Assets
 from modelyard.local.backends import LocalBackend, RunningBackend
 from modelyard.local.catalog import Catalog, Entry, read_catalog
 from modelyard.local.last_used import LastUsed
 from modelyard.local.machine.hardware import this_machine
 from modelyard.local.machine.memory import budget_for
-from modelyard.local.parts import Part
+from modelyard.local.process_specs import ProcessSpec, load_failed
+from modelyard.local.revisions import revisions_of
 from modelyard.local.running.engine_process import EngineLog
+from modelyard.local.running.prompt_cache import PromptCache
 from modelyard.local.running.supervisor import Supervisor
 from modelyard.local.scheduling.eviction import is_on_lanes
 from modelyard.local.scheduling.state import MemoryBudget, Runtime
@@ -34,6 +37,7 @@ from modelyard.protocols.errors import GatewayError
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
+_USUAL_FETCH_SECONDS = 300.0
 _SECONDS_FOR_HEADERS = 0.3  # at a time, so that a large folder holds up neither start nor reload
 # Clients hard-code names such as whisper-1 and tts-1.
 _TASKS_THAT_IGNORE_NAMES = ("transcription", "speech", "music")
@@ -44,11 +48,14 @@ class Yard:
     _family: Family
     _last_used: LastUsed
 
-    def __init__(self) -> None:
+    def __init__(self, *, runs_engines: bool = True) -> None:
+        """Without `runs_engines`, as in a worker, it reads no folder and stays empty."""
+        self._runs_engines = runs_engines
         self.catalog = Catalog()
         self.limits = Limits()
-        self.supervisor = Supervisor()
-        self.assets = self.supervisor.assets
+        self.prompt_cache = PromptCache()
+        self.supervisor = Supervisor(self.prompt_cache)
+        self.assets = Assets(lambda: any(each.phase == "loading" for each in list(self.supervisor.processes)))
         self._budget: MemoryBudget | None = None
         self._backends: dict[str, LocalBackend] = {}
         self._models: dict[str, tuple[Entry | None, Model]] = {}
@@ -62,11 +69,13 @@ class Yard:
         return self._config.document
 
     async def apply(self, config: Config) -> None:
-        """Take on a config, at start and at every reload. Models that it does not change stay loaded."""
+        """Apply a config, at start and at every reload. Models that it does not change stay loaded."""
+        if not self._runs_engines:
+            return
         async with self._reading:
-            catalog, reason = await asyncio.to_thread(self._take_on, config)
+            catalog, reason = await asyncio.to_thread(self._read_config, config)
             self.limits = config.document.limits
-            self.supervisor.prompt_cache.limit = config.document.models.prompt_cache_size
+            self.prompt_cache.limit = config.document.models.prompt_cache_size
             self._adopt(catalog)
         if self._watcher is None:
             log.info("Local models run on %s unless they name a backend_mode, %s.", self._family, reason)
@@ -79,6 +88,7 @@ class Yard:
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
+        await self.assets.stop()
         await self.supervisor.stop()
         if self._watcher is not None:
             await asyncio.to_thread(self._last_used.save)
@@ -125,9 +135,9 @@ class Yard:
         """The model that is active for a task, else the one last used, else the only one that could be."""
         entries = self.catalog.entries
         for name in (*self._active(task), self._last_used.by_task.get(task, "")):
-            if name in entries and task in entries[name].parts:
+            if name in entries and task in entries[name].specs:
                 return self.find(entries[name].name_for(task), task)
-        capable = [entry for entry in entries.values() if task in entry.parts]
+        capable = [entry for entry in entries.values() if task in entry.specs]
         return self.find(capable[0].name_for(task), task) if len(capable) == 1 else None
 
     def listed(self, task: Task) -> Iterable[Model]:
@@ -138,8 +148,8 @@ class Yard:
         """A loaded model, as one that never queues or loads: for aborts, progress and polling a job."""
         for candidate in [name] if name else self._active(task):
             entry = self.catalog.names.get(candidate)
-            if entry and (part := entry.parts.get(task)) and self.state_of(part) == "loaded":
-                return _model(name or entry.name_for(task), entry, RunningBackend(part, self))
+            if entry and (spec := entry.specs.get(task)) and self.state_of(spec) == "loaded":
+                return _model(name or entry.name_for(task), entry, RunningBackend(spec, self))
         return None
 
     async def load(self, name: str, unload_first: Collection[Lane] = ()) -> None:
@@ -147,25 +157,27 @@ class Yard:
         await self.refresh()
         entry = self.entry(name)
         is_image_id = name != entry.id and name == entry.name_for("image")
-        parts = [entry.parts["image"]] if is_image_id and "image" in entry.parts else entry.processes
-        if not parts:
+        specs = [entry.specs["image"]] if is_image_id and "image" in entry.specs else entry.processes
+        if not specs:
             raise entry.refusal(min(entry.tasks, default="text"))
         in_the_way = [
             each
-            for each in self.supervisor.runs
-            if is_on_lanes(each.load, unload_first) and not entry.owns(each.load)
+            for each in self.supervisor.processes
+            if is_on_lanes(each.footprint, unload_first) and not entry.owns(each.footprint)
         ]
-        await asyncio.shield(self._in_background(self._load(parts, in_the_way)))
+        await asyncio.shield(self._in_background(self._load(specs, in_the_way)))
 
-    def load_in_background(self, parts: Collection[Part]) -> None:
-        self._in_background(self._load(parts))
+    def load_in_background(self, specs: Collection[ProcessSpec]) -> None:
+        self._in_background(self._load(specs))
 
     async def unload(self, lanes: Collection[Lane] = LANES, name: str | None = None) -> None:
         """Returns once they have finished their requests and exited."""
-        runtimes = [each for each in self.supervisor.runs if is_on_lanes(each.load, lanes)]
+        runtimes = [each for each in self.supervisor.processes if is_on_lanes(each.footprint, lanes)]
         if name is not None:
             entry = self.entry(name)
-            runtimes = [each for each in runtimes if entry.owns(each.load) or entry.id in each.config_ids]
+            runtimes = [
+                each for each in runtimes if entry.owns(each.footprint) or entry.id in each.config_ids
+            ]
         await self.supervisor.unload(runtimes)
 
     async def status(self) -> Status:
@@ -173,17 +185,20 @@ class Yard:
         ignored_settings = (
             f'Model "{entry.id}": {warning}'
             for entry in self.catalog.entries.values()
-            for part in entry.processes
-            for warning in self.supervisor.warnings.get(part.load.key, ())
+            for spec in entry.processes
+            for warning in self.supervisor.warnings.get(spec.footprint.key, ())
         )
-        return take_status(
-            self.supervisor, (*self.catalog.problems, *self._speed_warnings, *ignored_settings)
-        )
+        problems = (*map(str, self.catalog.problems), *self._speed_warnings, *ignored_settings)
+        return take_status(self.supervisor, self.assets, self.prompt_cache, problems)
 
     def log_of(self, name: str) -> EngineLog:
-        """A profile shares the log of the process that serves it."""
+        """A Jinja profile shares the log of the process that serves it."""
         entry = self.entry(name)
-        live = (run.output for runtime, run in self.supervisor.runs.items() if entry.owns(runtime.load))
+        live = (
+            process.output
+            for runtime, process in self.supervisor.processes.items()
+            if entry.owns(runtime.footprint)
+        )
         return next(live, None) or self.supervisor.logs[entry.id]
 
     def entry(self, name: str, missing_status: int = 404) -> Entry:
@@ -197,18 +212,53 @@ class Yard:
         message = f'There is no local model "{name[:200]}". {hint}'
         raise GatewayError(missing_status, "model_not_found", message, param="model")
 
-    def state_of(self, part: Part) -> LoadState:
-        scheduler = self.supervisor.scheduler
-        runtime = scheduler.runtimes.get(part.load.key)
+    async def fetch(self, spec: ProcessSpec) -> None:
+        """Get its missing files. This is outside the queue, so a download holds up no other model."""
+        if self.supervisor.runtime_of(spec) is None:
+            try:
+                await self.assets.require(spec.needs, self.limits.load_timeout)
+            except UserError as error:
+                raise load_failed(spec.footprint, str(error)) from None
+
+    async def lease(self, spec: ProcessSpec, tasks: Iterable[Task]) -> Lease:
+        """Fetch, queue and load as needed. It becomes the last used model for these tasks."""
+        if spec.needs:
+            await self.fetch(spec)
+        lease = await self.supervisor.lease(spec)
+        for task in tasks:
+            self._last_used.by_task[task] = spec.footprint.config_id
+        return lease
+
+    def borrow(self, spec: ProcessSpec) -> Lease | None:
+        return self.supervisor.borrow(spec)
+
+    async def revisions(self, entries: Iterable[Entry]) -> dict[Entry, str]:
+        return await revisions_of(entries, self.document, self.supervisor.processes.values())
+
+    def state_of(self, spec: ProcessSpec) -> LoadState:
+        runtime = self.supervisor.runtime_of(spec)
         if runtime is not None and runtime.phase != "stopping":
             return "loaded" if runtime.phase == "ready" else "loading"
-        is_coming = part.load.key in scheduler.batches or (part.needs and self.assets.transfers(part.needs))
-        return "loading" if is_coming else "unloaded"
+        is_queued = spec.footprint.key in self.supervisor.scheduler.batches
+        return "loading" if is_queued or (spec.needs and self.assets.transfers(spec.needs)) else "unloaded"
 
-    def note_use(self, part: Part, task: Task) -> None:
-        self._last_used.by_task[task] = part.load.config_id
+    def expected_wait(self, spec: ProcessSpec) -> float:
+        must_fetch = spec.needs and not self.supervisor.runtime_of(spec) and self.assets.lacks(spec.needs)
+        return self.supervisor.expected_wait(spec.footprint) + (_USUAL_FETCH_SECONDS if must_fetch else 0.0)
 
-    def _take_on(self, config: Config) -> tuple[Catalog, str]:
+    def idle_seconds(self, spec: ProcessSpec) -> float:
+        runtime = self.supervisor.runtime_of(spec)
+        return runtime.idle_for(asyncio.get_running_loop().time()) if runtime else 0.0
+
+    def active_keys(self) -> list[str]:
+        """The keys of the processes that are running or that requests wait for."""
+        return [*self.supervisor.scheduler.runtimes, *self.supervisor.scheduler.batches]
+
+    def request_counts(self) -> tuple[int, int]:
+        """How many requests hold a lease, and how many wait for a load."""
+        return sum(runtime.users for runtime in self.supervisor.processes), self.supervisor.scheduler.queued
+
+    def _read_config(self, config: Config) -> tuple[Catalog, str]:
         models = config.document.models
         self._config = config
         self._family, reason = default_family(config.document)
@@ -227,9 +277,8 @@ class Yard:
                 log.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
         self.catalog = catalog
         self._models = {name: known for name, known in self._models.items() if name in catalog.names}
-        self.supervisor.configure(self.limits, self._budget, catalog.loads)
+        self.supervisor.configure(self.limits, self._budget, catalog.footprints)
         entries = catalog.entries.values()
-        self.supervisor.needs = {part.load.key: part.needs for entry in entries for part in entry.processes}
         self.assets.configure(
             self.document,
             [entry.config for entry in entries if entry.config],
@@ -253,19 +302,17 @@ class Yard:
             await asyncio.to_thread(self._last_used.save)
 
     async def _survey(self) -> None:
-        parts = [part for entry in self.catalog.entries.values() for part in entry.processes]
-        self._speed_warnings = await asyncio.to_thread(survey_engines, parts)
+        specs = [spec for entry in self.catalog.entries.values() for spec in entry.processes]
+        self._speed_warnings = await asyncio.to_thread(survey_engines, specs)
 
-    async def _load(self, parts: Collection[Part], in_the_way: Collection[Runtime] = ()) -> None:
-        for part in parts:
-            await self.supervisor.fetch(part)
-            if in_the_way or len(parts) > 1:  # nothing makes way for a config that will be refused
-                await self.supervisor.examine(part)
+    async def _load(self, specs: Collection[ProcessSpec], in_the_way: Collection[Runtime] = ()) -> None:
+        for spec in specs:
+            await self.fetch(spec)
+            if in_the_way or len(specs) > 1:  # nothing makes way for a config that will be refused
+                await self.supervisor.examine(spec)
         await self.supervisor.unload(in_the_way)
-        for part in parts:
-            (await self.supervisor.lease(part)).release()
-            for task in part.tasks:
-                self.note_use(part, task)
+        for spec in specs:
+            (await self.lease(spec, spec.tasks)).release()
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def forget(task: asyncio.Task[None]) -> None:
@@ -280,10 +327,10 @@ class Yard:
 
     def _active(self, task: Task) -> Iterator[str]:
         """The IDs of models whose engines serve the task, the most recently used first."""
-        runs = self.supervisor.runs
-        for runtime in sorted(runs, key=lambda each: (each.users > 0, each.last_used), reverse=True):
-            if runtime.phase != "stopping" and task in runs[runtime].part.tasks:
-                yield runtime.load.config_id
+        processes = self.supervisor.processes
+        for runtime in sorted(processes, key=lambda each: (each.users > 0, each.last_used), reverse=True):
+            if runtime.phase != "stopping" and task in processes[runtime].spec.tasks:
+                yield runtime.footprint.config_id
 
     def _is_listed(self, name: str, entry: Entry, task: Task) -> bool:
         config = entry.config
@@ -292,12 +339,12 @@ class Yard:
         if task != "image":
             is_image_id = name != entry.id and name == config.image_id
             return not is_image_id and (config.is_listed_as_text if task == "text" else task in entry.tasks)
-        part = entry.parts.get("image")
+        spec = entry.specs.get("image")
         return (
             name == config.image_id
-            and part is not None
+            and spec is not None
             and config.is_listed_as_image(
-                config.backend_mode or self._family, is_loaded=self.state_of(part) == "loaded"
+                config.backend_mode or self._family, is_loaded=self.state_of(spec) == "loaded"
             )
         )
 

@@ -18,7 +18,6 @@ from modelyard.protocols.compression import coding_of
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.access.guard import Guard
-from modelyard.server.control import ControlApi
 from modelyard.server.control.needs import CONTROL_PREFIX, need_for
 from modelyard.server.http.body_memory import BodyMemory, Room
 from modelyard.server.http.compressed import check_coding, expand
@@ -41,7 +40,7 @@ class Visit(Struct, eq=False):
     """One request at the door, with either the handler that will answer it or the reason why none will."""
 
     incoming: HttpRequest
-    _route: Route | None
+    route: Route | None
     reply_headers: Headers
     handler: Handler = infer
     refusal: GatewayError | None = None
@@ -52,7 +51,7 @@ class Visit(Struct, eq=False):
         self.refusal = self.refusal or _too_large(self.largest_body, self.limit_key)
 
     async def answer(self, body: bytes, response: ClientSink) -> None:
-        incoming, route, failure = self.incoming, self._route, None
+        incoming, route, failure = self.incoming, self.route, None
         recorder = incoming.gateway.recorder
         began = recorder.now()
         try:
@@ -78,7 +77,7 @@ class Visit(Struct, eq=False):
 
     def _is_routine(self) -> bool:
         """Probes, scrapes and an open dashboard would drown the log."""
-        route = self._route
+        route = self.route
         is_for_clients = route is not None and route.need is Need.INFER and not route.is_public
         return self.incoming.method in ("GET", "HEAD", "OPTIONS") and not is_for_clients
 
@@ -95,8 +94,11 @@ class Visit(Struct, eq=False):
 
 
 class Door:
-    def __init__(self, gateway: Gateway, control: ControlApi, document: Document, listener: Listener) -> None:
+    def __init__(
+        self, gateway: Gateway, document: Document, listener: Listener, owner_token: str, control: Handler
+    ) -> None:
         self._gateway = gateway
+        self._owner_token = owner_token
         self._control = control
         self.bodies = gateway.part(BodyMemory)
         self.configure(document, listener)
@@ -104,7 +106,7 @@ class Door:
 
     def configure(self, document: Document, listener: Listener) -> None:
         self._document = document
-        self.guard = Guard(document, listener, self._gateway.keyring.keys, self._control.owner_token)
+        self.guard = Guard(document, listener, self._gateway.keyring.keys, self._owner_token)
         self._routes = ROUTES
         if document.cluster.role != "standalone":
             from modelyard.server.routes.cluster.nodes import routes_for
@@ -180,7 +182,7 @@ class Door:
             visit.handler = _sends(self.guard.preflight(headers))
         elif path.startswith(CONTROL_PREFIX):
             visit.incoming.caller = self.guard.admit(peer, headers, need_for(method, path))
-            visit.handler = self._control.serve
+            visit.handler = self._control
             visit.largest_body, visit.limit_key = self._largest_control_body, "max_control_body_mb"
         else:
             self.guard.admit(peer, headers, Need.INFER)

@@ -8,9 +8,9 @@ import signal
 import sys
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol, TypeVar
 
 from modelyard.server.freed_memory import give_back_freed_memory
-from modelyard.server.service import Service
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,21 @@ _HANG_UP = getattr(signal, "SIGHUP", None)
 _STOPS = ("SIGINT", "SIGTERM", "SIGBREAK")
 
 
-def serve(service: Service, on_ready: Callable[[Service], None]) -> None:
+class Server(Protocol):
+    """A service or a worker."""
+
+    before_opening: Callable[[], None]
+
+    def running(self) -> contextlib.AbstractAsyncContextManager[None]: ...
+    async def warm_up(self) -> None: ...
+    async def reload(self) -> object: ...
+    async def drain(self) -> None: ...
+
+
+S = TypeVar("S", bound=Server)
+
+
+def serve(service: S, on_ready: Callable[[S], None]) -> None:
     """Serve until SIGTERM or Ctrl+C, then drain. A second one ends running requests."""
     if sys.platform == "win32":
         asyncio.run(_serve(service, on_ready))
@@ -36,7 +50,7 @@ def serve(service: Service, on_ready: Callable[[Service], None]) -> None:
         uvloop.run(_serve(service, on_ready))
 
 
-async def _serve(service: Service, on_ready: Callable[[Service], None]) -> None:
+async def _serve(service: S, on_ready: Callable[[S], None]) -> None:
     loop = asyncio.get_running_loop()
     signals: asyncio.Queue[int] = asyncio.Queue()
     is_starting, was_told_to_stop = True, False
@@ -59,7 +73,7 @@ async def _serve(service: Service, on_ready: Callable[[Service], None]) -> None:
     async with service.running(), asyncio.TaskGroup() as tasks:
         catch(*_STOPS)
         is_starting = False
-        # What start-up made lives for good; the collector need not walk it again and again.
+        # Objects from start-up are never freed, so the garbage collector can skip them.
         gc.freeze()
         gc.set_threshold(20_000)
         on_ready(service)

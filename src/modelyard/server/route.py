@@ -70,6 +70,7 @@ class Route:
     handler: Handler = infer
     is_public: bool = False  # answers anyone, with no key
     need: Need = Need.INFER
+    runs_in_workers: bool = False  # its body names the model, and it leaves nothing in memory
 
 
 class RouteTable:

@@ -24,10 +24,30 @@ _POLL_SECONDS = 0.2
 _Stamp = tuple[int, int, int] | None
 
 
+class Front:
+    """How requests reach a service. This one binds plain sockets; workers and Envoy have their own."""
+
+    def listener(self, settings: Listener, door: Door, stack: contextlib.AsyncExitStack) -> Entrance:
+        """Claim the listener's port, until `stack` closes."""
+        return HttpListener(settings, stack.enter_context(bind(settings)), door)
+
+    async def start(self, service: "Service", stack: contextlib.AsyncExitStack) -> None:
+        """The gateway is running and its listeners are open. What goes on `stack` ends before they do."""
+
+    async def reloaded(self, service: "Service") -> None:
+        """A new config is serving. No other reload starts until this returns."""
+
+    async def drain(self, timeout: float) -> None:
+        """Stop taking requests, and give running ones this long."""
+
+
 class Service:
-    def __init__(self, options: ServeOptions) -> None:
+    def __init__(
+        self, options: ServeOptions, gateway: Gateway | None = None, front: Front | None = None
+    ) -> None:
         self.options = options
-        self.gateway = Gateway()
+        self.gateway = gateway or Gateway()
+        self.front = front or Front()
         self.control = ControlApi(self)
         self.listeners: list[Entrance] = []
         self.before_opening: Callable[[], None] = lambda: None  # called before any request can come
@@ -39,6 +59,10 @@ class Service:
     def config(self) -> Config:
         return self.gateway.snapshot.config
 
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        return [(each.host, each.port) for each in self.listeners]
+
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Serve for the length of the block. Leaving it ends running requests, unless they were drained."""
@@ -47,8 +71,8 @@ class Service:
             document = config.document
             # Ports first: a second gateway should fail before it loads anything.
             for settings in document.listeners:
-                door = Door(self.gateway, self.control, document, settings)
-                self.listeners.append(self._claim(settings, door, stack))
+                door = Door(self.gateway, document, settings, self.control.owner_token, self.control.serve)
+                self.listeners.append(self.front.listener(settings, door, stack))
             stack.push_async_callback(self.gateway.stop)
             await self.gateway.apply(config)
             if document.global_.router.config_source == "kubernetes":
@@ -63,15 +87,18 @@ class Service:
             watcher = asyncio.create_task(self._watch_files())
             stack.push_async_callback(asyncio.wait, [watcher])
             stack.callback(watcher.cancel)
+            await self.front.start(self, stack)
             yield
 
     async def warm_up(self) -> None:
-        """What the start left out, so that the first visit to the dashboard need not wait for it."""
+        """Build the control API now, so that the first visit to the dashboard need not wait for it."""
         await self.control.prepare()
 
     async def drain(self) -> None:
         timeout = self.config.document.limits.drain_timeout
-        await asyncio.gather(*(listener.drain(timeout) for listener in self.listeners))
+        await asyncio.gather(
+            self.front.drain(timeout), *(listener.drain(timeout) for listener in self.listeners)
+        )
 
     async def reload(self) -> bool:
         """Apply the file as it is now. A bad one is reported, and the old config serves on."""
@@ -86,7 +113,7 @@ class Service:
         return True
 
     async def apply_file(self, overlay: Overlay | None = None) -> Config:
-        """An overlay that is taken stays over the file for later reloads."""
+        """An overlay that is accepted also applies to later reloads."""
         async with self._reloading:
             overlay = overlay or self._overlay
             config = await asyncio.to_thread(self._load_again, overlay)
@@ -96,10 +123,8 @@ class Service:
                 listener.door.configure(config.document, settings)
             configure_logs(config.document.logging)
             log.info("Reloaded the config (version %d).", self.gateway.snapshot.version)
+            await self.front.reloaded(self)
             return config
-
-    def _claim(self, settings: Listener, door: Door, stack: contextlib.AsyncExitStack) -> Entrance:
-        return HttpListener(settings, stack.enter_context(bind(settings)), door)
 
     def _load(self, overlay: Overlay | None = None) -> Config:
         # Stamped before reading, so that a change made meanwhile is seen as one.

@@ -1,7 +1,8 @@
 import pytest
 
 from modelyard.kcpps.reading import read_kcpps
-from modelyard.local import parts, survey
+from modelyard.local import process_specs as parts
+from modelyard.local import survey
 from modelyard.local.machine.hardware import Gpu, Hardware, MemoryUse
 from modelyard.local.machine.memory import Estimate, budget_for, estimate_config
 from tests.support.gateway import eventually
@@ -53,7 +54,7 @@ async def test_a_model_whose_own_environment_hides_the_gpu_counts_as_ram(machine
     machine.model("a")
     override = {"memory": "4GB", "env": {"CUDA_VISIBLE_DEVICES": ""}}
     gateway = await serve(machine.document(models={"overrides": {"a": override}}))
-    assert yard_of(gateway).entry("a").parts["text"].estimate().on(WITH_GPU) == MemoryUse(4 * GB, 0)
+    assert yard_of(gateway).entry("a").specs["text"].estimate().on(WITH_GPU) == MemoryUse(4 * GB, 0)
 
 
 def test_what_does_not_fit_on_the_gpu_counts_as_ram():

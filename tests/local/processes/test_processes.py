@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from modelyard.base.problems import InvalidFile
-from modelyard.local import parts
+from modelyard.local import process_specs as parts
 from modelyard.local.processes.workspace import Workspace
 from tests.support.gateway import HELLO, eventually, write_config
 from tests.support.local import answer_of, loaded, streaming, yard_of

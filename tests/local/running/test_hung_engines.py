@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from modelyard.local import parts
+from modelyard.local import process_specs as parts
 from modelyard.local.machine import hardware
 from modelyard.local.running import engine_process as run
 from modelyard.local.running import watchdog
@@ -56,7 +56,7 @@ def probes_are_always_answered(monkeypatch):
 
 
 def suspend(gateway):
-    [pid] = [each.child.pid for each in yard_of(gateway).supervisor.runs.values()]
+    [pid] = [each.child.pid for each in yard_of(gateway).supervisor.processes.values()]
     os.kill(pid, signal.SIGSTOP)
     return pid
 
@@ -112,7 +112,7 @@ async def test_a_deadlocked_engine_is_ended(serve, probes_are_always_answered):
 async def test_a_deadlocked_declared_engine_is_ended_once_its_client_has_left(serve):
     gateway = await serve({**serial("time.sleep(600)"), "limits": {"silence_timeout": "1s"}})
     assert (await gateway.chat("a")).status_code == 504
-    await eventually(lambda: not yard_of(gateway).supervisor.runs)
+    await eventually(lambda: not yard_of(gateway).supervisor.processes)
 
 
 async def test_an_engine_whose_queue_is_stuck_is_ended_though_it_says_it_is_well(serve, monkeypatch):

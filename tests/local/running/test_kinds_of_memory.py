@@ -29,6 +29,6 @@ async def test_a_prompt_is_reused_after_a_swap_or_was_not_saved(
     async with openai.AsyncOpenAI(base_url=f"{gateway.url}/v1", api_key="none", max_retries=0) as client:
         await client.chat.completions.create(model="a", messages=first, temperature=0, max_tokens=4)
         await yard.unload()
-        was_saved = yard.supervisor.prompt_cache.size > 0
+        was_saved = yard.prompt_cache.size > 0
         reply = await client.chat.completions.create(model="a", messages=second, temperature=0, max_tokens=1)
     assert (reply.usage.prompt_tokens_details.cached_tokens >= length) == was_saved

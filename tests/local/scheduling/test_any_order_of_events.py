@@ -45,7 +45,7 @@ class Checked(Simulation):
         super().__init__(SIZES, max_swap_wait=SWAP_WAIT, pool_size=POOL_SIZE, budget=budget, max_queued=500)
 
     def on_start(self, runtime):
-        new, others = runtime.load, [each.load for each in self.alive]
+        new, others = runtime.footprint, [each.footprint for each in self.alive]
         assert new.key not in {each.key for each in others}
         alike = [each for each in others if each.placement == new.placement]
         if new.placement != "shared":

@@ -79,5 +79,5 @@ def test_what_stays_loaded(tmp_path, order, policies, afterwards):
     yard = Simulation(pool_size=2)
     for name in order.split():
         if name not in catalog.invalid:
-            yard.use(*(part.load for part in catalog.entries[name].processes))
-    assert sorted(each.load.config_id for each in yard.alive) == sorted(afterwards.split())
+            yard.use(*(part.footprint for part in catalog.entries[name].processes))
+    assert sorted(each.footprint.config_id for each in yard.alive) == sorted(afterwards.split())

@@ -69,7 +69,7 @@ async def test_an_unload_waits_for_a_running_stream(machine, gateway, tmp_path):
     await yard_of(gateway).refresh()
     async with streaming(gateway, "slow") as rest:
         unloading = asyncio.create_task(order(gateway, "unload"))
-        await eventually(lambda: all(each.is_retired for each in yard_of(gateway).supervisor.runs))
+        await eventually(lambda: all(each.is_retired for each in yard_of(gateway).supervisor.processes))
         (tmp_path / "gate").touch()
         assert (await rest).endswith("data: [DONE]\n\n")
     assert await unloading == machine.llama.running == []

@@ -12,7 +12,7 @@ from modelyard.local.catalog import Catalog, read_catalog
 from modelyard.local.engines.model_files import find_file
 from modelyard.local.install.binaries import Binary
 from modelyard.local.machine.hardware import detect_hardware
-from modelyard.local.parts import ConfigPart, Part
+from modelyard.local.process_specs import KcppsSpec, ProcessSpec
 from modelyard.local.survey import default_family, engine_warning
 from modelyard.protocols.errors import GatewayError
 
@@ -25,8 +25,8 @@ def check_files(config: Config, catalog: Catalog) -> Iterator[Finding]:
     yield from ((problem.severity, problem.located) for problem in catalog.problems)
     sound = 0
     for entry in catalog.entries.values():
-        findings = [finding for part in entry.processes for finding in _dry_run(part)]
-        findings += [("error", entry.refusal(task).message) for task in entry.tasks - entry.parts.keys()]
+        findings = [finding for spec in entry.processes for finding in _dry_run(spec)]
+        findings += [("error", entry.refusal(task).message) for task in entry.tasks - entry.specs.keys()]
         sound += all(verdict != "error" for verdict, _ in findings)
         yield from findings
     folder = config.document.models.config_dir
@@ -40,12 +40,12 @@ def check_files(config: Config, catalog: Catalog) -> Iterator[Finding]:
 def check_engines(catalog: Catalog) -> Iterator[Finding]:
     found: set[Binary] = set()
     lacking: dict[str, list[str]] = {}
-    for part in _parts(catalog):
-        if isinstance(part, ConfigPart):
+    for spec in _parts(catalog):
+        if isinstance(spec, KcppsSpec):
             try:
-                found.add(part.binary())
+                found.add(spec.binary())
             except UserError as error:
-                lacking.setdefault(str(error), []).append(part.config.id)
+                lacking.setdefault(str(error), []).append(spec.config.id)
     for binary in sorted(found, key=lambda each: each.path):
         warning = engine_warning(binary)
         yield ("warning", warning) if warning else ("ok", f"{binary.engine}: {binary.path} ({binary.source})")
@@ -61,35 +61,36 @@ def check_memory(catalog: Catalog) -> Iterator[Finding]:
     yield "ok", f"RAM: {readable_size(machine.ram_free)} free of {readable_size(machine.ram_total)}."
     for gpu in machine.gpus:
         yield "ok", f"{gpu.name}: {readable_size(gpu.free)} free of {readable_size(gpu.total)}."
-    for part in _parts(catalog):
+    for spec in _parts(catalog):
         try:
-            needed = part.estimate().on(machine).ram
+            needed = spec.estimate().on(machine).ram
         except GatewayError:
             continue  # check_files reports it
         if needed > machine.ram_total:
-            fact = f'"{part.load.config_id}" needs about {readable_size(needed)} of RAM, more than there is.'
+            name = spec.footprint.config_id
+            fact = f'"{name}" needs about {readable_size(needed)} of RAM, more than there is.'
             yield "warning", f"{fact} Use a smaller quant, or lower its contextsize."
 
 
-def _parts(catalog: Catalog) -> Iterator[Part]:
-    return (part for entry in catalog.entries.values() for part in entry.processes)
+def _parts(catalog: Catalog) -> Iterator[ProcessSpec]:
+    return (spec for entry in catalog.entries.values() for spec in entry.processes)
 
 
-def _dry_run(part: Part) -> list[Finding]:
+def _dry_run(spec: ProcessSpec) -> list[Finding]:
     """Builds the command as a load would, without running it."""
-    name = part.load.config_id
-    if isinstance(part, ConfigPart):
-        assets = (asset for group in part.config.assets.values() for asset in group)
-        if absent := [it for it in assets if (it.is_url or it.digest) and not find_file(part.config, it)]:
-            remedy = f"Run `modelyard resolve {part.config.file}`."
+    name = spec.footprint.config_id
+    if isinstance(spec, KcppsSpec):
+        assets = (asset for group in spec.config.assets.values() for asset in group)
+        if absent := [it for it in assets if (it.is_url or it.digest) and not find_file(spec.config, it)]:
+            remedy = f"Run `modelyard resolve {spec.config.file}`."
             return [("warning", f'"{name}" needs {absent[0].name}, which is not here yet. {remedy}')]
         try:
-            part.binary()
+            spec.binary()
         except UserError:
             return [("error", f'"{name}" has no engine. See Engines, below.')]
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            warnings = part.prepare(0, Path(scratch), None).launch.warnings
+            warnings = spec.prepare(0, Path(scratch), None).launch.warnings
     except GatewayError as error:
         return [("error", error.message)]
     return [("warning", f'Model "{name}": {warning}') for warning in warnings]

@@ -1,4 +1,4 @@
-"""One run of an engine, from its start to its exit.
+"""One engine process, from its start to its exit.
 
 An engine may print prompts, so no error or event quotes its output. Admins read that in the `EngineLog`.
 """
@@ -22,7 +22,7 @@ from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.local.machine.hardware import this_machine
 from modelyard.local.machine.memory import Estimate
-from modelyard.local.parts import Part, Startup, load_failed
+from modelyard.local.process_specs import ProcessSpec, Startup, load_failed
 from modelyard.local.processes.child import Child
 from modelyard.local.processes.workspace import Workspace
 from modelyard.local.running.engine_client import EngineClient
@@ -40,7 +40,7 @@ _PROBE_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 0.15
 _PORT_TRIES = 3
 _NO_SUCH_ROUTE = (401, 403, 404, 405)
-_SOUNDS_READY = re.compile(r"listening|model loaded|slots are idle|startup complete|please connect to", re.I)
+_READY_LINE = re.compile(r"listening|model loaded|slots are idle|startup complete|please connect to", re.I)
 _PORT_WAS_TAKEN = re.compile(
     r"address already in use|couldn't bind|only one usage of each socket|no socket could bind", re.I
 )
@@ -54,7 +54,7 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class EngineLog:
-    """A model's latest output, over all its runs. Lines are numbered, so that a reader can follow it."""
+    """A model's latest output, over all its processes. Lines are numbered, so that a reader can follow it."""
 
     def __init__(self) -> None:
         self._numbers = itertools.count(1)
@@ -74,9 +74,14 @@ class EngineProcess:
     _watchdog: Watchdog
 
     def __init__(
-        self, part: Part, estimate: Estimate, workspace: Workspace, cache: PromptCache, output: EngineLog
+        self,
+        spec: ProcessSpec,
+        estimate: Estimate,
+        workspace: Workspace,
+        cache: PromptCache,
+        output: EngineLog,
     ) -> None:
-        self.part = part
+        self.spec = spec
         self.started_at = time.time()
         self.estimate = estimate
         self.output = output
@@ -89,9 +94,9 @@ class EngineProcess:
         self._slots = Path()
         self._loop = asyncio.get_running_loop()
         self._asked_to_stop: asyncio.Future[None] = self._loop.create_future()
-        self._sounds_ready = asyncio.Event()
+        self._logged_ready = asyncio.Event()
         self._is_up = False
-        self._probe_complaint = ""
+        self._probe_problem = ""
         self._hang: str | None = None  # what the watchdog found
 
     def ask_to_stop(self) -> None:
@@ -113,8 +118,8 @@ class EngineProcess:
                 return False
             if not (child.exited.done() or self._hang):
                 if not is_ready:
-                    reason = f"{self.part.engine_name} was not ready in {timeout:g}s (limits.load_timeout)."
-                    raise load_failed(self.part.load, reason + self.advice())
+                    reason = f"{self.spec.engine_name} was not ready in {timeout:g}s (limits.load_timeout)."
+                    raise load_failed(self.spec.footprint, reason + self.advice())
                 warming.result()
                 return True
             ending = await self.describe_exit()
@@ -122,7 +127,7 @@ class EngineProcess:
                 break
             await self.close()
         self.ran_out_of_memory = child.was_killed or says_out_of_memory(child.last_lines)
-        raise load_failed(self.part.load, ending)
+        raise load_failed(self.spec.footprint, ending)
 
     async def serve(self, is_in_use: Callable[[], bool]) -> bool:
         """Wait until it is asked to stop (True), or exits or hangs by itself."""
@@ -164,19 +169,21 @@ class EngineProcess:
     async def describe_exit(self) -> str:
         assert self.child is not None
         if self._hang:
-            return f"{self.part.engine_name} {self._hang}, so it was ended. The next request starts it again."
-        return f"{self.part.engine_name} {await self.child.describe_exit()}.{self.advice()}"
+            return f"{self.spec.engine_name} {self._hang}, so it was ended. The next request starts it again."
+        return f"{self.spec.engine_name} {await self.child.describe_exit()}.{self.advice()}"
 
     def advice(self) -> str:
-        """What any client may be told of its output."""
+        """Hints drawn from its output, which are safe to show to any client."""
         lines = self.child.last_lines if self.child else []
-        advice = "" if self._is_up else self._probe_complaint
+        advice = "" if self._is_up else self._probe_problem
         if not self._is_up and says_out_of_memory(lines):
             advice += " It ran out of memory. Lower its contextsize, or use a smaller quant."
         elif not self._is_up and any(map(_UNKNOWN_ARCHITECTURE.search, lines)):
             advice += " It does not know this kind of model. Update the engine."
         if lines:
-            advice += f" `modelyard logs {shlex.quote(self.part.load.config_id)}` shows an admin its output."
+            advice += (
+                f" `modelyard logs {shlex.quote(self.spec.footprint.config_id)}` shows an admin its output."
+            )
         return advice
 
     def output_of_failed_load(self) -> str:
@@ -199,42 +206,44 @@ class EngineProcess:
     def _start(self) -> Child:
         self.child = None
         try:
-            with socket.create_server((self.part.host, 0)) as free:
+            with socket.create_server((self.spec.host, 0)) as free:
                 port = free.getsockname()[1]
             self._scratch, slots = self._workspace.new_scratch(), self._workspace.slots()
             self._slots = slots or Path()
-            startup = self.startup = self.part.prepare(port, self._scratch, slots)
-            self.pool = ConnectionPool(Origin(self.part.host, port))
+            startup = self.startup = self.spec.prepare(port, self._scratch, slots)
+            self.pool = ConnectionPool(Origin(self.spec.host, port))
             self.client = EngineClient(self.pool, startup.headers)
             self.turns = startup.launch.turns(self.client) if startup.launch.turns else None
             self.child = Child(
                 self._loop,
                 startup.launch,
-                self._hear,
+                self._on_output,
                 stop_command=startup.stop_command,
                 hides_window=startup.hides_window,
             )
         except (OSError, ValueError) as error:
-            raise load_failed(self.part.load, f"{self.part.engine_name} does not start: {error}.") from error
+            raise load_failed(
+                self.spec.footprint, f"{self.spec.engine_name} does not start: {error}."
+            ) from error
         return self.child
 
-    def _hear(self, line: str) -> None:
+    def _on_output(self, line: str) -> None:
         self.output.add(line)
-        note_engine_line(self.part.load.config_id, line)
-        if not self._is_up and _SOUNDS_READY.search(line):
-            self._loop.call_soon_threadsafe(self._sounds_ready.set)
+        note_engine_line(self.spec.footprint.config_id, line)
+        if not self._is_up and _READY_LINE.search(line):
+            self._loop.call_soon_threadsafe(self._logged_ready.set)
 
     async def _warm_up(self) -> None:
-        """Probes take CPU from the load, so they are sparse, and the engine's own words prompt the next."""
+        """Probes take CPU from the load, so they are sparse, but a ready line in the log prompts one."""
         pause = _LONGEST_PAUSE_SECONDS
         while not await self._is_ready():
             try:
                 async with asyncio.timeout(pause):
-                    await self._sounds_ready.wait()
+                    await self._logged_ready.wait()
                 pause = 0.005  # some say that they listen just before they do
             except TimeoutError:
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-            self._sounds_ready.clear()
+            self._logged_ready.clear()
         self._is_up = True
         if key := self.startup.cache_key:
             await self._cache.restore(self.client, key)
@@ -244,10 +253,10 @@ class EngineProcess:
         with contextlib.suppress(AttemptFailed, TimeoutError):
             async with asyncio.timeout(_PROBE_SECONDS):
                 status, _ = await self.client.request("GET", path)
-        if status in _NO_SUCH_ROUTE and not self._probe_complaint:
-            self._probe_complaint = f" It answers {status} to GET {path}. {self.part.probe_remedy}"
+        if status in _NO_SUCH_ROUTE and not self._probe_problem:
+            self._probe_problem = f" It answers {status} to GET {path}. {self.spec.probe_remedy}"
             log.warning(
-                'Model "%s" is not seen to be ready.%s', self.part.load.config_id, self._probe_complaint
+                'Model "%s" is not seen to be ready.%s', self.spec.footprint.config_id, self._probe_problem
             )
         return status == 200
 
@@ -257,14 +266,14 @@ def says_out_of_memory(last_lines: Iterable[str]) -> bool:
     return any(_OUT_OF_MEMORY.search(line) for line in last_lines if "mlock" not in line)
 
 
-def check(part: Part, workspace: Workspace) -> tuple[Estimate, tuple[str, ...]]:
+def check(spec: ProcessSpec, workspace: Workspace) -> tuple[Estimate, tuple[str, ...]]:
     """Find what would stop a load, before anything makes way for it. Blocks. Also gives its warnings."""
     try:
         scratch = workspace.new_scratch()
     except OSError as error:
-        raise load_failed(part.load, f"there is no room for its working files: {error}.") from error
+        raise load_failed(spec.footprint, f"there is no room for its working files: {error}.") from error
     try:
-        warnings = part.prepare(0, scratch, None).launch.warnings
-        return part.estimate(), warnings
+        warnings = spec.prepare(0, scratch, None).launch.warnings
+        return spec.estimate(), warnings
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

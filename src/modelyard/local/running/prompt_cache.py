@@ -60,7 +60,7 @@ class PromptCache:
         needs_checkpoints_up_to: float = 0,
     ) -> None:
         """A slot that is not worth saving keeps its older file, which may serve a longer conversation."""
-        with _at_the_cost_of_time("saved"):
+        with _ignoring_failure("saved"):
             async with asyncio.timeout(_LONGEST_SECONDS):
                 metrics = dict(_METRIC.findall((await engine.request("GET", "/metrics"))[1]))
                 # Slots do not tell their lengths until they are saved; the longest so far bounds them.
@@ -86,9 +86,9 @@ class PromptCache:
     async def restore(self, engine: EngineClient, key: str) -> None:
         for entry, saved in [item for item in self._saved.items() if item[0][0] == key]:
             is_restored = False
-            with _at_the_cost_of_time("restored"):
+            with _ignoring_failure("restored"):
                 async with asyncio.timeout(_LONGEST_SECONDS):
-                    await _move(engine, "restore", entry[1], saved.file)
+                    await _slot_action(engine, "restore", entry[1], saved.file)
                 is_restored = True
             if not is_restored:
                 self._saved.pop(entry, None)
@@ -105,7 +105,7 @@ class PromptCache:
         file, began = folder / f"{next(self._numbers)}.bin", time.monotonic()
         unwanted: Path | None = file
         try:
-            answer = await _move(engine, "save", entry[1], file)
+            answer = await _slot_action(engine, "save", entry[1], file)
             size, tokens = int(answer["n_written"]), int(answer["n_saved"])
             if size >= _SMALLEST_TIMED_FILE:
                 self._bytes_per_second = size / (time.monotonic() - began + 1e-3)
@@ -133,7 +133,7 @@ class PromptCache:
 
 
 @contextlib.contextmanager
-def _at_the_cost_of_time(action: str) -> Iterator[None]:
+def _ignoring_failure(action: str) -> Iterator[None]:
     try:
         yield
     except (AttemptFailed, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -141,7 +141,7 @@ def _at_the_cost_of_time(action: str) -> Iterator[None]:
 
 
 def _holds_checkpoints(file: Path) -> bool:
-    """A search holds the interpreter's lock, so it goes piece by piece."""
+    """A search holds the GIL, so it goes a megabyte at a time."""
     step, mark = 2**20, _START_OF_CHECKPOINTS
     with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return any(data.find(mark, at, at + step + len(mark)) >= 0 for at in range(0, len(data), step))
@@ -152,5 +152,5 @@ async def _remove(file: Path) -> None:
         await asyncio.to_thread(file.unlink)
 
 
-async def _move(engine: EngineClient, action: str, slot: int, file: Path) -> Any:
+async def _slot_action(engine: EngineClient, action: str, slot: int, file: Path) -> Any:
     return await engine.ask("POST", f"/slots/{slot}?action={action}", encode_json({"filename": file.name}))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from modelyard.kcpps.unload_policy import Lane
 from modelyard.local.machine.hardware import MemoryUse
-from modelyard.local.scheduling.state import Load, MemoryBudget, Runtime, SchedulingRules, Seat
+from modelyard.local.scheduling.state import Footprint, MemoryBudget, Runtime, SchedulingRules, Seat
 
 
 def backends_of(lanes: Iterable[Lane]) -> set[Seat]:
@@ -12,32 +12,32 @@ def backends_of(lanes: Iterable[Lane]) -> set[Seat]:
     return {"image" if lane == "image" else "text" for lane in lanes}
 
 
-def is_on_lanes(load: Load, lanes: Collection[Lane]) -> bool:
-    """Whether an operator's unload of these lanes means this load. Unlike a policy, it reaches the pool."""
-    if load.placement == "shared":
-        return not backends_of(lanes).isdisjoint(backends_of(load.lanes))
-    return not load.lanes.isdisjoint(lanes)
+def is_on_lanes(footprint: Footprint, lanes: Collection[Lane]) -> bool:
+    """Whether an operator's unload of these lanes covers it. Unlike a policy, it reaches the pool."""
+    if footprint.placement == "shared":
+        return not backends_of(lanes).isdisjoint(backends_of(footprint.lanes))
+    return not footprint.lanes.isdisjoint(lanes)
 
 
-def displaces(new: Load, old: Load, old_ids: Collection[str], rules: SchedulingRules) -> bool:
+def displaces(new: Footprint, old: Footprint, old_ids: Collection[str], rules: SchedulingRules) -> bool:
     """Whether `old`, which serves the configs `old_ids`, must go for `new` whatever memory there is."""
     if new.config_key == old.config_key:
         return False
     if old.placement != "shared":
         is_replaced = new.placement == old.placement == "standalone_embeddings"
-        return is_replaced or _steps_aside_for(old, new)
+        return is_replaced or _is_evicted_by(old, new)
     if new.placement != "shared":
         return False
     return (rules.budget is None and not new.seats.isdisjoint(old.seats)) or _unloads(new, old, old_ids)
 
 
-def succeeds(new: Load, old: Runtime) -> bool:
+def succeeds(new: Footprint, old: Runtime) -> bool:
     """Whether `old` is the same model as it was before an edit. The two would need its memory twice."""
-    is_same_model = new.config_id in old.config_ids or new.config_key == old.load.config_key
-    return old.is_retired and is_same_model and not new.lanes.isdisjoint(old.load.lanes)
+    is_same_model = new.config_id in old.config_ids or new.config_key == old.footprint.config_key
+    return old.is_retired and is_same_model and not new.lanes.isdisjoint(old.footprint.lanes)
 
 
-def _unloads(new: Load, old: Load, old_ids: Collection[str]) -> bool:
+def _unloads(new: Footprint, old: Footprint, old_ids: Collection[str]) -> bool:
     """A shared config's policy: before I load, unload these."""
     policy = new.policy
     return (
@@ -48,7 +48,7 @@ def _unloads(new: Load, old: Load, old_ids: Collection[str]) -> bool:
     )
 
 
-def _steps_aside_for(pooled: Load, new: Load) -> bool:
+def _is_evicted_by(pooled: Footprint, new: Footprint) -> bool:
     """A pooled config's policy: evict me when one of these loads on a shared runtime."""
     policy = pooled.policy
     if new.placement != "shared":
@@ -62,17 +62,19 @@ def _steps_aside_for(pooled: Load, new: Load) -> bool:
     )
 
 
-def over_pool_size(new: Load, staying: Sequence[Runtime], size: int) -> list[Runtime]:
+def over_pool_size(new: Footprint, staying: Sequence[Runtime], size: int) -> list[Runtime]:
     """`staying` is in the order in which they would best go. The lanes of one config count once."""
     if new.placement != "pool":
         return []
     others = [
-        each for each in staying if each.load.placement == "pool" and each.load.config_key != new.config_key
+        each
+        for each in staying
+        if each.footprint.placement == "pool" and each.footprint.config_key != new.config_key
     ]
-    others.sort(key=lambda each: each.load.is_pinned)
-    configs = list(dict.fromkeys(each.load.config_key for each in others))
+    others.sort(key=lambda each: each.footprint.is_pinned)
+    configs = list(dict.fromkeys(each.footprint.config_key for each in others))
     leaving = configs[: max(len(configs) + 1 - size, 0)]
-    return [each for each in others if each.load.config_key in leaving]
+    return [each for each in others if each.footprint.config_key in leaving]
 
 
 def over_budget(need: MemoryUse, staying: Sequence[Runtime], budget: MemoryBudget) -> list[Runtime]:
@@ -80,7 +82,7 @@ def over_budget(need: MemoryUse, staying: Sequence[Runtime], budget: MemoryBudge
     kept = list(staying)
     leaving = []
     for runtime in staying:
-        if not runtime.load.is_pinned and not _fits(need, kept, budget):
+        if not runtime.footprint.is_pinned and not _fits(need, kept, budget):
             kept.remove(runtime)
             leaving.append(runtime)
     # An early choice may have freed the wrong kind of memory, or too little to matter.
@@ -93,7 +95,7 @@ def over_budget(need: MemoryUse, staying: Sequence[Runtime], budget: MemoryBudge
 
 def is_shut_out(need: MemoryUse, staying: Sequence[Runtime], budget: MemoryBudget) -> bool:
     """Whether pinned models leave too little. Only the total counts: engines spill from VRAM into RAM."""
-    pinned = [each for each in staying if each.load.is_pinned and each.phase != "stopping"]
+    pinned = [each for each in staying if each.footprint.is_pinned and each.phase != "stopping"]
     return bool(pinned) and not _fits(need, pinned, MemoryBudget(budget.total))
 
 

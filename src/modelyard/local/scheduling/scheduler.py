@@ -3,7 +3,7 @@
 Tell it what happened, then call `step` and carry out the commands. It holds to these rules:
 
 - Nothing starts until everything that it displaces has exited.
-- A runtime in use is not stopped, unless an operator's unload has run out of patience.
+- A runtime in use is not stopped, unless an operator's unload has reached `drain_timeout`.
 - Requests for a loaded model go straight through, and all that wait for one model are served by one load.
 - Loads go oldest first, and one overtakes another only if it could never be in that one's way. A runtime
   that is in the way takes new work for `max_swap_wait` at most, so every wait is bounded.
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from modelyard.local.machine.hardware import MemoryUse
 from modelyard.local.scheduling.eviction import displaces, is_shut_out, over_budget, over_pool_size, succeeds
-from modelyard.local.scheduling.state import Batch, Load, Runtime, SchedulingRules, Ticket
+from modelyard.local.scheduling.state import Batch, Footprint, Runtime, SchedulingRules, Ticket
 
 # A client that has just been answered often asks again at once. While others wait, its model is kept for
 # this share of its load time, so that two agents on two models do not pay for a swap at every turn.
@@ -67,26 +67,28 @@ class ShutOut(Exception):
 class Scheduler:
     def __init__(self, rules: SchedulingRules) -> None:
         self.rules = rules
-        self.runtimes: dict[str, Runtime] = {}  # by the load's key, as are the batches
+        self.runtimes: dict[str, Runtime] = {}  # by the footprint's key, as are the batches
         self.batches: dict[str, Batch] = {}
         self.queued = 0
         self.wake_at = math.inf  # when to `step` again if nothing happens
         self._current: set[str] | None = None
         self._commands: list[Command] = []
 
-    def configure(self, rules: SchedulingRules, current: Iterable[Load]) -> None:
+    def configure(self, rules: SchedulingRules, current: Iterable[Footprint]) -> None:
         """Runtimes whose keys are not `current` were edited or removed, and go once their work is done."""
-        loads = {(load.key, load.config_id): load for load in current}
-        self.rules, self._current = rules, {key for key, _ in loads}
+        footprints = {(footprint.key, footprint.config_id): footprint for footprint in current}
+        self.rules, self._current = rules, {key for key, _ in footprints}
         for runtime in self.runtimes.values():  # its pin or its idle time may have changed
-            runtime.load = loads.get((runtime.load.key, runtime.load.config_id), runtime.load)
+            runtime.footprint = footprints.get(
+                (runtime.footprint.key, runtime.footprint.config_id), runtime.footprint
+            )
 
-    def enter(self, load: Load, now: float) -> Runtime | None:
+    def enter(self, footprint: Footprint, now: float) -> Runtime | None:
         """Use a runtime at once, if one is open. `leave` must follow."""
-        runtime = self.runtimes.get(load.key)
+        runtime = self.runtimes.get(footprint.key)
         if runtime is None or not runtime.takes_work:
             return None
-        self._admit(runtime, load, now)
+        self._admit(runtime, footprint, now)
         return runtime
 
     def borrow(self, runtime: Runtime) -> bool:
@@ -101,29 +103,29 @@ class Scheduler:
         if not was_borrowed:
             runtime.last_used = now
 
-    def enqueue(self, load: Load, now: float) -> Ticket:
+    def enqueue(self, footprint: Footprint, now: float) -> Ticket:
         if self.queued >= self.rules.max_queued:
             raise QueueFull
-        batch = self.batches.get(load.key)
+        batch = self.batches.get(footprint.key)
         if batch is None:
-            batch = self.batches[load.key] = Batch(load)
+            batch = self.batches[footprint.key] = Batch(footprint)
             self._commands.append(Prepare(batch))
-        ticket = Ticket(load, now)
+        ticket = Ticket(footprint, now)
         batch.tickets[ticket] = None
         self.queued += 1
         return ticket
 
     def cancel(self, ticket: Ticket) -> None:
-        batch = self.batches.get(ticket.load.key)
+        batch = self.batches.get(ticket.footprint.key)
         if batch is not None and ticket in batch.tickets:
             del batch.tickets[ticket]
             self.queued -= 1
             if not batch.tickets:
-                del self.batches[ticket.load.key]
+                del self.batches[ticket.footprint.key]
 
     def drop(self, batch: Batch, error: Exception) -> None:
         """Refuse all who wait in the batch. The next request tries afresh."""
-        if self.batches.get(batch.load.key) is batch:
+        if self.batches.get(batch.footprint.key) is batch:
             self._commands.append(Refuse(self._take(batch), error))
 
     def loaded(self, runtime: Runtime, now: float) -> None:
@@ -135,10 +137,10 @@ class Scheduler:
         """The load failed, and its process is gone."""
         was_loading = runtime.phase == "loading"
         self.exited(runtime)
-        batch = self.batches.get(runtime.load.key)
+        batch = self.batches.get(runtime.footprint.key)
         if batch is None or not was_loading:
             return
-        others = [each for each in self.runtimes.values() if not each.load.is_pinned]
+        others = [each for each in self.runtimes.values() if not each.footprint.is_pinned]
         if is_out_of_memory and others and not batch.in_the_way:
             batch.in_the_way = tuple([each for each in others if not self._is_busy(each)] or others)
         else:
@@ -150,7 +152,7 @@ class Scheduler:
 
     def exited(self, runtime: Runtime) -> None:
         runtime.phase = "stopping"
-        del self.runtimes[runtime.load.key]
+        del self.runtimes[runtime.footprint.key]
 
     def retire(self, runtime: Runtime, cut_at: float = math.inf) -> None:
         runtime.is_retired, runtime.cut_at = True, min(cut_at, runtime.cut_at)
@@ -165,15 +167,17 @@ class Scheduler:
         commands, self._commands = self._commands, []
         return commands
 
-    def victims(self, load: Load, memory: MemoryUse, also: Collection[Runtime] = ()) -> list[Runtime]:
+    def victims(
+        self, footprint: Footprint, memory: MemoryUse, also: Collection[Runtime] = ()
+    ) -> list[Runtime]:
         """What would have to exit before this load could start."""
         leaving: list[Runtime] = []
         staying: list[Runtime] = []
         for each in sorted(self.runtimes.values(), key=self._order_of_leaving):
-            is_displaced = displaces(load, each.load, each.config_ids, self.rules)
-            must_go = is_displaced or each in also or succeeds(load, each)
+            is_displaced = displaces(footprint, each.footprint, each.config_ids, self.rules)
+            must_go = is_displaced or each in also or succeeds(footprint, each)
             (leaving if must_go else staying).append(each)
-        leaving += over_pool_size(load, staying, self.rules.pool_size)
+        leaving += over_pool_size(footprint, staying, self.rules.pool_size)
         if self.rules.budget is not None:
             staying = [each for each in staying if each not in leaving]
             leaving += over_budget(memory, staying, self.rules.budget)
@@ -183,9 +187,9 @@ class Scheduler:
         wanted_out: set[Runtime] = set()
         held_up: list[Batch] = []
         for batch in sorted(self.batches.values(), key=lambda each: each.since):
-            load, own = batch.load, self.runtimes.get(batch.load.key)
+            footprint, own = batch.footprint, self.runtimes.get(batch.footprint.key)
             if own is not None and own.phase == "ready" and not (own.is_retired or own in wanted_out):
-                self._serve_waiting(own, now)  # those who wanted it out have left
+                self._serve_waiting(own, now)  # the requests that would have displaced it have left
                 continue
             if own is not None and own.phase == "loading":
                 continue
@@ -195,10 +199,10 @@ class Scheduler:
                     self._wake_by(turn_ends)
                     held_up.append(batch)
                 continue
-            if own is not None or any(self._could_hinder(load, earlier) for earlier in held_up):
+            if own is not None or any(self._could_hinder(footprint, earlier) for earlier in held_up):
                 held_up.append(batch)
                 continue
-            victims = self.victims(load, batch.memory, batch.in_the_way)
+            victims = self.victims(footprint, batch.memory, batch.in_the_way)
             staying = [each for each in self.runtimes.values() if each not in victims]
             if self.rules.budget and is_shut_out(batch.memory, staying, self.rules.budget):
                 self.drop(batch, ShutOut())
@@ -206,7 +210,9 @@ class Scheduler:
                 wanted_out.update(self._make_room(batch, victims, now))
                 held_up.append(batch)
             else:
-                runtime = self.runtimes[load.key] = Runtime(load, batch.memory, now, {load.config_id})
+                runtime = self.runtimes[footprint.key] = Runtime(
+                    footprint, batch.memory, now, {footprint.config_id}
+                )
                 self._commands.append(Start(runtime, batch))
         return wanted_out
 
@@ -238,24 +244,24 @@ class Scheduler:
             return -math.inf
         return victim.last_used + min((victim.ready_at - victim.started_at) * _LINGER_SHARE, _LONGEST_LINGER)
 
-    def _could_hinder(self, load: Load, earlier: Batch) -> bool:
+    def _could_hinder(self, footprint: Footprint, earlier: Batch) -> bool:
         return (
             self.rules.budget is not None
             or bool(earlier.in_the_way)
-            or load.placement == earlier.load.placement == "pool"
-            or displaces(earlier.load, load, (load.config_id,), self.rules)
+            or footprint.placement == earlier.footprint.placement == "pool"
+            or displaces(earlier.footprint, footprint, (footprint.config_id,), self.rules)
         )
 
     def _expire(self, runtime: Runtime, now: float) -> None:
-        load = runtime.load
-        if self._current is not None and load.key not in self._current:
+        footprint = runtime.footprint
+        if self._current is not None and footprint.key not in self._current:
             runtime.is_retired = True
         if self._is_busy(runtime):
             due = runtime.cut_at if runtime.phase == "ready" else math.inf
         elif runtime.is_retired:
             due = now
-        elif runtime.phase == "ready" and load.idle_seconds and load.key not in self.batches:
-            due = runtime.last_used + load.idle_seconds
+        elif runtime.phase == "ready" and footprint.idle_seconds and footprint.key not in self.batches:
+            due = runtime.last_used + footprint.idle_seconds
         else:
             return
         if due <= now:
@@ -264,25 +270,25 @@ class Scheduler:
             self._wake_by(due)
 
     def _is_busy(self, runtime: Runtime) -> bool:
-        return runtime.load.key in self.batches if runtime.phase == "loading" else runtime.users > 0
+        return runtime.footprint.key in self.batches if runtime.phase == "loading" else runtime.users > 0
 
     def _order_of_leaving(self, runtime: Runtime) -> tuple[bool, bool, bool, float]:
         is_going = runtime.is_wanted_out or runtime.is_retired
         return runtime.phase != "stopping", self._is_busy(runtime), not is_going, runtime.last_used
 
     def _serve_waiting(self, runtime: Runtime, now: float) -> None:
-        if batch := self.batches.get(runtime.load.key):
+        if batch := self.batches.get(runtime.footprint.key):
             for ticket in self._take(batch):
-                self._admit(runtime, ticket.load, now)
+                self._admit(runtime, ticket.footprint, now)
                 self._commands.append(Grant(ticket, runtime))
 
-    def _admit(self, runtime: Runtime, load: Load, now: float) -> None:
+    def _admit(self, runtime: Runtime, footprint: Footprint, now: float) -> None:
         runtime.users += 1
-        runtime.load, runtime.last_used = load, now
-        runtime.config_ids.add(load.config_id)
+        runtime.footprint, runtime.last_used = footprint, now
+        runtime.config_ids.add(footprint.config_id)
 
     def _take(self, batch: Batch) -> tuple[Ticket, ...]:
-        del self.batches[batch.load.key]
+        del self.batches[batch.footprint.key]
         self.queued -= len(batch.tickets)
         return tuple(batch.tickets)
 

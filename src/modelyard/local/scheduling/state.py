@@ -1,4 +1,9 @@
-"""What the scheduler keeps track of."""
+"""What the scheduler keeps track of.
+
+A `ProcessSpec` says how to run an engine process, and its `Footprint` is what the scheduler sees of it.
+A `Runtime` is the scheduler's record of a started one, and an `EngineProcess` is the process itself.
+A load is the act of starting one and waiting until it is ready.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -13,10 +18,10 @@ Phase = Literal["loading", "ready", "stopping"]
 
 
 @dataclass(frozen=True, slots=True)
-class Load:
-    """One engine process's worth of a config: all of it, or one lane."""
+class Footprint:
+    """What an engine process occupies, and the rules for displacing it."""
 
-    key: str  # equal for loads that may share a process
+    key: str  # equal for configs that may share a process
     config_key: str  # equal for the lanes of one config, and of its Jinja profiles
     config_id: str
     family: str
@@ -48,9 +53,9 @@ class SchedulingRules:
 
 @dataclass(slots=True, eq=False)
 class Runtime:
-    """An engine process, from the decision to start it until it has exited."""
+    """The scheduler's record of a process, from the decision to start it until it has exited."""
 
-    load: Load  # of the profile that was last asked for
+    footprint: Footprint  # of the profile that was last asked for
     memory: MemoryUse
     started_at: float
     config_ids: set[str]
@@ -66,12 +71,15 @@ class Runtime:
     def takes_work(self) -> bool:
         return self.phase == "ready" and not (self.is_wanted_out or self.is_retired)
 
+    def idle_for(self, now: float) -> float:
+        return max(now - self.last_used, 0.0) if self.phase == "ready" and not self.users else 0.0
+
 
 @dataclass(slots=True, eq=False)
 class Ticket:
     """One request's place in the queue."""
 
-    load: Load
+    footprint: Footprint
     arrived_at: float
 
 
@@ -79,7 +87,7 @@ class Ticket:
 class Batch:
     """All the requests that wait for the same process. They are served together."""
 
-    load: Load
+    footprint: Footprint
     tickets: dict[Ticket, None] = field(default_factory=dict)  # oldest first
     memory: MemoryUse | None = None  # None until its files and arguments have been checked
     in_the_way: tuple[Runtime, ...] = ()  # set once it has run out of memory beside these

@@ -12,7 +12,7 @@ from modelyard.local.catalog import Entry
 from modelyard.local.engines.llama.server import LlamaText
 from modelyard.local.engines.llama.speed import SETTINGS, Choices, Situation, open_options
 from modelyard.local.machine.memory import Estimate
-from modelyard.local.parts import ConfigPart
+from modelyard.local.process_specs import KcppsSpec
 from modelyard.local.processes.workspace import Workspace
 from modelyard.local.running.engine_process import EngineLog, EngineProcess, check
 from modelyard.local.running.prompt_cache import PromptCache
@@ -55,13 +55,13 @@ class _Trying(LlamaText):
 class Tuner:
     def __init__(self, entry: Entry, workspace: Workspace) -> None:
         """Blocks. Raises UserError."""
-        part = entry.parts.get("text")
-        if not (isinstance(part, ConfigPart) and isinstance(part.engine, LlamaText)):
+        spec = entry.specs.get("text")
+        if not (isinstance(spec, KcppsSpec) and isinstance(spec.engine, LlamaText)):
             raise UserError(
                 f'"{entry.id}" is not a text model on llama.cpp, and only those can be tuned. '
                 'A .kcpps file chooses llama.cpp with "backend_mode": "llama_sdcpp".'
             )
-        self._part, self._workspace, planner = part, workspace, _Planner()
+        self._part, self._workspace, planner = spec, workspace, _Planner()
         try:
             self._estimate: Estimate = check(self._on(planner), workspace)[0]
         except GatewayError as error:
@@ -90,10 +90,10 @@ class Tuner:
         """Blocks."""
         self._plan.file.unlink(missing_ok=True)
 
-    def _on(self, engine: LlamaText) -> ConfigPart:
-        part = copy.copy(self._part)
-        part.engine = engine
-        return part
+    def _on(self, engine: LlamaText) -> KcppsSpec:
+        spec = copy.copy(self._part)
+        spec.engine = engine
+        return spec
 
     async def _measure(self, choices: Choices, workload: Workload) -> Speeds:
         run = EngineProcess(

@@ -2,23 +2,20 @@
 
 import asyncio
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.dialect import parse_request_body
 from modelyard.protocols.errors import invalid_request
 from modelyard.server.access.owner_token import keep_token
+from modelyard.server.control.controlled import Controlled
 from modelyard.server.http.asgi import App, run_asgi
 from modelyard.server.route import HttpRequest
-
-if TYPE_CHECKING:
-    from modelyard.server.service import Service
 
 _MOST_LEVELS = 64
 
 
 def _check_body(raw: bytes) -> None:
-    """FastAPI's parser takes NaN and half an emoji, which no reply or file can hold."""
+    """FastAPI's parser takes NaN and lone surrogates, which no reply or file can hold."""
     body = parse_request_body(raw, mends_halves=False)
     level = [body.get(key) for key in body.members]
     for _ in range(_MOST_LEVELS):
@@ -29,7 +26,7 @@ def _check_body(raw: bytes) -> None:
 
 
 class ControlApi:
-    def __init__(self, service: "Service") -> None:
+    def __init__(self, service: Controlled) -> None:
         self._service = service
         self._app: App | None = None
         self._building = asyncio.Lock()
@@ -54,4 +51,4 @@ class ControlApi:
     def _build(self) -> App:
         from modelyard.server.control.app import build_app
 
-        return build_app(self._service)
+        return build_app(self._service, self.owner_token)

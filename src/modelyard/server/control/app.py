@@ -28,12 +28,12 @@ from modelyard.server.control import (
     summary,
     usage,
 )
+from modelyard.server.control.controlled import Controlled
 from modelyard.server.control.needs import CONTROL_PREFIX
-from modelyard.server.service import Service
 from modelyard.stores.database import StoreError
 
 
-def build_app(service: Service) -> FastAPI:
+def build_app(service: Controlled, owner_token: str) -> FastAPI:
     app = FastAPI(
         title="modelyard control API",
         description=(
@@ -46,7 +46,7 @@ def build_app(service: Service) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.service, app.state.gateway = service, service.gateway
+    app.state.service, app.state.gateway, app.state.owner_token = service, service.gateway, owner_token
     areas = (config, providers, backends, decisions, pulls, nodes, local, replays, routing, sharing)
     for area in (*areas, keys, usage, summary, owner):
         name = area.__name__.rpartition(".")[2]

@@ -15,8 +15,8 @@ from modelyard.config.editing.patching import patch
 from modelyard.config.stored_keys import delete_key, read_keys
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.errors import GatewayError
+from modelyard.server.control.controlled import Controlled
 from modelyard.server.control.dependencies import RunningGateway, RunningService
-from modelyard.server.service import Service
 
 router = APIRouter(prefix="/config", tags=["config"])
 
@@ -152,7 +152,7 @@ def _users_of_keys(gateway: Gateway) -> dict[str | None, list[str]]:
     return users
 
 
-def _why_read_only(service: Service, file: DocumentFile) -> str | None:
+def _why_read_only(service: Controlled, file: DocumentFile) -> str | None:
     config = service.config
     if config.is_wrapped or config.document.global_.router.config_source == "kubernetes":
         return "Kubernetes owns this config. Change it there."
@@ -161,7 +161,7 @@ def _why_read_only(service: Service, file: DocumentFile) -> str | None:
     return None
 
 
-def _propose(edit: Edit, service: Service, file: DocumentFile) -> Proposal:
+def _propose(edit: Edit, service: Controlled, file: DocumentFile) -> Proposal:
     if reason := _why_read_only(service, file):
         raise GatewayError(409, "config_read_only", reason)
     before = file.read()
@@ -191,7 +191,7 @@ def _review(proposal: Proposal, file: DocumentFile) -> Review:
     return Review(summary=proposal.summary, revision=revision, diff=proposal.diff(), problems=problems)
 
 
-async def _apply(edit: Edit, service: Service, file: DocumentFile) -> Review:
+async def _apply(edit: Edit, service: Controlled, file: DocumentFile) -> Review:
     async with service.gateway.part(_Edits).lock:
         proposal = await asyncio.to_thread(_propose, edit, service, file)
         review = await asyncio.to_thread(_review, proposal, file)

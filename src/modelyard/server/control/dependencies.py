@@ -6,8 +6,8 @@ from fastapi import Depends, Request
 
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.errors import GatewayError
+from modelyard.server.control.controlled import Controlled
 from modelyard.server.route import Need
-from modelyard.server.service import Service
 
 
 async def _gateway(request: Request) -> Gateway:
@@ -15,8 +15,8 @@ async def _gateway(request: Request) -> Gateway:
     return gateway
 
 
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
+async def _service(request: Request) -> Controlled:
+    service: Controlled = request.app.state.service
     return service
 
 
@@ -29,5 +29,5 @@ async def _may_read_prompts(request: Request) -> bool:
 
 
 MayReadPrompts = Annotated[bool, Depends(_may_read_prompts)]
-RunningService = Annotated[Service, Depends(_service)]
+RunningService = Annotated[Controlled, Depends(_service)]
 RunningGateway = Annotated[Gateway, Depends(_gateway)]

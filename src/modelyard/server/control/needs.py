@@ -1,4 +1,4 @@
-"""What each control route takes. One that is not listed here takes an admin key or the owner's token."""
+"""The access that each control route needs. Any not listed here needs an admin key or the owner's token."""
 
 from modelyard.server.route import Need
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 
 from modelyard.base.hosts import reached_at
 from modelyard.server.access.owner_token import proof
@@ -12,6 +12,8 @@ router = APIRouter(prefix="/owner")
 
 
 @router.get("/proofs", include_in_schema=False)
-async def proofs(service: RunningService, challenge: Annotated[str, Query(max_length=128)]) -> list[str]:
-    token = service.control.owner_token
-    return [proof(token, challenge, reached_at(each.host), each.port) for each in service.listeners]
+async def proofs(
+    request: Request, service: RunningService, challenge: Annotated[str, Query(max_length=128)]
+) -> list[str]:
+    token = request.app.state.owner_token
+    return [proof(token, challenge, reached_at(host), port) for host, port in service.addresses]

@@ -88,7 +88,7 @@ async def discover(
 
 
 async def _get_models(spec: BackendSpec) -> tuple[int, bytes]:
-    """Over a request's own kind of connection, so that what works here works there. Follows no redirect."""
+    """Uses the same client as inference, so that success here means success there. Follows no redirect."""
     if spec.origin is None:
         raise UserError("Local models are listed by GET /router/v1/models.")
     path = (

@@ -36,7 +36,7 @@ class PullOrder(BaseModel):
 
 
 @dataclass
-class Pull:
+class PullJob:
     id: int
     reference: str
     name: str | None  # the ID that was asked for
@@ -52,9 +52,9 @@ class _Pulls:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._numbers = itertools.count(1)
-        self.jobs: dict[int, tuple[Pull, asyncio.Task[None]]] = {}
+        self.jobs: dict[int, tuple[PullJob, asyncio.Task[None]]] = {}
 
-    def start(self, order: PullOrder) -> Pull:
+    def start(self, order: PullOrder) -> PullJob:
         running = [pull for pull, _ in self.jobs.values() if pull.state == "running"]
         if same := next((pull for pull in running if pull.reference == order.reference), None):
             if same.name != order.name:
@@ -67,7 +67,7 @@ class _Pulls:
             )
         for number in [number for number, (_, task) in self.jobs.items() if task.done()][:-_MOST_KEPT]:
             del self.jobs[number]
-        pull = Pull(next(self._numbers), order.reference, order.name)
+        pull = PullJob(next(self._numbers), order.reference, order.name)
         self.jobs[pull.id] = pull, asyncio.create_task(self._run(pull, order))
         return pull
 
@@ -80,7 +80,7 @@ class _Pulls:
         for number in list(self.jobs):
             await self.end(number)
 
-    async def _run(self, pull: Pull, order: PullOrder) -> None:
+    async def _run(self, pull: PullJob, order: PullOrder) -> None:
         config = self._gateway.snapshot.config
         job = order.model_dump() | {"file": config.file, "folder": config.document.models.config_dir}
         # -P keeps the working folder, which may hold anyone's files, off the import path.
@@ -116,14 +116,14 @@ class _Pulls:
 
 
 @router.post("", status_code=202)
-async def start_pull(order: PullOrder, gateway: RunningGateway) -> Pull:
+async def start_pull(order: PullOrder, gateway: RunningGateway) -> PullJob:
     """Download a model and write its .kcpps. It goes on after this answer."""
     parse_reference(order.reference)
     return gateway.part(_Pulls).start(order)
 
 
 @router.get("")
-async def list_pulls(gateway: RunningGateway) -> dict[str, list[Pull]]:
+async def list_pulls(gateway: RunningGateway) -> dict[str, list[PullJob]]:
     """Running and recent pulls with their progress, oldest first."""
     return {"data": [pull for pull, _ in gateway.part(_Pulls).jobs.values()]}
 

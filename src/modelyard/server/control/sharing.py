@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 router = APIRouter(prefix="/site/model-assets", tags=["sharing"])
 
 
-class Choice(BaseModel):
+class ConfigRef(BaseModel):
     id: str = ""  # as the machine that has it calls it
     filename: str = ""  # of the config, in place of its ID
     node_id: str = ""
@@ -30,7 +30,7 @@ class Choice(BaseModel):
 
 
 @router.post("/export")
-async def export(choice: Choice, gateway: RunningGateway) -> Response:
+async def export(choice: ConfigRef, gateway: RunningGateway) -> Response:
     """The portable file, as an attachment. The first export of a model waits for its files to be hashed."""
     exported = await _on_its_machine(choice, gateway, export_model, "assets/export", Export)
     name = quote(f"{choice.name}.kcpps", safe="", errors="replace")
@@ -45,13 +45,17 @@ async def export(choice: Choice, gateway: RunningGateway) -> Response:
 
 
 @router.post("/resolve")
-async def resolve(choice: Choice, gateway: RunningGateway) -> dict[str, Any]:
+async def resolve(choice: ConfigRef, gateway: RunningGateway) -> dict[str, Any]:
     """Find or download the files, without loading the model. It goes on if the caller leaves."""
     return await _on_its_machine(choice, gateway, resolve_model, "assets/resolve", dict[str, Any])
 
 
 async def _on_its_machine(
-    choice: Choice, gateway: Gateway, work: Callable[[Yard, str], Awaitable[_T]], path: str, shape: type[_T]
+    choice: ConfigRef,
+    gateway: Gateway,
+    work: Callable[[Yard, str], Awaitable[_T]],
+    path: str,
+    shape: type[_T],
 ) -> _T:
     if not choice.name:
         raise invalid_request("id or filename is required.", "id")

@@ -7,14 +7,17 @@ import socket
 import ssl
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from modelyard.base.hosts import listener_url
 from modelyard.base.problems import UserError
 from modelyard.config.schema.access import Listener, Tls
 from modelyard.server.door import Door
-from modelyard.server.http.connection import SECONDS_TO_SEND_HEAD, ClientConnection
+from modelyard.server.http.connection import SECONDS_TO_SEND_HEAD, Admitted, ClientConnection
 
 _BACKLOG = 4096
+
+Admit = Callable[[str, str, str, dict[bytes, bytes]], Admitted]
 
 
 def bind(listener: Listener) -> socket.socket:
@@ -74,9 +77,12 @@ class HttpListener(Entrance):
     _server: asyncio.Server
     _ticker: asyncio.TimerHandle
 
-    def __init__(self, listener: Listener, sock: socket.socket, door: Door) -> None:
+    def __init__(
+        self, listener: Listener, sock: socket.socket, door: Door, admit: Admit | None = None
+    ) -> None:
+        """`admit` is called in place of the door's own."""
         super().__init__(listener, sock.getsockname(), door)
-        self.admit, self.refuse, self.bodies = door.admit, door.refuse, door.bodies
+        self.admit, self.refuse, self.bodies = admit or door.admit, door.refuse, door.bodies
         self.connections: set[ClientConnection] = set()
         self.is_draining = False
         self._socket = sock

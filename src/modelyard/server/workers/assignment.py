@@ -18,14 +18,15 @@ def assign(gateway: Gateway) -> tuple[Assignment, str | None]:
     document = config.document
     if gateway.snapshot.limiter.rules and document.global_.stores.valkey is None:
         note = "One process serves every request, to keep the rate limits. Set global.stores.valkey.url."
-        return Assignment(config, frozenset(), False), note
+        return Assignment(config, frozenset(), False, False), note
     routed = {*document.global_.router.auto_names}
     routed.update(name for entrypoint in document.entrypoints for name in entrypoint.model_names)
     remote = {name for name, spec in config.models.items() if _is_remote(spec)}
-    reason = _why_one_routes(gateway)
+    reason = _why_only_the_owner_routes(gateway)
     names = remote - routed if reason else remote.union(gateway.snapshot.router.routed_names())
     # A local model may come at any time, and its name goes before a pattern.
-    assignment = Assignment(config, frozenset(name for name in names if "*" not in name), not reason)
+    exact = frozenset(name for name in names if "*" not in name)
+    assignment = Assignment(config, exact, not reason, document.global_.stores.valkey is not None)
     is_worth_saying = reason and any(gateway.snapshot.router.routed_names())
     return assignment, f"One process serves all routed requests, {reason}." if is_worth_saying else None
 
@@ -44,7 +45,7 @@ def _is_remote(spec: ModelSpec) -> bool:
     return all(backend.origin is not None for backend in spec.backends)
 
 
-def _why_one_routes(gateway: Gateway) -> str | None:
+def _why_only_the_owner_routes(gateway: Gateway) -> str | None:
     config, catalog = gateway.snapshot.config, gateway.yard.catalog
     document = config.document
     local = {*catalog.names, *catalog.invalid}

@@ -2,7 +2,7 @@
 
 import asyncio
 import pickle
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from modelyard.accounting.keyring import StoredKeys
 from modelyard.config.specs import Config
@@ -15,31 +15,37 @@ class Assignment(NamedTuple):
 
     config: Config
     names: frozenset[str]  # of the models and routes that a worker serves itself
-    routes: bool
+    routes: bool  # whether it serves routed requests
+    shares_limits: bool  # whether quotas and budgets are counted in Valkey
 
 
-class Start(NamedTuple):
+Order = Assignment | Literal["report", "save", "read keys", "stop"]
+
+
+class WorkerSetup(NamedTuple):
+    """The first message to a worker."""
+
     assignment: Assignment
     sockets: list[int]  # a descriptor for each listener
     conversations: int  # the descriptor of their table
     processes: int
     owner_port: int
     token: bytes
-    keys: StoredKeys  # a store that has lost them must not make a new worker keyless
-    owner_token: str  # the disk may not have taken it
+    keys: StoredKeys  # so that a new worker requires keys even if the store has lost them
+    owner_token: str  # saving it to disk may have failed
 
 
-class News(NamedTuple):
-    """A worker's answer to any order. What was counted is sent once, and outlives the worker."""
+class WorkerReport(NamedTuple):
+    """A worker's answer to any order. Counts are sent once, and the owner keeps them."""
 
     order: int
     problem: str | None
     tallies: list[Tally]
     other_statuses: list[int]
-    conditions: dict[str, ModelHealth]
+    health: dict[str, ModelHealth]
 
 
-def send(writer: asyncio.StreamWriter, message: object) -> None:
+def send(writer: asyncio.StreamWriter, message: WorkerReport | tuple[int, Order | WorkerSetup]) -> None:
     if not writer.is_closing():
         data = pickle.dumps(message)
         writer.write(len(data).to_bytes(4) + data)

@@ -1,7 +1,7 @@
 """Which model each conversation is on, in memory that all the processes share.
 
-There is no lock, which a process could die holding. A write that collides with another, or with a read, costs
-a conversation its place and no more: the name is only ever looked for among a request's own candidates.
+There is no lock, which a process could die holding. A torn read or write can only make a conversation switch
+models: a recalled name is used only if it is among the request's own candidates.
 """
 
 import marshal
@@ -40,7 +40,7 @@ class SharedMemory(Memory):
 
     def recall(self, identity: Identity) -> tuple[str | None, float]:
         digest = _digest(identity)
-        found, at, model = _SLOT.unpack_from(self._table, self._place(digest))
+        found, at, model = _SLOT.unpack_from(self._table, self._offset_of(digest))
         return (model.decode(errors="replace") or None, at) if found == digest else (None, 0.0)
 
     def remember(self, identity: Identity, plan: RoutedPlan, now: float) -> None:
@@ -57,13 +57,13 @@ class SharedMemory(Memory):
             self._write(digest, now, model_to_keep(call.trace))
 
     def _write(self, digest: bytes, now: float, model: str | None) -> None:
-        place = self._place(digest)
+        place = self._offset_of(digest)
         found, at, _ = _SLOT.unpack_from(self._table, place)
-        if found != digest or at <= now:  # or a later turn has begun
+        if found != digest or at <= now:  # otherwise a later turn has written it
             self._table[place : place + _SLOT.size] = _SLOT.pack(digest, now, (model or "").encode())
 
-    def _place(self, digest: bytes) -> int:
-        """Of its slot, or of the one that it would take."""
+    def _offset_of(self, digest: bytes) -> int:
+        """The offset of the conversation's slot, or of the oldest slot in its bucket if it has none."""
         start = int.from_bytes(digest) % _BUCKETS * _BUCKET_SIZE
         bucket = self._table[start : start + _BUCKET_SIZE]
         if (offset := bucket.find(digest)) >= 0:

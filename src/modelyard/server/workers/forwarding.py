@@ -1,4 +1,4 @@
-"""The way from a worker to the owner: a loopback listener that takes only the workers' token.
+"""How a worker passes a request to the owner: through a loopback listener that needs a token.
 
 A request arrives as its client sent it, with the listener and the peer that it came by. The owner's own
 guard then judges it, so passing through a worker gains a client nothing.
@@ -16,30 +16,31 @@ from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.protocols.errors import GatewayError
 from modelyard.server.door import Visit
+from modelyard.server.http.connection import Admitted
 from modelyard.server.http.listener import Entrance, HttpListener
 from modelyard.server.http.response import Response
 
 ADDRESS = Listener(address="127.0.0.1", port=0)
 
 _HEADER = b"x-modelyard-worker"
-_OF_ONE_HOP = frozenset({b"connection", b"content-length", b"transfer-encoding", b"expect", b"upgrade"})
+_HOP_BY_HOP = frozenset({b"connection", b"content-length", b"transfer-encoding", b"expect", b"upgrade"})
 _CONNECT_SECONDS = 30.0
 _LARGEST_HELD = 16 * 2**20
 
 
-class WorkersEntrance(HttpListener):
-    def __init__(self, sock: socket.socket, listeners: Sequence[Entrance], token: bytes) -> None:
-        super().__init__(ADDRESS, sock, listeners[0].door)
-        self._listeners = [each for each in listeners if isinstance(each, HttpListener)]
-        self._token = token
-        self.admit = self._admit
+def listener_for_workers(sock: socket.socket, listeners: Sequence[Entrance], token: bytes) -> HttpListener:
+    public = [each for each in listeners if isinstance(each, HttpListener)]
 
-    def _admit(self, peer: str, method: str, target: str, headers: dict[bytes, bytes]) -> Visit:
-        token, _, origin = headers.pop(_HEADER, b"").partition(b" ")
-        if not hmac.compare_digest(token, self._token):
-            return self.refuse(GatewayError(403, "forbidden", "This port is for the gateway's own workers."))
+    def admit(peer: str, method: str, target: str, headers: dict[bytes, bytes]) -> Admitted:
+        shown, _, origin = headers.pop(_HEADER, b"").partition(b" ")
+        if not hmac.compare_digest(shown, token):
+            return public[0].refuse(
+                GatewayError(403, "forbidden", "This port is for the gateway's own workers.")
+            )
         number, client = origin.decode().split()
-        return self._listeners[int(number)].admit(client, method, target, headers)
+        return public[int(number)].admit(client, method, target, headers)
+
+    return HttpListener(ADDRESS, sock, public[0].door, admit)
 
 
 class OwnerForwarder:
@@ -53,7 +54,7 @@ class OwnerForwarder:
     async def pass_on(self, listener: int, visit: Visit, body: bytes, response: Response) -> None:
         """The owner logs and counts the request. A client that hangs up here hangs up there."""
         incoming = visit.incoming
-        headers = {name: value for name, value in incoming.headers.items() if name not in _OF_ONE_HOP}
+        headers = {name: value for name, value in incoming.headers.items() if name not in _HOP_BY_HOP}
         headers[b"x-request-id"] = incoming.request_id
         headers[_HEADER] = b"%b %d %b" % (self._token, listener, incoming.peer.encode())
         method = "GET" if incoming.method == "HEAD" else incoming.method  # `response` drops the body
@@ -74,7 +75,7 @@ class OwnerForwarder:
 
 
 async def _relay(reply: BackendReply, response: Response) -> None:
-    headers = [(name, value) for name, value in reply.headers.items() if name not in _OF_ONE_HOP]
+    headers = [(name, value) for name, value in reply.headers.items() if name not in _HOP_BY_HOP]
     length = reply.headers.get(b"content-length")
     if length is not None and int(length) <= _LARGEST_HELD:
         await response.send(reply.status, headers, await reply.read())

@@ -1,4 +1,4 @@
-"""The first process: a whole gateway, which also keeps the workers and answers for all of them."""
+"""The first process: a whole gateway, which also runs the workers and reports for all of them."""
 
 import asyncio
 import contextlib
@@ -6,27 +6,26 @@ import logging
 import secrets
 import socket
 import sys
-from collections.abc import AsyncIterator
 from functools import partial
 
 from modelyard.accounting.ticker import Ticker
 from modelyard.base.problems import UserError
-from modelyard.config.load import Overlay
 from modelyard.config.schema.access import Listener
-from modelyard.config.specs import Config
 from modelyard.delivery.replies.sink import Collector, Sink
+from modelyard.gateway.gateway import Gateway
+from modelyard.gateway.model_health import ModelHealth
 from modelyard.server.control.needs import CONTROL_PREFIX
 from modelyard.server.door import Door, Visit
 from modelyard.server.http.body_memory import BodyMemory
 from modelyard.server.http.listener import Entrance, HttpListener, bind
 from modelyard.server.options import ServeOptions
 from modelyard.server.route import Handler, HttpRequest
-from modelyard.server.service import Service
+from modelyard.server.service import Front, Service
 from modelyard.server.workers.assignment import assign
-from modelyard.server.workers.channel import Assignment, Start
+from modelyard.server.workers.channel import Assignment, Order, WorkerReport, WorkerSetup
 from modelyard.server.workers.conversations import SharedMemory, new_table
-from modelyard.server.workers.forwarding import ADDRESS, WorkersEntrance
-from modelyard.server.workers.worker_process import Keeper
+from modelyard.server.workers.forwarding import ADDRESS, listener_for_workers
+from modelyard.server.workers.worker_process import WorkerProcess
 
 log = logging.getLogger(__name__)
 
@@ -38,83 +37,83 @@ _FROM_MEMORY = ("/metrics", f"{CONTROL_PREFIX}backends")
 _ABOUT_ALL = (*_FROM_MEMORY, _KEYS, f"{CONTROL_PREFIX}usage", f"{CONTROL_PREFIX}requests")
 
 
-class Owner(Service):
+class Owner(Front):
+    """A front whose sockets are shared with workers. `service` is the one to run."""
+
     _assignment: Assignment
 
     def __init__(self, options: ServeOptions, processes: int) -> None:
-        super().__init__(options)
-        self._processes = self.gateway.part(BodyMemory).processes = processes
-        self._sockets: list[socket.socket] = []
-        self._keepers: list[Keeper] = []
-        self._note: str | None = None
-        self._assigning = asyncio.Lock()
         if sys.platform == "win32":
             raise UserError("Windows cannot share a port between workers. Leave out --workers, or use WSL.")
         if options.gateway != "standalone":
             raise UserError("--workers does not go with --gateway extproc. Run several replicas instead.")
+        self._processes = processes
+        self._sockets: list[socket.socket] = []
+        self._workers: list[WorkerProcess] = []
+        self._health: dict[int, dict[str, ModelHealth]] = {}  # by worker number and model
+        self._note: str | None = None
+        self._table = new_table()
+        self._gateway = Gateway(conversations=SharedMemory(self._table.fileno()))
+        self._gateway.elsewhere = self._health
+        self._gateway.part(BodyMemory).processes = processes
+        self.service = Service(options, self._gateway, self)
 
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with super().running(), contextlib.AsyncExitStack() as stack:
-            table = stack.enter_context(new_table()).fileno()
-            self.gateway.snapshot.router.conversations.memory = SharedMemory(table)
-            token = secrets.token_hex().encode()
-            entrance = WorkersEntrance(stack.enter_context(bind(ADDRESS)), self.listeners, token)
-            await entrance.open()
-            stack.push_async_callback(entrance.drain, 0)
-            self._assign()
-            descriptors = [each.fileno() for each in self._sockets]
-
-            def start() -> Start:
-                keys, owner_token = self.gateway.keyring.keys, self.control.owner_token
-                return Start(
-                    self._assignment,
-                    descriptors,
-                    table,
-                    self._processes,
-                    entrance.port,
-                    token,
-                    keys,
-                    owner_token,
-                )
-
-            self._keepers = [Keeper(number, self.gateway, start) for number in range(2, self._processes + 1)]
-            stack.push_async_callback(self._close_workers)
-            for keeper in self._keepers:
-                await keeper.ready()
-            ticker = Ticker(self._collect)
-            ticker.start()
-            stack.push_async_callback(ticker.stop)
-            yield
-
-    async def drain(self) -> None:
-        for each in self._sockets:
-            each.close()  # or the port would go on taking connections that nobody accepts
-        await asyncio.gather(*(keeper.drain() for keeper in self._keepers), super().drain())
-
-    async def apply_file(self, overlay: Overlay | None = None) -> Config:
-        async with self._assigning:
-            config = await super().apply_file(overlay)
-            self._assign()
-            answers = await self._tell_all(self._assignment, _SECONDS_TO_RELOAD)
-            for keeper, answer in answers.items():
-                if problem := answer.result() if answer.done() else "it does not answer":
-                    log.error("A worker did not take the new config, and is replaced: %s", problem)
-                    keeper.replace()
-            return config
-
-    def _claim(self, settings: Listener, door: Door, stack: contextlib.AsyncExitStack) -> Entrance:
+    def listener(self, settings: Listener, door: Door, stack: contextlib.AsyncExitStack) -> Entrance:
         sock = stack.enter_context(bind(settings))
         self._sockets.append(stack.enter_context(sock.dup()))
-        listener = HttpListener(settings, sock, door)
-        listener.admit = partial(self._admit, door)
-        return listener
+        return HttpListener(settings, sock, door, partial(self._admit, door))
+
+    async def start(self, service: Service, stack: contextlib.AsyncExitStack) -> None:
+        stack.enter_context(self._table)
+        token = secrets.token_hex().encode()
+        inner = listener_for_workers(stack.enter_context(bind(ADDRESS)), service.listeners, token)
+        await inner.open()
+        stack.push_async_callback(inner.drain, 0)
+        self._assign()
+        setup = partial(self._setup, [each.fileno() for each in self._sockets], inner.port, token)
+        self._workers = [WorkerProcess(it, setup, self._take_report) for it in range(2, self._processes + 1)]
+        stack.push_async_callback(self._close_workers)
+        for worker in self._workers:
+            await worker.ready()
+        ticker = Ticker(self._collect)
+        ticker.start()
+        stack.push_async_callback(ticker.stop)
+
+    async def reloaded(self, service: Service) -> None:
+        self._assign()
+        for worker, answer in (await self._tell_all(self._assignment, _SECONDS_TO_RELOAD)).items():
+            if problem := answer.result() if answer.done() else "it does not answer":
+                log.error("A worker did not take the new config, and is replaced: %s", problem)
+                worker.replace()
+
+    async def drain(self, timeout: float) -> None:
+        for each in self._sockets:
+            each.close()  # or the port would go on taking connections that nobody accepts
+        await asyncio.gather(*(worker.drain() for worker in self._workers))
+
+    def _setup(self, sockets: list[int], port: int, token: bytes) -> WorkerSetup:
+        table, keys, owner_token = (
+            self._table.fileno(),
+            self._gateway.keyring.keys,
+            self.service.control.owner_token,
+        )
+        return WorkerSetup(self._assignment, sockets, table, self._processes, port, token, keys, owner_token)
 
     def _assign(self) -> None:
-        self._assignment, note = assign(self.gateway)
+        self._assignment, note = assign(self._gateway)
         if note and note != self._note:
             log.warning("%s", note)
         self._note = note
+
+    def _take_report(self, number: int, report: WorkerReport | None) -> None:
+        if report is None:
+            self._health.pop(number, None)
+            return
+        self._health[number], metrics = report.health, self._gateway.recorder.metrics
+        for tally in report.tallies:
+            metrics.add(tally)
+        for status in report.other_statuses:
+            metrics.count_other(status)
 
     def _admit(self, door: Door, peer: str, method: str, target: str, headers: dict[bytes, bytes]) -> Visit:
         visit = door.admit(peer, method, target, headers)
@@ -135,17 +134,19 @@ class Owner(Service):
             await self._tell_all("read keys", _SECONDS_TO_USE_STORE)
             await sink.send(reply.status, reply.headers, bytes(reply.body))
 
-    async def _tell_all(self, order: object, seconds: float) -> dict[Keeper, asyncio.Future[str | None]]:
-        answers = {keeper: keeper.tell(order) for keeper in self._keepers}
+    async def _tell_all(
+        self, order: Order, seconds: float
+    ) -> dict[WorkerProcess, asyncio.Future[str | None]]:
+        answers = {worker: worker.tell(order) for worker in self._workers}
         if answers:
             await asyncio.wait(answers.values(), timeout=seconds)
         return answers
 
     async def _collect(self) -> None:
-        """So that a worker that dies takes little with it."""
-        for keeper in self._keepers:
-            if not keeper.is_busy:
-                keeper.tell("report")
+        """Gather counts often, so that few are lost if a worker dies."""
+        for worker in self._workers:
+            if not worker.is_busy:
+                worker.tell("report")
 
     async def _close_workers(self) -> None:
-        await asyncio.gather(*(keeper.close() for keeper in self._keepers))
+        await asyncio.gather(*(worker.close() for worker in self._workers))

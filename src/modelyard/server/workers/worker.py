@@ -1,4 +1,13 @@
-"""One of the further processes. It takes its config and its orders from the owner, and ends with it."""
+"""A worker: a further process that accepts on the owner's sockets. It holds to these rules:
+
+- The answer to a request does not depend on which process accepted it. A worker serves only what needs no
+  state that exists once: a route marked `runs_in_workers`, for a name in its assignment, from a caller
+  whose limits are shared. It passes anything else to the owner whole.
+- A request is logged and counted once, by the process that serves or refuses it.
+- It runs no engine and reads no config file. Its config is one that the owner has accepted.
+- Every order gets one report, which carries the counts since the last.
+- It does not outlive the owner. It drains on "stop", and ends at once if the channel closes.
+"""
 
 import asyncio
 import contextlib
@@ -11,7 +20,7 @@ from functools import partial
 from typing import Any
 
 from modelyard.base.problems import UserError
-from modelyard.config.specs import Config
+from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.model_health import condition_of
 from modelyard.local.yard import Yard
@@ -21,26 +30,16 @@ from modelyard.server.freed_memory import keep_freed_memory
 from modelyard.server.http.body_memory import BodyMemory
 from modelyard.server.http.listener import HttpListener, load_certificate
 from modelyard.server.http.response import Response
-from modelyard.server.options import ServeOptions
 from modelyard.server.process import serve
-from modelyard.server.route import infer
-from modelyard.server.service import Service
+from modelyard.server.route import HttpRequest, infer
 from modelyard.server.workers.assignment import workers_part
-from modelyard.server.workers.channel import Assignment, News, Start, receive, send
+from modelyard.server.workers.channel import Assignment, Order, WorkerReport, WorkerSetup, receive, send
 from modelyard.server.workers.conversations import SharedMemory
 from modelyard.server.workers.forwarding import OwnerForwarder
 from modelyard.stores.database import StoreError
 from modelyard.telemetry.logs import configure_logs, start_logging
 from modelyard.telemetry.metrics import Metrics
 from modelyard.telemetry.tally import Tally
-
-# The ends of the paths whose requests name their model in the body, and leave nothing in memory.
-_SPREAD = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/messages", "/v1/responses")
-
-
-class _NoEngines(Yard):
-    async def apply(self, config: Config) -> None:
-        """It stays empty."""
 
 
 class _Outbox(Metrics):
@@ -59,8 +58,8 @@ class _Outbox(Metrics):
         self.statuses.append(status)
 
 
-class _Arrival:
-    """A visit whose body will tell whether it is answered here."""
+class _Undecided:
+    """A visit whose body will tell whether it is served here or passed to the owner."""
 
     def __init__(self, visit: Visit, answer: Callable[[Visit, bytes, Response], Awaitable[None]]) -> None:
         self._visit, self._answer = visit, answer
@@ -76,88 +75,96 @@ class _Arrival:
         return self._answer(self._visit, body, response)
 
 
-class Worker(Service):
-    _names: frozenset[str]
-    _passage: OwnerForwarder
+class Worker:
+    _gateway: Gateway
+    _assignment: Assignment
+    _forwarder: OwnerForwarder
     _writer: asyncio.StreamWriter
 
     def __init__(self, channel: socket.socket) -> None:
-        super().__init__(ServeOptions())
-        self._outbox = _Outbox()
-        self.gateway = Gateway(yard=_NoEngines(), metrics=self._outbox)
+        self.before_opening: Callable[[], None] = lambda: None
         self._channel = channel
-        self._shares_limits = False
+        self._outbox = _Outbox()
+        self._listeners: list[HttpListener] = []
+        self._adopting = asyncio.Lock()
         self._is_stopping = False
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         reader, self._writer = await asyncio.open_connection(sock=self._channel)
-        self._first_order, start = await receive(reader) or sys.exit()
+        self._first_order, setup = await receive(reader) or sys.exit()
         async with contextlib.AsyncExitStack() as stack:
             try:
-                await self._start(start, stack)
+                await self._start(setup, stack)
             except UserError as error:
-                self._answer(self._first_order, str(error))
+                self._report(self._first_order, str(error))
                 await stack.aclose()
                 sys.exit(1)
-            obeying = asyncio.create_task(self._obey(reader))
-            stack.callback(obeying.cancel)
+            following = asyncio.create_task(self._follow_orders(reader))
+            stack.callback(following.cancel)
             yield
 
-    def announce(self, _: Service) -> None:
-        # A service manager tells every process to stop, and so does the owner: that is not twice.
+    def announce(self) -> None:
+        # SIGTERM and the owner's "stop" may both come. They count as one, since a second ends the drain.
         loop = asyncio.get_running_loop()
         signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._stop))
-        self._answer(self._first_order)
+        self._report(self._first_order)
 
     async def warm_up(self) -> None:
         """The owner serves the control API."""
 
-    async def reload(self) -> bool:
+    async def reload(self) -> None:
         """The owner reads the file."""
-        return False
 
-    async def _start(self, start: Start, stack: contextlib.AsyncExitStack) -> None:
-        document = start.assignment.config.document
-        self.gateway.keyring.keys = start.keys
-        self.gateway.part(BodyMemory).processes = start.processes
-        self.control.owner_token = start.owner_token
-        self._passage = stack.enter_context(contextlib.closing(OwnerForwarder(start.owner_port, start.token)))
+    async def drain(self) -> None:
+        timeout = self._assignment.config.document.limits.drain_timeout
+        await asyncio.gather(*(listener.drain(timeout) for listener in self._listeners))
+
+    async def _start(self, setup: WorkerSetup, stack: contextlib.AsyncExitStack) -> None:
+        document, memory = setup.assignment.config.document, SharedMemory(setup.conversations)
+        gateway = self._gateway = Gateway(
+            yard=Yard(runs_engines=False), metrics=self._outbox, conversations=memory
+        )
+        gateway.keyring.keys = setup.keys
+        gateway.part(BodyMemory).processes = setup.processes
+        self._forwarder = stack.enter_context(
+            contextlib.closing(OwnerForwarder(setup.owner_port, setup.token))
+        )
         for number, settings in enumerate(document.listeners):
-            door = Door(self.gateway, self.control, document, settings)
-            listener = HttpListener(settings, socket.socket(fileno=start.sockets[number]), door)
-            listener.admit = partial(_arrive, door, partial(self._serve, number))  # type: ignore[assignment]
-            self.listeners.append(listener)
-        stack.push_async_callback(self.gateway.stop)
-        await self._adopt(start.assignment)
-        self.gateway.snapshot.router.conversations.memory = SharedMemory(start.conversations)
-        for each in self.listeners:
+            door = Door(gateway, document, settings, setup.owner_token, _no_control_api)
+            admit = partial(_admit, door, partial(self._serve, number))
+            self._listeners.append(
+                HttpListener(settings, socket.socket(fileno=setup.sockets[number]), door, admit)
+            )
+        stack.push_async_callback(gateway.stop)
+        await self._adopt(setup.assignment)
+        for each in self._listeners:
             await each.open()
             stack.push_async_callback(each.drain, 0)
 
     async def _adopt(self, assignment: Assignment) -> None:
         document = assignment.config.document
-        async with self._reloading:
+        async with self._adopting:
             configure_logs(document.logging)
-            await self.gateway.apply(workers_part(assignment))
-            self._names, self._shares_limits = assignment.names, document.global_.stores.valkey is not None
-            for listener, settings in zip(self.listeners, document.listeners, strict=True):
+            await self._gateway.apply(workers_part(assignment))
+            self._assignment = assignment
+            for listener, settings in zip(self._listeners, document.listeners, strict=True):
                 listener.door.configure(document, settings)
                 if settings.tls:
                     load_certificate(settings.tls, listener.tls)
 
     def _serve(self, listener: int, visit: Visit, body: bytes, response: Response) -> Awaitable[None]:
-        if visit.refusal is not None or self._takes(visit, body):
+        if visit.refusal is not None or self._can_serve(visit, body):
             return visit.answer(body, response)
-        return self._passage.pass_on(listener, visit, body, response)
+        return self._forwarder.pass_on(listener, visit, body, response)
 
-    def _takes(self, visit: Visit, body: bytes) -> bool:
+    def _can_serve(self, visit: Visit, body: bytes) -> bool:
         incoming = visit.incoming
-        if incoming.method != "POST" or incoming.target.partition("?")[0] not in _SPREAD:
+        if not (visit.route and visit.route.runs_in_workers):
             return False
         if b"content-encoding" in incoming.headers:  # its model cannot be told until it is expanded
             return False
-        if (incoming.caller.quotas or incoming.caller.budget) and not self._shares_limits:
+        if (incoming.caller.quotas or incoming.caller.budget) and not self._assignment.shares_limits:
             return False
         incoming.raw = body
         try:
@@ -165,17 +172,17 @@ class Worker(Service):
         except GatewayError:
             return True  # its handler will refuse it in the same words
         if visit.handler is infer:
-            visit.handler = lambda _, sink: self.gateway.handle(call, sink)  # spares a second reading
-        return call.model in self._names
+            visit.handler = lambda _, sink: self._gateway.handle(call, sink)  # to parse it only once
+        return call.model in self._assignment.names
 
-    async def _obey(self, reader: asyncio.StreamReader) -> None:
+    async def _follow_orders(self, reader: asyncio.StreamReader) -> None:
         async with asyncio.TaskGroup() as orders:
             while message := await receive(reader):
                 orders.create_task(self._carry_out(*message))
             for _ in range(2):  # the owner has gone, so do not drain
                 signal.raise_signal(signal.SIGINT)
 
-    async def _carry_out(self, number: int, order: Any) -> None:
+    async def _carry_out(self, number: int, order: Order) -> None:
         problem = None
         try:
             if isinstance(order, Assignment):
@@ -184,21 +191,21 @@ class Worker(Service):
                 self._stop()
             elif order == "read keys":
                 with contextlib.suppress(StoreError):  # the keyring looks again, and reports it
-                    await self.gateway.keyring.refresh()
+                    await self._gateway.keyring.refresh()
             elif order == "save":
-                await self.gateway.budgets.settle()
-                await self.gateway.recorder.save()
+                await self._gateway.budgets.settle()
+                await self._gateway.recorder.save()
         except Exception as error:
             problem = str(error) or repr(error)
-        self._answer(number, problem)
+        self._report(number, problem)
 
-    def _answer(self, number: int, problem: str | None = None) -> None:
-        outbox, conditions = self._outbox, {}
+    def _report(self, number: int, problem: str | None = None) -> None:
+        outbox, health = self._outbox, {}
         if problem is None:
-            self.gateway.recorder.count()
-            now, models = self.gateway.recorder.now(), self.gateway.snapshot.models.aliases
-            conditions = {name: condition_of(model, now) for name, model in models.items()}
-        send(self._writer, News(number, problem, outbox.tallies, outbox.statuses, conditions))
+            self._gateway.recorder.count()
+            now, models = self._gateway.recorder.now(), self._gateway.snapshot.models.aliases
+            health = {name: condition_of(model, now) for name, model in models.items()}
+        send(self._writer, WorkerReport(number, problem, outbox.tallies, outbox.statuses, health))
         outbox.tallies, outbox.statuses = [], []
 
     def _stop(self) -> None:
@@ -207,8 +214,12 @@ class Worker(Service):
             signal.raise_signal(signal.SIGINT)
 
 
-def _arrive(door: Door, answer: Callable[[Visit, bytes, Response], Awaitable[None]], *head: Any) -> _Arrival:
-    return _Arrival(door.admit(*head), answer)
+def _no_control_api(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
+    raise AssertionError("control requests are passed to the owner")
+
+
+def _admit(door: Door, answer: Callable[[Visit, bytes, Response], Awaitable[None]], *head: Any) -> _Undecided:
+    return _Undecided(door.admit(*head), answer)
 
 
 if __name__ == "__main__":
@@ -216,4 +227,4 @@ if __name__ == "__main__":
     start_logging()
     logging.getLogger(serve.__module__).setLevel(logging.WARNING)  # the owner says when all are stopping
     worker = Worker(socket.socket(fileno=int(sys.argv[1])))
-    serve(worker, worker.announce)
+    serve(worker, Worker.announce)

@@ -12,8 +12,7 @@ import time
 from collections.abc import Callable
 
 from modelyard.base.problems import UserError
-from modelyard.gateway.gateway import Gateway
-from modelyard.server.workers.channel import News, Start, receive, send
+from modelyard.server.workers.channel import Order, WorkerReport, WorkerSetup, receive, send
 
 log = logging.getLogger(__name__)
 
@@ -21,16 +20,22 @@ _LONGEST_PAUSE = 5.0
 _SECONDS_TO_END = 10.0
 
 
-class Keeper:
-    def __init__(self, number: int, gateway: Gateway, start: Callable[[], Start]) -> None:
-        self._number, self._gateway, self._start = number, gateway, start
+class WorkerProcess:
+    def __init__(
+        self,
+        number: int,
+        setup: Callable[[], WorkerSetup],
+        on_report: Callable[[int, WorkerReport | None], None],
+    ) -> None:
+        """`on_report` is given the worker's number, and None for a report when it has ended."""
+        self._number, self._setup, self._on_report = number, setup, on_report
         self._process: asyncio.subprocess.Process | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._orders = itertools.count()
         self._awaited: dict[int, asyncio.Future[str | None]] = {}
         self._stopping = asyncio.Event()
         self._started: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
-        self._task = asyncio.create_task(self._keep())
+        self._task = asyncio.create_task(self._keep_running())
 
     @property
     def is_busy(self) -> bool:
@@ -41,11 +46,11 @@ class Keeper:
         if problem := await self._started:
             raise UserError(f"Worker {self._number} could not start: {problem}")
 
-    def tell(self, order: object) -> asyncio.Future[str | None]:
+    def tell(self, order: Order | WorkerSetup) -> asyncio.Future[str | None]:
         """Resolves to what went wrong, or to None."""
         answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         if self._writer is None:
-            answer.set_result(None)  # the next one starts on what is current
+            answer.set_result(None)  # its replacement starts with the current state
         else:
             self._awaited[number := next(self._orders)] = answer
             send(self._writer, (number, order))
@@ -71,7 +76,7 @@ class Keeper:
         self.replace()
         await self._task
 
-    async def _keep(self) -> None:
+    async def _keep_running(self) -> None:
         pause = 0.0
         while not self._stopping.is_set():
             began = time.monotonic()
@@ -91,14 +96,14 @@ class Keeper:
                     await self._stopping.wait()
 
     def _was_signalled(self) -> bool:
-        """A service manager signals every process, also one that is too young to catch it."""
+        """A service manager signals every process, including one that has no handlers yet."""
         status = self._process and self._process.returncode
         return sys.platform != "win32" and status in (-signal.SIGTERM, -signal.SIGHUP)
 
     async def _run(self) -> str:
-        """Until it ends. Returns why."""
+        """Run the process once. Returns why it ended."""
         ours, theirs = socket.socketpair()
-        start = self._start()
+        setup = self._setup()
         reader, writer = await asyncio.open_connection(sock=ours)
         with contextlib.closing(writer):
             with theirs:
@@ -106,7 +111,7 @@ class Keeper:
                 self._process = await asyncio.create_subprocess_exec(
                     *(sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())),
                     stdin=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno(), start.conversations, *start.sockets],
+                    pass_fds=[theirs.fileno(), setup.conversations, *setup.sockets],
                     start_new_session=True,
                 )
             problem = None if self._stopping.is_set() else await self._listen(reader, writer)
@@ -115,25 +120,16 @@ class Keeper:
 
     async def _listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> str | None:
         self._writer, problem = writer, None
-        first = self.tell(self._start())
+        first = self.tell(self._setup())
         try:
-            while news := await receive(reader):
-                self._take(news)
-                problem = news.problem
+            while report := await receive(reader):
+                self._on_report(self._number, report)
+                self._awaited.pop(report.order).set_result(problem := report.problem)
                 if first.done() and not first.result() and not self._started.done():
                     self._started.set_result(None)
         finally:
             self._writer = None
-            self._gateway.elsewhere.pop(self._number, None)
+            self._on_report(self._number, None)
             while self._awaited:
                 self._awaited.popitem()[1].set_result(None)
         return problem
-
-    def _take(self, news: News) -> None:
-        metrics = self._gateway.recorder.metrics
-        for tally in news.tallies:
-            metrics.add(tally)
-        for status in news.other_statuses:
-            metrics.count_other(status)
-        self._gateway.elsewhere[self._number] = news.conditions
-        self._awaited.pop(news.order).set_result(news.problem)

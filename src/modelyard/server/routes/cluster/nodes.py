@@ -13,8 +13,8 @@ from modelyard.cluster.messages import (
     LARGEST_MESSAGE,
     MODEL_HEADER,
     PREFIX,
+    AssetQuery,
     HeldAssets,
-    Lookup,
     Order,
     Registration,
     read,
@@ -166,12 +166,12 @@ async def _resolve(incoming: HttpRequest, sink: Sink) -> None:
 
 
 async def _look_up(incoming: HttpRequest, sink: Sink) -> None:
-    held = await held_here(incoming.gateway.yard.assets.index, _body(incoming, Lookup).hashes)
+    held = await held_here(incoming.gateway.yard.assets.index, _body(incoming, AssetQuery).hashes)
     await send_json(sink, HeldAssets(held))
 
 
 async def _look_up_everywhere(incoming: HttpRequest, sink: Sink) -> None:
-    master, hashes = cast(Master, _member(incoming)), _body(incoming, Lookup).hashes
+    master, hashes = cast(Master, _member(incoming)), _body(incoming, AssetQuery).hashes
     held = [*await held_here(master.yard.assets.index, hashes), *await held_by(master.links(), hashes)]
     await send_json(sink, HeldAssets(held))
 

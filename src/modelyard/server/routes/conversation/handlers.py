@@ -77,7 +77,7 @@ async def _list_input_items(incoming: HttpRequest, sink: Sink) -> None:
 
 def _responses_routes(base: str) -> list[Route]:
     return [
-        Route("POST", f"{base}/responses", RESPONSES, _create_response),
+        Route("POST", f"{base}/responses", RESPONSES, _create_response, runs_in_workers=True),
         Route("GET", f"{base}/responses/{{id}}", RESPONSES, _get_response),
         Route("DELETE", f"{base}/responses/{{id}}", RESPONSES, _delete_response),
         Route("GET", f"{base}/responses/{{id}}/input_items", RESPONSES, _list_input_items),
@@ -86,7 +86,13 @@ def _responses_routes(base: str) -> list[Route]:
 
 ROUTES = [
     *(
-        Route("POST", f"{base}/{path}", dialect, _complete if dialect is COMPLETIONS else infer)
+        Route(
+            "POST",
+            f"{base}/{path}",
+            dialect,
+            _complete if dialect is COMPLETIONS else infer,
+            runs_in_workers=True,
+        )
         for base in ("/v1", "/openai/v1")
         for path, dialect in _OPENAI_OPERATIONS.items()
     ),
@@ -95,6 +101,6 @@ ROUTES = [
         for path, dialect in _OPENAI_OPERATIONS.items()
     ),
     *(route for base in ("/v1", "/openai/v1", "/openai") for route in _responses_routes(base)),
-    Route("POST", "/v1/messages", MESSAGES),
+    Route("POST", "/v1/messages", MESSAGES, runs_in_workers=True),
     Route("POST", "/v1/messages/count_tokens", COUNT_TOKENS, _count_tokens),
 ]

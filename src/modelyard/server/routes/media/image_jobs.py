@@ -10,12 +10,12 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from modelyard.cluster.on_node import OnNode
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import Backend, Contract, Lease
 from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.delivery.model import Model
+from modelyard.delivery.remote_engine import RemoteEngine
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.loading import best_backend, collect, follow_up
@@ -54,7 +54,7 @@ class _Held(Backend):
 
     def contract(self, call: Call) -> Contract:
         # A node keeps the job itself, at paths that differ from call to call.
-        return self._backend.contract(call) if isinstance(self._backend, OnNode) else self._contract
+        return self._backend.contract(call) if isinstance(self._backend, RemoteEngine) else self._contract
 
     async def lease(self, call: Call) -> Lease:
         return self._shared

@@ -1,4 +1,4 @@
-"""A part is what one engine process holds: a whole config, one lane of it, or a declared model."""
+"""A `ProcessSpec` says how to run one engine process: for a config, one of its lanes, or a declared model."""
 
 import hashlib
 import os
@@ -35,7 +35,7 @@ from modelyard.local.machine.memory import Estimate, estimate_config
 from modelyard.local.machine.visible_gpus import GPU_VARIABLES
 from modelyard.local.running.watchdog import Probes
 from modelyard.local.scheduling.eviction import backends_of
-from modelyard.local.scheduling.state import Load, Placement, Seat
+from modelyard.local.scheduling.state import Footprint, Placement, Seat
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
@@ -48,7 +48,7 @@ _SLOT_FLAGS = ("--slot-save-path", "--metrics")
 
 @dataclass(frozen=True)
 class Startup:
-    """How to run a part once."""
+    """The command and probes for one start of a process."""
 
     launch: Launch
     probes: Probes
@@ -59,12 +59,12 @@ class Startup:
     cache_key: str | None = None  # set if its slots can be saved; equal only where they can be restored
 
 
-class Part(ABC):
-    load: Load
+class ProcessSpec(ABC):
+    footprint: Footprint
     tasks: frozenset[Task]
     engine_name: str
     needs: tuple[NeededAsset, ...] = ()  # fetched before it joins the queue
-    probe_remedy = "Update the engine."  # for one that runs but lacks the route that shows it
+    probe_remedy = "Update the engine."  # for an engine that lacks its health route
 
     @abstractmethod
     def contract(self, call: Call) -> Contract: ...
@@ -80,7 +80,7 @@ class Part(ABC):
     def estimate(self) -> Estimate:
         """Blocks."""
 
-    def read_files(self) -> None:  # noqa: B027 - not every part has any
+    def read_files(self) -> None:  # noqa: B027 - not every spec has any
         """Learn what `contract` needs from its model files, as they are now. Blocks."""
 
     @property
@@ -88,7 +88,7 @@ class Part(ABC):
         return LOOPBACK
 
 
-class ConfigPart(Part):
+class KcppsSpec(ProcessSpec):
     def __init__(
         self, config: Kcpps, family: Family, engine: Engine, tasks: frozenset[Task], document: Document
     ) -> None:
@@ -104,7 +104,7 @@ class ConfigPart(Part):
         )
         idle = config.idle_unload_seconds
         is_pinned = config.id in models.pinned
-        self.load = Load(
+        self.footprint = Footprint(
             key=_digest(config_key, engine.scope, vars(settings), models.trust_configs),
             config_key=config_key,
             config_id=config.id,
@@ -185,13 +185,15 @@ class ConfigPart(Part):
         )
 
     def _cache_key(self, binary: Binary) -> str:
-        """The load's key covers the flags; a file replaced under the same name shows in its size and time."""
+        """The footprint covers the flags; a file replaced under the same name shows in its size and time."""
         assets = (asset for group in self.config.assets.values() for asset in group)
         files = [binary.path, *filter(None, (find_file(self.config, asset) for asset in assets))]
-        return _digest(self.load.key, [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)])
+        return _digest(
+            self.footprint.key, [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
+        )
 
 
-class DeclaredPart(Part):
+class DeclaredSpec(ProcessSpec):
     def __init__(self, name: str, declared: DeclaredModel, document: Document) -> None:
         self._declared = declared
         self._contract = Contract(
@@ -201,7 +203,7 @@ class DeclaredPart(Part):
         self.engine_name = Path(declared.command[0]).name
         self.probe_remedy = f"Set models.declared.{name}.health_path to a route that answers 200 with no key."
         key, is_pinned = _digest(name, declared), name in document.models.pinned
-        self.load = Load(
+        self.footprint = Footprint(
             *(key, key, name, "declared", _lanes(self.tasks), _seats("declared", self.tasks)),
             is_pinned=is_pinned,
             idle_seconds=0.0 if is_pinned else document.models.idle_unload,
@@ -223,8 +225,8 @@ class DeclaredPart(Part):
         variables = {name: filled(value) for name, value in declared.env.items()}
         program = _find_program(declared, variables.get("PATH"))
         if program is None:
-            remedy = f"Correct models.declared.{self.load.config_id}.command."
-            raise load_failed(self.load, f"there is no program {declared.command[0]}. {remedy}")
+            remedy = f"Correct models.declared.{self.footprint.config_id}.command."
+            raise load_failed(self.footprint, f"there is no program {declared.command[0]}. {remedy}")
         environment = environment_for(Binary(self.engine_name, program, "configured"), **variables)
         return Startup(
             Launch((str(program), *map(filled, declared.command[1:])), environment, declared.working_dir),
@@ -237,8 +239,8 @@ class DeclaredPart(Part):
 _NO_OVERRIDE = ModelOverride.model_construct()
 
 
-def load_failed(load: Load, reason: str) -> GatewayError:
-    return GatewayError(503, "model_load_failed", f'Model "{load.config_id}" cannot be loaded: {reason}')
+def load_failed(footprint: Footprint, reason: str) -> GatewayError:
+    return GatewayError(503, "model_load_failed", f'Model "{footprint.config_id}" cannot be loaded: {reason}')
 
 
 def _on_visible_gpus(estimate: Estimate, variables: Mapping[str, str]) -> Estimate:

@@ -1,4 +1,4 @@
-"""What can be asked of a backend on another machine of a cluster, beyond a lease."""
+"""A backend whose engine another gateway runs. Kept here so that standalone imports no cluster code."""
 
 from abc import abstractmethod
 
@@ -7,7 +7,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
 
 
-class OnNode(Backend):
+class RemoteEngine(Backend):
     """Its lease loads and holds nothing: the machine that owns the engine does both for each request."""
 
     is_private = True

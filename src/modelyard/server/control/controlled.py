@@ -1,0 +1,20 @@
+"""What the control API needs of the service that it belongs to."""
+
+from typing import Protocol
+
+from modelyard.config.specs import Config
+from modelyard.gateway.gateway import Gateway
+from modelyard.server.options import ServeOptions
+
+
+class Controlled(Protocol):
+    options: ServeOptions
+    gateway: Gateway
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]: ...
+
+    async def apply_file(self) -> Config: ...
