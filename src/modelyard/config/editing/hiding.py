@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from modelyard.config.editing.spans import YamlNode, parse
+from modelyard.config.editing.spans import parse
+from modelyard.config.yaml.tree import YamlNode
 
 # A variable, so that an export that is served as it is has no key rather than one that everyone knows.
 HIDDEN = "${HIDDEN}"

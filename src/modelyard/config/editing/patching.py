@@ -9,8 +9,9 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from modelyard.base.problems import UserError
-from modelyard.config.editing.spans import Unreadable, YamlNode, parse
+from modelyard.config.editing.spans import Unreadable, parse
 from modelyard.config.editing.writing import entry_lines, inline, item_lines, member, value_lines
+from modelyard.config.yaml.tree import YamlNode
 
 _DASH = re.compile(r" *-(?=\s)")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
@@ -58,7 +59,11 @@ class _Splicer:
     def change(self, node: YamlNode, new: Any, key: YamlNode | None, *, is_in_flow: bool = False) -> None:
         if node.value == new:
             return
-        is_alike = type(new) is type(node.value) and new and node.style in ("block", "flow")
+        is_alike = (
+            node.style in ("block", "flow")
+            and new
+            and isinstance(new, dict if isinstance(node.value, dict) else list)
+        )
         if is_alike and (node.children or key is None or is_in_flow):
             (self._change_mapping if isinstance(new, dict) else self._change_sequence)(node, new)
             return

@@ -10,7 +10,7 @@ from yaml import events
 from yaml.reader import ReaderError
 
 from modelyard.base.problems import InvalidFile, Problem
-from modelyard.config.yaml.tree import Mapping, Place, Sequence
+from modelyard.config.yaml.tree import Mapping, Place, Sequence, YamlNode
 
 MAX_BYTES = 8 << 20
 _MAX_DEPTH = 100
@@ -37,25 +37,32 @@ _REMEDIES = (
     (r"\A.*incompatible", "Remove the %YAML line."),
     (r"\A.*nesting", "Flatten it."),
 )
-_HALF_AN_EMOJI = re.compile(rb"\\u[dD][89a-fA-F]")
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _FRACTION = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,2})?")
 
 
-def parse_events(data: bytes) -> Iterator[Any]:
-    """libyaml is ten times as quick, but refuses an emoji that is written as JSON writes it."""
-    is_for_libyaml = yaml.__with_libyaml__ and not _HALF_AN_EMOJI.search(data)
+def _parse_events(data: bytes) -> Iterator[Any]:
+    """libyaml is ten times as quick, but refuses JSON's escaped surrogate pairs."""
+    is_for_libyaml = yaml.__with_libyaml__ and not _SURROGATE_ESCAPE.search(data)
     yield from yaml.parse(data, yaml.CBaseLoader if is_for_libyaml else yaml.BaseLoader)
 
 
 def read_yaml(text: str | bytes, file: Path | None, problems: list[Problem], offset: int = 0) -> list[Any]:
     """The text's documents that are not empty. `offset` counts the lines of the file before the text."""
+    return [root.value for root in read_nodes(text, file, problems, offset)]
+
+
+def read_nodes(
+    text: str | bytes, file: Path | None, problems: list[Problem], offset: int = 0
+) -> list[YamlNode]:
+    """As `read_yaml`, with the position of each value."""
     reader = _Reader(file, problems, offset)
     data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
     if len(data) > MAX_BYTES:
         raise reader.refusal(None, f"the file is larger than {MAX_BYTES >> 20} MB", "Is it the right file?")
     try:
-        return reader.documents(parse_events(data))
+        return reader.documents(_parse_events(data))
     except ReaderError as error:
         line = data.count(b"\n", 0, error.position)
         raise reader.refusal(line, "this is not plain UTF-8 text", "Save the file as UTF-8.") from None
@@ -81,39 +88,43 @@ def _remedy(problem: str, data: bytes, line: int) -> str:
 class _Reader:
     def __init__(self, file: Path | None, problems: list[Problem], offset: int) -> None:
         self._file, self._problems, self._offset = file, problems, offset
-        self._anchors: dict[str, Any] = {}
+        self._anchors: dict[str, YamlNode] = {}
         self._aliased_values = 0
 
-    def documents(self, stream: Iterator[Any]) -> list[Any]:
+    def documents(self, stream: Iterator[Any]) -> list[YamlNode]:
         self._stream = stream
         starts = (event for event in stream if isinstance(event, events.DocumentStartEvent))
-        return [value for _ in starts if (value := self._value(next(stream), 0)) is not None]
+        return [root for _ in starts if (root := self._node(next(stream), 0)).value is not None]
 
     def refusal(self, line: int | None, message: str, remedy: str) -> InvalidFile:
         number = None if line is None else line + 1 + self._offset
         return InvalidFile([*self._problems, Problem("error", message, remedy, self._file, number)])
 
-    def _value(self, event: Any, depth: int) -> Any:
-        line = event.start_mark.line
+    def _node(self, event: Any, depth: int) -> YamlNode:
+        line, start, end = event.start_mark.line, event.start_mark.index, event.end_mark.index
         self._check_depth(depth, line)
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self.refusal(line, "this *alias has no &anchor before it", "Define one, or add quotes.")
-            return self._copy(self._anchors[event.anchor], depth, line)
+            target = self._anchors[event.anchor]
+            return YamlNode(start, end, self._copy(target.value, depth, line), "alias", children=(target,))
         if event.tag is not None and not str(event.tag).startswith("tag:yaml.org,2002:"):
             raise self.refusal(line, "YAML !tags are not supported", "Quote the value, or use ${VARIABLE}.")
-        value: Any
         if isinstance(event, events.ScalarEvent):
             is_text = event.style or str(event.tag).endswith(":str")
             value = self._text(event) if is_text else typed_scalar(event.value)
+            node = YamlNode(start, end, value, event.style or "")
         else:
-            value = (self._mapping if isinstance(event, events.MappingStartEvent) else self._sequence)(depth)
+            node = YamlNode(start, end, None, "flow" if event.flow_style else "block")
+            (self._fill_mapping if isinstance(event, events.MappingStartEvent) else self._fill_sequence)(
+                node, depth
+            )
         if event.anchor:
-            self._anchors[event.anchor] = value
-        return value
+            self._anchors[event.anchor] = node
+        return node
 
     def _text(self, event: Any) -> str:
-        """JSON writes an emoji as two escapes, and the parser leaves them apart."""
+        """Joins escaped surrogate pairs, which the parser leaves apart."""
         text: str = event.value
         try:
             return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16")
@@ -121,15 +132,16 @@ class _Reader:
             message = "a \\u escape here is only half of a character"
             raise self.refusal(event.start_mark.line, message, _SINGLE_QUOTES) from None
 
-    def _sequence(self, depth: int) -> Sequence:
-        sequence = Sequence()
+    def _fill_sequence(self, node: YamlNode, depth: int) -> None:
+        sequence, children = Sequence(), []
         while not isinstance(event := next(self._stream), events.SequenceEndEvent):
             sequence.places[len(sequence)] = self._place(len(sequence), event, event)
-            sequence.append(self._value(event, depth + 1))
-        return sequence
+            children.append(self._node(event, depth + 1))
+            sequence.append(children[-1].value)
+        node.value, node.children, node.end = sequence, tuple(children), event.end_mark.index
 
-    def _mapping(self, depth: int) -> Mapping:
-        mapping, merged = Mapping(), []
+    def _fill_mapping(self, node: YamlNode, depth: int) -> None:
+        mapping, merged, keys, children = Mapping(), [], [], []
         while not isinstance(key := next(self._stream), events.MappingEndEvent):
             line = key.start_mark.line
             if not isinstance(key, events.ScalarEvent):
@@ -137,7 +149,9 @@ class _Reader:
             if key.value.startswith("\N{NO-BREAK SPACE}"):
                 raise self.refusal(line, "this is not indented as it looks", _RETYPE_SPACES)
             key.value, event = self._text(key), next(self._stream)
-            place, value = self._place(key.value, key, event), self._value(event, depth + 1)
+            keys.append(YamlNode(key.start_mark.index, key.end_mark.index, key.value, key.style or ""))
+            children.append(self._node(event, depth + 1))
+            place, value = self._place(key.value, key, event), children[-1].value
             if key.value == "<<":
                 merged += value if isinstance(value, list) else [value]
                 if not all(isinstance(each, Mapping) for each in merged):
@@ -154,7 +168,12 @@ class _Reader:
         for other in merged:
             for name in (name for name in other if name not in mapping.places):
                 mapping[name], mapping.places[name] = other[name], other.places[name]
-        return mapping
+        node.value, node.keys, node.children, node.end = (
+            mapping,
+            tuple(keys),
+            tuple(children),
+            key.end_mark.index,
+        )
 
     def _place(self, label: str | int, start: Any, value: Any) -> Place:
         return Place(label, start.start_mark.line + 1 + self._offset, getattr(value, "value", None))

@@ -1,5 +1,6 @@
 """A document as plain mappings and lists that remember where each of their entries was written."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 Location = tuple[str | int, ...]
@@ -24,6 +25,18 @@ class Sequence(list[Any]):
         kept = [index for index in range(len(self)) if index not in indices]
         self[:] = [self[index] for index in kept]
         self.places = {new: self.places[old] for new, old in enumerate(kept) if old in self.places}
+
+
+@dataclass(slots=True, eq=False)
+class YamlNode:
+    """A value, with the characters of the text that it was read from."""
+
+    start: int
+    end: int
+    value: Any  # before variables are expanded
+    style: str  # "block", "flow", "alias", or a scalar's: "", a quote, "|" or ">"
+    keys: tuple["YamlNode", ...] = ()  # as in the text: `<<` and repeated keys too
+    children: tuple["YamlNode", ...] = ()  # an alias has its anchor's node
 
 
 def holds(node: object, key: str | int) -> bool:
