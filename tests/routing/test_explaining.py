@@ -8,8 +8,8 @@ import pytest
 from modelyard.base.problems import UserError
 from modelyard.config.load import load_config
 from modelyard.routing.probes import read_probes, run_probes
-from modelyard.routing.signals.learned import SIGNALS
 from modelyard.routing.signals.signal import Reading
+from modelyard.routing.signals.table import SIGNAL_CLASSES
 from tests.support.gateway import provider_model
 from tests.support.needs import samples
 from tests.support.routing import (
@@ -128,7 +128,8 @@ NEED_A_MODEL = {
 
 @pytest.mark.parametrize("name", NEED_A_MODEL)
 async def test_sample_probes_that_need_no_model_pass(monkeypatch, name):
-    script_signals(monkeypatch, **dict.fromkeys(SIGNALS, Reading()))
+    learned = [kind for kind, path in SIGNAL_CLASSES.items() if path and path.startswith("learned.")]
+    script_signals(monkeypatch, **dict.fromkeys(learned, Reading()))
     router = (await routes_for(load_config(samples(f"v0.3/{name}.yaml")))).router
     results = await run_probes(router, read_probes(samples(f"v0.3/{name}.probes.yaml")))
     missed = {each.id.partition(":")[2] for each in results if not each.passed}

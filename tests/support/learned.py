@@ -10,8 +10,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from modelyard.config.load import load_config
 from modelyard.protocols.call import ANONYMOUS
 from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.routing.signals.learned import SIGNALS
 from modelyard.routing.signals.signal import Resources, SignalSetup
+from modelyard.routing.signals.table import signal_class
 from modelyard.routing.signals.view import View
 
 _earlier = [None]  # kept, so that the tests of one process load each real model once
@@ -43,7 +43,7 @@ def signal(tmp_path):
         setup = SignalSetup(
             config, None, "default", routing, resources, {kind: [rule["name"] for rule in rules]}
         )
-        compiled = await SIGNALS[kind].compile(getattr(routing.signals, key), setup)
+        compiled = await signal_class(kind).compile(getattr(routing.signals, key), setup)
         _earlier.append(resources)
         return lambda *turns, **options: compiled.read(view_of(*turns, **options))
 

@@ -9,8 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, fie
 
 from modelyard.config.report import Report
 from modelyard.config.schema.section import DocumentPath, Duration, Section, shaped
-
-Family = Literal["kobold", "llama_sdcpp", "vllm"]
+from modelyard.kcpps.unload_policy import Family
 
 PORT_PLACEHOLDER = "${PORT}"
 _SIZE_PATTERN = r"^([0-9]{1,9}(?:\.[0-9]+)?) ?([KkMmGgTt])(?:i?[Bb])?$"

@@ -1,5 +1,6 @@
-"""The selection algorithms, by `algorithm.type`."""
+"""The implementation of each selector that the schema lists."""
 
+from modelyard.config.schema.routing.algorithms import SELECTORS
 from modelyard.routing.selection.measured import Automix, LatencyAware
 from modelyard.routing.selection.multi_factor import MultiFactorSelector
 from modelyard.routing.selection.prompt import PromptSelector
@@ -7,7 +8,8 @@ from modelyard.routing.selection.selector import Selector
 from modelyard.routing.selection.semantic import Hybrid, RouterDc
 from modelyard.routing.selection.simple import Static, WarmFirst
 
-_SELECTORS: dict[str, type[Selector]] = {
+SELECTOR_CLASSES: dict[str, type[Selector]] = {
+    "static": Static,
     "warm_first": WarmFirst,
     "multi_factor": MultiFactorSelector,
     "latency_aware": LatencyAware,
@@ -19,5 +21,8 @@ _SELECTORS: dict[str, type[Selector]] = {
 
 
 def selector_class(algorithm: str) -> type[Selector]:
-    """Every other algorithm takes the models in the document's order."""
-    return _SELECTORS.get(algorithm, Static)
+    """Raises KeyError for a selector with no implementation.
+
+    Loopers, and the algorithms that loading warned of, take the models in the document's order.
+    """
+    return SELECTOR_CLASSES[algorithm] if algorithm in SELECTORS else Static

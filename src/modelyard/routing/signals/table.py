@@ -1,10 +1,10 @@
-"""The types of signal, by the name that conditions give them. Each is imported when a document uses it."""
+"""The implementation of each signal that the schema lists. Each is imported when a document uses it."""
 
 from importlib import import_module
 
 from modelyard.routing.signals.signal import Signal
 
-_MODEL_FREE = {
+SIGNAL_CLASSES = {
     "keyword": "keywords.Keywords",
     "structure": "structure.Structure",
     "event": "events.Events",
@@ -14,15 +14,27 @@ _MODEL_FREE = {
     "input_modality": "facts.InputModality",
     "metadata": "facts.Metadata",
     "authz": "facts.Authz",
+    "embedding": "learned.similarity.Embedding",
+    "complexity": "learned.similarity.Complexity",
+    "reask": "learned.similarity.Reask",
+    "preference": "learned.similarity.Preference",
+    "kb": "learned.knowledge.Knowledge",
+    "domain": "learned.verdicts.Domain",
+    "fact_check": "learned.verdicts.FactCheck",
+    "user_feedback": "learned.verdicts.UserFeedback",
+    "modality": "learned.verdicts.Modality",
+    "jailbreak": "learned.jailbreak.Jailbreak",
+    "pii": "learned.pii.Pii",
+    "safety": "learned.safety.Safety",
+    "classifier": "learned.custom.CustomClassifier",
+    "decision": None,  # not built, which loading reports
 }
 
 
 def signal_class(condition_type: str) -> type[Signal] | None:
-    """None for a type that is not built."""
-    if condition_type not in _MODEL_FREE:
-        from modelyard.routing.signals.learned import SIGNALS
-
-        return SIGNALS.get(condition_type)
-    module, name = _MODEL_FREE[condition_type].split(".")
+    """None for a type that is not built. Raises KeyError for one that the table lacks."""
+    if (path := SIGNAL_CLASSES[condition_type]) is None:
+        return None
+    module, _, name = path.rpartition(".")
     found: type[Signal] = getattr(import_module(f"{__package__}.{module}"), name)
     return found

@@ -12,17 +12,7 @@ Factor = Literal["quality", "latency", "cost", "load"]
 Amount = Annotated[float, Field(ge=0)]
 Percentile = Annotated[int, Field(ge=1, le=100)]
 
-_SELECTORS = (
-    "static",
-    "warm_first",
-    "multi_factor",
-    "latency_aware",
-    "router_dc",
-    "automix",
-    "hybrid",
-    "prompt",
-)
-_TRAINED = ("knn", "kmeans", "svm", "mlp", "decision")
+_NOT_BUILT = ("knn", "kmeans", "svm", "mlp", "decision")
 
 
 class WarmFirstSettings(Section):
@@ -129,7 +119,7 @@ class PromptSettings(Section):
 
 
 class ModelSelection(PartlyBuilt):
-    """`global.router.model_selection`: settings for the decisions that write none of their own."""
+    """`global.router.model_selection`: settings for the decisions that set none of their own."""
 
     unbuilt = ("method", "ml", "momentum")
 
@@ -147,10 +137,9 @@ class ModelSelection(PartlyBuilt):
             report.at("enabled").not_built("Switching off the decisions' algorithms")
 
 
-class Algorithm(LooperSettings):
-    type: str = Field(default="static", json_schema_extra={"enum": [*_SELECTORS, *LOOPERS, *_TRAINED]})
-    minimum_candidates: int = Field(default=1, ge=0)
-    on_error: Literal["fallback", "skip", "fail"] = "fallback"
+class SelectorSettings(Section):
+    """The list of selectors, each with its settings. `routing/selection/table.py` has the implementations."""
+
     warm_first: WarmFirstSettings | None = None
     multi_factor: MultiFactorSettings | None = None
     latency_aware: LatencyAwareSettings | None = None
@@ -158,19 +147,28 @@ class Algorithm(LooperSettings):
     automix: AutomixSettings | None = None
     hybrid: HybridSettings | None = None
     prompt: PromptSettings | None = None
+
+
+SELECTORS = ("static", *SelectorSettings.model_fields)
+
+
+class Algorithm(SelectorSettings, LooperSettings):
+    type: str = Field(default="static", json_schema_extra={"enum": [*SELECTORS, *LOOPERS, *_NOT_BUILT]})
+    minimum_candidates: int = Field(default=1, ge=0)
+    on_error: Literal["fallback", "skip", "fail"] = "fallback"
     decision: dict[str, Any] | None = None
 
     def check(self, report: Report) -> None:
         if self.type in LOOPERS:
             self.check_looper(self.type, report)
-        elif self.type in _TRAINED:
+        elif self.type in _NOT_BUILT:
             report.at("type").not_built(f"The {self.type} algorithm")
-        elif self.type not in _SELECTORS:
-            remedy = choices(self.type, [*_SELECTORS, *LOOPERS])
+        elif self.type not in SELECTORS:
+            remedy = choices(self.type, [*SELECTORS, *LOOPERS])
             report.at("type").strict(f'there is no algorithm "{self.type}"', remedy)
         elif self.type == "prompt" and self.prompt is None:
             report.error("the prompt algorithm needs a model to ask", "Add prompt: {model: NAME}.")
         read = (self.type, "router_dc", "automix") if self.type == "hybrid" else (self.type,)
-        for other in (*_SELECTORS, *LOOPERS):
+        for other in (*SELECTORS, *LOOPERS):
             if other not in read and getattr(self, other, None) is not None:
                 report.at(other).warning(f"the algorithm is {self.type}, so this has no effect", "Remove it.")

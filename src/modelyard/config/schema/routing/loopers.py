@@ -9,8 +9,6 @@ from modelyard.config.schema.routing.graphs import MOST_CALLS, Graph, SignalName
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.config.schema.section import EMPTY, Fraction, Section, Switch
 
-LOOPERS = ("confidence", "ratings", "remom", "fusion", "workflows", "graph")
-
 
 class Looper(Section):
     """Wherever a looper takes a limit, 0 is none."""
@@ -183,7 +181,7 @@ class WorkflowsSettings(Rounds):
 
 
 class LooperSettings(Section):
-    """The part of a decision's `algorithm` that belongs to them."""
+    """The list of loopers, each with its settings in a decision's `algorithm`."""
 
     confidence: ConfidenceSettings | None = None
     ratings: RatingsSettings | None = None
@@ -212,6 +210,9 @@ class LooperSettings(Section):
         if decision.output_contract_spec:
             place = Report(report.findings, report.location[:-1])
             place.at("output_contract_spec").not_built("Checking the answer against a typed contract")
+
+
+LOOPERS = tuple(LooperSettings.model_fields)
 
 
 class LooperNames(Section):

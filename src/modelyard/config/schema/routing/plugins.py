@@ -1,5 +1,7 @@
 """A decision's `plugins`."""
 
+from functools import reduce
+from operator import or_
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
@@ -169,6 +171,7 @@ class NotBuilt(PluginSettings, Unread):
     on_failure: Any = None
 
 
+# The list of plugins. `routing/plugins/table.py` has the implementation of each.
 PLUGINS: dict[str, type[PluginSettings]] = {
     "system_prompt": SystemPromptSettings,
     "fast_response": FastResponseSettings,
@@ -184,7 +187,7 @@ _NOT_BUILT = (
     *("shadow_dispatch", "hallucination", "response_jailbreak", "memory", "rag"),
     *("context_compression", "image_gen"),
 )
-# A type that is one of these, misspelt or no longer a plugin, was meant to hold something back.
+# These block requests or parts of them, so an unknown type that resembles one is an error, not a warning.
 _GUARDS = ("fast_response", "tools", "request_params", "response_jailbreak", "jailbreak", "pii")
 
 
@@ -197,21 +200,10 @@ class PluginEntry(Section, json_schema_extra=_for_editors):
     configuration: SerializeAsAny[PluginSettings] = EMPTY
 
     @field_validator(
-        "configuration",
-        mode="plain",
-        json_schema_input_type=SystemPromptSettings
-        | FastResponseSettings
-        | HeaderMutationSettings
-        | RequestParamsSettings
-        | ResponseCacheSettings
-        | ToolsSettings
-        | ToolSelectionSettings
-        | PromptCacheSettings
-        | RouterReplaySettings
-        | dict[str, Any],
+        "configuration", mode="plain", json_schema_input_type=reduce(or_, [*PLUGINS.values(), dict[str, Any]])
     )
     @classmethod
-    def _of_its_type(cls, written: Any, info: ValidationInfo) -> PluginSettings:
+    def _validate_by_type(cls, written: Any, info: ValidationInfo) -> PluginSettings:
         settings = PLUGINS.get(info.data.get("type", ""), NotBuilt)
         return settings.model_validate(written or {}, context=info.context)
 

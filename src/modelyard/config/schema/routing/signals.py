@@ -11,21 +11,6 @@ from modelyard.config.schema.routing.conditions import Predicate
 from modelyard.config.schema.routing.learned_signals import LearnedSignals
 from modelyard.config.schema.section import Fraction, LowerCase, Section, UpperCase, check_unique
 
-# A condition's type, and the key of the list that holds its rules.
-SIGNAL_LISTS = {
-    "keyword": "keywords",
-    "event": "events",
-    "authz": "role_bindings",
-    "embedding": "embeddings",
-    "reask": "reasks",
-    "preference": "preferences",
-    "domain": "domains",
-    "user_feedback": "user_feedbacks",
-    "classifier": "classifiers",
-    **{same: same for same in ("context", "structure", "conversation", "input_modality", "metadata")},
-    **{same: same for same in ("language", "complexity", "kb", "fact_check", "modality")},
-    **{same: same for same in ("jailbreak", "pii", "safety", "decision")},
-}
 LARGEST_EDIT_DISTANCE = 10  # a larger `fuzzy_threshold` is a percentage
 
 
@@ -189,7 +174,7 @@ class UnbuiltRule(Section):
         report.not_built(f"The {report.location[-2]} signal")
 
 
-class Signals(LearnedSignals):
+class ModelFreeSignals(Section):
     keywords: tuple[KeywordRule, ...] = ()
     context: tuple[ContextRule, ...] = ()
     structure: tuple[StructureRule, ...] = ()
@@ -199,6 +184,11 @@ class Signals(LearnedSignals):
     events: tuple[EventRule, ...] = ()
     role_bindings: tuple[RoleBinding, ...] = ()
     language: tuple[LanguageRule, ...] = ()
+
+
+class Signals(LearnedSignals, ModelFreeSignals):
+    """The list of signals, each with its rules. `routing/signals/table.py` has the implementations."""
+
     decision: tuple[UnbuiltRule, ...] = ()
     hallucination: tuple[UnbuiltRule, ...] = ()
 
@@ -222,3 +212,19 @@ class Signals(LearnedSignals):
         super().check(report)
         for condition_type, key in SIGNAL_LISTS.items():
             check_unique([rule.name for rule in self.rules(condition_type)], report.at(key))
+
+
+# A condition's type is the key of the list that holds its rules, except for these.
+_CONDITION_TYPES = {
+    "keywords": "keyword",
+    "events": "event",
+    "role_bindings": "authz",
+    "embeddings": "embedding",
+    "reasks": "reask",
+    "preferences": "preference",
+    "domains": "domain",
+    "user_feedbacks": "user_feedback",
+    "classifiers": "classifier",
+}
+# Each list's key, by condition type. Hallucination rules concern the reply, so no condition can name one.
+SIGNAL_LISTS = {_CONDITION_TYPES.get(key, key): key for key in Signals.model_fields if key != "hallucination"}
