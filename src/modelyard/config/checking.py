@@ -1,21 +1,20 @@
 """Runs each section's own checks, and reports the keys that it does not know."""
 
-from functools import cache
 from typing import Any
 
 from modelyard.base.problems import nearest
 from modelyard.config.report import Report, choices
 from modelyard.config.schema.document import Document
-from modelyard.config.schema.section import Section
+from modelyard.config.schema.section import Section, children_of, field_names
 
 
 def check_sections(value: Any, report: Report, *, refuses_unknown_keys: bool = False) -> None:
     if isinstance(value, Section):
         refuses_unknown_keys |= value.refuses_unknown_keys
-        of_its_own = len(report.findings.problems)
+        earlier = len(report.findings.problems)
         value.check(report)
         if extra := value.model_extra:
-            explained = {problem.key for problem in report.findings.problems[of_its_own:]}
+            explained = {problem.key for problem in report.findings.problems[earlier:]}
             for key, written in extra.items():
                 extra[key] = None  # it may be a secret under a misspelt key
                 is_for_anchors = not report.location and key.startswith("x-")
@@ -28,7 +27,7 @@ def check_sections(value: Any, report: Report, *, refuses_unknown_keys: bool = F
                         report.at(key).error("unknown key", remedy)
                     else:
                         report.at(key).warning("unknown key, which has no effect", remedy)
-        children: Any = _children(value).items()
+        children: Any = children_of(value).items()
     else:
         children = value.items() if isinstance(value, dict) else enumerate(value)
     for key, child in children:
@@ -38,22 +37,14 @@ def check_sections(value: Any, report: Report, *, refuses_unknown_keys: bool = F
 
 def _explain(section: Section, key: str, written: Any, depth: int) -> tuple[str, bool]:
     """The remedy for an unknown key, and whether it was meant to guard something."""
-    children = _children(section)
-    owners = [name for name, it in children.items() if isinstance(it, Section) and key in _names(type(it))]
+    children = children_of(section)
+    owners = [
+        name for name, it in children.items() if isinstance(it, Section) and key in field_names(type(it))
+    ]
     if len(owners) == 1:
         owner = children[owners[0]]
         return f'Indent it under "{owners[0]}".', owner.refuses_unknown_keys or key in owner.guarding_keys
-    if depth == 1 and key in _names(Document):
+    if depth == 1 and key in field_names(Document):
         return "Move it to the top level.", key in Document.guarding_keys
     is_a_setting = isinstance(written, dict | list) or written is True
     return choices(key, children), is_a_setting and nearest(key, children) in section.guarding_keys
-
-
-def _children(section: Section) -> dict[str, Any]:
-    return {key: getattr(section, name) for key, name in _names(type(section)).items()}
-
-
-@cache
-def _names(kind: type[Section]) -> dict[str, str]:
-    """Each field's name, by its key in the document."""
-    return {info.alias or name: name for name, info in kind.model_fields.items()}

@@ -14,6 +14,7 @@ from modelyard.config.compat.older_shape import modernize
 from modelyard.config.compat.wrappers import find_document
 from modelyard.config.report import Findings, GatewayMode, Report
 from modelyard.config.resolve.models import resolve_models
+from modelyard.config.schema.section import walk
 from modelyard.config.specs import Config
 from modelyard.config.typed import build_document
 from modelyard.config.yaml.environment import expand_variables
@@ -73,18 +74,20 @@ def load_config_text(
         tree["models"]["config_dir"] = str(models_dir.absolute())
     # The first edit must not move ./kcpps.
     folder = Path.cwd() if file is None or file == saved_document() else file.absolute().parent
-    findings.document, omissions = build_document(tree, folder, report)
+    document, omissions = build_document(tree, folder, report)
+    for section, place in walk(document, report):
+        findings.sections.setdefault(type(section), []).append((section, place))
 
-    of_form = len(problems)
-    local_cards = resolve_models(report)
-    check_sections(findings.document, report)
-    problems[of_form:] = [problem for problem in problems[of_form:] if not omissions.explain(problem)]
+    type_problems = len(problems)
+    models, local_cards = resolve_models(document, report)
+    check_sections(document, report)
+    problems[type_problems:] = [
+        problem for problem in problems[type_problems:] if not omissions.explain(problem)
+    ]
     summary = _summarize(problems)
     if any(problem.severity == "error" for problem in summary):
         raise InvalidFile(summary)
-    return Config(
-        file, findings.document, findings.models, local_cards, summary, findings.is_older_shape, is_wrapped
-    )
+    return Config(file, document, models, local_cards, summary, findings.is_older_shape, is_wrapped)
 
 
 class _LineKeeper:

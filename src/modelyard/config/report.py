@@ -1,4 +1,8 @@
-"""Collects everything that is wrong with a document, each with its place."""
+"""Collects everything that is wrong with a document, each with its place.
+
+Every section of the schema imports this module, so it imports none of them. A check that depends on another
+part of the document imports that part's class, and asks for it with `Report.section` or `Report.sections`.
+"""
 
 from __future__ import annotations
 
@@ -6,17 +10,13 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal, TypeVar
 
 from modelyard.base.patterns import closest_pattern
 from modelyard.base.problems import Problem, nearest
 from modelyard.config.yaml.tree import Location
 
-if TYPE_CHECKING:
-    from modelyard.config.resolve.reasoning import ReasoningControls
-    from modelyard.config.schema.document import Document
-    from modelyard.config.specs import ModelSpec
-
+T = TypeVar("T")
 GatewayMode = Literal["standalone", "extproc"]
 _MAX_GUESSES = 50
 
@@ -40,31 +40,22 @@ class Findings:
     gateway: GatewayMode = "standalone"
     is_older_shape: bool = False
     problems: list[Problem] = field(default_factory=list)
-    document: Document = field(init=False)
-    models: dict[str, ModelSpec] = field(default_factory=dict)
-    loras: dict[str, ModelSpec] = field(default_factory=dict)  # each with a model that lists it
-    reasoning: dict[str, list[ReasoningControls]] = field(default_factory=dict)  # of each backend, by model
+    sections: dict[type, list[tuple[Any, Report]]] = field(default_factory=dict)  # by exact class
+    models: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each provider model's LoRAs, by alias
+    loras: dict[str, str] = field(default_factory=dict)  # each with the alias of a model that lists it
     local_ids: frozenset[str] = frozenset()
+    models_folder: Path = field(default_factory=Path)
+    has_nodes: bool = False  # if so, an unknown name may be that of a model on another machine
 
-    @property
-    def usual_effort(self) -> str | None:
-        return self.document.providers.defaults.reasoning_effort
+    def add_model(self, alias: str, loras: tuple[str, ...]) -> None:
+        self.models[alias] = loras
+        self.loras |= dict.fromkeys(loras, alias)
 
-    @property
-    def has_nodes(self) -> bool:
-        """Then a name that is not known here may be that of a model on another machine."""
-        return self.document.cluster.role == "master"
-
-    def add_model(self, model: ModelSpec) -> None:
-        self.models[model.name] = model
-        self.loras |= dict.fromkeys(model.card.loras, model)
-
-    def find_model(self, name: str) -> ModelSpec | None:
+    def find_alias(self, name: str) -> str | None:
         """The provider model that an alias, a LoRA's name or a match of a pattern alias stands for."""
-        if name in self.local_ids:
-            return self.models.get(name)
-        exact = self.models.get(name) or self.loras.get(name)
-        return exact or self.models.get(closest_pattern(name, self.models) or "")
+        if name in self.models:
+            return name
+        return None if name in self.local_ids else self.loras.get(name) or closest_pattern(name, self.models)
 
 
 @dataclass(frozen=True)
@@ -76,6 +67,15 @@ class Report:
 
     def at(self, *keys: str | int) -> Report:
         return Report(self.findings, self.location + keys)
+
+    def section(self, kind: type[T]) -> T:
+        """The section of a class that every document has exactly once."""
+        [only] = self.sections(kind)
+        return only
+
+    def sections(self, kind: type[T]) -> list[T]:
+        """The document's sections of exactly this class, in order."""
+        return [section for section, _ in self.findings.sections.get(kind, ())]
 
     def error(self, message: str, remedy: str = "") -> None:
         self._add("error", message, remedy)
@@ -99,17 +99,16 @@ class Report:
     def check_model_name(self, name: str) -> bool:
         """Whether `name` is an alias, a LoRA's name or a `.kcpps` ID. An error if not."""
         findings = self.findings
-        if name in findings.local_ids or findings.find_model(name):
+        if name in findings.local_ids or findings.find_alias(name):
             return True
         if findings.has_nodes:
             if guess := self.guess(name, chain(findings.models, findings.loras, findings.local_ids)):
                 self.warning(f'there is no model "{name}" unless a node has it', guess)
             return True
-        folder = findings.document.models.config_dir
         self.error(
             f'there is no model "{name}"',
             self.guess(name, chain(findings.models, findings.loras, findings.local_ids))
-            or f"Add it to providers.models, or put its .kcpps file in {folder}.",
+            or f"Add it to providers.models, or put its .kcpps file in {findings.models_folder}.",
         )
         return False
 

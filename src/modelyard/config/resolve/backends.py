@@ -9,7 +9,7 @@ from modelyard.config.resolve.addresses import base_url, path_for_tools, resolve
 from modelyard.config.resolve.credentials import auth_scheme, resolve_headers, resolve_key, stored_key
 from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.resolve.traits import known_as
-from modelyard.config.schema.models.providers import BackendRef, ProviderModel
+from modelyard.config.schema.models.providers import BackendRef, ProviderDefaults, ProviderModel
 from modelyard.config.specs import BackendSpec
 from modelyard.protocols.quirks.reasoning import Family
 
@@ -49,7 +49,7 @@ def _local(
     findings = report.findings
     if local_id not in findings.local_ids and not findings.has_nodes:
         report.at("provider").error(
-            f'there is no "{local_id}.kcpps" in {findings.document.models.config_dir}',
+            f'there is no "{local_id}.kcpps" in {findings.models_folder}',
             report.guess(local_id, findings.local_ids) or "Give a .kcpps file's ID as provider_model_id.",
         )
     for key in BackendRef.model_fields:
@@ -57,7 +57,8 @@ def _local(
             report.at(key).error(
                 "provider: local starts its own engine", "Remove this, or name another provider."
             )
-    reasoning = ReasoningControls(family, "local", usual_effort=findings.usual_effort) if family else None
+    effort = report.section(ProviderDefaults).reasoning_effort
+    reasoning = ReasoningControls(family, "local", usual_effort=effort) if family else None
     spec = BackendSpec(name, "local", None, local_id, {}, weight=ref.weight or 1, reasoning=reasoning)
     return ResolvedBackend(spec, reasoning)
 
@@ -92,7 +93,7 @@ def _remote(
             family,
             ref.provider,
             (offer.transport if offer else None) or provider.transport,
-            report.findings.usual_effort,
+            report.section(ProviderDefaults).reasoning_effort,
             offer.modes if offer else (),
             offer.efforts_by_format.get(api_format, offer.efforts) if offer else (),
         )

@@ -10,17 +10,20 @@ from modelyard.config.resolve.cards import check_override, resolve_card
 from modelyard.config.resolve.quality import Ratings
 from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.resolve.traits import resolve_traits
+from modelyard.config.schema.access import Listener
+from modelyard.config.schema.document import Document
 from modelyard.config.schema.models.cards import ModelCard
 from modelyard.config.schema.models.providers import Pricing, ProviderModel
+from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.config.specs import Card, ModelSpec
 from modelyard.kcpps.discovery import list_ids
 from modelyard.protocols.quirks.reasoning import Family
 
 
-def resolve_models(report: Report) -> dict[str, Card]:
-    """Fill in what the findings know of models. Returns the cards that are written for `.kcpps` IDs."""
+def resolve_models(document: Document, report: Report) -> tuple[dict[str, ModelSpec], dict[str, Card]]:
+    """The provider models, and the cards for `.kcpps` IDs. Also tells the findings which names exist."""
     findings = report.findings
-    document = findings.document
+    findings.has_nodes, findings.models_folder = document.cluster.role == "master", document.models.config_dir
     findings.local_ids = frozenset([*list_ids(document.models.config_dir), *document.models.declared])
     card_names = {model.catalog or model.name for model in document.providers.models} | findings.local_ids
     card_names |= {lora.name for card in document.routing.model_cards for lora in card.loras}
@@ -28,25 +31,29 @@ def resolve_models(report: Report) -> dict[str, Card]:
         named = {card.name for card in document.routing.model_cards}
         findings.local_ids |= named - card_names - {model.name for model in document.providers.models}
         card_names |= findings.local_ids
-    cards = _written_cards(card_names, report.at("routing", "modelCards"))
+    cards = _document_cards(document, card_names, report.at("routing", "modelCards"))
     ratings = Ratings(document.evaluation, card_names, report.at("evaluation"))
+    models: dict[str, ModelSpec] = {}
+    reasoning: dict[str, list[ReasoningControls]] = {}
     for index, model in enumerate(document.providers.models):
         place = report.at("providers", "models", index)
-        if model.name in findings.models:
+        if model.name in models:
             place.at("name").error(f'another model is named "{model.name}" too', "Rename one.")
         else:
-            findings.add_model(_resolve(model, cards, ratings, place))
+            models[model.name], reasoning[model.name] = _resolve(model, cards, ratings, place)
+            findings.add_model(model.name, models[model.name].card.loras)
+    for ref, place in findings.sections.get(ModelRef, ()):
+        _check_ref(ref, reasoning, place)
     if (default := document.providers.defaults.model) is not None:
         report.at("providers", "defaults", "model").check_model_name(default)
     described = cards.keys() | {record.model for record in document.evaluation.records}
-    return {
+    return models, {
         name: replace(resolve_card(cards.get(name), None), quality=ratings.quality(name, None, ()))
         for name in sorted(findings.local_ids & described)
     }
 
 
-def _written_cards(names: set[str], report: Report) -> dict[str, ModelCard]:
-    document = report.findings.document
+def _document_cards(document: Document, names: set[str], report: Report) -> dict[str, ModelCard]:
     catalog_ids = {model.name: model.catalog for model in document.providers.models if model.catalog}
     in_use = set(catalog_ids.values())
     cards: dict[str, ModelCard] = {}
@@ -71,10 +78,11 @@ def _written_cards(names: set[str], report: Report) -> dict[str, ModelCard]:
 
 def _resolve(
     model: ProviderModel, cards: dict[str, ModelCard], ratings: Ratings, report: Report
-) -> ModelSpec:
+) -> tuple[ModelSpec, list[ReasoningControls]]:
+    """The model, and the reasoning controls that a decision's choice must suit."""
     entry, family = _entry_and_family(model, report)
     if not model.backend_refs:
-        is_served_here = bool(report.findings.document.listeners)
+        is_served_here = bool(report.sections(Listener))
         if is_served_here or report.findings.gateway == "standalone":
             (report.strict if is_served_here else report.warning)(
                 "this model has no backend, so it cannot answer",
@@ -82,9 +90,9 @@ def _resolve(
             )
     backends = resolve_backends(model, entry, family, report)
     usual: tuple[str | None, ...] = ("enabled", "disabled", "none")
+    controls: list[ReasoningControls] = []
     if family is not None:
-        controls = [each.reasoning for each in backends if each.reasoning]
-        report.findings.reasoning[model.name] = controls or [ReasoningControls(family)]
+        controls = [each.reasoning for each in backends if each.reasoning] or [ReasoningControls(family)]
         is_off = family.default_mode == "disabled"
         usual = ("disabled", "none") if is_off else (family.default, family.default_mode)
 
@@ -108,7 +116,7 @@ def _resolve(
         )
         for each in backends
     )
-    return ModelSpec(model.name, specs, card, model.reliability, pricing, model.private)
+    return ModelSpec(model.name, specs, card, model.reliability, pricing, model.private), controls
 
 
 def _entry_and_family(model: ProviderModel, report: Report) -> tuple[CatalogModel | None, Family | None]:
@@ -125,3 +133,26 @@ def _entry_and_family(model: ProviderModel, report: Report) -> tuple[CatalogMode
             f"{choices(model.catalog, catalog.models())} For an unlisted model, leave catalog out.",
         )
     return entry, catalog.families()[entry.family] if entry and entry.family else None
+
+
+def _check_ref(ref: ModelRef, reasoning: dict[str, list[ReasoningControls]], report: Report) -> None:
+    if not report.at("model").check_model_name(ref.model):
+        return
+    alias = report.findings.find_alias(ref.model)
+    loras, controls = (report.findings.models[alias], reasoning[alias]) if alias else ((), [])
+    if ref.lora_name is not None and ref.lora_name not in loras:
+        report.at("lora_name").error(
+            f'the card of "{ref.model}" lists no LoRA "{ref.lora_name}"',
+            choices(ref.lora_name, loras) if loras else "Add it to the card's loras.",
+        )
+    for each in controls:
+        each.check(ref, report)
+    if controls:
+        return
+    remedy = "Give the model a catalog or a reasoning block under providers.models."
+    if ref.reasoning_mode is not None:
+        report.at("reasoning_mode").strict(f'"{ref.model}" has no reasoning family', remedy)
+    elif ref.use_reasoning:
+        report.at("use_reasoning").warning(
+            f'"{ref.model}" has no reasoning family, so this has no effect', remedy
+        )

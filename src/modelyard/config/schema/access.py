@@ -86,7 +86,7 @@ class Auth(AccessSection):
     admin_keys: tuple[Key, ...] = ()
 
     def check(self, report: Report) -> None:
-        listeners = report.findings.document.listeners
+        listeners = report.sections(Listener)
         inference = (
             *self.inference_keys,
             *self.bearer_keys,
@@ -132,7 +132,11 @@ class Listener(AccessSection):
     tls: Tls | None = None
     identity: Identity | None = None
 
+    @property
+    def knows_users(self) -> bool:
+        return self.identity is not None and self.identity.trust_headers
+
     def check(self, report: Report) -> None:
-        others = (each for each in report.findings.document.listeners if each is not self)
+        others = (each for each in report.sections(Listener) if each is not self)
         if self.port and any((each.address, each.port) == (self.address, self.port) for each in others):
             report.at("port").error(f"another listener has port {self.port} too", "Give each its own.")

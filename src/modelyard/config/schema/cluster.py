@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, SecretStr, ValidationError
 
 from modelyard.config.origin import Origin, split_url
 from modelyard.config.report import Report
-from modelyard.config.schema.access import KeySettings
+from modelyard.config.schema.access import Auth, KeySettings, Listener
 from modelyard.config.schema.models.reliability import PositiveDuration
 from modelyard.config.schema.section import DocumentPath, Section
 
@@ -74,8 +74,8 @@ class Cluster(Section):
         except ValidationError:
             report.error(f"a {self.role} needs a token that is not blank or a placeholder", remedy)
             return
-        document = report.findings.document
-        auth, own = document.auth, (key for listener in document.listeners for key in listener.api_keys)
+        auth = report.section(Auth)
+        own = (key for listener in report.sections(Listener) for key in listener.api_keys)
         if any(token == it.key for it in (*auth.inference_keys, *auth.bearer_keys, *auth.admin_keys, *own)):
             report.error("the token is also a key, so whoever has one would have both", remedy)
         elif not re.fullmatch("[ -~]+", self.secret):

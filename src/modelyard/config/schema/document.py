@@ -16,16 +16,23 @@ from modelyard.config.schema.local import (
 )
 from modelyard.config.schema.models.evaluation import EvaluationSettings
 from modelyard.config.schema.models.providers import ProviderSettings
+from modelyard.config.schema.routing.loopers import LooperDefaults
+from modelyard.config.schema.routing.plugins import ToolDefaults
 from modelyard.config.schema.routing.recipes import Entrypoint, Recipe, RouterSettings, Routing
 from modelyard.config.schema.section import EMPTY, Section, Switch
 from modelyard.config.schema.services.global_section import Services
 from modelyard.config.schema.services.model_catalog import ModelCatalog
 from modelyard.config.schema.services.observability import Logging
-from modelyard.config.schema.services.stores import Integrations, Stores
+from modelyard.config.schema.services.stores import Stores
 
 
 def _with_its_v(version: Any) -> Any:
     return "v0.3" if str(version).lower() in ("0.3", "v0.3") else version
+
+
+class Integrations(Section):
+    tools: ToolDefaults = EMPTY
+    looper: LooperDefaults = EMPTY
 
 
 class Global(Section):
@@ -68,4 +75,4 @@ class Document(Section):
 
     @property
     def knows_users(self) -> bool:
-        return any(each.identity and each.identity.trust_headers for each in self.listeners)
+        return any(each.knows_users for each in self.listeners)

@@ -75,7 +75,7 @@ class DeclaredModel(Section):
                 "the engine is never told which port to listen on",
                 f"Put {PORT_PLACEHOLDER} in the command or in env.",
             )
-        if self.memory is None and report.findings.document.models.memory_budget is not None:
+        if self.memory is None and report.section(LocalModels).memory_budget is not None:
             report.error("models.memory_budget needs to know this model's size", "Set memory, such as 8GB.")
 
 

@@ -1,7 +1,8 @@
 """What the document's sections share: the base class and the value types."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -68,6 +69,26 @@ class Switch(Unread):
     def check(self, report: Report) -> None:
         if self.enabled:
             report.not_built(str(report.location[-1]))
+
+
+def children_of(section: Section) -> dict[str, Any]:
+    return {key: getattr(section, name) for key, name in field_names(type(section)).items()}
+
+
+@cache
+def field_names(kind: type[Section]) -> dict[str, str]:
+    """Each field's name, by its key in the document."""
+    return {info.alias or name: name for name, info in kind.model_fields.items()}
+
+
+def walk(value: Any, report: Report) -> Iterator[tuple[Section, Report]]:
+    """Every section in `value`, itself included, with its place."""
+    if isinstance(value, Section):
+        yield value, report
+        value = children_of(value)
+    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(child, dict | tuple | list | Section):
+            yield from walk(child, report.at(key))
 
 
 def shaped(pattern: str, fault: str) -> GetPydanticSchema:

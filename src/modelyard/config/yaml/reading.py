@@ -101,7 +101,7 @@ class _Reader:
         return InvalidFile([*self._problems, Problem("error", message, remedy, self._file, number)])
 
     def _node(self, event: Any, depth: int) -> YamlNode:
-        line, start, end = event.start_mark.line, event.start_mark.index, event.end_mark.index
+        line, (start, end) = event.start_mark.line, _span(event)
         self._check_depth(depth, line)
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
@@ -138,7 +138,7 @@ class _Reader:
             sequence.places[len(sequence)] = self._place(len(sequence), event, event)
             children.append(self._node(event, depth + 1))
             sequence.append(children[-1].value)
-        node.value, node.children, node.end = sequence, tuple(children), event.end_mark.index
+        node.value, node.children, node.end = sequence, tuple(children), _span(event)[1]
 
     def _fill_mapping(self, node: YamlNode, depth: int) -> None:
         mapping, merged, keys, children = Mapping(), [], [], []
@@ -149,7 +149,7 @@ class _Reader:
             if key.value.startswith("\N{NO-BREAK SPACE}"):
                 raise self.refusal(line, "this is not indented as it looks", _RETYPE_SPACES)
             key.value, event = self._text(key), next(self._stream)
-            keys.append(YamlNode(key.start_mark.index, key.end_mark.index, key.value, key.style or ""))
+            keys.append(YamlNode(*_span(key), key.value, key.style or ""))
             children.append(self._node(event, depth + 1))
             place, value = self._place(key.value, key, event), children[-1].value
             if key.value == "<<":
@@ -172,7 +172,7 @@ class _Reader:
             mapping,
             tuple(keys),
             tuple(children),
-            key.end_mark.index,
+            _span(key)[1],
         )
 
     def _place(self, label: str | int, start: Any, value: Any) -> Place:
@@ -199,6 +199,10 @@ class _Reader:
     def _check_depth(self, depth: int, line: int) -> None:
         if depth > _MAX_DEPTH:
             raise self.refusal(line, f"this is nested more than {_MAX_DEPTH} levels deep", "Flatten it.")
+
+
+def _span(event: Any) -> tuple[int, int]:
+    return event.start_mark.index, event.end_mark.index
 
 
 def typed_scalar(text: str) -> Any:

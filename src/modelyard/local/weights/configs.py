@@ -15,9 +15,9 @@ from typing import Any, Literal
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
 from modelyard.config.schema.document import Document
-from modelyard.config.schema.local import Family
 from modelyard.kcpps.config import MODEL_KEYS
 from modelyard.kcpps.discovery import SUFFIX, list_ids, read_folder
+from modelyard.kcpps.unload_policy import Family
 from modelyard.local.machine.hardware import Hardware, detect_hardware
 from modelyard.local.weights.footprint import AGENT_CONTEXT, choose_context, fits_at_all
 from modelyard.local.weights.header import GgufHeader, read_header

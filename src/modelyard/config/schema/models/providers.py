@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, SecretStr
 
 from modelyard.config.catalog import ApiFormat
+from modelyard.config.report import Report
 from modelyard.config.schema.models.headers import ForwardedHeader, HeaderName, HeaderText, HeaderValue
 from modelyard.config.schema.models.reasoning import ReasoningSettings
 from modelyard.config.schema.models.reliability import Reliability
@@ -65,6 +66,12 @@ class ProviderModel(Section):
     reasoning: ReasoningSettings | None = None
     reliability: Reliability = EMPTY
     backend_refs: tuple[BackendRef, ...] = ()
+
+    def check(self, report: Report) -> None:
+        if self.reliability.consecutive_5xx and len(self.backend_refs) < 2:
+            report.at("reliability", "consecutive_5xx").warning(
+                "ejection needs two or more replicas", "Add one, or remove this."
+            )
 
 
 class ProviderDefaults(Section):

@@ -104,11 +104,6 @@ class Reliability(CallLimits):
             report.at("retriable_status_codes").warning(
                 "these statuses are not retried", "Add retriable-status-codes to retry_on."
             )
-        model = report.findings.document.providers.models[int(report.location[-2])]
-        if self.consecutive_5xx and len(model.backend_refs) < 2:
-            report.at("consecutive_5xx").warning(
-                "ejection needs two or more replicas", "Add one, or remove this."
-            )
         if self.first_byte_timeout and report.findings.gateway == "extproc":
             report.at("first_byte_timeout").error(
                 "Envoy has no first-byte timeout", "Use per_try_timeout, or serve with --gateway standalone."

@@ -160,7 +160,8 @@ class Algorithm(SelectorSettings, LooperSettings):
 
     def check(self, report: Report) -> None:
         if self.type in LOOPERS:
-            self.check_looper(self.type, report)
+            if self.lacks_settings(self.type):
+                report.at(self.type).error(f"the {self.type} algorithm needs its settings", "Add them.")
         elif self.type in _NOT_BUILT:
             report.at("type").not_built(f"The {self.type} algorithm")
         elif self.type not in SELECTORS:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
+from modelyard.config.report import Report
 from modelyard.config.schema.section import Section, UpperCase
-
-if TYPE_CHECKING:
-    from modelyard.config.report import Report
 
 
 class Bounds(Section):

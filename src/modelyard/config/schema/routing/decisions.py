@@ -91,3 +91,12 @@ class Decision(Section):
             report.at("algorithm", "minimum_candidates").error(
                 f"the decision has only {len(self.model_refs)} modelRefs", "Lower this, or add models."
             )
+        if (kind := self.algorithm.type) in LOOPERS:
+            if not (
+                self.model_refs or self.algorithm.named_refs(kind) or self.algorithm.lacks_settings(kind)
+            ):
+                report.at("algorithm").warning(
+                    "it names no model, so providers.defaults.model does all the work", "Add modelRefs."
+                )
+            if self.output_contract_spec:
+                report.at("output_contract_spec").not_built("Checking the answer against a typed contract")

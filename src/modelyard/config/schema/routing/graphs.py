@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PositiveInt
 
 from modelyard.config.compat.prompt_template import template
-from modelyard.config.report import choices
-from modelyard.config.schema.models.reliability import DecisionFallback, check_fallback_layers
-from modelyard.config.schema.routing.signals import SIGNAL_LISTS, check_pattern
+from modelyard.config.report import Report, choices
+from modelyard.config.schema.models.reliability import DecisionFallback
+from modelyard.config.schema.routing.signals import check_pattern
 from modelyard.config.schema.section import EMPTY, Duration, Section
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
-
-if TYPE_CHECKING:
-    from modelyard.config.report import Report
-    from modelyard.config.schema.routing.decisions import Decision
-    from modelyard.config.schema.routing.recipes import RecipeRouting
 
 MOST_CALLS = 256
 _OURS_TO_SET = ("model", "messages", "stream", "n", "logprobs", "top_logprobs")
@@ -48,27 +43,9 @@ def read_fields(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: getattr(request, name) for name in names}
 
 
-def owners(report: Report) -> tuple[RecipeRouting, Decision]:
-    """The recipe and the decision in which a place lies."""
-    document, location = report.findings.document, report.location
-    routing = document.recipes[int(location[1])].routing if location[0] == "recipes" else document.routing
-    return routing, routing.decisions[int(location[location.index("decisions") + 1])]
-
-
 class SignalName(Section):
     type: str
     name: str
-
-    def check(self, report: Report) -> None:
-        routing, _ = owners(report)
-        if self.type not in (kinds := [*SIGNAL_LISTS, "projection"]):
-            report.at("type").error(f'there is no signal type "{self.type}"', choices(self.type, kinds))
-            return
-        is_output = self.type == "projection"
-        known = list(routing.projections.mapping_of if is_output else routing.signals.names(self.type))
-        if self.name not in known:
-            remedy = choices(self.name, known) if known else "Declare it in the same recipe."
-            report.at("name").error(f'there is no {self.type} signal "{self.name}"', remedy)
 
 
 class Test(Section):
@@ -103,14 +80,6 @@ class AsksModel(Section):
     fallback: DecisionFallback | None = None
 
     def check(self, report: Report) -> None:
-        routing, own = owners(report)
-        if self.decision and self.decision not in (known := [each.name for each in routing.decisions]):
-            report.at("decision").error(
-                f'this recipe has no decision "{self.decision}"', choices(self.decision, known)
-            )
-        if self.fallback:
-            layers = own.fallback, routing.fallback, report.findings.document.global_.router.fallback
-            check_fallback_layers(report.at("fallback"), self.fallback, *layers)
         for key in _OURS_TO_SET:
             if key in self.fields:
                 report.at("fields", key).error("the graph sets this itself", "Remove it.")

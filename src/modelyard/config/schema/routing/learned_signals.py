@@ -8,7 +8,7 @@ from modelyard.config.report import Report
 from modelyard.config.schema.routing.conditions import Condition
 from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring, find_knowledge_base
 from modelyard.config.schema.section import Fraction, Section
-from modelyard.config.schema.services.model_catalog import check_external
+from modelyard.config.schema.services.model_catalog import ModelCatalog, check_external
 from modelyard.config.schema.services.task_modules import Artifact, ModelFileSettings
 
 DOMAINS = (
@@ -22,7 +22,7 @@ HARMS = (
 
 
 def _check_enabled(task: str, report: Report) -> None:
-    catalog = report.findings.document.global_.model_catalog
+    catalog = report.section(ModelCatalog)
     if not catalog.module(task).enabled:
         report.warning(
             "this rule never matches, because its module is switched off",
@@ -92,7 +92,7 @@ class KbRule(LearnedRule):
     match: Literal["threshold", "best"] = "threshold"
 
     def check(self, report: Report) -> None:
-        base = find_knowledge_base(self.kb, report.findings.document.global_.model_catalog.kbs)
+        base = find_knowledge_base(self.kb, report.section(ModelCatalog).kbs)
         if base is None:
             report.at("kb").error(
                 f'there is no knowledge base "{self.kb}"', "Add it to global.model_catalog.kbs."
@@ -138,7 +138,7 @@ class DomainRule(LearnedRule):
 
     def check(self, report: Report) -> None:
         _check_enabled("domain_classifier", report)
-        catalog = report.findings.document.global_.model_catalog
+        catalog = report.section(ModelCatalog)
         labels = {each.casefold().replace("_", " ") for each in (self.name, *self.mmlu_categories)}
         if (
             not catalog.deployments
@@ -200,10 +200,7 @@ class ClassifierRule(LearnedRule, ModelFileSettings):
 
     def check(self, report: Report) -> None:
         super().check(report)
-        if (
-            self.type == "llm"
-            and self.model not in report.findings.document.global_.model_catalog.deployments
-        ):
+        if self.type == "llm" and self.model not in report.section(ModelCatalog).deployments:
             check_external(self.model, report.at("model"))
 
 

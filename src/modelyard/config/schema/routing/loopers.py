@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from modelyard.config.report import Report, choices
-from modelyard.config.schema.routing.graphs import MOST_CALLS, Graph, SignalName, TemplateText, owners
+from modelyard.config.schema.routing.graphs import MOST_CALLS, Graph, SignalName, TemplateText
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.config.schema.section import EMPTY, Fraction, Section, Switch
 
@@ -199,17 +199,8 @@ class LooperSettings(Section):
     def signals_read(self) -> list[SignalName]:
         return [test.signal for test in self.graph.tests() if test.signal] if self.graph else []
 
-    def check_looper(self, kind: str, report: Report) -> None:
-        _, decision = owners(report)
-        if kind in ("remom", "workflows", "graph") and getattr(self, kind) is None:
-            report.at(kind).error(f"the {kind} algorithm needs its settings", "Add them.")
-        elif not (decision.model_refs or self.named_refs(kind)):
-            report.warning(
-                "it names no model, so providers.defaults.model does all the work", "Add modelRefs."
-            )
-        if decision.output_contract_spec:
-            place = Report(report.findings, report.location[:-1])
-            place.at("output_contract_spec").not_built("Checking the answer against a typed contract")
+    def lacks_settings(self, kind: str) -> bool:
+        return kind in ("remom", "workflows", "graph") and getattr(self, kind) is None
 
 
 LOOPERS = tuple(LooperSettings.model_fields)

@@ -10,6 +10,7 @@ from modelyard.base.problems import nearest
 from modelyard.config.report import Report, choices
 from modelyard.config.schema.models.headers import HeaderName, HeaderValue
 from modelyard.config.schema.section import EMPTY, DocumentPath, Fraction, PartlyBuilt, Section, Unread
+from modelyard.config.schema.services.stores import Stores
 
 _NEEDED_PARAMS = ("model", "messages", "input", "prompt", "stream")
 
@@ -95,7 +96,7 @@ class ResponseCacheSettings(PluginSettings):
     personalized: Unread | None = None  # concerns the memory and rag plugins
 
     def check(self, report: Report) -> None:
-        if self.enabled and not report.findings.document.global_.stores.response_cache.enabled:
+        if self.enabled and not report.section(Stores).response_cache.enabled:
             report.warning(
                 "global.stores.response_cache is switched off, so nothing is cached",
                 "Switch it on, or remove this plugin.",
@@ -143,10 +144,28 @@ class ToolSelectionSettings(PluginSettings):
         if not self.enabled:
             return
         super().check(report)
-        file = self.tools_db_path or report.findings.document.global_.integrations.tools.tools_db_path
+        file = self.tools_db_path or report.section(ToolDefaults).tools_db_path
         if self.mode == "add" and (file is None or not file.is_file()):
             problem = f"there is no file {file}" if file else "mode add needs a file of tools"
             report.at("tools_db_path").error(problem, "Name a JSON file, or write mode: filter.")
+
+
+class ToolDefaults(Section):
+    """`global.integrations.tools`: defaults for the `tool_selection` plugins."""
+
+    enabled: bool = False
+    tools_db_path: DocumentPath | None = None
+    top_k: int = Field(default=3, ge=1)
+    similarity_threshold: Fraction = 0.2
+    fallback_to_empty: bool = False
+    advanced_filtering: dict[str, Any] = Field(default_factory=dict)
+
+    def check(self, report: Report) -> None:
+        if not any(each.enabled for each in report.sections(ToolSelectionSettings)):
+            if self.enabled:
+                report.warning("no decision has the tool_selection plugin, so no tool is added", "Add it.")
+        elif self.advanced_filtering.get("enabled"):
+            report.at("advanced_filtering").not_built("advanced_filtering")
 
 
 class PromptCacheSettings(PluginSettings):

@@ -9,10 +9,11 @@ from modelyard.config.schema.models.cards import ModelCard
 from modelyard.config.schema.models.reliability import Fallback, check_fallback_layers
 from modelyard.config.schema.routing.algorithms import ModelSelection
 from modelyard.config.schema.routing.decisions import Decision
+from modelyard.config.schema.routing.graphs import AsksModel
 from modelyard.config.schema.routing.projections import Projections
 from modelyard.config.schema.routing.references import check_references
 from modelyard.config.schema.routing.signals import Signals
-from modelyard.config.schema.section import EMPTY, PartlyBuilt, Section, check_unique
+from modelyard.config.schema.section import EMPTY, PartlyBuilt, Section, check_unique, walk
 from modelyard.config.schema.services.model_catalog import ModelBindings
 
 DEFAULT_RECIPE = "default"
@@ -40,13 +41,17 @@ class RecipeRouting(Section):
 
     def check(self, report: Report) -> None:
         check_unique([decision.name for decision in self.decisions], report.at("decisions"))
-        check_references(self, report)
-        below = (self.fallback, report.findings.document.global_.router.fallback)
+        check_references(self.signals, self.projections, self.decisions, report)
+        below = (self.fallback, report.section(RouterSettings).fallback)
         if self.fallback:
             check_fallback_layers(report.at("fallback"), *below)
         for index, decision in enumerate(self.decisions):
+            place = report.at("decisions", index)
             if decision.fallback:
-                check_fallback_layers(report.at("decisions", index, "fallback"), decision.fallback, *below)
+                check_fallback_layers(place.at("fallback"), decision.fallback, *below)
+            for step, step_place in walk(decision.algorithm, place.at("algorithm")):
+                if isinstance(step, AsksModel) and step.fallback:
+                    check_fallback_layers(step_place.at("fallback"), step.fallback, decision.fallback, *below)
 
 
 class Routing(RecipeRouting):
@@ -61,12 +66,11 @@ class Recipe(Section):
     routing: RecipeRouting = EMPTY
 
     def check(self, report: Report) -> None:
-        document = report.findings.document
-        if any(each.name == self.name for each in document.recipes[: int(report.location[-1])]):
+        if any(each.name == self.name for each in report.sections(Recipe)[: int(report.location[-1])]):
             report.at("name").error(f'the name "{self.name}" is used twice', "Rename or remove one.")
-        if self.name == DEFAULT_RECIPE and document.routing.decisions:
+        if self.name == DEFAULT_RECIPE and report.section(Routing).decisions:
             report.at("name").error("the top-level routing is already the recipe default", "Rename this one.")
-        if self.name not in (DEFAULT_RECIPE, *(each.recipe for each in document.entrypoints)):
+        if self.name not in (DEFAULT_RECIPE, *(each.recipe for each in report.sections(Entrypoint))):
             report.warning("no entrypoint leads to this recipe", "Give it a name under entrypoints.")
 
 
@@ -75,12 +79,13 @@ class Entrypoint(Section):
     recipe: str
 
     def check(self, report: Report) -> None:
-        document = report.findings.document
-        recipes = [DEFAULT_RECIPE, *(recipe.name for recipe in document.recipes)]
+        recipes = [DEFAULT_RECIPE, *(recipe.name for recipe in report.sections(Recipe))]
         if self.recipe not in recipes:
             report.at("recipe").error(f'there is no recipe "{self.recipe}"', choices(self.recipe, recipes))
         taken = {
-            name for each in document.entrypoints[: int(report.location[-1])] for name in each.model_names
+            name
+            for each in report.sections(Entrypoint)[: int(report.location[-1])]
+            for name in each.model_names
         }
         for index, name in enumerate(self.model_names):
             place = report.at("model_names", index)

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from modelyard.config.report import Report
+from modelyard.config.schema.access import Auth
 from modelyard.config.schema.section import EMPTY, Unread
 
 
@@ -14,7 +15,7 @@ class ManagementApi(Unread):
     auth: ManagementAuth = EMPTY
 
     def check(self, report: Report) -> None:
-        if self.auth.mode == "bearer" and not report.findings.document.auth.admin_keys:
+        if self.auth.mode == "bearer" and not report.section(Auth).admin_keys:
             report.at("auth").error(
                 "these tokens are not checked, which would leave the control API less guarded",
                 "List them under auth.admin_keys.",

@@ -129,7 +129,7 @@ class Binding(Section):
             report.error(
                 f'there is no task "{task}"', f"Use classifier.RULE, safety.RULE, {', '.join(tasks)}."
             )
-        deployments = report.findings.document.global_.model_catalog.deployments
+        deployments = report.section(ModelCatalog).deployments
         if self.deployment not in deployments and self.deployment not in SystemModels.model_fields:
             report.at("deployment").error(
                 f'there is no deployment "{self.deployment}"', "Add it to global.model_catalog.deployments."
@@ -246,7 +246,7 @@ class ModelCatalog(Section):
 
 def check_external(name: str, report: Report) -> None:
     findings = report.findings
-    catalog = findings.document.global_.model_catalog
+    catalog = report.section(ModelCatalog)
     if not (catalog.external_named(name) or name in findings.models or name in findings.local_ids):
         report.error(
             f'there is no model "{name}"',

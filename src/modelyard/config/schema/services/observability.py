@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from modelyard.config.report import Report
+from modelyard.config.schema.access import Listener
 from modelyard.config.schema.section import EMPTY, Fraction, Section, Unread, shaped
 
 _GRPC_PORT = re.compile(r":4317(?=/|$)")
@@ -19,7 +20,7 @@ class MetricsSettings(Unread):
     port: int | None = None
 
     def check(self, report: Report) -> None:
-        ports = [listener.port for listener in report.findings.document.listeners]
+        ports = [listener.port for listener in report.sections(Listener)]
         if self.enabled and self.port is not None and self.port not in ports:
             report.at("port").warning(
                 f"nothing listens on port {self.port}: /metrics is on the ordinary listeners",

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from modelyard.base.limits import Quota
 from modelyard.config.report import Report
+from modelyard.config.schema.access import Listener
 from modelyard.config.schema.section import EMPTY, Name, Section, check_unique
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
@@ -42,7 +43,8 @@ class RateLimitRule(Allowance):
 
     def check(self, report: Report) -> None:
         super().check(report)
-        if {self.match.user, self.match.group} - {"", "*"} and not report.findings.document.knows_users:
+        knows_users = any(each.knows_users for each in report.sections(Listener))
+        if {self.match.user, self.match.group} - {"", "*"} and not knows_users:
             report.at("match").warning(
                 "no listener trusts identity headers, so this matches nobody", "Set identity.trust_headers."
             )

@@ -1,12 +1,11 @@
-"""`global.stores` and `global.integrations`."""
+"""`global.stores`."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from modelyard.config.report import Report
-from modelyard.config.schema.routing.loopers import LooperDefaults
-from modelyard.config.schema.section import EMPTY, DocumentPath, Fraction, Section, Switch, Unread
+from modelyard.config.schema.section import EMPTY, Fraction, Section, Switch, Unread
 from modelyard.config.schema.services.valkey import CacheValkey, SharedValkey, ValkeyServer
 
 EvictionPolicy = Literal["fifo", "lru", "lfu"]
@@ -40,7 +39,7 @@ class ResponseCacheStore(Section):
 
 def check_backend(kind: str, what: str, report: Report) -> None:
     """For a store that names no server of its own."""
-    is_shared = report.findings.document.global_.stores.valkey is not None
+    is_shared = report.section(Stores).valkey is not None
     where = f"{what} {'in Valkey' if is_shared else 'on this machine'}"
     if kind in ("redis", "valkey"):
         if not is_shared:
@@ -54,28 +53,3 @@ class Stores(Section):
     response_cache: ResponseCacheStore = EMPTY
     memory: Switch | None = None
     vector_store: Switch | None = None
-
-
-class ToolDefaults(Section):
-    """For the `tool_selection` plugins that leave these out."""
-
-    enabled: bool = False
-    tools_db_path: DocumentPath | None = None
-    top_k: int = Field(default=3, ge=1)
-    similarity_threshold: Fraction = 0.2
-    fallback_to_empty: bool = False
-    advanced_filtering: dict[str, Any] = Field(default_factory=dict)
-
-    def check(self, report: Report) -> None:
-        document = report.findings.document
-        routings = (document.routing, *(recipe.routing for recipe in document.recipes))
-        if not any(each.plugin("tool_selection") for routing in routings for each in routing.decisions):
-            if self.enabled:
-                report.warning("no decision has the tool_selection plugin, so no tool is added", "Add it.")
-        elif self.advanced_filtering.get("enabled"):
-            report.at("advanced_filtering").not_built("advanced_filtering")
-
-
-class Integrations(Section):
-    tools: ToolDefaults = EMPTY
-    looper: LooperDefaults = EMPTY
