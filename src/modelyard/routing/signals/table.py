@@ -9,7 +9,7 @@ SIGNAL_CLASSES = {
     "structure": "structure.Structure",
     "event": "events.Events",
     "language": "language.Language",
-    "conversation": "conversation.Conversation",
+    "conversation": "conversation.ConversationSignal",
     "context": "facts.Context",
     "input_modality": "facts.InputModality",
     "metadata": "facts.Metadata",
