@@ -15,14 +15,13 @@ from modelyard.classifiers.windows import passages
 from modelyard.config.schema.services.model_catalog import Admission
 from modelyard.delivery.ask import ask
 from modelyard.delivery.model import Model
-from modelyard.protocols.call import Call, Caller
+from modelyard.protocols.call import Caller
 from modelyard.protocols.dialect import Dialect
+from modelyard.protocols.engine_apis.classify import CLASSIFY, read_scores, write_input
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.protocols.openai.embeddings import EMBEDDINGS
-from modelyard.protocols.quirks.target import Target
-from modelyard.protocols.streams.relay import Relay
+from modelyard.protocols.openai.chat.questions import json_format, read_answer, write_question
+from modelyard.protocols.openai.embeddings import EMBEDDINGS, read_vectors, write_texts
 
 R = TypeVar("R")
 _EMBEDDINGS_PER_CALL = 32
@@ -79,13 +78,13 @@ class RemoteEmbedder:
 
     def __init__(self, remote: Remote, dimensions: int | None) -> None:
         self._remote = remote
-        self._options = {"dimensions": dimensions} if dimensions else {}
+        self._dimensions = dimensions
         self._cache: LruCache[Vectors] = LruCache(2048)
 
     async def embed(self, texts: Sequence[str], caller: Caller) -> Vectors:
         found, missing = self._cache.known(texts)
         groups = [missing[n : n + _EMBEDDINGS_PER_CALL] for n in range(0, len(missing), _EMBEDDINGS_PER_CALL)]
-        bodies = [{"input": [text or " " for text in group], **self._options} for group in groups]
+        bodies = [write_texts(group, self._dimensions) for group in groups]
         replies = await self._remote.ask(EMBEDDINGS, bodies, caller, _read_vectors) if bodies else []
         for group, vectors in zip(groups, replies, strict=True):
             if len(vectors) != len(group):
@@ -97,36 +96,10 @@ class RemoteEmbedder:
 
 
 def _read_vectors(reply: Any) -> Vectors:
-    rows = sorted(reply["data"], key=lambda row: row.get("index", 0))
-    vectors = np.array([row["embedding"] for row in rows], np.float32)
+    vectors = np.array(read_vectors(reply), np.float32)
     if vectors.ndim != 2 or not np.isfinite(vectors).all():
         raise ValueError("the embeddings are not lists of numbers")
     return unit_length(vectors)
-
-
-def _number(value: Any) -> float:
-    if type(value) not in (int, float):
-        raise ValueError("a score is not a number")
-    return float(value)
-
-
-class _Classify(Dialect):
-    """`POST /classify`: no model is named, and a list comes back."""
-
-    def open_exchange(self, call: Call, target: Target) -> Exchange:
-        return _ClassifyRelay(call, target)
-
-
-class _ClassifyRelay(Relay):
-    def __init__(self, call: Call, target: Target) -> None:
-        super().__init__(call, target)
-        self.body = call.body
-
-    def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
-        return media_type, data
-
-
-CLASSIFY = _Classify("classify", "text")
 
 
 class HttpClassifier:
@@ -152,18 +125,10 @@ class HttpClassifier:
         return [found[text] for text in texts]
 
     def _body(self, text: str) -> dict[str, Any]:
-        return {"inputs": text}
+        return write_input(text)
 
     def _read(self, reply: Any) -> Scores:
-        if isinstance(reply, dict):
-            return {"score": _number(reply["score"])}
-        scores: dict[str, float] = {}
-        for row in reply[0] if reply and isinstance(reply[0], list) else reply:
-            label, score = row.get("entity_group") or row.get("entity") or row["label"], row["score"]
-            scores[label] = max(
-                scores.get(label, 0), _number(score["score"] if type(score) is dict else score)
-            )
-        return scores
+        return read_scores(reply)
 
 
 class ChatClassifier(HttpClassifier):
@@ -180,15 +145,13 @@ class ChatClassifier(HttpClassifier):
         )
         label = {"type": "string", "enum": list(question.labels)}
         schema = {"type": "object", "properties": {"label": label}, "required": ["label"]}
-        verdict = {"name": "verdict", "strict": True, "schema": schema | {"additionalProperties": False}}
-        self._options = options | {"response_format": {"type": "json_schema", "json_schema": verdict}}
+        self._options = options | json_format("verdict", schema | {"additionalProperties": False})
 
     def _body(self, text: str) -> dict[str, Any]:
-        messages = [{"role": "system", "content": self._instructions}, {"role": "user", "content": text}]
-        return {"messages": messages, **self._options}
+        return write_question(self._instructions, text, **self._options)
 
     def _read(self, reply: Any) -> Scores:
-        answer = reply["choices"][0]["message"]["content"].rpartition("</think>")[2]
+        answer = read_answer(reply)
         if stated := re.search(r'"label"\s*:\s*"([^"]*)"', answer):
             answer = stated[1]
         # Anything looser would take "not safe" for "safe".

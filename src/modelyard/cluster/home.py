@@ -14,7 +14,7 @@ from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.unload_policy import Lane
 from modelyard.local.backends import LocalBackend
 from modelyard.local.catalog import Catalog, Entry
-from modelyard.local.engines.jinja import merges_kwargs
+from modelyard.local.engines.generation import merges_kwargs
 from modelyard.local.process_specs import ProcessSpec
 from modelyard.local.records import identity_of
 from modelyard.local.yard import Yard

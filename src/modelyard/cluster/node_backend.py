@@ -17,9 +17,9 @@ from modelyard.cluster.node import Node
 from modelyard.delivery.backend import Backend, Contract, Lease, LoadState, PoolLease
 from modelyard.delivery.remote_engine import RemoteEngine
 from modelyard.kcpps.unload_policy import LANES
-from modelyard.local.engines.jinja import check_kwargs
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Task
+from modelyard.protocols.engine_apis.template_kwargs import check_kwargs
 from modelyard.protocols.errors import GatewayError
 
 

@@ -9,6 +9,7 @@ from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.resolve.traits import resolve_traits
 from modelyard.config.schema.models.providers import ProviderModel
 from modelyard.config.schema.routing.model_ref import ModelRef
+from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.answer import fold
 from modelyard.protocols.quirks.target import Target
@@ -105,7 +106,8 @@ def test_turning_thinking_off_keeps_the_clients_own_template_arguments():
 )
 def test_a_decision_sends_no_template_arguments_to_those_that_lack_them(provider, family, is_on, expected):
     exchange = open_exchange("chat", backend(provider), QUESTIONS["chat"])
-    reasoning_of(provider, family).apply(ModelRef(model="m", use_reasoning=is_on), exchange)
+    call = DIALECTS["chat"].read_call("POST", "/", {}, encode_json(QUESTIONS["chat"]))
+    reasoning_of(provider, family).apply(ModelRef(model="m", use_reasoning=is_on), call, exchange)
     assert controls(exchange.body.members) == ({"reasoning_effort": expected} if expected else {})
 
 

@@ -1,71 +1,27 @@
-"""Request edits for text: a config's `gendefaults`, and the length of the answer."""
+"""The request edits that a config asks for: its `gendefaults`, Jinja values and output limits."""
 
-import contextlib
 import functools
-import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from modelyard.kcpps.config import Kcpps
-from modelyard.protocols.body import Body, decode_json
 from modelyard.protocols.call import Call
-from modelyard.protocols.engine_apis.caps import CAP_NAMES, generates_text, read_cap, remove_cap, set_cap
-from modelyard.protocols.engine_apis.samplers import LLAMA_NAME_OF
-from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.exchange import Edit, Exchange
-from modelyard.protocols.model_field import member
-from modelyard.protocols.neutral.tokens import estimate_input_tokens
-
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
-_LLAMA_NAMES = {
-    **LLAMA_NAME_OF,
-    "repetition_penalty": "repeat_penalty",
-    "stop_sequence": "stop",
-    **dict.fromkeys(CAP_NAMES, "max_tokens"),
-}
-_NOT_DEFAULTS = ("model", "messages", "prompt", "stream", "stream_options")
-_SHORTEST_ANSWER = 256
-_ESTIMATE_MARGIN = 1.15
-_TEMPLATE_TOKENS = 64
+from modelyard.protocols.engine_apis.generation import fill_in_defaults, limit_output, llama_defaults
+from modelyard.protocols.engine_apis.template_kwargs import check_kwargs, merge_kwargs
+from modelyard.protocols.exchange import Edit
 
 
 def generation_defaults(config: Kcpps) -> tuple[Edit, ...]:
     """For llama-server. KoboldCpp applies `gendefaults` itself."""
     if not config.gendefaults:
         return ()
-    return (partial(_fill_in, _for_llama(config), bool(config.values.flag("gendefaultsoverwrite"))),)
+    return (partial(fill_in_defaults, _for_llama(config), bool(config.values.flag("gendefaultsoverwrite"))),)
 
 
 @functools.lru_cache(maxsize=64)
 def _for_llama(config: Kcpps) -> Mapping[str, Any]:
-    written = {
-        key: value if key.startswith("stop") else unquoted(value)
-        for key, value in config.gendefaults.items()
-        if value is not None and key not in _NOT_DEFAULTS
-    }
-    defaults = {_LLAMA_NAMES.get(key, key): value for key, value in written.items()}
-    penalties = [written.get("rep_pen"), written.get("repetition_penalty")]
-    if numbers := [penalty for penalty in penalties if isinstance(penalty, int | float)]:
-        defaults["repeat_penalty"] = max(numbers)
-    return defaults | {key: value for key, value in written.items() if key not in _LLAMA_NAMES}
-
-
-def unquoted(value: Any) -> Any:
-    """A hand edit may put a number in quotes, where an engine would not take it for one."""
-    return decode_json(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
-
-
-def _fill_in(defaults: Mapping[str, Any], overwrites: bool, exchange: Exchange) -> None:
-    body = exchange.body
-    if body is None or not generates_text(exchange.dialect):
-        return
-    for key, value in defaults.items():
-        if key == "max_tokens":
-            if overwrites or read_cap(body) is None:
-                set_cap(exchange.dialect, body, value)
-        elif overwrites or member(body, key) is None:
-            body[key] = value
+    return llama_defaults(config.gendefaults)
 
 
 def output_limits(config: Kcpps) -> tuple[Edit, ...]:
@@ -75,48 +31,17 @@ def output_limits(config: Kcpps) -> tuple[Edit, ...]:
     an agent's tool call in half.
     """
     default, limit = config.values.positive("defaultgenamt"), config.values.positive("genlimit")
-    return (partial(_limit, default, limit),) if default or limit else ()
+    return (partial(limit_output, default, limit),) if default or limit else ()
 
 
-def _limit(default: int | None, limit: int | None, exchange: Exchange) -> None:
-    body = exchange.body
-    if body is None or not generates_text(exchange.dialect):
-        return
-    asked = read_cap(body)
-    cap = default if asked is None and exchange.dialect.name != "chat" else asked
-    if limit and (cap is None or not 0 <= cap <= limit):
-        cap = limit
-    if cap is not None and cap != asked:
-        set_cap(exchange.dialect, body, cap)
+def jinja_edits(config: Kcpps, call: Call) -> tuple[Edit, ...]:
+    """Raises GatewayError for kwargs that cannot be merged."""
+    if not merges_kwargs(config):
+        return ()
+    check_kwargs(call)
+    overwrites, preserves = config.jinja_precedence == "config", config.values.flag("reasoning_preserve")
+    return (partial(merge_kwargs, config.jinja_kwargs, overwrites, preserves),)
 
 
-def fit_for_vllm(context: int, call: Call, exchange: Exchange) -> None:
-    """vLLM refuses a cap that does not fit beside the prompt. With none, a chat gets the room left."""
-    body = exchange.body
-    if body is None or not generates_text(exchange.dialect):
-        return
-    asked = read_cap(body)
-    if asked is None or _surely_fits(asked, call, context):
-        return
-    prompt = _prompt_tokens(call, body)
-    if exchange.dialect.name == "chat" and asked + prompt / _ESTIMATE_MARGIN >= context:
-        remove_cap(body)
-    elif (room := _room(context, prompt)) < asked:
-        set_cap(exchange.dialect, body, room)
-
-
-def _surely_fits(cap: int, call: Call, context: int) -> bool:
-    """Without reading the conversation: no token is shorter than a byte."""
-    return cap + len(call.raw) + _TEMPLATE_TOKENS <= context
-
-
-def _prompt_tokens(call: Call, body: Body) -> int:
-    if "messages" in body:
-        with contextlib.suppress(GatewayError):  # the engine may understand what we cannot read
-            return estimate_input_tokens(call.request)
-    return len(call.raw) // 4
-
-
-def _room(context: int, prompt_tokens: int) -> int:
-    room = context - int(prompt_tokens * _ESTIMATE_MARGIN) - _TEMPLATE_TOKENS
-    return max(room, min(_SHORTEST_ANSWER, context // 8))
+def merges_kwargs(config: Kcpps) -> bool:
+    return bool(config.jinja_kwargs) or config.values.flag("reasoning_preserve") is not None

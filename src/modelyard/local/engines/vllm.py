@@ -26,10 +26,10 @@ from modelyard.local.engines.engine import (
     Setup,
 )
 from modelyard.local.engines.flags import vllm_flags
-from modelyard.local.engines.generation import fit_for_vllm, output_limits
-from modelyard.local.engines.jinja import jinja_edits
+from modelyard.local.engines.generation import jinja_edits, output_limits
 from modelyard.local.engines.remembered import remembered
 from modelyard.protocols.call import Call
+from modelyard.protocols.engine_apis.generation import fit_for_vllm
 
 _ROUTES = {
     **dict.fromkeys(("embed", "embedding", "embeddings"), routes.VLLM_EMBED),

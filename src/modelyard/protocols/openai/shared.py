@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from modelyard.protocols.body import Body
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.json_fields import (
     ABSENT,
@@ -31,6 +32,8 @@ _DETAILS = frozenset(
     [f"{kind}_tokens_details" for kind in ("prompt", "completion", "input", "output")]
     + ["prompt_cache_hit_tokens", "cached_tokens", "cache_creation_input_tokens", "reasoning_tokens"]
 )
+# Backends refuse these on a stream, or then answer in another format.
+_NEEDS_A_WHOLE_REPLY = ("audio", "prompt_logprobs", "use_beam_search", "background")
 
 
 class Format(Struct):
@@ -176,3 +179,8 @@ def write_usage(usage: Usage, prompt: str, completion: str) -> dict[str, Any]:
         },
         f"{completion}_details": {"reasoning_tokens": usage.reasoning_tokens},
     }
+
+
+def can_stream(request: Body) -> bool:
+    asked = (request.get(key) for key in _NEEDS_A_WHOLE_REPLY)
+    return all(each is None or each is False for each in asked) and request.get("best_of") in (None, 1)

@@ -24,13 +24,13 @@ from modelyard.local.engines.engine import (
     Scope,
     Setup,
 )
-from modelyard.local.engines.generation import unquoted
-from modelyard.local.engines.jinja import jinja_edits
+from modelyard.local.engines.generation import jinja_edits
 from modelyard.local.engines.kobold.settings import requests_at_once, secrets_in, settings_for
 from modelyard.local.engines.kobold.turns import KoboldTurns
 from modelyard.local.engines.model_files import find_file, require_file
 from modelyard.protocols.body import Body
 from modelyard.protocols.call import Call
+from modelyard.protocols.engine_apis.generation import unquoted
 from modelyard.protocols.kobold.fitting import FITTED_KEYS, KoboldContext
 from modelyard.protocols.kobold.requests import mend_request
 

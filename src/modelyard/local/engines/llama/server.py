@@ -14,8 +14,7 @@ from modelyard.kcpps.values import BadValue, Values
 from modelyard.local.engines import routes
 from modelyard.local.engines.command import Command, checking
 from modelyard.local.engines.engine import ENGINE_KEY, KEY_HEADERS, Engine, Launch, Setup
-from modelyard.local.engines.generation import generation_defaults, output_limits
-from modelyard.local.engines.jinja import jinja_edits
+from modelyard.local.engines.generation import generation_defaults, jinja_edits, output_limits
 from modelyard.local.engines.llama import flags as llama_flags
 from modelyard.local.engines.llama.shared_context import SharedContext
 from modelyard.local.engines.llama.speed import Choices, Situation, add_choices, default_choices

@@ -1,6 +1,5 @@
 """sd-server, of stable-diffusion.cpp: images and video."""
 
-import json
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -14,11 +13,11 @@ from modelyard.kcpps.values import Values
 from modelyard.local.engines import routes
 from modelyard.local.engines.command import Command, checking, flag_named_after
 from modelyard.local.engines.engine import Engine, Launch, Setup
-from modelyard.local.engines.generation import unquoted
 from modelyard.local.engines.model_files import find_file, link, require_file
 from modelyard.local.engines.sd.models import add_models
 from modelyard.protocols.call import Call
 from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.media.sd_server import Lora, add_loras, fill_in_defaults
 
 _NAMED_TEXTS = (
     *("sampling_method", "high_noise_sampling_method", "scheduler", "rng", "sampler_rng", "prediction"),
@@ -43,8 +42,7 @@ _SWITCHES = {
     "sdcirculary": "--circulary",
 }
 _QUANTISATIONS = {1: "q8_0", 2: "q4_0"}
-# Of `gendefaults`: KoboldCpp's other spellings, those that sd-server takes at start, for every route,
-# and those that /sdapi takes.
+# Of `gendefaults`: KoboldCpp's other spellings, and those that sd-server takes at start, for every route.
 _SPELLINGS = {
     **dict.fromkeys(("sampler", "sampling-method"), "sampler_name"),
     "cfg-scale": "cfg_scale",
@@ -58,12 +56,6 @@ _STARTING_DEFAULTS = {
     "distilled_guidance": "--guidance",
     "shifted_timestep": "--timestep-shift",
 }
-_SDAPI_DEFAULTS = (
-    *("width", "height", "steps", "cfg_scale", "clip_skip", "seed", "sampler_name", "scheduler"),
-    *("negative_prompt", "denoising_strength"),
-)
-_SDAPI = ("sdapi_txt2img", "sdapi_img2img")
-_EXTRA_ARGS = "sd_cpp_extra_args"
 
 
 class SdServer(Engine):
@@ -102,7 +94,8 @@ class SdServer(Engine):
     def contract(self, config: Kcpps, call: Call, *, injects_defaults: bool = True) -> Contract:
         with checking(config):
             loras = _applied_loras(config)
-        defaults = (partial(_fill_in, config),) if injects_defaults else ()
+        overwrites = bool(config.values.flag("gendefaultsoverwrite"))
+        defaults = (partial(fill_in_defaults, _defaults(config), overwrites),) if injects_defaults else ()
         edits = (*defaults, partial(_apply_loras, self._lora_files, loras))
         return Contract(config.id, routes.SD_SERVER, edits=edits)
 
@@ -188,29 +181,5 @@ def _defaults(config: Kcpps) -> dict[str, Any]:
     return {own: written[other] for other, own in _SPELLINGS.items() if other in written} | written
 
 
-def _fill_in(config: Kcpps, exchange: Exchange) -> None:
-    body, overwrites = exchange.body, config.values.flag("gendefaultsoverwrite")
-    if body is not None and exchange.dialect.name in _SDAPI:
-        for key, value in _defaults(config).items():
-            if key in _SDAPI_DEFAULTS and (overwrites or body.get(key) is None):
-                body[key] = value if key == "negative_prompt" else unquoted(value)
-
-
 def _apply_loras(files: Mapping[Asset, Path | None], loras: dict[Asset, float], exchange: Exchange) -> None:
-    body, dialect = exchange.body, exchange.dialect.name
-    if body is None or not loras:
-        return
-    if dialect in (*_SDAPI, "sdcpp_img_gen", "sdcpp_vid_gen"):
-        sent = body.get("lora")
-        sent = sent if isinstance(sent, list) else []
-        named = [lora.get("path") for lora in sent if isinstance(lora, dict)]
-        own = [{"path": asset.name, "multiplier": scale} for asset, scale in loras.items()]
-        body["lora"] = [*(lora for lora in own if lora["path"] not in named), *sent]
-    elif dialect == "image_generations":
-        prompt = body.get("prompt")  # this route takes other settings inside the prompt, and whole paths
-        if isinstance(prompt, str) and _EXTRA_ARGS not in prompt:
-            own = [
-                {"path": str(files.get(asset) or asset.path), "multiplier": scale}
-                for asset, scale in loras.items()
-            ]
-            body["prompt"] = f"{prompt}<{_EXTRA_ARGS}>{json.dumps({'lora': own})}</{_EXTRA_ARGS}>"
+    add_loras([Lora(it.name, str(files.get(it) or it.path), scale) for it, scale in loras.items()], exchange)

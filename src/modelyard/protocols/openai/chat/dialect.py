@@ -14,6 +14,7 @@ from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.neutral.turns import lost_media
 from modelyard.protocols.openai.chat.edits import ChatEditor
+from modelyard.protocols.openai.chat.fold_reply import ChatFolder
 from modelyard.protocols.openai.chat.read_reply import ChatReader
 from modelyard.protocols.openai.chat.read_request import read_chat_request, read_completions_request
 from modelyard.protocols.openai.chat.relay import ChatRelay
@@ -24,8 +25,7 @@ from modelyard.protocols.openai.chat.write_reply import (
     write_completions_reply,
 )
 from modelyard.protocols.openai.chat.write_request import write_chat_request, write_completions_request
-from modelyard.protocols.openai.folders import ChatFolder, can_stream
-from modelyard.protocols.openai.shared import read_usage
+from modelyard.protocols.openai.shared import can_stream, read_usage
 from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.streams.folding import Folder
 from modelyard.protocols.streams.reader import ReplyReader
@@ -103,6 +103,15 @@ class Completions(Chat):
 
     def write_request(self, request: Request, target: Target) -> dict[str, Any]:
         return write_completions_request(request, target)
+
+
+def raw_messages(call: Call) -> object | None:
+    """A call's messages as they came, if it is in Chat Completions."""
+    return call.body.members.get("messages") if call.dialect is CHAT and call.body else None
+
+
+def send_raw_messages(request: Body, messages: object) -> None:
+    request["messages"] = messages
 
 
 def _asks_for_one_choice(body: Body) -> bool:

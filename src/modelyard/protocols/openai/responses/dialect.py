@@ -13,14 +13,14 @@ from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.neutral.turns import lost_media
-from modelyard.protocols.openai.folders import ResponsesFolder, can_stream
 from modelyard.protocols.openai.responses.edits import ResponsesEditor
+from modelyard.protocols.openai.responses.fold_reply import ResponsesFolder
 from modelyard.protocols.openai.responses.read_reply import CLOSING_EVENTS, ResponsesReader
 from modelyard.protocols.openai.responses.read_request import read_responses_request
 from modelyard.protocols.openai.responses.relay import ResponsesRelay
 from modelyard.protocols.openai.responses.write_reply import ResponsesWriter, failure, write_responses_reply
 from modelyard.protocols.openai.responses.write_request import SAMPLING, write_responses_request
-from modelyard.protocols.openai.shared import read_usage
+from modelyard.protocols.openai.shared import can_stream, read_usage
 from modelyard.protocols.quirks.sampling import lost_sampling
 from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.streams.folding import Folder

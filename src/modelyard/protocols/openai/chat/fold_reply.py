@@ -1,24 +1,15 @@
-"""Folds the streams of Chat Completions, text completions and Responses into their whole replies."""
+"""Folds a stream of Chat Completions or text completions into its whole reply."""
 
-import time
 from typing import Any
 
 from modelyard.protocols.body import Body
 from modelyard.protocols.json_fields import arguments_text, is_json_object
 from modelyard.protocols.openai.chat.read_reply import failure_in
-from modelyard.protocols.openai.responses.read_reply import CLOSING_EVENTS
 from modelyard.protocols.streams.folding import Folder, Json, append_text, joined, reported
 
 # In a delta these name a thing, and servers may repeat them. Any other text is a piece of a longer one.
 _NAMES = frozenset({"role", "id", "type", "name", "format", "channel", "signature", "thought_signature"})
 _OF_STREAMS_ONLY = ("obfuscation", "prompt_progress")
-# Backends refuse these on a stream, or then answer in another format.
-_NEEDS_A_WHOLE_REPLY = ("audio", "prompt_logprobs", "use_beam_search", "background")
-
-
-def can_stream(request: Body) -> bool:
-    asked = (request.get(key) for key in _NEEDS_A_WHOLE_REPLY)
-    return all(each is None or each is False for each in asked) and request.get("best_of") in (None, 1)
 
 
 class ChatFolder(Folder):
@@ -141,27 +132,3 @@ def _whole_message(message: Json) -> Json:
         call.pop("index", None)
         call["type"] = call.get("type") or "function"
     return message
-
-
-class ResponsesFolder(Folder):
-    """The closing event holds the whole response."""
-
-    def __init__(self, request: Body) -> None:
-        super().__init__(request, {"stream": True})
-        self._items: list[Json] = []
-
-    def add(self, event: Json) -> None:
-        kind = event.get("type")
-        if kind == "response.output_item.done":
-            self._items.append(event["item"])
-        elif kind in CLOSING_EVENTS:
-            self.document = dict(event["response"])
-            if kind == "response.failed":
-                raise reported(
-                    self.document if self.document.get("error") else {"error": "The backend gave up."}
-                )
-            # Some servers do not repeat the items that they have streamed.
-            self.document["output"] = self.document.get("output") or self._items
-            if kind == "response.completed":  # llama-server gives it only in a whole reply
-                self.document.setdefault("completed_at", int(time.time()))
-            self.is_complete = True

@@ -1,0 +1,46 @@
+"""Edits to what sd-server is sent: default settings and LoRAs."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from modelyard.protocols.engine_apis.generation import unquoted
+from modelyard.protocols.exchange import Exchange
+
+_SDAPI_DEFAULTS = (
+    *("width", "height", "steps", "cfg_scale", "clip_skip", "seed", "sampler_name", "scheduler"),
+    *("negative_prompt", "denoising_strength"),
+)
+_SDAPI = ("sdapi_txt2img", "sdapi_img2img")
+_EXTRA_ARGS = "sd_cpp_extra_args"
+
+
+class Lora(NamedTuple):
+    name: str
+    path: str
+    scale: float
+
+
+def fill_in_defaults(defaults: Mapping[str, Any], overwrites: bool, exchange: Exchange) -> None:
+    body = exchange.body
+    if body is not None and exchange.dialect.name in _SDAPI:
+        for key, value in defaults.items():
+            if key in _SDAPI_DEFAULTS and (overwrites or body.get(key) is None):
+                body[key] = value if key == "negative_prompt" else unquoted(value)
+
+
+def add_loras(loras: list[Lora], exchange: Exchange) -> None:
+    body, dialect = exchange.body, exchange.dialect.name
+    if body is None or not loras:
+        return
+    if dialect in (*_SDAPI, "sdcpp_img_gen", "sdcpp_vid_gen"):
+        sent = body.get("lora")
+        sent = sent if isinstance(sent, list) else []
+        named = [lora.get("path") for lora in sent if isinstance(lora, dict)]
+        own = [{"path": lora.name, "multiplier": lora.scale} for lora in loras]
+        body["lora"] = [*(lora for lora in own if lora["path"] not in named), *sent]
+    elif dialect == "image_generations":
+        prompt = body.get("prompt")  # this route takes other settings inside the prompt, and whole paths
+        if isinstance(prompt, str) and _EXTRA_ARGS not in prompt:
+            own = [{"path": lora.path, "multiplier": lora.scale} for lora in loras]
+            body["prompt"] = f"{prompt}<{_EXTRA_ARGS}>{json.dumps({'lora': own})}</{_EXTRA_ARGS}>"
