@@ -366,7 +366,7 @@ async def test_a_backend_that_dies_in_mid_stream_is_told_from_a_client_that_leav
     await eventually(lambda: not gateway.service.gateway.answering)
     records = (await gateway.http.get("/router/v1/requests")).json()["data"]
     assert sorted((each["status"], len(each["failed_attempts"])) for each in records) == [(499, 0), (503, 1)]
-    assert not gateway.service.front.processor.cuts.endings
+    assert not gateway.service.front.processor.cuts.cancellations
     async with asyncio.timeout(60):  # though the stream of Envoy's access log is now open
         await gateway.service.drain()
 

@@ -19,28 +19,28 @@ CallModel = Callable[[ClientSide, Candidate, bool, Deadline, Deadline], Awaitabl
 
 
 async def deliver(call: Call, plan: Plan, sink: Sink, call_model: CallModel = call_model) -> None:
-    """Raises GatewayError if the sink has been given nothing, or only audio. Any other stream tells it."""
-    reply = ClientSide(call, plan, sink)
+    """Raises GatewayError if the sink has been given nothing, or only audio. Other streams end in it."""
+    client = ClientSide(call, plan, sink)
     if plan.admit is not None:
         call_model = _once_admitted(plan.admit, call_model)
     try:
         if plan.fallback is None or len(plan.candidates) == 1:
-            await call_model(reply, plan.candidates[0], True, NEVER, NEVER)
+            await call_model(client, plan.candidates[0], True, NEVER, NEVER)
         else:
-            await _Chain(reply, plan.fallback, call_model).run()
+            await _Chain(client, plan.fallback, call_model).run()
     except AttemptFailed as failure:
-        if reply.started_by is None:
+        if client.started_by is None:
             raise failure.error from None
         call.trace.error = failure.error
-        await sink.end(reply.started_by.fail(failure.error))
+        await sink.end(client.started_by.fail(failure.error))
 
 
 def _once_admitted(admit: Admit, call_model: CallModel) -> CallModel:
     async def call(
-        reply: ClientSide, to: Candidate, is_last: bool, limit: Deadline, explicit: Deadline
+        client: ClientSide, to: Candidate, is_last: bool, limit: Deadline, explicit: Deadline
     ) -> None:
         await admit(to.model.name)
-        await call_model(reply, to, is_last, limit, explicit)
+        await call_model(client, to, is_last, limit, explicit)
 
     return call
 
@@ -48,32 +48,32 @@ def _once_admitted(admit: Admit, call_model: CallModel) -> CallModel:
 class _Chain:
     """Cross-model fallback."""
 
-    def __init__(self, reply: ClientSide, policy: FallbackPolicy, call_model: CallModel) -> None:
+    def __init__(self, client: ClientSide, policy: FallbackPolicy, call_model: CallModel) -> None:
         self._call_model = call_model
-        self._reply = reply
+        self._client = client
         self._policy = policy
         self._now = asyncio.get_running_loop().time
         self._began = self._now()
-        self._excused = 0.0  # seconds spent on models that the default timeouts do not cut
+        self._exempt_seconds = 0.0  # seconds spent on models to which the default timeouts do not apply
 
     async def run(self) -> None:
-        reply, policy = self._reply, self._policy
+        client, policy = self._client, self._policy
         # With every breaker open there is nothing to lose by trying the best candidate.
-        waiting = self._admitted(reply.plan.candidates) or [reply.plan.candidates[0]]
+        waiting = self._admitted(client.plan.candidates) or [client.plan.candidates[0]]
         failure: AttemptFailed | None = None
         while True:
             candidate = waiting.pop(0)
-            is_last = not waiting or reply.candidates_tried >= policy.max_attempts
+            is_last = not waiting or client.candidates_tried >= policy.max_attempts
             try:
                 return await self._try(candidate, is_last)
             except AttemptFailed as latest:
                 failure = latest
             except GatewayError:
-                # That a stand-in cannot be asked must not hide why it was needed.
+                # If a fallback cannot take the call, report the failure that led to it.
                 if failure is None:
                     raise
             status, waiting = failure.error.status, self._admitted(waiting)
-            is_over = is_last or not waiting or reply.started_by or self._now() >= self._chain_deadline().at
+            is_over = is_last or not waiting or client.started_by or self._now() >= self._chain_deadline().at
             # Routing would have passed over a model with too small a window, but it only estimates.
             moves_on = policy.moves_on_after(status) or isinstance(failure.error, ContextOverflow)
             if is_over or failure.is_final or not moves_on:
@@ -82,14 +82,14 @@ class _Chain:
                 'Falling back from "%s" to "%s" after %d: %.500r',
                 *(candidate.model.name, waiting[0].model.name, status, failure.for_the_log),
             )
-            reply.candidates_tried += 1
+            client.candidates_tried += 1
 
     def _admitted(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         now, breaker = self._now(), self._policy.breaker
         return [
             each
             for each in candidates
-            if each.model.breaker.admits(breaker, now) and usable_replicas(each.model, self._reply)
+            if each.model.breaker.admits(breaker, now) and usable_replicas(each.model, self._client)
         ]
 
     async def _try(self, candidate: Candidate, is_last: bool) -> None:
@@ -102,7 +102,7 @@ class _Chain:
         )
         is_probe = breaker.enter()
         try:
-            await self._call_model(self._reply, candidate, is_last, min(chain, own), explicit)
+            await self._call_model(self._client, candidate, is_last, min(chain, own), explicit)
         except AttemptFailed as failure:
             # Of the 4xx, only a listed 408 or 429 says something about the backend rather than the client.
             status = failure.error.status
@@ -110,11 +110,11 @@ class _Chain:
             if failure.is_backends_fault or (is_pushback and failure.cause is Cause.STATUS):
                 breaker.note_failure(policy.breaker, self._now())
             is_local = any(replica.backend.is_local for replica in candidate.model.replicas)
-            if is_local or self._reply.unstreamable is candidate.model:
-                self._excused += self._now() - began
+            if is_local or self._client.unstreamable is candidate.model:
+                self._exempt_seconds += self._now() - began
             raise
         except asyncio.CancelledError:
-            if self._reply.call.trace.was_whole:  # clients leave at the closing event
+            if self._client.call.trace.was_whole:  # clients hang up at the closing event
                 breaker.note_success()
             raise
         else:
@@ -124,5 +124,5 @@ class _Chain:
                 breaker.end_probe()
 
     def _chain_deadline(self) -> Deadline:
-        excused = 0.0 if "total_timeout" in self._policy.written else self._excused
-        return deadline(self._began + excused, self._policy.total_timeout, "fallback's total_timeout")
+        exempt = 0.0 if "total_timeout" in self._policy.written else self._exempt_seconds
+        return deadline(self._began + exempt, self._policy.total_timeout, "fallback's total_timeout")

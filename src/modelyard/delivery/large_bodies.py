@@ -10,7 +10,7 @@ LARGEST_INLINE = 1024 * 1024
 
 
 async def read_ahead(call: Call) -> None:
-    """For whoever is about to use `call.request`."""
+    """Parse a large body in a thread, before `call.request` is used on the event loop."""
     if len(call.raw) > LARGEST_INLINE:
         with suppress(GatewayError):  # a backend may understand what we cannot read
             await asyncio.to_thread(lambda: call.request)

@@ -16,15 +16,15 @@ from modelyard.envoy.upstream import Upstream
 _SECONDS_TO_EXPLAIN = 5  # a user's Envoy may lack the access log
 
 
-class Ending:
-    """Of one request. The stream's closing and the log's entry come in either order."""
+class Cancellation:
+    """Decides whether to cancel one request. The stream's close and the log's entry come in either order."""
 
-    def __init__(self, task: asyncio.Task[None], passage: ReturnPath, upstream: Upstream) -> None:
-        self.task, self._passage, self._upstream = task, passage, upstream
+    def __init__(self, task: asyncio.Task[None], return_path: ReturnPath, upstream: Upstream) -> None:
+        self.task, self._return_path, self._upstream = task, return_path, upstream
         self._is_settled = False
 
     def on_closed(self) -> None:
-        if self._upstream.is_under_way and not self._passage.is_complete:
+        if self._upstream.is_under_way and not self._return_path.is_complete:
             asyncio.get_running_loop().call_later(_SECONDS_TO_EXPLAIN, self._hang_up)
         else:
             self._hang_up()
@@ -38,19 +38,19 @@ class Ending:
             self._upstream.on_backend_lost(details)
 
     def _hang_up(self) -> None:
-        if not (self._is_settled or self._passage.is_complete):
+        if not (self._is_settled or self._return_path.is_complete):
             self._is_settled = True
             self.task.cancel()
 
 
 class Cuts:
     def __init__(self) -> None:
-        self.endings: dict[str, Ending] = {}  # by ticket
+        self.cancellations: dict[str, Cancellation] = {}  # by ticket
         self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    def watch(self, ticket: str, ending: Ending) -> None:
-        self.endings[ticket] = ending
-        ending.task.add_done_callback(lambda _: self.endings.pop(ticket, None))
+    def watch(self, ticket: str, cancellation: Cancellation) -> None:
+        self.cancellations[ticket] = cancellation
+        cancellation.task.add_done_callback(lambda _: self.cancellations.pop(ticket, None))
 
     async def follow(self, stream: Any) -> None:
         reading = asyncio.create_task(self._read(stream))
@@ -66,5 +66,5 @@ class Cuts:
     async def _read(self, stream: Any) -> None:
         while (message := await stream.read()) is not grpc.aio.EOF:
             for ticket, details in cuts_in(message):
-                if ending := self.endings.get(ticket):
-                    ending.on_logged(details)
+                if cancellation := self.cancellations.get(ticket):
+                    cancellation.on_logged(details)

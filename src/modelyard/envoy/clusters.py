@@ -1,4 +1,4 @@
-"""A provider model as Envoy's cluster and route, with its `reliability` in Envoy's words."""
+"""A provider model as Envoy's cluster and route, with its `reliability` in Envoy's terms."""
 
 import hashlib
 import os
@@ -49,7 +49,7 @@ def is_carried(spec: ModelSpec) -> bool:
         (each.provider, each.model, each.paths, each.headers, each.reasoning, _kind(each.origin))
         for each in spec.backends
         if each.origin is not None and b"host" not in each.headers
-        if proxy_for(each.origin) is None  # Envoy would go round it
+        if proxy_for(each.origin) is None  # Envoy would bypass the proxy
     ]
     is_one_pool = 0 < len(requests) == len(spec.backends) and all(each == requests[0] for each in requests)
     return is_one_pool and spec.reliability.lb_policy != "prefix_affinity"
@@ -133,7 +133,7 @@ def model_route(spec: ModelSpec, listener_timeout: float | None) -> Json:
         "route": {
             "cluster": cluster_name(spec),
             "auto_host_rewrite": True,
-            # With none written, the gateway ends a call that is silent. Envoy's would cut one that flows.
+            # With none set, the gateway times out silence. Envoy's default would cut a running stream.
             "timeout": duration(explicit_timeout(spec.reliability.total_timeout, listener_timeout) or 0),
             "retry_policy": _retry_policy(spec.reliability),
         },
@@ -142,7 +142,7 @@ def model_route(spec: ModelSpec, listener_timeout: float | None) -> Json:
 
 
 def _retry_policy(settings: Reliability) -> Json:
-    """Written for every model, because a decision may add retries to one that has none."""
+    """Rendered for every model, because a decision may add retries to one that has none."""
     policy = merge_policy(settings)
     made: Json = {
         "num_retries": policy.retry_count,

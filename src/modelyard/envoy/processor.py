@@ -1,4 +1,4 @@
-"""The ext_proc service. Envoy opens one gRPC stream for each request, which then takes the usual door."""
+"""The ext_proc service. Envoy opens one gRPC stream for each request, which is admitted as usual."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from modelyard.delivery.deliver import deliver
 from modelyard.delivery.plan import Plan
 from modelyard.delivery.replies.sink import Sink
 from modelyard.envoy import messages
-from modelyard.envoy.aborts import Cuts, Ending
+from modelyard.envoy.aborts import Cancellation, Cuts
 from modelyard.envoy.clusters import is_carried
 from modelyard.envoy.rendering import Layout
 from modelyard.envoy.replies import Tickets
@@ -100,7 +100,9 @@ class Processor:
         if self._token is not None:
             shown = dict(stream.invocation_metadata()).get(TOKEN_HEADER, "")
             if not hmac.compare_digest(shown.encode(), self._token.encode()):
-                await _turn_away(stream, f"Envoy's {TOKEN_VARIABLE} is not this gateway's. Set both alike.")
+                await _refuse_stream(
+                    stream, f"Envoy's {TOKEN_VARIABLE} is not this gateway's. Set both alike."
+                )
 
     async def _follow_log(self, _: object, stream: Any) -> None:
         await self._check_token(stream)
@@ -117,7 +119,7 @@ class Processor:
         listener, _, version = facts.get(ROUTE_NAME, "").partition(" ")
         is_ours = first.protocol_config.response_body_mode == messages.FULL_DUPLEX_STREAMED
         if not (is_ours and _TICKET in headers and listener in self._doors and PEER in facts):
-            await _turn_away(stream, f"Envoy's listener or filter is not this gateway's. {_RENDER_AGAIN}")
+            await _refuse_stream(stream, f"Envoy's listener or filter is not this gateway's. {_RENDER_AGAIN}")
         visit = _admit(self._doors[listener], facts[PEER], headers)
         with contextlib.ExitStack() as held:
             room = held.enter_context(Room(self._doors[listener].bodies))
@@ -140,23 +142,23 @@ class Processor:
         held: contextlib.ExitStack,
     ) -> None:
         """Returning with no verdict sent hands the request over, so the answer has a task of its own."""
-        passage, loop = ReturnPath(stream.write, visit.reply_headers), asyncio.get_running_loop()
-        task = loop.create_task(visit.answer(body, passage))
-        self._answering[task] = upstream = Upstream(passage, headers, carried)
+        return_path, loop = ReturnPath(stream.write, visit.reply_headers), asyncio.get_running_loop()
+        task = loop.create_task(visit.answer(body, return_path))
+        self._answering[task] = upstream = Upstream(return_path, headers, carried)
         task.add_done_callback(self._answering.pop)
         task.add_done_callback(lambda _: held.close())
-        patience = loop.call_later(_SECONDS_TO_DECIDE, passage.hand_over)
-        ending, is_handed_over = Ending(task, passage, upstream), False
+        decision_timer = loop.call_later(_SECONDS_TO_DECIDE, return_path.hand_over)
+        cancellation, is_handed_over = Cancellation(task, return_path, upstream), False
         try:
-            if is_handed_over := await passage.is_handed_over:
-                self.tickets.issue(headers[_TICKET], passage, task)
+            if is_handed_over := await return_path.is_handed_over:
+                self.tickets.issue(headers[_TICKET], return_path, task)
             else:
-                self.cuts.watch(headers[_TICKET].decode(), ending)
-                await _read_response(stream, upstream, passage)
+                self.cuts.watch(headers[_TICKET].decode(), cancellation)
+                await _read_response(stream, upstream, return_path)
         finally:
-            patience.cancel()
+            decision_timer.cancel()
             if not is_handed_over:
-                ending.on_closed()
+                cancellation.on_closed()
 
 
 def _admit(door: Door, address: str, received: dict[bytes, bytes]) -> Visit:
@@ -195,9 +197,9 @@ def _refusal_in(message: Any) -> GatewayError | None:
     return GatewayError(status, "invalid_http", f"Envoy could not read the request: {details}.")
 
 
-async def _read_response(stream: Any, upstream: Upstream, passage: ReturnPath) -> None:
+async def _read_response(stream: Any, upstream: Upstream, return_path: ReturnPath) -> None:
     """Until the reply has been sent, or Envoy closes the stream because the client has gone."""
-    while not upstream.has_heard_all:
+    while not upstream.has_read_response:
         if (message := await stream.read()) is grpc.aio.EOF:
             return
         if message.HasField("response_headers"):
@@ -208,14 +210,14 @@ async def _read_response(stream: Any, upstream: Upstream, passage: ReturnPath) -
         else:
             upstream.reply.on_body(message.response_body.body, is_last=message.response_body.end_of_stream)
             await upstream.reply.wants_more.wait()
-    await passage.is_sent
+    await return_path.is_sent
 
 
-async def _turn_away(stream: Any, reason: str) -> None:
-    _say_once(reason)
+async def _refuse_stream(stream: Any, reason: str) -> None:
+    _log_once(reason)
     await stream.abort(grpc.StatusCode.PERMISSION_DENIED, reason)
 
 
 @lru_cache
-def _say_once(reason: str) -> None:
+def _log_once(reason: str) -> None:
     log.error("Requests are being refused. %s", reason)

@@ -19,7 +19,7 @@ _SECONDS_TO_CLAIM = 30
 
 @dataclass
 class _Claim:
-    passage: ReturnPath
+    return_path: ReturnPath
     answering: asyncio.Task[None]
     expiry: asyncio.TimerHandle
     reply_headers: Headers
@@ -31,8 +31,8 @@ class _Claim:
 
     async def answer(self, body: bytes, response: Response) -> None:
         self.expiry.cancel()
-        if not self.passage.claim.done():
-            self.passage.claim.set_result(response)
+        if not self.return_path.claim.done():
+            self.return_path.claim.set_result(response)
         await self.answering  # a hang-up cancels this, and so the answer
 
 
@@ -59,13 +59,13 @@ class Tickets:
         self.bodies = BodyMemory()
         self.bodies.limit = sys.maxsize  # the processor has made room for each
 
-    def issue(self, ticket: bytes, passage: ReturnPath, answering: asyncio.Task[None]) -> None:
+    def issue(self, ticket: bytes, return_path: ReturnPath, answering: asyncio.Task[None]) -> None:
         def expire() -> None:  # the client left before Envoy came
             self._unclaimed.pop(ticket, None)
             answering.cancel()
 
         expiry = asyncio.get_running_loop().call_later(_SECONDS_TO_CLAIM, expire)
-        self._unclaimed[ticket] = _Claim(passage, answering, expiry, passage.reply_headers)
+        self._unclaimed[ticket] = _Claim(return_path, answering, expiry, return_path.reply_headers)
 
     def admit(self, peer: str, method: str, target: str, headers: dict[bytes, bytes]) -> _Claim | _Refused:
         if claim := self._unclaimed.pop(headers.get(TICKET_HEADER.encode(), b""), None):

@@ -47,10 +47,10 @@ class Upstream(Lease):
     """What Envoy can do for one request. Its routes are known to reach the models in `carried`."""
 
     def __init__(
-        self, passage: ReturnPath, received: dict[bytes, bytes], carried: dict[str, ModelSpec]
+        self, return_path: ReturnPath, received: dict[bytes, bytes], carried: dict[str, ModelSpec]
     ) -> None:
         self.reply = EnvoyReply()
-        self._passage = passage
+        self._return_path = return_path
         self._received = received
         self._carried = carried
         self._routing: Headers = []  # tell Envoy the model and its policy
@@ -63,8 +63,8 @@ class Upstream(Lease):
         return self._was_forwarded and not (self.reply.is_complete or self.reply.is_closed)
 
     @property
-    def has_heard_all(self) -> bool:
-        return self.reply.is_complete or self._passage.is_complete
+    def has_read_response(self) -> bool:
+        return self.reply.is_complete or self._return_path.is_complete
 
     async def call_model(
         self,
@@ -74,12 +74,12 @@ class Upstream(Lease):
         to_respond: Deadline,
         explicit: Deadline,
     ) -> None:
-        model, passage = candidate.model, self._passage
-        if not passage.is_handed_over.done() and self._reaches(model) and usable_replicas(model, client):
+        model, return_path = candidate.model, self._return_path
+        if not return_path.is_handed_over.done() and self._reaches(model) and usable_replicas(model, client):
             with contextlib.suppress(_CannotForward, StreamRefused):
                 return await self._attempt(client, candidate, is_last, to_respond, explicit)
-        passage.hand_over()
-        await passage.onward()
+        return_path.hand_over()
+        await return_path.onward()
         return await call_model(client, candidate, is_last, to_respond, explicit)
 
     async def _attempt(
@@ -115,12 +115,12 @@ class Upstream(Lease):
         return spec is not None and origins == [each.origin for each in spec.backends]
 
     async def send(self, request: OutgoingRequest, exchange: Exchange, trace: Trace) -> BackendReply:
-        if b"host" in request.headers or self._passage.is_handed_over.done():
+        if b"host" in request.headers or self._return_path.is_handed_over.done():
             raise _CannotForward
         payload, reply = request.payload(), self.reply
         body = b"".join(payload) if isinstance(payload, list) else payload
         headers = {b"content-length": b"%d" % len(body), b"accept-encoding": b"identity", **request.headers}
-        self._passage.forward(
+        self._return_path.forward(
             [(b":path", request.target.encode()), *_ordinary(headers.items()), *self._routing],
             [name for name, _ in _ordinary(self._received.items()) if name not in headers],
             body,
@@ -142,7 +142,7 @@ class Upstream(Lease):
             return
         status = int(headers.pop(b":status"))
         if not is_last:
-            self._passage.replaceable_headers = list(headers)
+            self._return_path.replaceable_headers = list(headers)
         self.reply.on_headers(status, headers, is_last=is_last)
 
     def on_backend_lost(self, details: str) -> None:

@@ -16,7 +16,7 @@ class Replica:
     failures_in_a_row: int = 0
     ejected_until: float = float("-inf")
     ejections: int = 0  # in a row; each makes the next one longer
-    credit: int = 0  # its claim to the next turn in the weighted rotation
+    credit: int = 0  # its current weight in the smooth weighted round robin
 
     def is_healthy(self, now: float) -> bool:
         return self.passes_checks and now >= self.ejected_until

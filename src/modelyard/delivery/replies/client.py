@@ -19,7 +19,7 @@ class ClientSide(Struct, eq=False):
     # The exchange whose stream the client is reading. Once there is one, nothing is retried.
     started_by: Exchange | None = None
     candidates_tried: int = 1
-    unstreamable: Model | None = None  # it can give this call only a whole reply
+    unstreamable: Model | None = None  # a model that will not stream its reply to this call
 
     async def start(self, model: Model, exchange: Exchange) -> None:
         self.started_by = exchange

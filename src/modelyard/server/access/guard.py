@@ -40,7 +40,7 @@ class _Peer:
 
 
 def _digest(key: bytes) -> bytes:
-    """Keys are looked up by digest, so the time that takes tells nothing about them."""
+    """Keys are looked up by digest, so the time of a lookup reveals nothing about them."""
     return hashlib.sha256(key).digest()
 
 
@@ -83,8 +83,9 @@ class Guard:
         if self._trusts_lan:
             self._host_names |= {machine, f"{machine}.local", "host.docker.internal"}
         self._origins = frozenset(origin.encode() for origin in document.server.allowed_origins)
-        self._bearers: dict[bytes, Caller] = {}  # headers that were found good, to spare them the digest
+        self._bearers: dict[bytes, Caller] = {}  # valid Authorization headers, cached to save hashing them
         self._peer = lru_cache(maxsize=4096)(self._classify)
+        self._is_our_host = lru_cache(maxsize=16)(self._matches_a_host_name)
 
     @property
     def serves_other_machines(self) -> bool:
@@ -99,6 +100,8 @@ class Guard:
             if is_node and self._nodes and compare_digest(bearer, self._node_bearer):
                 return _CLUSTER
             caller = _find_key(self._nodes if is_node else self._admins, headers)
+        elif not self._keys:
+            caller = None
         elif (caller := self._bearers.get(bearer := headers.get(b"authorization", b""))) is None:
             caller = _find_key(self._keys, headers) or _find_password(self._keys, bearer)
             if caller and len(self._bearers) < _MOST_BEARERS and headers.keys().isdisjoint(_KEY_HEADERS[1:]):
@@ -170,7 +173,7 @@ class Guard:
         return _forbidden(f"This needs an admin key, and none is set. {remedy}")
 
     def _check_browser(self, headers: dict[bytes, bytes], *, is_inference: bool) -> None:
-        """With no key to show, a web page could be speaking through the user's own browser."""
+        """A request with no key may come from a hostile page in the user's own browser."""
         host, origin = headers.get(b"host", b"localhost").lower(), headers.get(b"origin")
         if not self._is_our_host(host):
             name = host[:200].decode(errors="replace")
@@ -182,7 +185,7 @@ class Guard:
         elif origin is None and headers.get(b"sec-fetch-site") == b"cross-site" and is_inference:
             raise _unlisted_origin(b"another site")
 
-    def _is_our_host(self, host: bytes) -> bool:
+    def _matches_a_host_name(self, host: bytes) -> bool:
         match = _HOST.fullmatch(host)
         if match is None:
             return False
@@ -243,7 +246,6 @@ def _find_key(callers: dict[bytes, Caller], headers: dict[bytes, bytes]) -> Call
     return None
 
 
-@lru_cache(maxsize=256)
 def _is_address(name: str) -> bool:
     try:
         ipaddress.ip_address(name)

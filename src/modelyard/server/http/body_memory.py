@@ -1,7 +1,7 @@
 """Bounds the sum of the request bodies that a process holds.
 
 A body has a `Room` from before it is read until its request has been answered. Small bodies need none:
-the connections that they come on cost as much.
+their connections cost as much memory as they do.
 """
 
 import asyncio
@@ -52,7 +52,7 @@ class BodyMemory:
         spare = min(spare_on_the_machine(), spare_for_the_process()) + freed_memory_kept()
         return size * _COPIES_WHEN_ALONE <= spare
 
-    def let_in(self) -> None:
+    def admit_waiting(self) -> None:
         while self.waiting:
             room, (size, turn) = next(iter(self.waiting.items()))
             if not room.grow_to(size):
@@ -102,7 +102,7 @@ class Room:
             while not self.grow_to(size):
                 if (left := until - loop.time()) <= 0:
                     return False
-                # Other processes free memory too, and tell nobody.
+                # Other processes free memory too, without any notice.
                 await asyncio.wait([turn], timeout=min(left, 1))
             return True
         finally:
@@ -112,7 +112,7 @@ class Room:
         self._memory.waiting.pop(self, None)
         self._memory.held -= self._size
         self._size = 0
-        self._memory.let_in()
+        self._memory.admit_waiting()
 
 
 def no_room() -> GatewayError:

@@ -1,7 +1,12 @@
 """One client's HTTP/1.1 connection. httptools parses; this decides when to read, answer and close.
 
-A request is admitted as soon as its headers are in, so that a refused one's body is never kept.
-One task answers a connection's requests in order, and is cancelled if the client hangs up.
+Invariants:
+- A request is admitted as soon as its headers are in, so a refused one's body is never kept.
+- One task answers the connection's requests, in order. A hang-up cancels it, and so the answer.
+- A large body is read only while it has a `Room` in the process's memory, which it holds until it
+  has been answered or the connection is lost.
+- Reading is paused while a body waits for room, or while more than one request waits to be answered.
+- Time limits are counted by `tick`, so a request costs no timer here.
 """
 
 import asyncio
@@ -28,7 +33,7 @@ IDLE_SECONDS = 95
 
 
 class Admitted(Protocol):
-    """A request whose headers have been judged."""
+    """A request whose headers have been checked by the guard."""
 
     largest_body: int
     refusal: GatewayError | None
@@ -39,7 +44,7 @@ class Admitted(Protocol):
     def answer(self, body: bytes, response: Response) -> Awaitable[None]: ...
 
 
-class Host(Protocol):
+class RequestAdmitter(Protocol):
     connections: set["ClientConnection"]
     is_draining: bool
     bodies: BodyMemory
@@ -57,8 +62,8 @@ class ClientConnection(asyncio.Protocol):
     transport: asyncio.Transport
     task: asyncio.Task[None]
 
-    def __init__(self, host: Host, loop: asyncio.AbstractEventLoop) -> None:
-        self._host = host
+    def __init__(self, listener: RequestAdmitter, loop: asyncio.AbstractEventLoop) -> None:
+        self._listener = listener
         self._loop = loop
         self._headers: dict[bytes, bytes] = {}
         self._pieces: list[bytes] = []
@@ -81,17 +86,17 @@ class ClientConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._peer: str = (transport.get_extra_info("peername") or ("0.0.0.0",))[0]
-        self._host.connections.add(self)
+        self._listener.connections.add(self)
         self.task = self._loop.create_task(self._answer_requests())
         self.task.add_done_callback(self._forget)
-        if self._host.is_draining:  # it was accepted just before, or was in its TLS handshake
+        if self._listener.is_draining:  # it was accepted just before, or was in its TLS handshake
             self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_closing = True
         self._reading = None
         self._stop_making_room()
-        if self in self._host.connections:
+        if self in self._listener.connections:
             self.task.cancel()
         del self._parser  # it refers back to this object, which would otherwise wait for the collector
 
@@ -112,7 +117,7 @@ class ClientConnection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
-            if len(self._waiting) > 1:  # or each would be read one call deeper
+            if len(self._waiting) > 1:  # each would be parsed recursively
                 self._give_up(400, "Requests that offer an upgrade cannot be pipelined.")
             else:
                 self._decline_upgrade(data[upgrade.args[0] :])
@@ -138,7 +143,7 @@ class ClientConnection(asyncio.Protocol):
             return
         self._headers = {}  # trailers land here, and are dropped
         method = parser.get_method().decode()
-        request = self._host.admit(self._peer, method, self._target.decode(errors="replace"), headers)
+        request = self._listener.admit(self._peer, method, self._target.decode(errors="replace"), headers)
         response = Response(self, request.reply_headers, method == "HEAD", parser.should_keep_alive())
         if not response.keeps_alive or b"connection" in headers:
             response.is_chunked = parser.get_http_version() != "1.0"
@@ -149,7 +154,7 @@ class ClientConnection(asyncio.Protocol):
         if (length := int(headers.get(b"content-length", 0))) > request.largest_body:
             request.refuse_size()
         if request.refusal is not None:
-            # A client that waits for permission will not send the body, so nothing can follow it.
+            # A client that waits for 100 Continue will not send the body, so nothing can follow it.
             response.keeps_alive &= b"expect" not in headers
             self._enqueue(request, response, b"")
         elif length > SMALL_BODY and not self._room_for(response).grow_to(length):
@@ -162,7 +167,7 @@ class ClientConnection(asyncio.Protocol):
         if self._reading is None:
             return
         request, response = self._reading
-        if self._making_room is not None:  # all of it came in one read, so waiting would spare nothing
+        if self._making_room is not None:  # the body came in one read, so it is in memory already
             self._stop_making_room()
         if request.refusal is None:
             body = b"".join(self._pieces)
@@ -196,19 +201,19 @@ class ClientConnection(asyncio.Protocol):
 
     def _room_for(self, response: Response) -> Room:
         if response not in self._rooms:
-            self._rooms[response] = Room(self._host.bodies)
+            self._rooms[response] = Room(self._listener.bodies)
         return self._rooms[response]
 
-    async def _make_room(self, length: int, awaits_permission: bool) -> None:
+    async def _make_room(self, length: int, expects_continue: bool) -> None:
         assert self._reading is not None
         request, response = self._reading
         has_room = await self._rooms[response].wait_for(length)
         self._stop_making_room()
         if not has_room:
             request.refusal = no_room()
-            response.keeps_alive &= not awaits_permission
+            response.keeps_alive &= not expects_continue
             self._enqueue(request, response, b"")
-        elif awaits_permission and not self.is_answering:
+        elif expects_continue and not self.is_answering:
             self.transport.write(_CONTINUE)
 
     def _stop_making_room(self) -> None:
@@ -224,12 +229,12 @@ class ClientConnection(asyncio.Protocol):
             return
         sock = transport.get_extra_info("socket")
         is_tls = not transport.can_write_eof()
-        is_hurried = self._is_finishing and is_tls and not transport.get_write_buffer_size()
+        skips_close_notify = self._is_finishing and is_tls and not transport.get_write_buffer_size()
         transport.close()
-        if is_hurried:
-            # TLS waits 30 s for a goodbye that an idle client never says. This still sends what is unsent.
-            with contextlib.suppress(OSError), sock.dup() as twin:
-                twin.shutdown(socket.SHUT_RD)
+        if skips_close_notify:
+            # TLS waits 30 s for a close_notify that an idle client never sends. Unsent bytes still go out.
+            with contextlib.suppress(OSError), sock.dup() as duplicate:
+                duplicate.shutdown(socket.SHUT_RD)
 
     def _enqueue(self, request: Admitted, response: Response, body: bytes) -> None:
         self._waiting.append((request, response, body))
@@ -269,7 +274,7 @@ class ClientConnection(asyncio.Protocol):
         await self._loop.create_future()  # until the connection is lost
 
     def _forget(self, task: asyncio.Task[None]) -> None:
-        self._host.connections.discard(self)
+        self._listener.connections.discard(self)
         self._wake = None
         self._waiting.clear()
         self._stop_making_room()
@@ -320,5 +325,5 @@ class ClientConnection(asyncio.Protocol):
 
     def _give_up(self, status: int, message: str) -> None:
         self._is_closing = True
-        request = self._host.refuse(GatewayError(status, "invalid_http", message))
+        request = self._listener.refuse(GatewayError(status, "invalid_http", message))
         self._enqueue(request, Response(self, request.reply_headers, False, False), b"")
