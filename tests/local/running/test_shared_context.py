@@ -38,6 +38,8 @@ PICTURE = [{"content": [{"image_url": {"url": "data:image/png;base64," + "A" * 5
     ("members", "fits"),
     [
         ({"prompt": "hi"}, True),
+        ({"prompt": "hi", "stream": True}, False),
+        ({"prompt": "hi", "stream": True, "max_tokens": 9}, False),  # the other has no cap
         ({"prompt": "語" * 2000, "max_tokens": 9}, True),
         ({"messages": PICTURE, "max_tokens": 9}, True),
         ({"prompt": "7" * 3500, "max_tokens": 9}, False),
@@ -51,6 +53,12 @@ def test_what_fits_beside_a_small_request(members, fits):
     context, turns = SharedContext(Engine(), 0), [turn(prompt="hi"), turn(**members)]
     asyncio.run(context._measure(turns))
     assert context._fit(turns) == fits
+
+
+async def test_streams_with_no_cap_share_a_large_context():
+    context, turns = SharedContext(Engine(), 32_768), [turn(prompt="hi", stream=True) for _ in range(4)]
+    await context._measure(turns)
+    assert context._fit(turns[:3]) and not context._fit(turns)
 
 
 async def test_turns_go_in_order_and_one_that_leaves_the_queue_holds_up_nobody():
@@ -92,12 +100,14 @@ async def ask(serve, tmp_path, llama_server):
         (1231, {"max_tokens": 8, "stream": True}),
         (10, {"max_tokens": 1200, "stream": True}),
         (10, {}),
+        (10, {"stream": True}),
     ],
     ids=[
         "long prompts",
         "long prompts, streamed",
         "long answers, streamed",
         "answers that outgrow their room",
+        "answers with no cap, streamed",
     ],
 )
 async def test_requests_that_overfill_the_context_together_are_all_answered(ask, length, options):

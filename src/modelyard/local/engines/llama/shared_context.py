@@ -25,6 +25,7 @@ _TEMPLATE_TOKENS = 64
 # Room for an answer with no cap: enough for most, while the engine's four slots can still be filled.
 _UNCAPPED_SHARE = 5
 _LEAST_UNCAPPED = 768
+_LEAST_UNCAPPED_WITH_A_STREAM = 8192  # a stream that has begun cannot be sent again
 _SECONDS_TO_COUNT = 10.0
 _NO_ANSWER = (AttemptFailed, TimeoutError, ValueError, LookupError, TypeError, RecursionError)
 
@@ -37,14 +38,14 @@ class Turn:
     must_be_alone: bool = False
     prompt_tokens: int | None = None  # until it has been counted
 
-    def tokens(self, context: int) -> int:
+    def tokens(self, context: int, least_uncapped: int) -> int:
         """Its prompt and its answers. One that cannot be measured claims the whole context."""
         if self.must_be_alone or self.prompt_tokens is None:
             return context
         cap = self._number(*_CAPS)
         if cap is None or cap < 0:
             is_endless = self.body.get("ignore_eos")
-            cap = context if is_endless else max(context // _UNCAPPED_SHARE, _LEAST_UNCAPPED)
+            cap = context if is_endless else max(context // _UNCAPPED_SHARE, least_uncapped)
         prompts = self.body.get("prompt")
         is_batch = isinstance(prompts, list) and not any(isinstance(each, int) for each in prompts)
         answers = max(self._number("n_cmpl", "n") or 1, 1) * (len(prompts) if is_batch else 1)
@@ -79,7 +80,9 @@ class SharedContext(Turns[Turn]):
 
     def _fit(self, turns: list[Turn]) -> bool:
         with contextlib.suppress(GatewayError):  # the engine will say what is wrong with a body
-            return self._size > 0 and sum(turn.tokens(self._size) for turn in turns) <= self._size
+            has_stream = any(turn.body.get("stream") for turn in turns)
+            least = _LEAST_UNCAPPED_WITH_A_STREAM if has_stream else _LEAST_UNCAPPED
+            return self._size > 0 and sum(turn.tokens(self._size, least) for turn in turns) <= self._size
         return False
 
     async def _measure(self, turns: list[Turn]) -> None:
