@@ -8,7 +8,7 @@ from modelyard.config.schema.routing.signals import KeywordRule
 from modelyard.routing.signals.near_words import near_finders
 from modelyard.routing.signals.signal import Cost, Reading
 from modelyard.routing.signals.text_signal import TextSignal
-from modelyard.routing.signals.words import Literals, Patterns, is_unspaced
+from modelyard.routing.signals.words import Literals, Patterns, in_any_script, is_unspaced
 
 _LONGEST_INLINE_BY_WORD = 1000
 
@@ -43,7 +43,10 @@ class Keywords(TextSignal):
             self.cost, self.longest_inline = Cost.STATISTICS, _LONGEST_INLINE_BY_WORD
         for (is_regex, case_sensitive), places in shared.items():
             if keywords := [rules[number].keywords[index] for number, index in places]:
-                self._finders.append(((Patterns if is_regex else Literals)(keywords, case_sensitive), places))
+                if is_regex:
+                    self._finders.append((Patterns([*map(in_any_script, keywords)], case_sensitive), places))
+                else:
+                    self._finders.append((Literals(keywords, case_sensitive), places))
 
     def matches_by_finding(self, name: str) -> bool:
         return name not in self._if_none_hit

@@ -21,9 +21,10 @@ _IN_WORD = f"[^{_BOUNDARY[1:]}"
 _HAN = "\u2e80-\u2fdf\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _has_han = re.compile(f"[{_HAN}]").search
 # Scripts that put no space between words, or that attach particles to them.
-is_unspaced = re.compile(
+_UNSPACED = (
     f"[{_HAN}\u0e00-\u0fff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u3040-\u30ff\uac00-\ud7af\uff66-\uff9f]"
-).search
+)
+is_unspaced = re.compile(_UNSPACED).search
 # Runs that may need boundary marks. Common alphabets are excluded only for speed.
 _UNUSUAL = re.compile(
     "[^\x00-\x7f\xc0-\xd6\xd8-\xf6\xf8-\u024f\u03a3-\u03ce\u0400-\u0481\u05d0-\u05ea\u0620-\u064a]+"
@@ -33,6 +34,8 @@ _PIECE = 1 << 15
 _PIECE_TO_NORMALIZE = 256  # sorting a run of accents is quadratic in its length
 _PIECE_TO_MARK = 2048
 _MOST_CHARACTERS_KEPT = 1 << 16
+_WORD_CLASS = r"\pL\pM\pN_"
+_PATTERN_TOKEN = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]])*\]|\(\?[\w<-]*[:>)]|.", re.S)
 _AUTOMATON_BYTES = 64 << 20
 
 
@@ -97,6 +100,26 @@ def linear_options(case_sensitive: bool = True) -> re2.Options:
     options.log_errors = False
     options.max_mem = _AUTOMATON_BYTES
     return options
+
+
+def in_any_script(pattern: str) -> str:
+    r"""A pattern that is not ASCII, with `\w`, and `\b` at an end of an alternative, knowing every script.
+
+    RE2 has no look-around, so such a boundary takes up a character.
+    """
+    if pattern.isascii():
+        return pattern
+    tokens = _PATTERN_TOKEN.findall(pattern)
+
+    def widened(before: str, token: str, after: str) -> str:
+        starts, ends = before == "|" or before[0] == "(", after in ("|", ")")
+        if token == r"\b" and (starts or ends):
+            return f"(?:^|$|[^{_WORD_CLASS}]|{_UNSPACED})"
+        if token[0] == "[":
+            return re.sub(r"\\.", lambda it: _WORD_CLASS if it[0] == r"\w" else it[0], token)
+        return f"[{_WORD_CLASS}]" if token == r"\w" else token
+
+    return "".join(map(widened, ["|", *tokens], tokens, [*tokens[1:], "|"]))
 
 
 class Patterns:
