@@ -50,6 +50,9 @@ def test_quants_are_read_from_names(name, quant):
         ("my-assistant-Q4_0.gguf other-Q8_0.gguf", None, "my-assistant-Q4_0.gguf"),
         ("m-IQ1_S.gguf m-IQ2_XXS.gguf m-Q2_K.gguf m-Q2_K_S.gguf", None, "m-Q2_K.gguf"),
         ("m-UD-IQ1_M.gguf m-UD-IQ2_M.gguf m-UD-IQ2_XXS.gguf m-UD-TQ1_0.gguf", None, "m-UD-IQ2_M.gguf"),
+        ("m-Q8_0.gguf drafts/m-Q4_0.gguf MTP-heads/m-Q4_0.gguf m-Q4_0_MTP.gguf", None, "m-Q8_0.gguf"),
+        ("m-Q4_0_4_4.gguf m-Q4_0_8_8.gguf m-Q5_K_M.gguf", None, "m-Q5_K_M.gguf"),
+        ("m-Q4_0_QAT.gguf m-Q8_0.gguf", "Q4_0", "m-Q4_0_QAT.gguf"),
         ("m-IQ1_S.gguf m-NVFP4.gguf", None, "m-NVFP4.gguf"),
     ],
 )

@@ -8,14 +8,16 @@ from modelyard.base.problems import UserError
 from modelyard.kcpps.assets import shards
 
 _QUANT = re.compile(
-    r"(?<![a-z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[a-z0-9]{1,3}(?![a-z0-9]))*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![a-z0-9])",
+    r"(?<![a-z0-9])(?:UD-)?(?:[IT]?Q\d(?:_(?!mtp|i1)[a-z0-9]{1,3}(?![a-z0-9]))*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![a-z0-9])",
     re.IGNORECASE,
 )
 _PROJECTOR = re.compile(r"mmproj|projector", re.I)
 # Small files that work only beside a model: drafters for speculation, and adapters.
 _COMPANION_WORDS = {"mtp", "eagle", "eagle3", "dflash", "dspark", "draft", "drafter", "assistant", "lora"}
+_COMPANION_FOLDER = re.compile(rf"({'|'.join(_COMPANION_WORDS)})([-_](head|model|module))?s?", re.I)
 _DRAFTER_PREFIX = re.compile(r"(mtp|eagle3|dflash|dspark)[-_]", re.I)
 _SAME_MODEL_WORDS = {"imatrix", "imat", "i1"}  # these describe the quantization, not the model
+_REPACKED = ("Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8")  # llama.cpp no longer loads these
 _FLOATS = ("F16", "BF16", "F32")
 NAMELESS = ("", "model", "ggml-model")  # base names that do not identify a model
 # Four bits is the usual trade-off. Failing that, more bits are safer than fewer.
@@ -71,7 +73,7 @@ def _is_companion(name: str, base_names: set[str]) -> bool:
 
     Main models have such words too, as in `NAME-MTP-Q4_0`, so it counts only if plain `NAME` is beside it.
     """
-    if any(folder.lower() in _COMPANION_WORDS for folder in Path(name).parent.parts):
+    if any(map(_COMPANION_FOLDER.fullmatch, Path(name).parent.parts)):
         return True
     words = _words(base_name(name))
     marks = (index for index, word in enumerate(words) if word in _COMPANION_WORDS)
@@ -91,7 +93,7 @@ def choose_model(repository: str, models: Sequence[str], wanted: str | None) -> 
     matches = (
         [name for name in models if name.upper() == quant]
         or [name for name in models if quant in (Path(name).name.upper(), quant_of(name))]
-        or [name for name in models if quant_of(name) == f"UD-{quant}"]
+        or [name for name in models if quant_of(name) in (f"UD-{quant}", f"{quant}_QAT")]
     )
     if not matches:
         offered = ", ".join(sorted({quant_of(name) or name for name in models}))
@@ -124,4 +126,6 @@ def projector_rank(name: str) -> tuple[int, str]:
 
 def _rank(name: str, preferred: Sequence[str]) -> tuple[int, str]:
     quant = quant_of(name).removeprefix("UD-")
+    if quant in _REPACKED:
+        return len(preferred) + 1, name
     return next((n for n, start in enumerate(preferred) if quant.startswith(start)), len(preferred)), name
