@@ -79,3 +79,17 @@ def test_personal_data_is_found(text, kind):
 )
 def test_lookalikes_are_not(text):
     assert not find_shapes(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("It is 219\u201109\u20119999", "US_SSN"),
+        ("It is 219\u201309\u20139999", "US_SSN"),
+        ("id,dob\n1,19880303", "DATE_TIME"),
+        ("Geburtsdatum: 03.03.1988", "DATE_TIME"),
+        ("Reisepassnummer: C01X00T47", "PASSPORT"),
+    ],
+)
+def test_typeset_dashes_compact_dates_and_other_languages(text, kind):
+    assert kind in find_shapes(text)

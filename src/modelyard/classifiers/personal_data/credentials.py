@@ -34,10 +34,14 @@ _FORMATS = {
     "eyJ": r"[\w-]{10,500}\.(?:eyJ|\.|[\w-]{20})[\w-]{10,40}",  # JSON Web Tokens
 }
 
-_PASSWORD_LABELS = "pass(?:word|wd|phrase|code|wort)|pwd|[_.-]pass|[_.-]pw"
+_PASSWORD_LABELS = (
+    "pass(?:word|wd|phrase|code|wort)|pwd|(?:[_.-]|require|store|key)pass|(?:[_.-]|bind|root)pw"
+)
 _LABELS = f"{_PASSWORD_LABELS}|secret|token|key|key_base|key-data|credentials?|auth|sessionid|[_.]pat"
 _SIGNS = (
     r"""["']?(?:, ?|\r?\n[ \t]{0,40})"?value"?: ?""",  # name and value, as Kubernetes lists them
+    r"""["'] value=(?=["'])""",  # XML attributes
+    r": [|>]-?\r?\n {1,40}(?=\S{4,200}\r?$)",  # a YAML block
     r"""["'], ?(?=["'])""",  # two arguments
     r"\*{0,2}:\*{0,2}[ \t]{0,20}\r?\n\s{0,40}(?=[^\s=]{1,200}(?<!:)={0,2}\r?$)",  # a form
     r"""["'`*\]]{0,3}(?:: ?(?:str|string|String))?[ \t]{0,20}(?:=>|:=|[:=])\*{0,2}[ \t]{0,20}""",
@@ -52,7 +56,8 @@ _ASSIGNMENT = (
 )
 _NAMES_A_PASSWORD = re.compile(f"(?i)(?:{_PASSWORD_LABELS})$")
 _NAMES_A_SECRET = re.compile(
-    r"(?i)(?:api|access|auth|private|signing|encryption|master|account|license|app|client|subscription)"
+    r"(?i)(?:api|access|auth|private|signing|encryption|master|account|license|app|client|subscription"
+    r"|shared)"
     r"[_. -]?key|secret|token|credential|sessionid|_pat$"
 )
 _NAMES_NO_SECRET = re.compile(
@@ -114,7 +119,9 @@ def _is_secret(label: str, sign: str, quote: str, value: str, rest: str) -> bool
     is_prose = sign[0] == " " and not re.search("[:=]", sign) and not label.startswith("--")
     is_variable = label.isupper() and sign == "="
     if not _NAMES_A_PASSWORD.search(label):
-        return not (is_prose and sign == " ") and _is_key(label, value, is_variable)
+        # A bare space joins a name to its value only in a command, as in `ENV API_TOKEN ...`.
+        is_assigned = sign != " " or not is_prose or ("_" in label and _is_random(value))
+        return is_assigned and _is_key(label, value, is_variable)
     if _is_unlike_a_word(value):
         is_phrase = " " in value and not value.islower()
         return not is_phrase and not (is_prose and "-" in value and _WORDS.fullmatch(value))
@@ -153,6 +160,38 @@ def _is_authorization(scheme: str, value: str) -> bool:
 def _is_given(password: str) -> bool:
     return not _is_placeholder(password) and password not in ("PASSWORD", "PASS", "TOKEN")
 
+
+def _is_chosen(value: str) -> bool:
+    """For places that also hold other things: only what reads as neither words nor code counts."""
+    value = value.rstrip(",;.)}]")
+    is_other = _WORDS.fullmatch(value) or _CODE.fullmatch(value) or not re.search("[A-Za-z]", value)
+    return _is_unlike_a_word(value) and not is_other and not _is_placeholder(value)
+
+
+_VALUE = r"(?P<value>[!#-&(-_a-~]{6,100})"  # printable ASCII but quotes
+_QUOTED = f"[\"']{_VALUE}[\"']"
+_SHORT_LABELS = "pass|pw|psk|creds|passwort|senha|wachtwoord|mot de passe|contraseña"
+_UNSPACED_LABELS = "[Пп]ароль|密码|パスワード|비밀번호"
+_SECRETS = "password|secret|token|api_?key"
+_CLIENTS = "(?:docker|podman|az|oc|registry) login|mongo(?:sh|dump|restore)?"
+# Where a secret stands with a weak label or none: a hint, and the pattern.
+_PLACES = {
+    rf"\b(?:{_SHORT_LABELS}) ?(?:[\"':=]|ist|es)|{_UNSPACED_LABELS}": (
+        rf"(?:\b(?:{_SHORT_LABELS})|{_UNSPACED_LABELS})[\"']? ?(?:[:=是]|ist |est? ) ?[\"']?{_VALUE}"
+    ),
+    r"(?:password|key|secret|token)\([\"']": (rf"\b(?:set|with)\w{{0,20}}(?:{_SECRETS})\({_QUOTED}"),
+    r"(?:\|\||\?\?| or) [\"']": rf"(?:{_SECRETS})[\"')\]]{{0,2}} (?:\|\||\?\?|or) {_QUOTED}",
+    r"(?:auth|login|credential)=?\(": rf"(?:auth|login|credential)=?\([\"'][^\n\"']{{1,80}}[\"'], ?{_QUOTED}",
+    'variable "': rf'variable "\w{{0,40}}(?:{_SECRETS})" {{[^}}]{{0,200}}?default += {_QUOTED}',
+    "-securestring": f"-securestring (?:-string )?{_QUOTED}",
+    _CLIENTS: rf"(?:{_CLIENTS}) [^\n]{{0,200}}?(?<= )-p [\"']?{_VALUE}",
+    "redis-cli": rf"redis-cli [^\n]{{0,200}}?(?<= )-a [\"']?{_VALUE}",
+    "chpasswd": rf":{_VALUE}[\"']? ?\| ?(?:sudo )?chpasswd",
+    "sqlplus|jdbc:oracle": r"(?:sqlplus |jdbc:oracle:\w{3,4}:)\w{1,40}/(?P<value>[^\s@]{6,100})@",
+    r"@tcp\(": r"\w:(?P<value>[^\s:]{6,100})@tcp\(",  # Go's MySQL driver
+    r":(?:5432|\*):": r"(?m)\S:(?:5432|\*):[\w*-]{1,60}:[\w*-]{1,60}:(?P<value>\S{6,100})\r?$",  # .pgpass
+    '"kty"': r'"(?-i:[dk])": ?"(?P<value>[\w-]{40,100})',  # a JSON Web Key's private part
+}
 
 _certain = partial(Shape, "CREDENTIAL", 1)
 _likely = partial(Shape, "CREDENTIAL", 0.95)
@@ -204,5 +243,6 @@ SHAPES = (
         r"""(?P<password>[^\s"']{4,100})""",
         _is_given,
     ),
+    *(_likely(hint, f"(?i){pattern}", _is_chosen) for hint, pattern in _PLACES.items()),
     _likely(f"[a-z]*(?:{_LABELS})(?-i:[^a-z]|$)", _ASSIGNMENT, _is_secret, is_labelled=True),
 )

@@ -28,12 +28,15 @@ _HINTS = _search_set(f"(?i){hint}" for shape in _SHAPES for hint in (shape.hint,
 _LABELS = _search_set(f"(?:^|[^A-Za-z])(?i:{shape.hint})" for shape in _SHAPES if shape.is_labelled)
 _LINE_NUMBER = re.compile(r"\n {0,8}\d{1,6}(?:→|\t|[:|] )")  # as coding agents show a file
 _HUMP = re.compile("[A-Z](?<=[a-z].)")  # of camelCase
+_TYPESET_DASH = re.compile(r"[\u2010-\u2013\u2212](?<=\d.)(?=\d)")  # word processors put these in numbers
 _URL_ESCAPE = re.compile("%(20|2B|40)", re.I)
 
 
 def find_shapes(text: str) -> Scores:
     """The highest confidence for each type of personal data that the text holds."""
     found: dict[str, float] = {}
+    if not text.isascii():
+        text = _TYPESET_DASH.sub("-", text)
     if "%" in text:
         text += "".join(f"\n;{_unquoted(line)}" for line in text.split("\n") if _URL_ESCAPE.search(line))
     _search(text, found)

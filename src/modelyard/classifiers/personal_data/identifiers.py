@@ -235,7 +235,12 @@ SHAPES = (
         "driv(?:er['’]?s?|ing) licen[sc]e|licen[sc]e (?:number|no)|dl (?:number|no)|dln",
         r"\d[\d-]{4,15}",
     ),
-    labelled("PASSPORT", "passport", r"\d[A-Z\d]{5,9}\b", hint=r"\d"),
+    labelled(
+        "PASSPORT",
+        "passport|passeport|pasaporte|(?:reise)?pass(?:nummer|nr)|reisepass",
+        r"\d[A-Z\d]{5,9}\b",
+        hint=r"\d",
+    ),
     labelled(
         "BANK_ACCOUNT",
         "bank account|acc(?:oun)?t (?:number|num|no)|routing (?:number|no)",
@@ -246,7 +251,12 @@ SHAPES = (
         "mrn|medical record|patient (?:id|number|no)|nhs (?:number|no)|medicare (?:number|id)",
         r"\d[\d -]{3,15}\d",
     ),
-    labelled("DATE_TIME", "dob|date of birth|birth date|birthday|born", _DATE, hint=r"\d\d"),
+    labelled(
+        "DATE_TIME",
+        "dob|date of birth|birth date|birthday|born|geburtsdatum|date de naissance|fecha de nacimiento",
+        rf"{_DATE}|\b(?:19|20)\d\d[01]\d[0-3]\d\b",
+        hint=r"\d\d",
+    ),
     Shape(
         "PERSON",
         0.9,
