@@ -87,7 +87,8 @@ def load_config_text(
     summary = _summarize(problems)
     if any(problem.severity == "error" for problem in summary):
         raise InvalidFile(summary)
-    return Config(file, document, models, local_cards, summary, findings.is_older_shape, is_wrapped)
+    named = frozenset(findings.named_models)
+    return Config(file, document, models, local_cards, summary, findings.is_older_shape, is_wrapped, named)
 
 
 class _LineKeeper:

@@ -44,6 +44,7 @@ class Findings:
     models: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each provider model's LoRAs, by alias
     loras: dict[str, str] = field(default_factory=dict)  # each with the alias of a model that lists it
     local_ids: frozenset[str] = frozenset()
+    named_models: set[str] = field(default_factory=set)  # becomes `Config.named_models`
     models_folder: Path = field(default_factory=Path)
     has_nodes: bool = False  # if so, an unknown name may be that of a model on another machine
 
@@ -99,6 +100,7 @@ class Report:
     def check_model_name(self, name: str) -> bool:
         """Whether `name` is an alias, a LoRA's name or a `.kcpps` ID. An error if not."""
         findings = self.findings
+        findings.named_models.add(name)
         if name in findings.local_ids or findings.find_alias(name):
             return True
         if findings.has_nodes:

@@ -85,3 +85,4 @@ class Config:
     warnings: tuple[Problem, ...] = ()
     is_older_shape: bool = False
     is_wrapped: bool = False  # in a ConfigMap or Helm values
+    named_models: frozenset[str] = frozenset()  # every name that routing or a classifier may call

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from modelyard.base.problems import UserError
+from modelyard.config.load import load_config
 from modelyard.server.access.owner_token import read_token
 from modelyard.server.options import ServeOptions
 from modelyard.server.workers.assignment import assign
@@ -27,6 +28,7 @@ from tests.support.valkey import running_valkey
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no workers")
 
 LIMIT = {"providers": [{"rules": [{"name": "r", "unit": "hour", "requests_per_unit": 3}]}]}
+OWN_EMBEDDER = {"embedding_config": {"backend": "openai_compatible"}, "endpoint": {"model": "small"}}
 
 
 def chat(http, model="m", headers=None, **fields):
@@ -241,6 +243,36 @@ async def test_routing_stays_with_the_owner_if_it_needs_its_state(
     gateway = await serve(with_plugins(backend, *plugins, decision=decision) | machine.document())
     assignment, note = assign(gateway.service.gateway)
     assert (assignment.names, reason in note) == ({"m"}, True)
+
+
+async def test_a_word_that_only_equals_a_local_models_name_leaves_routing_spread(serve, backend, tmp_path):
+    machine = Machine(tmp_path)
+    machine.model("small")
+    gateway = await serve(with_plugins(backend, decision={"description": "small"}) | machine.document())
+    assignment, note = assign(gateway.service.gateway)
+    assert ("auto" in assignment.names, note) == (True, None)
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"providers": {"defaults": {"model": "small"}}},
+        {"routing": {"decisions": [{"name": "d", "action": {"type": "route", "destination": "small"}}]}},
+        {"routing": {"signals": {"safety": [{"name": "s", "model": "small"}]}}},
+        {"routing": {"signals": {"safety": [{"name": "s", "hazard": {"model": "small"}}]}}},
+        {
+            "global": {
+                "model_catalog": {"deployments": {"d": {"provider": "http", "external_model": "small"}}}
+            }
+        },
+        {"global": {"model_catalog": {"embeddings": {"semantic": OWN_EMBEDDER}}}},
+    ],
+)
+def test_the_config_lists_the_models_that_routing_may_call(tmp_path, sections):
+    machine = Machine(tmp_path)
+    machine.model("small")
+    write_config(tmp_path / "config.yaml", machine.document() | sections)
+    assert load_config(tmp_path / "config.yaml").named_models == {"small"}
 
 
 def test_envoy_mode_is_refused():

@@ -1,6 +1,5 @@
 """Which requests a worker may serve itself, without the answer depending on who took the connection."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from modelyard.config.schema.cluster import Cluster
@@ -52,8 +51,7 @@ def _why_only_the_owner_routes(gateway: Gateway) -> str | None:
     for name, spec in config.models.items():
         if not _is_remote(spec):
             local |= {name, *spec.card.loras}
-    named = set(_texts(document.model_dump(include=_MAY_NAME_MODELS, exclude_unset=True, warnings=False)))
-    if document.cluster.role == "master" or local & {*named, document.providers.defaults.model}:
+    if document.cluster.role == "master" or local & config.named_models:
         return "since it knows which local models are loaded"
     if document.global_.services.router_replay.enabled or _has_plugin(document, "router_replay"):
         return "since it keeps the replays"
@@ -62,17 +60,6 @@ def _why_only_the_owner_routes(gateway: Gateway) -> str | None:
     return None
 
 
-_MAY_NAME_MODELS = {"routing", "recipes", "global_"}
-
-
 def _has_plugin(document: Document, kind: str) -> bool:
     routings = (document.routing, *(recipe.routing for recipe in document.recipes))
     return any(decision.plugin(kind) for routing in routings for decision in routing.decisions)
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for each in value.items() if isinstance(value, dict) else value:
-            yield from _texts(each)

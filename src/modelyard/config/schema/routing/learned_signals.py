@@ -189,6 +189,7 @@ class SafetyRule(LearnedRule):
 
     def check(self, report: Report) -> None:
         _check_enabled("safety", report)
+        report.findings.named_models.update(it.model for it in (self, self.hazard) if it and it.model)
 
 
 class ClassifierRule(LearnedRule, ModelFileSettings):
@@ -200,6 +201,8 @@ class ClassifierRule(LearnedRule, ModelFileSettings):
 
     def check(self, report: Report) -> None:
         super().check(report)
+        if self.model:
+            report.findings.named_models.add(self.model)
         if self.type == "llm" and self.model not in report.section(ModelCatalog).deployments:
             check_external(self.model, report.at("model"))
 

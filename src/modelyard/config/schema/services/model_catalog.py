@@ -60,6 +60,8 @@ class SemanticEmbeddings(ModelFileSettings):
 
     def check(self, report: Report) -> None:
         super().check(report)
+        if self.is_remote and not self.endpoint.base_url:
+            report.findings.named_models.add(self.endpoint.model)
         if self.is_remote and not self.endpoint.model:
             report.at("endpoint").error(
                 "openai_compatible embeddings need a model",
@@ -247,6 +249,7 @@ class ModelCatalog(Section):
 def check_external(name: str, report: Report) -> None:
     findings = report.findings
     catalog = report.section(ModelCatalog)
+    findings.named_models.add(name)
     if not (catalog.external_named(name) or name in findings.models or name in findings.local_ids):
         report.error(
             f'there is no model "{name}"',
