@@ -81,9 +81,12 @@ async def test_manual_setup_shows_faults_and_keeps_what_was_typed(page, serve, b
     await expect(page.get_by_role("button", name="Apply")).to_be_disabled()
     await press(page, "Back")
     await fill(page, {"Parameter": "think"})
+    await page.locator("summary", has_text="Delivery").click()
+    await page.get_by_label("Balancing").select_option("prefix_affinity")
     await review_and_apply(page)
     (model,) = gateway.service.config.document.providers.models
     assert (model.api_format, model.reasoning.parameter, len(model.backend_refs)) == ("responses", "think", 2)
+    assert model.reliability.lb_policy == "prefix_affinity"
 
 
 async def test_editing_removing_restoring_and_exporting(page, serve, backend):

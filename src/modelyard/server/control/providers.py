@@ -10,6 +10,7 @@ from fastapi import APIRouter, Body
 from modelyard.base.problems import UserError
 from modelyard.config import catalog
 from modelyard.config.editing.models import resolve_backend
+from modelyard.config.json_schema import form_choices
 from modelyard.config.specs import BackendSpec
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
@@ -32,7 +33,7 @@ class _Listing(msgspec.Struct):
 
 @router.get("/catalog")
 def built_in_catalog() -> dict[str, Any]:
-    """The providers, models and reasoning families that a document can name."""
+    """The providers, models and reasoning families that a document can name, and its fields' choices."""
     return {
         "providers": [
             {
@@ -56,6 +57,7 @@ def built_in_catalog() -> dict[str, Any]:
             for name, each in catalog.models().items()
         ],
         "families": list(catalog.families()),
+        "choices": form_choices(),
     }
 
 

@@ -120,7 +120,7 @@ export function connect(dialog, { catalog, config, storedKeys, onApplied }, prov
         ),
         titled("Routing metadata", cardFields(card)),
         titled("Pricing", pricingFields(shared)),
-        titled("Delivery", deliveryFields(shared)),
+        titled("Delivery", deliveryFields(shared, catalog)),
       ),
     ],
     action: "Review",

@@ -6,13 +6,6 @@ import { button } from "../ui/widgets.js";
 import { review } from "./review.js";
 import { cardFields, deliveryFields, keyFields, pricingFields, titled } from "./settings.js";
 
-const REASONING_TYPES = [
-  "chat_template_kwargs",
-  "reasoning_effort",
-  "reasoning_mode",
-  "top_level_reasoning_effort",
-];
-
 function reasoningFields(model, catalog) {
   const field = (label, key, options) => fieldsOf(model)(label, `reasoning.${key}`, options);
   return [
@@ -22,12 +15,12 @@ function reasoningFields(model, catalog) {
     ),
     grid(
       field("Built-in family", "family", { choices: catalog.families, placeholder: "None", full: true }),
-      field("Type", "type", { choices: REASONING_TYPES, placeholder: "None" }),
+      field("Type", "type", { choices: catalog.choices.reasoning.type, placeholder: "None" }),
       field("Parameter", "parameter", { placeholder: "reasoning_effort" }),
       field("Levels", "levels", { kind: "list", placeholder: "low, medium, high" }),
       field("Default level", "default"),
       field("Modes", "modes", { kind: "list", placeholder: "enabled, disabled" }),
-      field("Default mode", "default_mode", { choices: ["enabled", "disabled", "adaptive"] }),
+      field("Default mode", "default_mode", { choices: catalog.choices.reasoning.default_mode }),
       field("Value when disabled", "disabled"),
       field("Activation parameter", "activation_parameter"),
       field("Effort flags", "effort_flags", { kind: "pairs", placeholder: "level: flag", full: true }),
@@ -55,7 +48,7 @@ function backendFields(ref, { catalog, storedKeys }, onRemove) {
       grid(
         field("Backend name", "name"),
         field("Weight", "weight", { kind: "number", placeholder: "1" }),
-        field("Protocol", "protocol", { choices: ["http", "https"] }),
+        field("Protocol", "protocol", { choices: catalog.choices.backend.protocol }),
         field("API version", "api_version"),
         field("Auth header", "auth_header"),
         field("Auth prefix", "auth_prefix"),
@@ -117,14 +110,14 @@ export function manualSetup(dialog, context, written) {
           suggestions: catalog.models.map((it) => it.id),
           hint: "Leave empty for an unlisted model.",
         }),
-        field("API format", "api_format", { choices: ["openai", "responses", "anthropic"] }),
+        field("API format", "api_format", { choices: catalog.choices.model.api_format }),
         !choice.isDefault && fieldsOf(choice)("Make it the default model", "isDefault", { kind: "switch" }),
       ),
       titled("Backends", backends, button("Add backend", addReplica, { icon: "plus" })),
       fold("Reasoning", model.reasoning, reasoningFields(model, catalog)),
       fold("Routing metadata", hadCard, cardFields(card)),
       fold("Pricing", model.pricing, pricingFields(model)),
-      fold("Delivery", model.reliability, deliveryFields(model)),
+      fold("Delivery", model.reliability, deliveryFields(model, catalog)),
     ],
     action: "Review",
     submit() {

@@ -30,7 +30,7 @@ export function pricingFields(model) {
   );
 }
 
-export function deliveryFields(model) {
+export function deliveryFields(model, catalog) {
   const field = (label, key, options) => fieldsOf(model)(label, `reliability.${key}`, options);
   return grid(
     field("Retries", "retry_count", { ...number, placeholder: "0" }),
@@ -41,7 +41,7 @@ export function deliveryFields(model) {
     field("Total timeout", "total_timeout", { placeholder: "the listener's" }),
     field("Idle timeout", "idle_timeout", { placeholder: "the listener's" }),
     field("Timeout for each try", "per_try_timeout", { placeholder: "none" }),
-    field("Balancing", "lb_policy", { choices: ["round_robin", "least_request"] }),
+    field("Balancing", "lb_policy", { choices: catalog.choices.reliability.lb_policy }),
     field("Eject after failures in a row", "consecutive_5xx", { ...number, placeholder: "never" }),
     field("Health check path", "health_check_path", { placeholder: "/health" }),
     field("Health check interval", "health_check_interval", { placeholder: "10s" }),
