@@ -24,13 +24,7 @@ IF_LOADED_HEADER = b"x-vsr-node-if-loaded"
 
 # Where a node takes each dialect that an engine speaks, under `inference`. "" is the call's own path.
 INFERENCE_PATHS = {
-    **routes.KOBOLDCPP,
-    **routes.LLAMA_TEXT,
-    **routes.SD_SERVER,
-    **routes.WHISPER_SERVER,
-    **routes.VLLM_GENERATE,
-    **routes.VLLM_POOLING,
-    **routes.OPENAI_COMPATIBLE,
+    **routes.EVERY_ENGINE,
     "vllm_tokenize": "/vllm/tokenize",  # llama.cpp has the same paths, with other members
     "vllm_detokenize": "/vllm/detokenize",
 }

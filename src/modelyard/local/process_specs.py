@@ -41,7 +41,6 @@ from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
 
 _GRACE_SECONDS = 9.0  # so that a swap waits under 10 s for an engine that ignores the request
-_STATELESS_ENGINES = ("llama.cpp", "whisper.cpp", "stable-diffusion.cpp")
 _QUEUE_PATHS = {"llama.cpp": "/slots"}
 _SLOT_FLAGS = ("--slot-save-path", "--metrics")
 
@@ -258,8 +257,8 @@ def _find_program(declared: DeclaredModel, search_path: str | None) -> Path | No
 
 
 def _can_be_killed(binary: Binary) -> bool:
-    """These have nothing to save, and killing shortens each swap. A script may have a container to stop."""
-    if binary.engine not in _STATELESS_ENGINES:
+    """Killing a stateless engine shortens each swap. A script may have a container to stop."""
+    if not ENGINES[binary.engine].is_stateless:
         return False
     with binary.path.open("rb") as program:
         return program.read(2) != b"#!"

@@ -13,6 +13,22 @@ from modelyard.protocols.quirks.target import Quirk
 OPERATOR_RATING = "vllm-sr/operator-rating@1.0.0"
 
 ApiFormat = Literal["openai", "responses", "anthropic"]
+_BESIDE_CHAT = {
+    "completions": "/completions",
+    "embeddings": "/embeddings",
+    "rerank": "/rerank",
+    "speech": "/audio/speech",
+    "transcriptions": "/audio/transcriptions",
+    "translations": "/audio/translations",
+    "image_generations": "/images/generations",
+    "image_edits": "/images/edits",
+}
+# For each `api_format`, the path of each dialect below the API's root. The preferred dialect is first.
+DIALECT_PATHS: dict[ApiFormat, dict[str, str]] = {
+    "openai": {"chat": "/chat/completions", **_BESIDE_CHAT},
+    "responses": {"responses": "/responses", **_BESIDE_CHAT},
+    "anthropic": {"messages": "/messages", "count_tokens": "/messages/count_tokens"},
+}
 
 
 class _Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

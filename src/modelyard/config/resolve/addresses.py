@@ -1,28 +1,12 @@
 """Where a backend is, and its path for each dialect. A URL is never quoted: it may hold a password."""
 
 from modelyard.base.hosts import bracketed
-from modelyard.config.catalog import ApiFormat, Provider
+from modelyard.config.catalog import DIALECT_PATHS, ApiFormat, Provider
 from modelyard.config.origin import Origin, split_url
 from modelyard.config.report import Report
 from modelyard.config.schema.models.providers import BackendRef
 from modelyard.protocols.quirks.target import calls_tools_on_responses
 
-_BESIDE_CHAT = {
-    "completions": "/completions",
-    "embeddings": "/embeddings",
-    "rerank": "/rerank",
-    "speech": "/audio/speech",
-    "transcriptions": "/audio/transcriptions",
-    "translations": "/audio/translations",
-    "image_generations": "/images/generations",
-    "image_edits": "/images/edits",
-}
-# The favourite dialect first.
-_SUFFIXES: dict[ApiFormat, dict[str, str]] = {
-    "openai": {"chat": "/chat/completions", **_BESIDE_CHAT},
-    "responses": {"responses": "/responses", **_BESIDE_CHAT},
-    "anthropic": {"messages": "/messages", "count_tokens": "/messages/count_tokens"},
-}
 _EXAMPLE = "Write host:port, or a URL such as https://example.com/v1."
 
 
@@ -64,7 +48,7 @@ def base_url(origin: Origin, path: str = "") -> str:
 def resolve_paths(
     ref: BackendRef, provider: Provider, api_format: ApiFormat, url_path: str, report: Report
 ) -> dict[str, str]:
-    paths = {dialect: (url_path or "/v1") + suffix for dialect, suffix in _SUFFIXES[api_format].items()}
+    paths = {dialect: (url_path or "/v1") + suffix for dialect, suffix in DIALECT_PATHS[api_format].items()}
     favourite = next(iter(paths))
     if api_format in provider.paths:
         paths[favourite] = url_path + provider.paths[api_format]

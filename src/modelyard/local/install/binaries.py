@@ -23,6 +23,8 @@ class Distribution:
     repository: str | None = None
     """On GitHub, where its releases have builds."""
     is_on_conda_forge: bool = False
+    is_stateless: bool = False
+    """It has nothing to save on exit, so it may be killed."""
 
     @property
     def is_installable(self) -> bool:
@@ -41,12 +43,15 @@ _KOBOLD_RELEASES = (
     "koboldcpp_nocuda",
     "koboldcpp_rocm",
 )
+# The list of engines. `local/engines/table.py` says which adapter serves which task.
 ENGINES = {
     "llama.cpp": Distribution(
-        "llama", ("llama-server", "llama"), "ggml-org/llama.cpp", is_on_conda_forge=True
+        "llama", ("llama-server", "llama"), "ggml-org/llama.cpp", is_on_conda_forge=True, is_stateless=True
     ),
-    "whisper.cpp": Distribution("whispercpp", ("whisper-server",), is_on_conda_forge=True),
-    "stable-diffusion.cpp": Distribution("sdcpp", ("sd-server",), "leejet/stable-diffusion.cpp"),
+    "whisper.cpp": Distribution("whispercpp", ("whisper-server",), is_on_conda_forge=True, is_stateless=True),
+    "stable-diffusion.cpp": Distribution(
+        "sdcpp", ("sd-server",), "leejet/stable-diffusion.cpp", is_stateless=True
+    ),
     "koboldcpp": Distribution("kobold", _KOBOLD_RELEASES, "LostRuins/koboldcpp"),
     "vllm": Distribution("vllm", ("vllm",)),
 }
