@@ -10,11 +10,12 @@ from modelyard.config.schema.document import Document
 from modelyard.config.schema.models.providers import BackendRef, ProviderModel
 from modelyard.config.schema.models.reasoning import ReasoningSettings
 from modelyard.config.schema.models.reliability import Reliability
+from modelyard.config.schema.section import Section
 
 
 class _ForEditors(GenerateJsonSchema):
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        # Defaults are held parsed (a duration in seconds), which is not how the document writes them.
+        # A default is stored parsed (a duration as seconds), so it is not valid as document text.
         described = super().default_schema(schema)
         if described.get("type") == "string" and not isinstance(described.get("default"), str):
             described.pop("default", None)
@@ -42,7 +43,7 @@ def json_schema() -> dict[str, Any]:
 
 def form_choices() -> dict[str, dict[str, list[str]]]:
     """For each section that the dashboard has a form for, the values of its fields that take one of a few."""
-    sections = {
+    sections: dict[str, type[Section]] = {
         "model": ProviderModel,
         "backend": BackendRef,
         "reasoning": ReasoningSettings,

@@ -51,7 +51,7 @@ def delete_key(name: str) -> None:
 
 
 def name_for(key: ProviderKey, provider: str, keys: dict[str, ProviderKey]) -> str:
-    """The name that it has among `keys`, or else a free one."""
+    """The key's name in `keys`, or an unused name if it is new."""
     names = itertools.chain([provider], (f"{provider}-{number}" for number in itertools.count(2)))
     known = next((name for name, each in keys.items() if each == key), None)
     return known or next(name for name in names if name not in keys)

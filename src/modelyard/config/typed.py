@@ -18,7 +18,7 @@ from modelyard.config.report import Report, choices
 from modelyard.config.schema.document import Document
 from modelyard.config.yaml.tree import Location, Mapping, Sequence, describe, holds, place_in
 
-_WANTED = {
+_EXPECTED_TYPES = {
     **dict.fromkeys(("tuple_type", "list_type", "frozen_set_type"), ("a list", 'Start each item with "- ".')),
     **dict.fromkeys(
         ("model_type", "dict_type", "model_attributes_type"),
@@ -69,16 +69,16 @@ def build_document(tree: Mapping, folder: Path, report: Report) -> tuple[Documen
             for error in invalid.errors(include_url=False):
                 if error["type"] == "too_short" and len(error["input"]) >= error["ctx"]["min_length"]:
                     continue  # it counts only the valid items, and the others are reported
-                errors[_written_part(tree, error["loc"])].append(error)
+                errors[_path_in_tree(tree, error["loc"])].append(error)
         if () in errors:
             raise AssertionError(f"the document's defaults are invalid: {errors[()][0]['loc']}")
         if not any([_retype_as_text(tree, location, each) for location, each in errors.items()]):  # noqa: C419
             for location, each in errors.items():
                 _report(tree, location, each, report, omissions)
-            _take_out(tree, list(errors), omissions)
+            _remove_invalid(tree, list(errors), omissions)
 
 
-def _written_part(node: Any, location: Location) -> Location:
+def _path_in_tree(node: Any, location: Location) -> Location:
     """The steps of a pydantic location that are in the tree. Others name union members or missing keys."""
     steps = []
     for step in location:
@@ -111,20 +111,20 @@ def _report(
     missing = [str(error["loc"][-1]) for error in errors if error["type"] == "missing"]
     for key in dict.fromkeys(missing):
         if describe(tree, (*location, key))[0] not in omissions.keys:
-            slip = nearest(key, node) if isinstance(node, dict) else None
-            is_slip = slip and len(set(slip) ^ set(key)) <= 2
+            typo = nearest(key, node) if isinstance(node, dict) else None
+            is_typo = typo and len(set(typo) ^ set(key)) <= 2
             report.at(*location, key).error(
-                "this is required", f'Is "{slip}" a slip for it?' if is_slip else "Add it."
+                "this is required", f'Is "{typo}" a slip for it?' if is_typo else "Add it."
             )
     if not missing and describe(tree, location)[0] not in omissions.keys:
-        report.at(*location).error(*_wording(errors[0]))
+        report.at(*location).error(*_message_and_remedy(errors[0]))
 
 
-def _wording(error: ErrorDetails) -> tuple[str, str]:
+def _message_and_remedy(error: ErrorDetails) -> tuple[str, str]:
     """Quotes the value only where it must be one of a few words: elsewhere it may be a secret."""
     kind, context = error["type"], error.get("ctx", {})
-    if kind in _WANTED:
-        wanted, remedy = _WANTED[kind]
+    if kind in _EXPECTED_TYPES:
+        wanted, remedy = _EXPECTED_TYPES[kind]
         return f"this must be {wanted}", remedy
     if kind in ("literal_error", "union_tag_invalid"):
         expected = context.get("expected") or context["expected_tags"]
@@ -141,15 +141,15 @@ def _wording(error: ErrorDetails) -> tuple[str, str]:
     return re.sub(r"^\w+ should", "this must", error["msg"]).replace(" after validation", ""), "Correct it."
 
 
-def _take_out(tree: Mapping, locations: list[Location], omissions: Omissions) -> None:
-    doomed: dict[int, tuple[Any, set[Any]]] = {}
+def _remove_invalid(tree: Mapping, locations: list[Location], omissions: Omissions) -> None:
+    removals: dict[int, tuple[Any, set[Any]]] = {}
     for location in locations:
         parent, key = _at(tree, location[:-1]), location[-1]
         omissions.add(describe(tree, location)[0], parent[key])
         if key == "name":
             omissions.names.add(str(parent[key]))
-        doomed.setdefault(id(parent), (parent, set()))[1].add(key)
-    for parent, keys in doomed.values():
+        removals.setdefault(id(parent), (parent, set()))[1].add(key)
+    for parent, keys in removals.values():
         if isinstance(parent, Sequence):
             parent.drop(keys)
         else:

@@ -74,7 +74,7 @@ class _CommentKeeper:
 
 
 def _delete(mapping: CommentedMap, key: str) -> None:
-    """A key that came by `<<` goes from its source too, or it would come back."""
+    """A key merged with `<<` is also removed from its source, or it would be merged again."""
     for source in mapping.merge:
         _delete(source, key)
     # The mappings that merge this one keep their copy until their own turn. ruamel.yaml 0.19 would

@@ -7,7 +7,7 @@ from modelyard.base.problems import InvalidFile, Problem
 from modelyard.config.yaml.reading import read_yaml
 from modelyard.config.yaml.tree import Mapping
 
-_TELLING_KEYS = ("version", "listeners", "providers", "routing", "recipes")
+_DOCUMENT_KEYS = ("version", "listeners", "providers", "routing", "recipes")
 
 
 def find_document(
@@ -55,4 +55,4 @@ def inside_helm_values(tree: Any) -> Any:
     if "providers" in tree or "routing" in tree:
         return tree
     inner = (tree.get(key) for key in ("configOverride", "config"))
-    return next((each for each in inner if isinstance(each, dict) and each.keys() & _TELLING_KEYS), tree)
+    return next((each for each in inner if isinstance(each, dict) and each.keys() & _DOCUMENT_KEYS), tree)

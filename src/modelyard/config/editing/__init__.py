@@ -1,1 +1,1 @@
-"""Edits a document as its author would: only the lines concerned, with no secret shown."""
+"""Edits a document in place, changing only the lines concerned and showing no secret."""

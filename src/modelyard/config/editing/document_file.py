@@ -65,7 +65,7 @@ class DocumentText:
         return tree
 
     def shown(self) -> str:
-        """Refuses what `tree` does: in a wrapped document, secrets would be missed."""
+        """The text with secrets hidden. Refuses a wrapped document, whose secrets would be missed."""
         _ = self.tree
         return hide_text(self.text)
 
@@ -78,7 +78,7 @@ class Proposal:
     new_keys: dict[str, ProviderKey] = field(default_factory=dict)
 
     def diff(self) -> str:
-        """Unified. The real lines are compared and the hidden ones shown."""
+        """A unified diff. It compares the real lines, and shows them with secrets hidden."""
         old, new = (text.split("\n") for text in (self.before.text, self.text))
         shown_new, texts = hide_text(self.text).split("\n"), [self.text]
         try:
@@ -143,7 +143,7 @@ class DocumentFile:
                 self._write((bom + proposal.text).encode())
 
     def undo(self, proposal: Proposal) -> None:
-        """Unless someone has written to the file since."""
+        """Does nothing if the file has changed since the proposal was applied."""
         if self.read().text == proposal.text:
             self._write(proposal.before.content)
 
@@ -153,6 +153,6 @@ class DocumentFile:
             write_atomically(partial, content, private=True)
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(target, partial)
-                # Only root may give a file away, and Windows has no such owners.
+                # Only root may change a file's owner, and Windows has no chown.
                 with contextlib.suppress(PermissionError, AttributeError, LookupError):
                     shutil.chown(partial, target.stat().st_uid, target.stat().st_gid)

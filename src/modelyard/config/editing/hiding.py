@@ -39,7 +39,7 @@ def names_a_secret(name: str) -> bool:
     return _SECRET_NAME.fullmatch(name) is not None
 
 
-def _guards(name: str, siblings: Any) -> bool:
+def _holds_secret(name: str, siblings: Any) -> bool:
     if name == "forward_headers" or (name == "headers" and _names_headers(siblings.get(name))):
         return False
     if name == "key" and "predicate" in siblings:  # a signal's, into a request's metadata
@@ -61,7 +61,7 @@ def is_literal(value: Any) -> bool:
 def hide_values(value: Any, *, is_secret: bool = False) -> Any:
     if isinstance(value, dict):
         return {
-            name: hide_values(each, is_secret=is_secret or _guards(name, value))
+            name: hide_values(each, is_secret=is_secret or _holds_secret(name, value))
             for name, each in value.items()
         }
     if isinstance(value, list):
@@ -71,7 +71,7 @@ def hide_values(value: Any, *, is_secret: bool = False) -> Any:
 
 @lru_cache(maxsize=2)
 def hide_text(text: str) -> str:
-    """Every line keeps its number."""
+    """`text` with its secrets hidden. Line numbers do not change."""
     secrets = _secrets_of(text)
     spans = [_whole_value(node, text) for node in secrets]
     found = [*_IN_ANY_TEXT.finditer(text)]
@@ -85,10 +85,10 @@ def hide_text(text: str) -> str:
             is_in_flow_list = text[max(start - 2, 0) : start].strip().endswith((",", "["))
             spans.append((start, end, f'"{HIDDEN}"' if is_in_flow_list else HIDDEN))
     pieces, position = [], 0
-    for start, end, stand_in in sorted(spans, key=lambda span: (span[0], -span[1])):
+    for start, end, replacement in sorted(spans, key=lambda span: (span[0], -span[1])):
         if end > position:
             breaks = "".join(re.findall(r"\r?\n", text[max(start, position) : end]))
-            pieces += [text[position:start], stand_in if start >= position else "", breaks]
+            pieces += [text[position:start], replacement if start >= position else "", breaks]
             position = end
     return scrub("".join([*pieces, text[position:]]), text)
 
@@ -117,7 +117,7 @@ def _secret_nodes(node: YamlNode, *, is_secret: bool) -> Iterator[YamlNode]:
             yield node
     elif node.keys:
         for key, child in zip(node.keys, node.children, strict=True):
-            yield from _secret_nodes(child, is_secret=is_secret or _guards(key.value, node.value))
+            yield from _secret_nodes(child, is_secret=is_secret or _holds_secret(key.value, node.value))
     elif is_secret or node.style != "alias":
         for child in node.children:
             yield from _secret_nodes(child, is_secret=is_secret)

@@ -34,7 +34,7 @@ class History:
 
     @contextmanager
     def keeping(self, text: str, replaced_by: str) -> Iterator[None]:
-        """Around the write that replaces `text`. One that fails leaves no version, and pushes out none."""
+        """Wraps the write that replaces `text`. If the write fails, the history is left unchanged."""
         numbers = self._numbers()
         version = _WithText(1, max(numbers, default=0) + 1, time.time(), replaced_by, text)
         write_atomically(self._file(version.number), msgspec.json.encode(version), private=True)

@@ -20,7 +20,7 @@ _REFERENCE_KEYS = {*_DEFAULT_KEYS, "models", "analysis_models", "synthesis_model
 
 
 def resolve_backend(ref: Tree) -> BackendSpec:
-    """What one entry of `backend_refs` comes to. A warning here means that it would go without its key."""
+    """Resolve one entry of `backend_refs`. A warning here means that its key is missing."""
     refuse_exposed_variables(ref, {})
     if is_literal(ref.get("api_key")):
         ref = {**ref, "api_key": str(ref["api_key"]).replace("$", "$$")}
@@ -58,7 +58,7 @@ def _variables_in_the_open(value: Any) -> Iterator[str]:
 
 class ModelEditor:
     def __init__(self, tree: Tree) -> None:
-        self.tree: Tree = json.loads(json.dumps(tree))  # also parts what aliases share
+        self.tree: Tree = json.loads(json.dumps(tree))  # a deep copy, as plain dicts and lists
         self.new_keys: dict[str, ProviderKey] = {}
 
     def shown(self, name: str) -> Tree:
@@ -183,7 +183,7 @@ def _address(ref: Tree) -> list[Any]:
 
 
 def _restore_backends(refs: list[Tree], olds: list[Tree]) -> None:
-    """Put back what was hidden. As with a stored key, it does not follow its backend to a new address."""
+    """Restore hidden secrets, but not for a backend whose address has changed."""
     refs = [ref for ref in refs if HIDDEN in json.dumps(ref)]
     for address in {json.dumps(_address(ref)): _address(ref) for ref in refs}.values():
         here = [ref for ref in refs if _address(ref) == address]

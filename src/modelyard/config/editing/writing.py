@@ -8,7 +8,7 @@ from modelyard.config.yaml.reading import typed_scalar
 
 _PLAIN = re.compile(r"[\w/$][\w ./:@+${},-]*(?<![ :])")
 _PLAIN_IN_FLOW = re.compile(r"[\w/][\w./@+-]*")
-_TRUTHS_ELSEWHERE = {"y", "n", "yes", "no", "on", "off"}  # to YAML 1.1 readers, such as Helm
+_YAML_1_1_BOOLEANS = {"y", "n", "yes", "no", "on", "off"}  # Helm, for one, reads these as booleans
 
 
 def inline(value: Any, quote: str = "", *, is_in_flow: bool = False) -> str:
@@ -24,7 +24,7 @@ def inline(value: Any, quote: str = "", *, is_in_flow: bool = False) -> str:
     if quote == "'":
         return "'" + value.replace("'", "''") + "'"
     is_plain = (_PLAIN_IN_FLOW if is_in_flow else _PLAIN).fullmatch(value) and ": " not in value
-    if is_plain and not quote and typed_scalar(value) == value and value.lower() not in _TRUTHS_ELSEWHERE:
+    if is_plain and not quote and typed_scalar(value) == value and value.lower() not in _YAML_1_1_BOOLEANS:
         return value
     return json.dumps(value, ensure_ascii=False)
 

@@ -1,1 +1,1 @@
-"""Lays the catalog under a document's models, to give the specs that requests use."""
+"""Merges a document's models with the catalog, to give the specs that requests use."""

@@ -39,7 +39,7 @@ def resolve_address(ref: BackendRef, provider: Provider, report: Report) -> tupl
 
 
 def base_url(origin: Origin, path: str = "") -> str:
-    """One spelling for each address."""
+    """The canonical URL, without a default port."""
     host = bracketed(origin.host)
     port = "" if origin.port == (443 if origin.is_tls else 80) else f":{origin.port}"
     return f"{'https' if origin.is_tls else 'http'}://{host}{port}{path}"
@@ -49,10 +49,10 @@ def resolve_paths(
     ref: BackendRef, provider: Provider, api_format: ApiFormat, url_path: str, report: Report
 ) -> dict[str, str]:
     paths = {dialect: (url_path or "/v1") + suffix for dialect, suffix in DIALECT_PATHS[api_format].items()}
-    favourite = next(iter(paths))
+    preferred = next(iter(paths))
     if api_format in provider.paths:
-        paths[favourite] = url_path + provider.paths[api_format]
-    if ref.chat_path and favourite == "chat":
+        paths[preferred] = url_path + provider.paths[api_format]
+    if ref.chat_path and preferred == "chat":
         paths["chat"] = ref.chat_path
     elif ref.chat_path:
         report.at("chat_path").warning(f"it has no effect with api_format: {api_format}", "Remove it.")
@@ -63,14 +63,14 @@ def resolve_paths(
     elif ref.api_version:
         report.at("api_version").warning(f"it has no effect with the provider {ref.provider}", "Remove it.")
     if api_format in provider.absolute_paths:
-        paths[favourite] = provider.absolute_paths[api_format]
+        paths[preferred] = provider.absolute_paths[api_format]
     return paths
 
 
 def path_for_tools(
     ref: BackendRef, provider: Provider, model: str, url_path: str, report: Report
 ) -> dict[str, str]:
-    """Responses, where a model's Chat Completions would refuse what every coding agent sends."""
+    """The Responses path, for a model that refuses tool calls on Chat Completions."""
     if "openai_fields" not in provider.quirks or ref.chat_path or not calls_tools_on_responses(model):
         return {}
     return {"responses": resolve_paths(ref, provider, "responses", url_path, report)["responses"]}

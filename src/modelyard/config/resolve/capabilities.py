@@ -29,6 +29,6 @@ _ALIASES = {
 
 
 def split_capabilities(names: Iterable[str]) -> tuple[frozenset[str], frozenset[str]]:
-    """The recognized names, with aliases projected, and the merely descriptive ones."""
+    """The recognized names, with aliases resolved, and the merely descriptive ones."""
     projected = frozenset(_ALIASES.get(name, name) for name in (each.strip().lower() for each in names))
     return projected & RECOGNIZED_CAPABILITIES, projected - RECOGNIZED_CAPABILITIES

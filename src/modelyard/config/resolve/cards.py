@@ -1,4 +1,4 @@
-"""Lays a document's model card over the catalog's."""
+"""Merges a document's model card with the catalog's."""
 
 from modelyard.config.catalog import CatalogModel
 from modelyard.config.report import Report

@@ -101,7 +101,7 @@ def _resolve(
     card = replace(resolve_card(written, entry), quality=ratings.quality(card_name, entry, usual))
     offers = [each.offer for each in backends if each.offer]
     if entry and any(each.spec.origin is None for each in backends):
-        # The .kcpps decides the window, and whether there is a projector to see with.
+        # The .kcpps decides the window, and whether there is a vision projector.
         own = resolve_card(written, None)
         card = replace(card, context_window=own.context_window, capabilities=own.capabilities)
     elif entry and offers and not (written and written.context_window_size):

@@ -35,7 +35,7 @@ class Ratings:
     def __init__(self, evaluation: EvaluationSettings, card_names: Collection[str], report: Report) -> None:
         self._own = evaluation
         self._measured: dict[str, dict[str, _Measurements]] = defaultdict(lambda: defaultdict(dict))
-        self._indices: dict[str, Index] = {}  # each after those it is made of
+        self._indices: dict[str, Index] = {}  # in dependency order
         if evaluation.records or evaluation.indices or evaluation.benchmarks:
             self._read_indices(report)
         for number, record in enumerate(evaluation.records):
@@ -44,7 +44,7 @@ class Ratings:
     def quality(
         self, card_name: str, entry: CatalogModel | None, usual: tuple[str | None, ...]
     ) -> dict[str, dict[str, float]]:
-        """By effort, then index. "" is what the model does unasked: the first of `usual` that is rated."""
+        """By effort, then index. "" is the default effort: the first of `usual` that is rated."""
         quality = {
             "" if effort in _NO_EFFORT else effort: {
                 f"vllm-sr/{name}@1.0.0": each for name, each in scores.items()

@@ -1,4 +1,4 @@
-"""`cluster`: this machine's part among several."""
+"""`cluster`: this machine's role in a cluster."""
 
 import re
 from typing import Annotated, Literal
@@ -15,7 +15,7 @@ _EXAMPLE = "Write a URL such as http://192.168.1.20:8080."
 
 
 def node_address(url: str) -> tuple[Origin, str]:
-    """Equal for two ways of writing one node's URL. Raises ValueError."""
+    """A node's URL in canonical form. Raises ValueError."""
     return split_url(url if "://" in url else f"http://{url}")
 
 
@@ -39,12 +39,12 @@ class Cluster(Section):
 
     @property
     def secret(self) -> str:
-        """Empty on a standalone gateway, whatever is written."""
+        """Empty on a standalone gateway, even if a token is set."""
         return self.token.get_secret_value().strip() if self.token and self.role != "standalone" else ""
 
     @property
     def fixed_part(self) -> object:
-        """What a reload cannot change."""
+        """The settings that a reload cannot change."""
         return None if self.role == "standalone" else (self.role, self.name, self.store_dir)
 
     def check(self, report: Report) -> None:

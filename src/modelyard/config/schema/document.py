@@ -26,7 +26,7 @@ from modelyard.config.schema.services.observability import Logging
 from modelyard.config.schema.services.stores import Stores
 
 
-def _with_its_v(version: Any) -> Any:
+def _normalize_version(version: Any) -> Any:
     return "v0.3" if str(version).lower() in ("0.3", "v0.3") else version
 
 
@@ -46,7 +46,7 @@ class Global(Section):
 class Document(Section):
     guarding_keys = ("auth", "security", "listeners")
 
-    version: Annotated[Literal["v0.3"], BeforeValidator(_with_its_v)] = "v0.3"
+    version: Annotated[Literal["v0.3"], BeforeValidator(_normalize_version)] = "v0.3"
     listeners: tuple[Listener, ...] = ()
     providers: ProviderSettings = EMPTY
     evaluation: EvaluationSettings = EMPTY

@@ -17,7 +17,7 @@ _LISTENER_FLAGS = {"--host", "--port", "--listen-ip", "--listen-port", "--uds"}
 
 
 def parse_size(value: object) -> int:
-    """A gigabyte is 1024 megabytes however it is spelled, as on a graphics card's box."""
+    """Units are binary: GB and GiB both mean 2**30 bytes, as for graphics memory."""
     text = str(value).strip()
     if text == "0":
         return 0
@@ -30,14 +30,14 @@ def _parse_budget(value: object) -> object:
     return value if value in ("auto", None) else parse_size(value)
 
 
-def _leaves_the_address_alone(arguments: tuple[str, ...]) -> tuple[str, ...]:
+def _refuse_listener_flags(arguments: tuple[str, ...]) -> tuple[str, ...]:
     for argument in arguments:
         if argument.partition("=")[0] in _LISTENER_FLAGS:
             raise ValueError(f"{argument} cannot be set: modelyard chooses where engines listen. Remove it")
     return arguments
 
 
-def _as_a_list(value: Any) -> Any:
+def _require_list(value: Any) -> Any:
     if isinstance(value, str):
         raise ValueError('no shell reads this. Write a list of arguments, such as [serve, --port, "${PORT}"]')
     return value
@@ -48,8 +48,8 @@ Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "stri
 Budget = Annotated[
     Literal["auto"] | int | None, BeforeValidator(_parse_budget), WithJsonSchema({"type": "string"})
 ]
-Arguments = Annotated[tuple[str, ...], BeforeValidator(_as_a_list)]
-ExtraArguments = Annotated[Arguments, AfterValidator(_leaves_the_address_alone)]
+Arguments = Annotated[tuple[str, ...], BeforeValidator(_require_list)]
+ExtraArguments = Annotated[Arguments, AfterValidator(_refuse_listener_flags)]
 
 
 class DeclaredModel(Section):
@@ -80,7 +80,7 @@ class DeclaredModel(Section):
 
 
 class ModelOverride(Section):
-    """What the operator lays over one `.kcpps`, which may not name a program itself."""
+    """The operator's settings for one `.kcpps`. The file itself may not name a program."""
 
     binary_path: DocumentPath | None = None
     extra_args: ExtraArguments = ()

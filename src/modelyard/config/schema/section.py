@@ -23,9 +23,9 @@ from modelyard.config.report import Report
 _SECONDS_PER = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _AMOUNT = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)"
 DURATION_PATTERN = f"^(0|({_AMOUNT})+)$"
-_FOR_EVER = 5 * 365 * 86400.0  # as good as any longer time, which timers and Envoy refuse
+_MAX_SECONDS = 5 * 365 * 86400.0  # timers and Envoy refuse much longer durations
 
-# The default of a section: as if it were written with no keys. A default_factory would build a second
+# The default of a section: an empty mapping. A default_factory would build a second
 # validator for each section, which doubles the time and memory that loading a small document takes.
 EMPTY: Any = Field(default={}, validate_default=True)
 
@@ -38,7 +38,7 @@ class Section(BaseModel):
 
     # True where a misspelt key would leave the gateway less guarded than its author meant.
     refuses_unknown_keys: ClassVar[bool] = False
-    # Where that holds for only some of its keys.
+    # The keys whose misspelling is an error, in a section that otherwise only warns.
     guarding_keys: ClassVar[tuple[str, ...]] = ()
 
     def check(self, report: Report) -> None:
@@ -51,8 +51,8 @@ class PartlyBuilt(Section):
     unbuilt: ClassVar[tuple[str, ...]] = ()
 
     def check(self, report: Report) -> None:
-        if written := [key for key in self.unbuilt if key in self.model_fields_set and getattr(self, key)]:
-            report.at(written[0]).not_built(f"Setting {', '.join(written)}")
+        if in_use := [key for key in self.unbuilt if key in self.model_fields_set and getattr(self, key)]:
+            report.at(in_use[0]).not_built(f"Setting {', '.join(in_use)}")
 
 
 class Unread(Section):
@@ -92,7 +92,7 @@ def walk(value: Any, report: Report) -> Iterator[tuple[Section, Report]]:
 
 
 def shaped(pattern: str, fault: str) -> GetPydanticSchema:
-    """For text that must match. The fault's second sentence is the remedy."""
+    """Text that must match `pattern`. `fault` is the error message, and its second sentence the remedy."""
     text = core_schema.str_schema(pattern=pattern)
     return GetPydanticSchema(
         lambda *_: core_schema.custom_error_schema(text, "shape", custom_error_message=fault)
@@ -114,7 +114,7 @@ def parse_duration(value: object) -> float:
             f'"{text}" is not a duration. Write a number and a unit, such as 250ms, 30s or 1h30m'
         )
     seconds = sum((float(amount) * _SECONDS_PER[unit] for amount, unit in re.findall(_AMOUNT, text)), 0.0)
-    return min(seconds, _FOR_EVER)
+    return min(seconds, _MAX_SECONDS)
 
 
 def _name(text: str) -> str:
@@ -123,7 +123,7 @@ def _name(text: str) -> str:
     return text
 
 
-def _beside_the_document(path: Path, info: ValidationInfo) -> Path:
+def _resolve_path(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     if "\0" in str(path):
         raise ValueError("a path cannot hold a NUL. Write backslashes in single quotes")
@@ -139,11 +139,11 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Url = Annotated[
     str, shaped(r"^(https?://[^/\s]+\S*)?$", "this is not a URL. Start it with http:// or https://")
 ]
-# Fit to be sent in a header.
+# Safe to send in a header.
 Name = Annotated[str, AfterValidator(_name)]
 # In seconds.
 Duration = Annotated[
     float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "pattern": DURATION_PATTERN})
 ]
 # Absolute once loaded: a relative path starts at the document's folder.
-DocumentPath = Annotated[Path, AfterValidator(_beside_the_document)]
+DocumentPath = Annotated[Path, AfterValidator(_resolve_path)]

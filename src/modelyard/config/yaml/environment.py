@@ -13,7 +13,7 @@ REFERENCE = re.compile(
     r"|\A\$(?P<whole>[A-Za-z_]\w*)\Z",
     re.ASCII,
 )
-_NOT_TEXT = re.compile("[\ud800-\udfff]")  # how Python keeps bytes that it could not decode
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # how Python keeps bytes that it could not decode
 
 
 def expand_variables(node: Any, report: Report) -> None:
@@ -39,15 +39,17 @@ def _expanded(text: str, report: Report) -> str:
                 f"the environment variable {name} is not set, so it counts as empty",
                 f"Set it, write ${{{name}:-default}}, or write $$ for a dollar sign.",
             )
-        elif _NOT_TEXT.search(value):
+        elif _LONE_SURROGATE.search(value):
             report.error(f"the environment variable {name} is not UTF-8 text", "Set it again.")
             return ""
         return value or ""
 
     if "${" in REFERENCE.sub("", text):
-        # A key that stayed as written could be guessed.
-        tell = report.error if report.location[0] in ("auth", "listeners", "cluster") else report.warning
-        tell(
+        # An API key left as the literal "${...}" could be guessed.
+        add_problem = (
+            report.error if report.location[0] in ("auth", "listeners", "cluster") else report.warning
+        )
+        add_problem(
             "a ${ here starts no variable, so it stays as it is",
             "Write ${NAME} or ${NAME:-default}, with no variable inside another, or $$ for a dollar sign.",
         )

@@ -9,7 +9,7 @@ from modelyard.routing.selection.selector import Option, Selector, by_score
 from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
-_USUAL_PERCENTILE = 95
+_DEFAULT_PERCENTILE = 95
 _UNRATED = 50.0
 
 
@@ -18,13 +18,13 @@ class LatencyAware(Selector):
 
     async def rank(self, options: list[Option], view: View) -> list[Option]:
         settings = self.decision.algorithm.latency_aware or algorithms.LatencyAwareSettings()
-        first, each = settings.ttft_percentile, settings.tpot_percentile
-        if not (first or each):
-            first = each = _USUAL_PERCENTILE
+        ttft, tpot = settings.ttft_percentile, settings.tpot_percentile
+        if not (ttft or tpot):
+            ttft = tpot = _DEFAULT_PERCENTILE
         ratios: list[list[float]] = [[] for _ in options]
         for rank, samples in (
-            (first, [option.model.speed.to_first_token for option in options]),
-            (each, [option.model.speed.per_output_token for option in options]),
+            (ttft, [option.model.speed.to_first_token for option in options]),
+            (tpot, [option.model.speed.per_output_token for option in options]),
         ):
             times = [percentile(own, rank) for own in samples] if rank else []
             best = min(filter(None, times), default=1)
@@ -48,12 +48,12 @@ class Automix(Selector):
 
     def scores(self, options: list[Option], view: View) -> list[float]:
         prices = costs(options, view)
-        dearest = max(filter(None, prices), default=0)
+        highest_price = max(filter(None, prices), default=0)
         tradeoff = (
-            self._settings.cost_quality_tradeoff if self._settings.cost_aware_routing and dearest else 0
+            self._settings.cost_quality_tradeoff if self._settings.cost_aware_routing and highest_price else 0
         )
         return [
             (_UNRATED if quality is None else quality) / 100
-            - (tradeoff and tradeoff * (1 if price is None else price / dearest))
+            - (tradeoff and tradeoff * (1 if price is None else price / highest_price))
             for quality, price in zip(qualities(options), prices, strict=True)
         ]

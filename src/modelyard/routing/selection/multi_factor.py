@@ -1,4 +1,4 @@
-"""`multi_factor`: quality, latency, cost and load, weighed or taken in turn."""
+"""`multi_factor`: quality, latency, cost and load, weighted or compared in order of priority."""
 
 from modelyard.config.schema.routing.algorithms import Factor, MultiFactorSettings
 from modelyard.config.schema.routing.decisions import Decision
@@ -22,7 +22,7 @@ class MultiFactorSelector(Selector):
         settings = self._settings
         quality = dict(zip(options, qualities(options, settings.quality.index), strict=True))
         for option in options:
-            option.note = self._breach(option, quality[option])
+            option.note = self._violation(option, quality[option])
         kept = [option for option in options if not option.note]
         if not kept:
             return self._last_resort(options, view)
@@ -36,11 +36,11 @@ class MultiFactorSelector(Selector):
             "load": [option.model.in_flight for option in kept],
         }
         if settings.objective.strategy == "lexicographic":
-            return self._in_turn(kept, factors)
-        return self._weighed(kept, factors)
+            return self._lexicographic(kept, factors)
+        return self._weighted(kept, factors)
 
-    def _breach(self, option: Option, quality: float | None) -> str:
-        """Having no data is no breach."""
+    def _violation(self, option: Option, quality: float | None) -> str:
+        """Which limit the model exceeds, or "". Missing measurements exceed none."""
         model, slo, evidence = option.model, self._settings.slo, self._settings.quality
         if quality is None and evidence.on_missing == "exclude":
             return "has no quality rating"
@@ -48,7 +48,7 @@ class MultiFactorSelector(Selector):
             return f"has quality {quality:g}, below min_score"
         rank = self._settings.latency_percentile
         if slo.max_ttft_ms or slo.max_tpot_ms:
-            model.speed.forget_if_stale()  # a model that is barred gets no chance to show that it is better
+            model.speed.forget_if_stale()  # an excluded model gets no new measurements
         if slo.max_ttft_ms:
             seconds = (percentile(model.speed.to_first_token, rank) or 0) + model.expected_wait()
             if seconds * 1000 > slo.max_ttft_ms:
@@ -87,7 +87,7 @@ class MultiFactorSelector(Selector):
             for option, seconds in zip(options, times, strict=True)
         ]
 
-    def _weighed(self, options: list[Option], factors: _Factors) -> list[Option]:
+    def _weighted(self, options: list[Option], factors: _Factors) -> list[Option]:
         weights = {factor: getattr(self._settings.weights, factor) for factor in factors}
         if not any(weights.values()):
             weights = dict.fromkeys(factors, 1)
@@ -97,8 +97,8 @@ class MultiFactorSelector(Selector):
                 scores[position] += share * weights[factor] / total
         return by_score(options, scores)
 
-    def _in_turn(self, options: list[Option], factors: _Factors) -> list[Option]:
-        """Take out the winner again and again, so that fallback follows the same priorities."""
+    def _lexicographic(self, options: list[Option], factors: _Factors) -> list[Option]:
+        """Rank every model, not only the best, so that fallback follows the same priorities."""
         waiting, ranked = list(range(len(options))), []
         while waiting:
             close = waiting

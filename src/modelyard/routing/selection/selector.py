@@ -15,13 +15,13 @@ from modelyard.routing.signals.view import View
 
 @dataclass(slots=True, eq=False)
 class Option:
-    """A model that a decision offers, and what became of it."""
+    """One of a decision's models, with the outcome of qualifying and ranking it."""
 
     name: str
     candidate: Candidate | None  # None if it did not qualify
     note: str = ""
     score: float | None = None
-    stage: Stage | None = None  # to go around the delivery, if this is ranked first
+    stage: Stage | None = None  # wraps the delivery if this option is ranked first
 
     @property
     def model(self) -> Model:
@@ -30,8 +30,8 @@ class Option:
 
 
 class Selector(ABC):
-    drops_models = False  # then it has a say even on a lone one
-    reaches_out = False  # it asks or starts a model, which is not worth it for the order of fallback alone
+    drops_models = False  # if so, it runs even when there is only one option
+    reaches_out = False  # it calls or starts a model, so it is not run just to order fallbacks
 
     def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         self.decision = decision

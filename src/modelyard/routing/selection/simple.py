@@ -48,18 +48,20 @@ class WarmFirst(Selector):
             if not view.is_preview and isinstance(view.call.dialect, Conversation):
                 warm = preferred.model.replicas[0].backend.warm
                 if is_local(ranked[0].model):
-                    ranked[0].stage = partial(_afterwards, warm)
+                    ranked[0].stage = partial(_warm_after_reply, warm)
                 else:
                     warm()
         return ranked
 
 
-async def _afterwards(warm: Callable[[], None], call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
-    """A load that came sooner might evict the model that is to answer."""
+async def _warm_after_reply(
+    warm: Callable[[], None], call: Call, plan: Plan, sink: Sink, inner: Inner
+) -> None:
+    """Loading any sooner might evict the model that is answering."""
     try:
         await inner(sink)
     except asyncio.CancelledError:
-        if call.trace.was_whole:  # clients leave at the closing event
+        if call.trace.was_whole:  # clients often disconnect at the final event
             warm()
         raise
     warm()

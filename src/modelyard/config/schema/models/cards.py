@@ -34,7 +34,7 @@ class Modalities(Section):
 
 
 class ModelCard(Section):
-    """For a catalog model, what is written replaces that field of the built-in card."""
+    """For a catalog model, each field that is set overrides the built-in card."""
 
     name: Name
     description: str = ""

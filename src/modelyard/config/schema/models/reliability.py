@@ -1,4 +1,4 @@
-"""Timeouts, retries, endpoint health and fallback, as the document writes them. None means not written."""
+"""Timeouts, retries, endpoint health and fallback, as the document sets them. None means not set."""
 
 from typing import Annotated, Any, Literal, get_args
 
@@ -111,7 +111,7 @@ class Reliability(CallLimits):
 
 
 class DecisionReliability(CallLimits):
-    """A decision's block, laid over the provider model's."""
+    """A decision's block, which overrides the provider model's."""
 
     def check(self, report: Report) -> None:
         super().check(report)
@@ -158,7 +158,7 @@ class Fallback(DecisionFallback):
 
 
 def check_fallback_layers(report: Report, *layers: DecisionFallback | None) -> None:
-    """Check what the layers, most specific first, come to once merged."""
+    """Check the result of merging the layers, which are given most specific first."""
     total, per_attempt = (
         next((value for layer in layers if (value := getattr(layer, key, None)) is not None), None)
         for key in ("total_timeout", "per_attempt_timeout")

@@ -10,7 +10,7 @@ from modelyard.config.schema.section import Section, UpperCase
 
 
 class Bounds(Section):
-    """All that are written must hold."""
+    """Every bound that is set must hold."""
 
     gt: float | None = None
     gte: float | None = None

@@ -16,7 +16,7 @@ from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
 
 MOST_CALLS = 256
-_OURS_TO_SET = ("model", "messages", "stream", "n", "logprobs", "top_logprobs")
+_RESERVED_FIELDS = ("model", "messages", "stream", "n", "logprobs", "top_logprobs")
 _NEUTRAL_NAMES = {
     "max_tokens": "max_output_tokens",
     "max_completion_tokens": "max_output_tokens",
@@ -80,7 +80,7 @@ class AsksModel(Section):
     fallback: DecisionFallback | None = None
 
     def check(self, report: Report) -> None:
-        for key in _OURS_TO_SET:
+        for key in _RESERVED_FIELDS:
             if key in self.fields:
                 report.at("fields", key).error("the graph sets this itself", "Remove it.")
         try:

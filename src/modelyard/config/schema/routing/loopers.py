@@ -11,7 +11,7 @@ from modelyard.config.schema.section import EMPTY, Fraction, Section, Switch
 
 
 class Looper(Section):
-    """Wherever a looper takes a limit, 0 is none."""
+    """In every looper's limits, 0 means no limit."""
 
     on_error: Literal["skip", "fail"] = "skip"
 
@@ -83,7 +83,7 @@ class RemomSettings(Rounds):
     synthesis_template: TemplateText = ""
     shuffle_seed: int = 42
     include_reasoning: bool = False
-    max_responses_per_round: NonNegativeInt = 0  # of those that are included in the reply
+    max_responses_per_round: NonNegativeInt = 0  # limits only what the reply includes
 
     def named_models(self) -> list[str | None]:
         return [self.synthesis_model]
@@ -134,7 +134,7 @@ class Role(Section):
     name: str
     models: tuple[str, ...] = Field(min_length=1)
     prompt: str = ""
-    access_list: tuple[str, ...] | None = None  # the earlier roles that it sees; all, unless written
+    access_list: tuple[str, ...] | None = None  # the earlier roles that it sees; all, if not set
 
 
 class Planner(Section):
@@ -191,7 +191,7 @@ class LooperSettings(Section):
     graph: Graph | None = None
 
     def named_refs(self, kind: str) -> tuple[ModelRef, ...]:
-        """The models that its settings name. They stand in for a decision that has no modelRefs."""
+        """The models that the looper's settings name, used when the decision has no modelRefs."""
         settings = getattr(self, kind) if kind in LOOPERS else None
         names = dict.fromkeys(filter(None, settings.named_models() if settings else ()))
         return tuple(ModelRef(model=name) for name in names)

@@ -222,9 +222,9 @@ class PluginEntry(Section, json_schema_extra=_for_editors):
         "configuration", mode="plain", json_schema_input_type=reduce(or_, [*PLUGINS.values(), dict[str, Any]])
     )
     @classmethod
-    def _validate_by_type(cls, written: Any, info: ValidationInfo) -> PluginSettings:
+    def _validate_by_type(cls, value: Any, info: ValidationInfo) -> PluginSettings:
         settings = PLUGINS.get(info.data.get("type", ""), NotBuilt)
-        return settings.model_validate(written or {}, context=info.context)
+        return settings.model_validate(value or {}, context=info.context)
 
     def check(self, report: Report) -> None:
         settings, known = self.configuration, [*PLUGINS, *_NOT_BUILT]
@@ -235,8 +235,8 @@ class PluginEntry(Section, json_schema_extra=_for_editors):
             return
         if self.type not in _NOT_BUILT:
             is_guard = nearest(self.type, [*known, *_GUARDS]) in _GUARDS
-            tell = report.at("type").error if is_guard else report.at("type").warning
-            tell(f'there is no plugin "{self.type}"', choices(self.type, known))
+            add_problem = report.at("type").error if is_guard else report.at("type").warning
+            add_problem(f'there is no plugin "{self.type}"', choices(self.type, known))
         elif settings.on_failure == "block":
             report.strict(
                 f"The {self.type} plugin is not supported, so requests would go on without it", "Remove it."

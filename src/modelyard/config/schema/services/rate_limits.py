@@ -30,7 +30,7 @@ class Allowance(Section):
 
 
 class Match(Section):
-    """All that is written must hold. `*` stands for any text."""
+    """Every field that is set must match. `*` stands for any text."""
 
     user: str = ""
     group: str = ""
@@ -53,7 +53,7 @@ class RateLimitRule(Allowance):
 class Limiter(Section):
     type: Literal["local-limiter", "envoy-ratelimit"] = "local-limiter"
     rules: tuple[RateLimitRule, ...] = ()
-    # Of an Envoy rate limit service.
+    # Settings of an Envoy rate limit service.
     address: str = ""
     domain: str = ""
 

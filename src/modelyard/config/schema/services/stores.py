@@ -21,7 +21,7 @@ class ResponseCacheStore(Section):
     max_size_mb: float = Field(default=256, gt=0)
     ttl_seconds: int = Field(default=3600, ge=0)  # 0 is for ever
     eviction_policy: EvictionPolicy = "fifo"
-    embedding_model: str = ""  # the model catalog's embedder stands for all of these names
+    embedding_model: str = ""  # ignored: the model catalog's embedder is used
     redis: CacheValkey | None = None
     valkey: CacheValkey | None = None
     milvus: Unread | None = None
@@ -38,7 +38,7 @@ class ResponseCacheStore(Section):
 
 
 def check_backend(kind: str, what: str, report: Report) -> None:
-    """For a store that names no server of its own."""
+    """Check the backend kind of a store that names no server of its own."""
     is_shared = report.section(Stores).valkey is not None
     where = f"{what} {'in Valkey' if is_shared else 'on this machine'}"
     if kind in ("redis", "valkey"):

@@ -12,7 +12,7 @@ from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring
 from modelyard.config.schema.section import EMPTY, Fraction, Section
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-# Documents give these names to the models that their router brought along.
+# Names of another router's bundled models. Here they mean the built-in ones.
 _BUILT_IN_NAME = re.compile(r"models/.*|((mm|modern)?bert|qwen3|gemma|multimodal|mom-|vela)[^/]*|", re.I)
 
 
@@ -29,7 +29,7 @@ Artifact = Annotated[str, AfterValidator(_located)]
 
 
 class ModelFileSettings(Section):
-    """Keys that describe another runtime's model files. Ours describe themselves."""
+    """Keys that describe model files for another runtime. Here that is read from the files."""
 
     use_cpu: bool = True
     use_modernbert: bool = False

@@ -116,12 +116,12 @@ class CacheValkey(Section):
         at, tls = self.connection, self.connection.tls
         login = at.username, at.password.get_secret_value()
         security = tls.files if tls.enabled else None
-        timeout = min(at.timeout or 1, 1)  # a cache that takes longer is better skipped
+        timeout = min(at.timeout or 1, 1)  # a slower lookup counts as a miss
         return ValkeyServer(at.host, at.port, at.database, *login, self.index.prefix, timeout, security)
 
 
 class ResponsesValkey(Unread, _Login):
-    """Its other keys size a pool of connections, which here sizes itself."""
+    """Its other keys are ignored: they size the connection pool, which grows on demand here."""
 
     address: str = "localhost:6379"
     db: int = Field(default=0, ge=0)
