@@ -19,7 +19,6 @@ from fitting.embeddings import embed
 from fitting.fit_heads import own
 from modelyard.classifiers.calibration import BUILT_IN, OWN_COSINES, Scale
 from modelyard.classifiers.phrases import PhraseBank
-from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.config.load import load_config
 from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring
 from modelyard.gateway.directory import Directory
@@ -39,7 +38,7 @@ async def passes(probes_file: Path, scales: list[Scale]) -> np.ndarray:
     """For each scale, whether each probe got its decision."""
     config, yard = load_config(document_of(probes_file)), Yard()
     router = await build_router(config, Directory(Providers(yard).build(config.models), yard), None)
-    embedder = await (await router.resources.get(ClassifierRuntime)).embedder()
+    embedder = await router.resources.classifiers.embedder()
     probes, rows = read_probes(probes_file), []
     for embedder.scale in scales:
         rows.append([result.passed for result in await run_probes(router, probes)])

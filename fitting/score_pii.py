@@ -18,8 +18,9 @@ from pathlib import Path
 
 from modelyard.config.load import load_config
 from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.routing.resources import Resources
 from modelyard.routing.signals.learned import SIGNALS
-from modelyard.routing.signals.signal import Resources, SignalSetup
+from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
 IDENTIFIERS = {

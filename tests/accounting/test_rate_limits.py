@@ -110,7 +110,7 @@ async def test_each_call_of_a_graph_counts_against_its_own_model(serve, backend)
     gateway = await serve(document(*(provider_model(name, backend) for name in "ab"), **sections))
     assert (await gateway.chat("auto")).status_code == 200
     limiter = gateway.service.gateway.snapshot.limiter
-    counts = await limiter._counters.take([Meter(quota, "key ") for _, quota in limiter.rules], 0)
+    counts = await limiter.counters.take([Meter(quota, "key ") for _, quota in limiter.rules], 0)
     assert [count.tokens for count in counts] == [14, 7, 21]
 
 

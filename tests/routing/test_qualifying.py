@@ -134,7 +134,10 @@ async def test_too_few_eligible_candidates():
 async def test_private_only_drops_public_models_before_selection():
     models = ["a", model("b", private=True), "c"]
     plan = await (await routes(ALL | {"private_only": True}, models=models)).plan()
-    assert ([each.model.name for each in plan.candidates], plan.private_only) == (["b"], True)
+    assert ([each.model.name for each in plan.candidates], plan.evaluation.view.caller.private_only) == (
+        ["b"],
+        True,
+    )
     assert await (await routes(ALL, models=models)).ranked(caller=Caller(private_only=True)) == ["b"]
     assert (await refusal((await routes(ALL | {"private_only": True})).plan())).status == 403
 

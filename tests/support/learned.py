@@ -10,7 +10,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from modelyard.config.load import load_config
 from modelyard.protocols.call import ANONYMOUS
 from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.routing.signals.signal import Resources, SignalSetup
+from modelyard.routing.resources import Resources
+from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.table import signal_class
 from modelyard.routing.signals.view import View
 

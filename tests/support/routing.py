@@ -4,8 +4,10 @@ import json
 
 from modelyard.config.load import load_config_text
 from modelyard.config.specs import Card
+from modelyard.delivery.ask import ask
 from modelyard.delivery.backend import Backend, Contract
 from modelyard.delivery.model import Model
+from modelyard.delivery.plan import Candidate, Plan
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.directory import Directory
 from modelyard.gateway.providers import Providers
@@ -74,8 +76,9 @@ class Routes:
         self.router = router
         self.models = models
 
-    def plan(self, *said, **fields):
-        return self.router.route(chat_call(*said, **fields))
+    async def plan(self, *said, **fields):
+        routed = await self.router.route(chat_call(*said, **fields))
+        return Plan([routed]) if isinstance(routed, Candidate) else routed
 
     async def decision(self, *said, **fields):
         plan = await self.plan(*said, **fields)
@@ -119,7 +122,7 @@ class Engine(Backend):
 async def routes_for(config):
     yard = Yard()
     models = Providers(yard).build(config.models)
-    return Routes(await build_router(config, Directory(models, yard), None), models)
+    return Routes(await build_router(config, Directory(models, yard), None, ask=ask), models)
 
 
 async def routes(*decisions, **sections):

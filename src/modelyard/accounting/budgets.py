@@ -7,13 +7,15 @@ processes have spent. A running request holds its likely cost, so that many at o
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
 from modelyard.accounting.prices import Prices
 from modelyard.accounting.ticker import Ticker
 from modelyard.base.limits import Budget
-from modelyard.delivery.plan import Inner, Plan
+from modelyard.delivery.large_bodies import read_ahead
+from modelyard.delivery.plan import Candidate, Inner, Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
@@ -57,6 +59,7 @@ class Budgets:
 
     async def check(self, call: Call, budget: Budget) -> None:
         """Before routing, which may itself cost something. Raises GatewayError."""
+        await read_ahead(call)
         self._ticker.start()
         account = account_of(call.caller.key_name, budget)
         balance = self._balances.setdefault(account, _Balance())
@@ -67,10 +70,8 @@ class Budgets:
             message = f"This key has spent its budget of {_amount(budget)}. Ask for a larger one{later}."
             raise GatewayError(429, "insufficient_quota", message, headers=[(b"x-should-retry", b"false")])
 
-    def apply(self, plan: Plan, budget: Budget) -> None:
-        """Before plugins and graphs, and inside the rate limiter, which refunds a refused request."""
-        check_currency(plan, budget)
-        plan.stages += (partial(self._charge, budget),)
+    def stage(self, budget: Budget) -> Stage:
+        return partial(self._charge, budget)
 
     def spend(self, call: Call, budget: Budget) -> None:
         balance = self._balances.setdefault(account_of(call.caller.key_name, budget), _Balance())
@@ -130,9 +131,9 @@ class Budgets:
         return max(model.cost(usage) or 0.0 for model in priced)
 
 
-def check_currency(plan: Plan, budget: Budget) -> None:
+def check_currency(candidates: Iterable[Candidate], budget: Budget) -> None:
     """Spending in another currency would go uncounted."""
-    for model in (each.model for each in plan.candidates):
+    for model in (each.model for each in candidates):
         if model.pricing is not None and model.pricing.currency != budget.currency:
             message = (
                 f'"{model.name}" is priced in {model.pricing.currency}, and this key\'s budget is in '

@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec import Struct
+
 from modelyard.accounting.prices import Prices
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.trace import Trace
@@ -9,30 +11,41 @@ from modelyard.telemetry.record import HUNG_UP, SAFELY_EXPLAINED, AttemptRecord,
 
 LONGEST_TEXT = 300
 
-# The request's ID, its route, its key's name, the model asked for, whether it streams, its status and its
-# trace; then when it began and ended, on the event loop's clock.
-Ended = tuple[bytes, str, str, str | None, bool, int, Trace, float, float]
+
+class Ended(Struct, gc=False):
+    """A request that waits for its record. It holds no body."""
+
+    request_id: bytes
+    path: str  # its route's
+    key_name: str
+    asked_model: str | None
+    stream: bool
+    status: int
+    trace: Trace
+    began: float  # on the event loop's clock
+    ended: float
 
 
 def make_records(requests: list[Ended], now: float, prices: Prices) -> list[RequestRecord]:
     records, priced, to_unix_time = [], prices.models, time.time() - now
-    for request_id, path, key, asked, stream, status, trace, began, ended in requests:
+    for request in requests:
+        trace, asked, status, began = request.trace, request.asked_model, request.status, request.began
         model, first, waited = trace.model or "", trace.first_output_at, trace.lease_seconds
         record = RequestRecord(
-            request_id.decode("latin-1"),
-            ended + to_unix_time,
+            request.request_id.decode("latin-1"),
+            request.ended + to_unix_time,
             "POST",
-            path,
+            request.path,
             status,
-            key,
+            request.key_name,
             model if asked == model else asked and asked[:LONGEST_TEXT],
             model,
             trace.backend,
             trace.decision,
-            stream,
-            ((ended - began) * 1000).__round__(),  # twice as fast as `round`
-            ((first - began) * 1000).__round__() if first else None,
-            (waited * 1000).__round__() if waited else 0,
+            request.stream,
+            round((request.ended - began) * 1000),
+            round((first - began) * 1000) if first else None,
+            round(waited * 1000) if waited else 0,
         )
         estimate = trace.estimate
         if (usage := estimate or trace.usage) is not None:
@@ -42,7 +55,7 @@ def make_records(requests: list[Ended], now: float, prices: Prices) -> list[Requ
             if model in priced:
                 record.cost = prices.of_usage(model, usage)
         if status != 200 or not first or estimate or trace.failed_attempts or trace.shares:
-            _add_the_unusual(record, trace, prices)
+            _add_failures_and_shares(record, trace, prices)
         records.append(record)
     return records
 
@@ -50,16 +63,16 @@ def make_records(requests: list[Ended], now: float, prices: Prices) -> list[Requ
 def explain(record: RequestRecord, error: GatewayError) -> None:
     record.status, record.is_cache_hit = error.status, False
     record.error = error.code and error.code[:LONGEST_TEXT]
-    record.message = _safely(error.status, error.message)
+    record.message = _loggable(error.status, error.message)
 
 
-def _add_the_unusual(record: RequestRecord, trace: Trace, prices: Prices) -> None:
+def _add_failures_and_shares(record: RequestRecord, trace: Trace, prices: Prices) -> None:
     record.is_estimated = trace.estimate is not None or bool(trace.given_up)
     record.is_cache_hit = bool(trace.model) and trace.backend is None
     if record.status == HUNG_UP and trace.was_whole:
         record.status = 200  # clients close at the last event, without waiting for the stream to end
     record.failed_attempts = tuple(
-        AttemptRecord(model, backend, status, _safely(status, reason))
+        AttemptRecord(model, backend, status, _loggable(status, reason))
         for model, backend, status, reason in trace.failed_attempts
     )
     if trace.shares or trace.given_up:
@@ -71,7 +84,7 @@ def _add_the_unusual(record: RequestRecord, trace: Trace, prices: Prices) -> Non
         record.cached_tokens += usage.cached_tokens
 
 
-def _safely(status: int, message: str) -> str | None:
+def _loggable(status: int, message: str) -> str | None:
     if status not in SAFELY_EXPLAINED:
         return None
     return message[:LONGEST_TEXT].encode(errors="backslashreplace").decode()

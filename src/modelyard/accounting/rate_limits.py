@@ -9,21 +9,16 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import Self
+from dataclasses import dataclass, field
 
 from modelyard.base.patterns import matches
 from modelyard.config.specs import Config
 from modelyard.delivery.large_bodies import read_ahead
-from modelyard.delivery.model import ModelSource
-from modelyard.delivery.plan import Inner, Plan
+from modelyard.delivery.plan import Inner, Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.protocols.neutral.estimate import input_tokens_of
-from modelyard.routing.outcome import RoutedPlan
-from modelyard.routing.router import Router
-from modelyard.stores.choice import open_counters
 from modelyard.stores.counters import Count, Counters, Meter
 from modelyard.stores.database import StoreError
 
@@ -31,7 +26,7 @@ _Reading = tuple[Meter, Count]
 
 
 class RateLimiter:
-    """One of a router's resources. Its counts outlive reloads."""
+    """Compiled from one config. Its `counters` outlive reloads."""
 
     def __init__(self, config: Config, counters: Counters) -> None:
         settings = config.document.global_.services.ratelimit
@@ -39,60 +34,24 @@ class RateLimiter:
             (rule.match, rule.quota(rule.name)) for provider in settings.providers for rule in provider.rules
         ]
         self._fails_open = settings.fail_open
-        self._counters = counters
+        self.counters = counters
 
-    @classmethod
-    async def open(cls, config: Config, models: ModelSource, previous: Self | None) -> Self:
-        return cls(config, previous._counters if previous else open_counters(config.document))
-
-    async def close(self) -> None:
-        await self._counters.close()
-
-    async def route(self, router: Router, call: Call) -> Plan:
-        """Admit the call and route it. A refusal comes before routing unless it hangs on the model chosen."""
-        meters = self._meters_as_asked(call)
+    async def hold(self, call: Call) -> "Hold":
+        """Count a call against the limits of its caller and of the name it asked for. Raises GatewayError."""
         counts_tokens = any(quota.tokens for quota in (*call.caller.quotas, *(it for _, it in self.rules)))
         if counts_tokens:
             await read_ahead(call)
-        held = input_tokens_of(call) if counts_tokens else 0
-        readings = await self._take(meters, held)
-        try:
-            plan = await router.route(call)
-            is_graph = _has_graph(plan)
-            if plan.candidates and not is_graph and (chosen := plan.candidates[0].model.name) != call.model:
-                readings += await self._take_for(call, meters, held, chosen)
-        except BaseException:
-            await self._correct(meters, -held)
-            raise
-        if readings:
-            plan.headers = [*plan.headers, *_headers(readings, held)]
-        if is_graph or plan.fallback is not None:
-            plan.admit = partial(self._admit_model, call, meters, held, asyncio.Lock())
-        if counts_tokens:
-            plan.stages = (partial(self._count_tokens, meters, held), *plan.stages)
-        return plan
+        meters, tokens = self.meters_as_asked(call), input_tokens_of(call) if counts_tokens else 0
+        return Hold(self, call, meters, await self.take(meters, tokens), tokens, counts_tokens)
 
     async def admit(self, call: Call) -> None:
         """For a call that puts a backend to work, but is not routed and uses no tokens."""
-        await self._take(self._meters_as_asked(call), 0)
+        await self.take(self.meters_as_asked(call), 0)
 
-    async def _admit_model(
-        self, call: Call, meters: list[Meter], held: int, turn: asyncio.Lock, model: str
-    ) -> None:
-        async with turn:  # a graph's parallel calls are one request
-            await self._take_for(call, meters, held, model)
+    def meters_as_asked(self, call: Call) -> list[Meter]:
+        return [Meter(quota, "") for quota in call.caller.quotas] + self.meters(call, call.model)
 
-    async def _take_for(self, call: Call, meters: list[Meter], held: int, model: str) -> list[_Reading]:
-        """Count the call on those of a model's meters that are not yet among `meters`, and add them."""
-        later = [meter for meter in self._meters(call, model) if meter not in meters]
-        readings = await self._take(later, held)
-        meters += later
-        return readings
-
-    def _meters_as_asked(self, call: Call) -> list[Meter]:
-        return [Meter(quota, "") for quota in call.caller.quotas] + self._meters(call, call.model)
-
-    def _meters(self, call: Call, model: str | None) -> list[Meter]:
+    def meters(self, call: Call, model: str | None) -> list[Meter]:
         caller = call.caller
         # A user is one person whichever key their proxy shows.
         holder = f"user {caller.user}" if caller.user else f"key {caller.key_id}"
@@ -103,9 +62,9 @@ class RateLimiter:
             if _fits([model], match.model)
         ]
 
-    async def _take(self, meters: list[Meter], tokens: int) -> list[_Reading]:
+    async def take(self, meters: list[Meter], tokens: int) -> list[_Reading]:
         try:
-            counts = await self._counters.take(meters, tokens) if meters else []
+            counts = await self.counters.take(meters, tokens) if meters else []
         except StoreError as error:
             if self._fails_open:
                 return []
@@ -115,32 +74,61 @@ class RateLimiter:
             raise _refusal(*max(spent, key=lambda reading: reading[1].seconds_left))
         return readings
 
-    async def _count_tokens(
-        self, meters: list[Meter], held: int, call: Call, plan: Plan, sink: Sink, inner: Inner
-    ) -> None:
+    async def correct(self, meters: list[Meter], tokens: int) -> None:
+        if meters and tokens:
+            with contextlib.suppress(StoreError):  # the store has logged it
+                await self.counters.correct(meters, tokens)
+
+
+@dataclass(slots=True)
+class Hold:
+    """One call's claim on the limits, from its admission until its tokens are known."""
+
+    _limiter: RateLimiter
+    _call: Call
+    _meters: list[Meter]
+    _readings: list[_Reading]
+    _tokens: int  # the estimate that is held on each meter
+    _counts_tokens: bool
+    _adding: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def add_chosen(self, model: str) -> None:
+        """Count the call against the limits of the model that routing chose. Raises GatewayError."""
+        if model != self._call.model:
+            await self.admit(model)
+
+    async def admit(self, model: str) -> None:
+        """Count the call on those of a model's meters that do not have it yet. Raises GatewayError."""
+        async with self._adding:  # a graph's parallel calls are one request
+            added = [meter for meter in self._limiter.meters(self._call, model) if meter not in self._meters]
+            self._readings += await self._limiter.take(added, self._tokens)
+            self._meters += added
+
+    async def refund(self) -> None:
+        """For a call that was refused before its stage could run."""
+        await self._limiter.correct(self._meters, -self._tokens)
+
+    def headers(self) -> Headers:
+        return _headers(self._readings, self._tokens)
+
+    def stage(self) -> Stage | None:
+        return self._count_tokens if self._counts_tokens else None
+
+    async def _count_tokens(self, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
         try:
             await inner(sink)
         finally:
             # Each call counts against the model that answered it, and all against the name asked for.
-            due = Counter(dict.fromkeys(meters, -held))
+            limiter, due = self._limiter, Counter(dict.fromkeys(self._meters, -self._tokens))
             for model, usage in call.trace.charges:
-                charged = {*self._meters_as_asked(call), *self._meters(call, model)}
+                charged = {*limiter.meters_as_asked(call), *limiter.meters(call, model)}
                 due.update(dict.fromkeys(charged, usage.input_tokens + usage.output_tokens))
             for tokens in set(due.values()):
-                await self._correct([meter for meter, amount in due.items() if amount == tokens], tokens)
-
-    async def _correct(self, meters: list[Meter], tokens: int) -> None:
-        if meters and tokens:
-            with contextlib.suppress(StoreError):  # the store has logged it
-                await self._counters.correct(meters, tokens)
+                await limiter.correct([meter for meter, amount in due.items() if amount == tokens], tokens)
 
 
 def _fits(names: Iterable[str | None], pattern: str) -> bool:
     return pattern in ("", "*") or any(matches(name, pattern) for name in names if name)
-
-
-def _has_graph(plan: Plan) -> bool:
-    return isinstance(plan, RoutedPlan) and plan.decision is not None and plan.decision.settings.has_graph
 
 
 def _headers(readings: Sequence[_Reading], tokens: int, requests: int = 1) -> Headers:

@@ -87,7 +87,9 @@ class Recorder:
             self.note_other(request_id, "POST", path, caller, status, None, began)
             return
         ended = self._ended
-        ended.append((request_id, path, caller.key_name, asked, stream, status, trace, began, self.now()))
+        ended.append(
+            Ended(request_id, path, caller.key_name, asked, stream, status, trace, began, self.now())
+        )
         if status != 200 or trace.error is not None or self._tracer is not None:
             self._record_at_once(call, error or trace.error)
         elif len(ended) >= _BATCH:

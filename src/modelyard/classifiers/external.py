@@ -13,7 +13,7 @@ from modelyard.classifiers.embedding import unit_length
 from modelyard.classifiers.interfaces import ClassifierQuery, ModelFailed, Scores, Vectors
 from modelyard.classifiers.windows import passages
 from modelyard.config.schema.services.model_catalog import Admission
-from modelyard.delivery.ask import ask
+from modelyard.delivery.ask import Ask
 from modelyard.delivery.model import Model
 from modelyard.protocols.call import Caller
 from modelyard.protocols.dialect import Dialect
@@ -32,10 +32,16 @@ class Remote:
     """One external model, with the same concurrency and queue limits as a local one."""
 
     def __init__(
-        self, name: str, find: Callable[[], Model | None], timeout: float | None, admission: Admission
+        self,
+        name: str,
+        find: Callable[[], Model | None],
+        ask: Ask,
+        timeout: float | None,
+        admission: Admission,
     ) -> None:
         self.name = name
         self._find = find
+        self._ask_model = ask
         self._timeout = timeout
         self._admission = admission
         self._concurrency = admission.max_concurrency or 16
@@ -69,7 +75,7 @@ class Remote:
         if (model := self._find()) is None:
             raise ModelFailed(f"{self.name} is not among this gateway's models")
         async with asyncio.timeout(self._timeout), self._slots:
-            return await ask(model, dialect, body, caller)
+            return await self._ask_model(model, dialect, body, caller)
 
 
 class RemoteEmbedder:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from modelyard.base.problems import UserError
@@ -19,7 +19,7 @@ from modelyard.classifiers.interfaces import Classifier, ClassifierQuery, Embedd
 from modelyard.classifiers.model_files import find_files
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.services.model_catalog import Admission, ModelBindings, ModelCatalog, ModelChoice
-from modelyard.config.specs import Config
+from modelyard.delivery.ask import Ask, ask
 from modelyard.delivery.model import Model, ModelSource
 from modelyard.protocols.call import Caller
 from modelyard.protocols.dialect import Task
@@ -39,21 +39,22 @@ class ClassifierRuntime:
     """Asking for a model raises UserError if it cannot be loaded; using one raises ModelFailed."""
 
     def __init__(
-        self, catalog: ModelCatalog, models: ModelSource, previous: ClassifierRuntime | None = None
+        self,
+        catalog: ModelCatalog,
+        models: ModelSource,
+        previous: ClassifierRuntime | None = None,
+        ask: Ask = ask,
     ) -> None:
         """`previous` is the runtime from before a reload. Its loaded models and caches are reused."""
         self.catalog = catalog
         self._models = models
+        self._ask = ask
         self._held: dict[Hashable, Any] = {}
         # Weak references, so that a model which the new config does not use is freed with the old runtime.
         self._loaded: WeakValueDictionary[Hashable, Any] = (
             previous._loaded if previous else WeakValueDictionary()
         )
         self._loading: asyncio.Lock = previous._loading if previous else asyncio.Lock()
-
-    @classmethod
-    async def open(cls, config: Config, models: ModelSource, previous: Self | None) -> Self:
-        return cls(config.document.global_.model_catalog, models, previous)
 
     async def close(self) -> None:
         self._held.clear()
@@ -186,7 +187,7 @@ class ClassifierRuntime:
         elif "://" in choice.remote:
             model, timeout = endpoints.model_at(choice.remote), timeout or 30
         find = partial(self._models.find, choice.remote, kind) if model is None else lambda: model
-        return Remote(f"The model for {task}", find, timeout, self._admission(task, choice))
+        return Remote(f"The model for {task}", find, self._ask, timeout, self._admission(task, choice))
 
 
 _USUAL_ADMISSION = Admission.model_construct()

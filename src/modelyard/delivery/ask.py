@@ -1,9 +1,8 @@
-"""The router's own questions to a model: embeddings, verdicts and choices. They skip routing."""
+"""The gateway's own calls to a model. They skip routing, and keep the privacy of the caller they are for."""
 
 import asyncio
 import secrets
-from collections.abc import Callable
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from modelyard.delivery.deliver import deliver
@@ -16,23 +15,39 @@ from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.errors import GatewayError
 from modelyard.telemetry.record import HUNG_UP
 
-# Is told of each call that has ended: its status, its error, and when it began on the loop's clock.
-# A gateway sets it as it starts, and its listeners and tasks inherit it.
-accountant: ContextVar[Callable[[Call, int, GatewayError | None, float], None]] = ContextVar("accountant")
+# Puts a JSON question to a model for a caller, and gives the decoded reply.
+Ask = Callable[[Model, Dialect, dict[str, Any], Caller], Awaitable[Any]]
+# Is told of a call that has ended, with its status and when it began on the event loop's clock.
+Account = Callable[[Call, int, float], None]
 
 
-async def ask(model: Model, dialect: Dialect, body: dict[str, Any], caller: Caller) -> Any:
+async def collect(model: Model, call: Call) -> bytes:
+    """The whole reply. Raises GatewayError."""
+    reply = Collector()
+    await deliver(call, Plan([Candidate(model)]), reply)
+    return bytes(reply.body)
+
+
+def follow_up(call: Call, dialect: Dialect, method: str, target: str, body: dict[str, Any] | None) -> Call:
+    """A call about an earlier one, on behalf of the same caller."""
+    members = None if body is None else Body(body)
+    return Call(dialect, method, target, {}, b"", members, call.model, caller=call.caller)
+
+
+async def ask(
+    model: Model, dialect: Dialect, body: dict[str, Any], caller: Caller, account: Account | None = None
+) -> Any:
     """The decoded reply, or GatewayError. `caller` is whose text this is, so that `private_only` holds."""
     call = Call(dialect, "POST", f"/{dialect.name}", {}, b"", Body(body), model.name, caller=caller)
     call.request_id = f"router-{secrets.token_hex(6)}".encode()
-    collector, status, began = Collector(), HUNG_UP, asyncio.get_running_loop().time()
+    status, began = HUNG_UP, asyncio.get_running_loop().time()
     try:
-        await deliver(call, Plan([Candidate(model)]), collector)
+        reply = await collect(model, call)
         status = 200
     except GatewayError as error:
         status, call.trace.error = error.status, error
         raise
     finally:
-        if account := accountant.get(None):
-            account(call, status, call.trace.error, began)
-    return decode_json(collector.body)
+        if account is not None:
+            account(call, status, began)
+    return decode_json(reply)

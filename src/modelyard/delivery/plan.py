@@ -74,11 +74,12 @@ class Candidate(Struct):
     trim: Callable[[Call], Call] | None = None  # leaves out of a translation what the edits would remove
 
 
-class Plan(Struct):
+class Plan(Struct, frozen=True):
+    """Built by `gateway/pipeline.py` for a client's request. A bare `Plan([candidate])` is a plain call."""
+
     candidates: Sequence[Candidate]  # best first, every one qualified for the call
     reliability: DecisionReliability | None = None
     fallback: FallbackPolicy | None = None
-    private_only: bool = False
     sends_keep_alives: bool = True  # a node leaves them to its master, which could not retry after one
     # For a successful reply. A plan that has any also gets `x-vsr-response-path`.
     headers: Sequence[tuple[bytes, bytes]] = ()

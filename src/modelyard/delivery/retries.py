@@ -25,7 +25,7 @@ _chance = random.Random()
 
 def usable_replicas(model: Model, reply: ClientSide) -> Sequence[Replica]:
     """The one gate before every lease, so that no path can take a private prompt elsewhere."""
-    if reply.plan.private_only or reply.call.caller.private_only:
+    if reply.call.caller.private_only:
         return [replica for replica in model.rotation.replicas if replica.backend.is_private]
     return model.rotation.replicas
 

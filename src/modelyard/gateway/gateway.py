@@ -1,6 +1,9 @@
-"""The running gateway. A reload swaps one frozen snapshot; everything else lives as long as the process."""
+"""Starts, reloads and stops the gateway. What it does with a request is in `pipeline.py`.
 
-from collections.abc import Awaitable, Callable
+A reload swaps one frozen snapshot. Everything else lives as long as the process.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -12,23 +15,20 @@ from modelyard.accounting.rate_limits import RateLimiter
 from modelyard.accounting.recorder import Recorder
 from modelyard.base.problems import UserError
 from modelyard.config.specs import Config, ModelSpec
-from modelyard.delivery.ask import accountant
+from modelyard.delivery.ask import ask
 from modelyard.delivery.deliver import deliver
-from modelyard.delivery.large_bodies import read_ahead
 from modelyard.delivery.model import Model
-from modelyard.delivery.plan import Deliver, Plan
-from modelyard.delivery.replies.sink import Sink
+from modelyard.delivery.plan import Deliver
 from modelyard.gateway.directory import Directory
 from modelyard.gateway.graphs.table import Graphs
 from modelyard.gateway.model_health import ModelHealth
+from modelyard.gateway.pipeline import Pipeline
 from modelyard.gateway.providers import Providers
 from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
-from modelyard.protocols.errors import GatewayError
 from modelyard.routing.conversations import Memory
-from modelyard.routing.outcome import RoutedPlan
 from modelyard.routing.router import Router, build_router
-from modelyard.stores.choice import has_responses_on_disk, servers_of
+from modelyard.stores.choice import has_responses_on_disk, open_counters, servers_of
 from modelyard.stores.keys import SqliteKeys
 from modelyard.telemetry.metrics import Metrics
 
@@ -42,7 +42,6 @@ class Snapshot:
     config: Config
     models: Directory
     router: Router
-    graphs: Graphs
     limiter: RateLimiter
 
 
@@ -58,6 +57,8 @@ P = TypeVar("P", bound=Part)
 
 
 class Gateway:
+    pipeline: Pipeline  # set by `apply`, together with the snapshot
+
     def __init__(
         self,
         *,
@@ -100,7 +101,6 @@ class Gateway:
 
     async def apply(self, config: Config) -> None:
         """Start on a config, or move to a new one. On UserError the old one serves on."""
-        accountant.set(self._account_own_call)
         old = self._snapshot
         if old and old.config.document.cluster.fixed_part != config.document.cluster.fixed_part:
             raise UserError("The cluster's role, node_id or store_dir was changed. Restart for that.")
@@ -119,7 +119,7 @@ class Gateway:
         try:
             models, router = await self._build_routing(config, aliases)
             graphs = Graphs(config, models, router)
-            limiter = await router.resources.get(RateLimiter)
+            limiter = RateLimiter(config, old.limiter.counters if old else open_counters(config.document))
         except Exception:
             if old is not None:
                 await self.yard.apply(old.config)
@@ -128,7 +128,8 @@ class Gateway:
         if old and self.cluster:
             self.cluster.adopt(config)
         version = old.version + 1 if old else 1
-        self._snapshot = Snapshot(version, config, models, router, graphs, limiter)
+        self._snapshot = Snapshot(version, config, models, router, limiter)
+        self.pipeline = Pipeline(limiter, self.budgets, router, graphs, self._deliver)
         self._prices.adopt(aliases)
         self.budgets.adopt(
             self.keyring.store, fails_open=config.document.global_.services.ratelimit.fail_open
@@ -153,7 +154,9 @@ class Gateway:
         sources = self.cluster.sources(config, aliases) if self.cluster else (aliases, self.yard)
         models = Directory(*sources)
         previous = self._snapshot.router if self._snapshot else None
-        return models, await build_router(config, models, previous, self._conversations)
+        return models, await build_router(
+            config, models, previous, self._conversations, partial(ask, account=self._account)
+        )
 
     async def stop(self) -> None:
         for part in reversed(self._parts.values()):
@@ -165,43 +168,12 @@ class Gateway:
             await self.cluster.stop()
         if self._snapshot is not None:
             await self._snapshot.router.close()
+            await self._snapshot.limiter.counters.close()
         await self.yard.stop()
 
-    async def handle(self, call: Call, sink: Sink) -> None:
-        """Raises GatewayError only if the sink has been given nothing."""
-        await self.carry_out(call, await self.plan(call), sink)
-
-    async def plan(self, call: Call) -> Plan:
-        """Admit and route a call. A plan without `stages` is a plain delivery. Raises GatewayError."""
-        snapshot, allowed = self.snapshot, call.caller.allowed_models
-        if allowed is not None and call.model not in allowed:
-            message = f"This key or listener may use only these models: {', '.join(sorted(allowed))}."
-            raise GatewayError(403, "model_not_allowed", message, param="model")
-        if (budget := call.caller.budget) is not None:
-            await read_ahead(call)
-            await self.budgets.check(call, budget)
-        if snapshot.limiter.rules or call.caller.quotas:
-            plan = await snapshot.limiter.route(snapshot.router, call)
-        else:
-            plan = await snapshot.router.route(call)
-        if budget is not None:
-            self.budgets.apply(plan, budget)
-        if isinstance(plan, RoutedPlan):
-            if plan.private_only:
-                # Whatever else is asked on this call's behalf is asked as its caller.
-                call.caller = replace(call.caller, private_only=True)
-            plan.stages += plan.decision.plugins.stages if plan.decision else ()
-            snapshot.graphs.apply(plan)
-        return plan
-
-    def _account_own_call(self, call: Call, status: int, error: GatewayError | None, began: float) -> None:
-        self.recorder.note(
-            call.request_id, f"router:{call.dialect.name}", call.caller, call, status, error, began
-        )
+    def _account(self, call: Call, status: int, began: float) -> None:
+        """For what routing asks a model on a caller's behalf: embeddings, verdicts and choices."""
+        path = f"router:{call.dialect.name}"
+        self.recorder.note(call.request_id, path, call.caller, call, status, call.trace.error, began)
         if call.caller.budget is not None:
             self.budgets.spend(call, call.caller.budget)
-
-    def carry_out(self, call: Call, plan: Plan, sink: Sink, depth: int = 0) -> Awaitable[None]:
-        if depth == len(plan.stages):
-            return self._deliver(call, plan, sink)
-        return plan.stages[depth](call, plan, sink, partial(self.carry_out, call, plan, depth=depth + 1))

@@ -2,20 +2,16 @@
 
 import asyncio
 from collections.abc import Iterator
-from typing import Any
 
+from modelyard.delivery.ask import collect
 from modelyard.delivery.backend import Backend
-from modelyard.delivery.deliver import deliver
 from modelyard.delivery.model import Model
-from modelyard.delivery.plan import Candidate, Plan
 from modelyard.delivery.remote_engine import RemoteEngine
 from modelyard.delivery.replicas.replica import Replica
-from modelyard.delivery.replies.sink import Collector
 from modelyard.gateway.gateway import Gateway
 from modelyard.local.backends import LocalBackend
-from modelyard.protocols.body import Body
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Dialect, Task
+from modelyard.protocols.dialect import Task
 
 
 def local_names(model: Model | None) -> list[str]:
@@ -87,16 +83,3 @@ def _running(gateway: Gateway, model: Model | None, task: Task) -> Iterator[Mode
 def _on_nodes(model: Model | None) -> list[RemoteEngine]:
     backends = (replica.backend for replica in model.replicas) if model else ()
     return [backend for backend in backends if isinstance(backend, RemoteEngine)]
-
-
-async def collect(model: Model, call: Call) -> bytes:
-    """The whole reply. Raises GatewayError."""
-    reply = Collector()
-    await deliver(call, Plan([Candidate(model)]), reply)
-    return bytes(reply.body)
-
-
-def follow_up(call: Call, dialect: Dialect, method: str, target: str, body: dict[str, Any] | None) -> Call:
-    """Our own call about an earlier one, on behalf of the same caller."""
-    members = None if body is None else Body(body)
-    return Call(dialect, method, target, {}, b"", members, call.model, caller=call.caller)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from modelyard.base.limits import Budget, Quota
@@ -30,6 +30,9 @@ class Caller:
     budget: Budget | None = None
     # By provider, in place of the document's key: the caller's own, "" for none, or None to refuse them.
     upstream_keys: Mapping[str, str | None] | None = field(default=None, repr=False, compare=False)
+
+    def as_private(self) -> Caller:
+        return self if self.private_only else replace(self, private_only=True)
 
 
 ANONYMOUS = Caller()
@@ -57,6 +60,10 @@ class Call:
         if self._request is None:
             self._request = self.dialect.read_request(self)
         return self._request
+
+    def make_private(self) -> None:
+        """From now on the call, and whatever is asked on its behalf, may reach private backends only."""
+        self.caller = self.caller.as_private()
 
     def with_request(self, request: Request) -> Call:
         """A copy that reads as `request`. Its body is unchanged."""

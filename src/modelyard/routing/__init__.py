@@ -1,1 +1,1 @@
-"""Signals, decisions and selection: from a request to a plan."""
+"""Signals, decisions and selection: from a request to ranked models."""

@@ -4,8 +4,8 @@ from collections import OrderedDict
 from collections.abc import Sequence
 
 from modelyard.config.schema.routing.recipes import Protection
+from modelyard.delivery.plan import Stage
 from modelyard.protocols.trace import Trace
-from modelyard.routing.outcome import RoutedPlan
 from modelyard.routing.signals.view import View, text_of
 
 _MOST_REMEMBERED = 20_000
@@ -24,12 +24,14 @@ class Memory:
         trace, at = self._last.get(hash(identity), (None, 0.0))
         return None if trace is None else model_to_keep(trace), at
 
-    def remember(self, identity: Identity, plan: RoutedPlan, now: float) -> None:
+    def remember(self, identity: Identity, trace: Trace, now: float) -> Stage | None:
+        """A memory that cannot keep the trace itself returns a stage, which sees the call end."""
         key = hash(identity)
-        self._last[key] = plan.evaluation.view.call.trace, now
+        self._last[key] = trace, now
         self._last.move_to_end(key)
         if len(self._last) > _MOST_REMEMBERED:
             self._last.popitem(last=False)
+        return None
 
 
 def model_to_keep(trace: Trace) -> str | None:
@@ -44,17 +46,17 @@ class Conversations:
             names.reverse()
         self._header, self._other_header = (name.lower().encode() for name in names)
         self._longest_idle = settings.tuning.idle_timeout_seconds
-        self.memory = memory
+        self._memory = memory
 
     def model_of(self, recipe: str, view: View, now: float) -> str | None:
         if not (view.follows_assistant or self._declared_id(view)):
             return None
         turns = view.user_turns if _is_mid_turn(view) else view.user_turns[:-1]
-        model, at = self.memory.recall(self._identity(recipe, view, turns))
+        model, at = self._memory.recall(self._identity(recipe, view, turns))
         return model if now - at <= self._longest_idle else None
 
-    def note(self, plan: RoutedPlan, recipe: str, view: View, now: float) -> None:
-        self.memory.remember(self._identity(recipe, view, view.user_turns), plan, now)
+    def note(self, recipe: str, view: View, now: float) -> Stage | None:
+        return self._memory.remember(self._identity(recipe, view, view.user_turns), view.call.trace, now)
 
     def _declared_id(self, view: View) -> bytes | None:
         headers = view.call.headers

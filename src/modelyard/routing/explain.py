@@ -9,10 +9,10 @@ from modelyard.protocols.call import ANONYMOUS, Call, Caller
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.routing.decisions.evaluation import Evaluation
-from modelyard.routing.decisions.ranking import matches, precedence
-from modelyard.routing.decisions.recipe import CompiledDecision
+from modelyard.routing.decisions.ranking import matches
+from modelyard.routing.decisions.recipe import CompiledDecision, precedence
 from modelyard.routing.decisions.rule_tree import Leaf, each_bit
-from modelyard.routing.outcome import RoutedPlan
+from modelyard.routing.outcome import Routing
 from modelyard.routing.router import Router
 from modelyard.routing.selection.prompt import NOT_ASKED
 
@@ -28,31 +28,33 @@ async def preview(router: Router, request: dict[str, Any], caller: Caller = ANON
     target = router.resolve(call) if call.model else router.first_recipe()
     if isinstance(target, Candidate):
         return await _direct(router, target, call)
-    plan = await router.begin(target, call, is_preview=True)
-    await plan.evaluation.read_all()
+    routing = await router.begin(target, call, is_preview=True)
+    await routing.evaluation.read_all()
     error = None
     try:
-        await router.complete(plan)
+        await router.complete(routing)
     except GatewayError as refusal:
         error = refusal
-    decision, signals = plan.decision and plan.decision.settings, _signals(plan.evaluation)
-    chosen = [next(option for option in plan.options if option.candidate is each) for each in plan.candidates]
+    decision, signals = routing.decision and routing.decision.settings, _signals(routing.evaluation)
+    chosen = [
+        next(option for option in routing.options if option.candidate is each) for each in routing.candidates
+    ]
     status = "selected" if decision and decision.model_refs else "fallback"
     if not chosen:
         status = "not_required"
     elif chosen[0].note == NOT_ASKED or (decision and decision.has_graph):
         status = "execution_required"
     return {
-        "recipe": plan.recipe.name,
+        "recipe": routing.recipe.name,
         "routing_decision": decision and decision.name,
         "decision_result": {
             "decision_name": decision and decision.name,
             "algorithm": decision and decision.algorithm.type,
-            "confidence": plan.confidence and plan.confidence.value,
+            "confidence": routing.confidence and routing.confidence.value,
             "plugins": [it.type for it in decision.plugins if decision.plugin(it.type)] if decision else [],
             "used_signals": _grouped(
-                [(leaf.type, leaf.name) for leaf in _leaves(plan, plan.decision.tree.open_leaves(0, 0))]
-                if plan.decision
+                [(leaf.type, leaf.name) for leaf in _leaves(routing, routing.decision.tree.open_leaves(0, 0))]
+                if routing.decision
                 else []
             ),
             "matched_signals": _grouped([(it["type"], it["name"]) for it in signals if it["matched"]]),
@@ -63,13 +65,13 @@ async def preview(router: Router, request: dict[str, Any], caller: Caller = ANON
             f"signal_{key}s": {f"{it['type']}:{it['name']}": it[key] for it in signals if it[key] is not None}
             for key in ("confidence", "value", "error")
         },
-        "scores": {name: plan.evaluation.score(name).exact for name in plan.recipe.book.used_scores},
-        "input_tokens": plan.evaluation.view.input_tokens,
+        "scores": {name: routing.evaluation.score(name).exact for name in routing.recipe.book.used_scores},
+        "input_tokens": routing.evaluation.view.input_tokens,
         "signals": signals,
-        "decisions": [await _verdict(each, plan) for each in plan.recipe.decisions],
+        "decisions": [await _verdict(each, routing) for each in routing.recipe.decisions],
         "candidates": [
             {"model": it.name, "kept": it in chosen, "score": it.score, "reason": it.note}
-            for it in (*chosen, *(option for option in plan.options if option not in chosen))
+            for it in (*chosen, *(option for option in routing.options if option not in chosen))
         ],
     }
 
@@ -149,25 +151,27 @@ def _grouped(signals: list[tuple[str, str]]) -> dict[str, list[str]]:
     return groups
 
 
-def _leaves(plan: RoutedPlan, mask: int) -> list[Leaf]:
-    return [plan.recipe.book.leaves[bit] for bit in each_bit(mask)]
+def _leaves(routing: Routing, mask: int) -> list[Leaf]:
+    return [routing.recipe.book.leaves[bit] for bit in each_bit(mask)]
 
 
-async def _verdict(decision: CompiledDecision, plan: RoutedPlan) -> dict[str, Any]:
-    evaluation, settings = plan.evaluation, decision.settings
+async def _verdict(decision: CompiledDecision, routing: Routing) -> dict[str, Any]:
+    evaluation, settings = routing.evaluation, decision.settings
     try:
-        is_match = await matches(decision, plan)
+        is_match = await matches(decision, routing)
     except GatewayError as error:
         is_match, reason = False, error.message
     else:
         is_elsewhere = is_match and evaluation.truth(decision.tree) is False
         elsewhere = (
-            "part of the request cannot be read" if settings.name in plan.unknown_policies else _ELSEWHERE
+            "part of the request cannot be read" if settings.name in routing.unknown_policies else _ELSEWHERE
         )
-        reason = elsewhere if is_elsewhere else _grounds(decision, plan)
-    outcome = "won" if decision is plan.decision else "outranked" if is_match else "no_match"
-    if outcome == "outranked" and plan.decision:
-        reason += f', but "{plan.decision.settings.name}" {_advantage(plan.decision, decision, plan)}'
+        reason = elsewhere if is_elsewhere else _grounds(decision, routing)
+    outcome = "won" if decision is routing.decision else "outranked" if is_match else "no_match"
+    if outcome == "outranked" and routing.decision:
+        reason += (
+            f', but "{routing.decision.settings.name}" {_advantage(routing.decision, decision, routing)}'
+        )
     confidence = evaluation.confidence(decision.tree) if is_match else None
     return {
         "name": settings.name,
@@ -179,22 +183,22 @@ async def _verdict(decision: CompiledDecision, plan: RoutedPlan) -> dict[str, An
     }
 
 
-def _grounds(decision: CompiledDecision, plan: RoutedPlan) -> str:
-    true, false, tree = plan.evaluation.true, plan.evaluation.false, decision.tree
+def _grounds(decision: CompiledDecision, routing: Routing) -> str:
+    true, false, tree = routing.evaluation.true, routing.evaluation.false, decision.tree
     if tree.truth(true, false) is None:
-        unknown = ", ".join(map(str, _leaves(plan, tree.open_leaves(true, false))))
-        policy = plan.unknown_policies.get(decision.settings.name)
+        unknown = ", ".join(map(str, _leaves(routing, tree.open_leaves(true, false))))
+        policy = routing.unknown_policies.get(decision.settings.name)
         return f"{unknown} is unknown, which counts as {policy}" if policy else _ELSEWHERE
     reasons = tree.reasons(true, false)
     facts = [
         f"{', '.join(map(str, leaves))} {verb}"
         for mask, verb in ((true, "matched"), (false, "did not match"))
-        if (leaves := _leaves(plan, reasons & mask))
+        if (leaves := _leaves(routing, reasons & mask))
     ]
     return "; ".join(facts) or ("it takes every request" if tree.truth(0, 0) else "it has no conditions")
 
 
-def _advantage(winner: CompiledDecision, loser: CompiledDecision, plan: RoutedPlan) -> str:
+def _advantage(winner: CompiledDecision, loser: CompiledDecision, routing: Routing) -> str:
     ours, theirs = winner.settings, loser.settings
     if ours.private_only and precedence(ours) > precedence(theirs):
         return "keeps the request private"
@@ -205,6 +209,6 @@ def _advantage(winner: CompiledDecision, loser: CompiledDecision, plan: RoutedPl
     if ours.priority > theirs.priority:
         return "has a higher priority"
     is_by_name = ours.priority == theirs.priority and ours.name < theirs.name
-    other = plan.evaluation.confidence(loser.tree)
-    is_surer = plan.confidence and other and plan.confidence.value > other.value
+    other = routing.evaluation.confidence(loser.tree)
+    is_surer = routing.confidence and other and routing.confidence.value > other.value
     return "comes first by name" if is_by_name and not is_surer else "has a higher confidence"

@@ -3,7 +3,7 @@
 from modelyard.delivery.model import header_value
 from modelyard.protocols.editing.edits import PrependSystem
 from modelyard.protocols.errors import Headers
-from modelyard.routing.outcome import RoutedPlan
+from modelyard.routing.outcome import Routing
 
 _PLURALS = {
     "keyword": "keywords",
@@ -13,24 +13,24 @@ _PLURALS = {
 }
 
 
-def routing_headers(plan: RoutedPlan, config_version: int, seconds: float) -> Headers:
+def routing_headers(routing: Routing, config_version: int, seconds: float) -> Headers:
     headers = [
-        *plan.recipe.headers,
+        *routing.recipe.headers,
         (b"x-vsr-config-version", b"%d" % config_version),
         (b"x-vsr-routing-latency-ms", b"%.3f" % (seconds * 1000)),
     ]
-    if plan.decision:
-        headers += plan.decision.headers
-    if plan.confidence:
-        headers.append((b"x-vsr-selected-confidence", b"%.4f" % plan.confidence.value))
-    if plan.unknown_policies:
-        applied = ",".join(f"{name}={policy}" for name, policy in plan.unknown_policies.items())
+    if routing.decision:
+        headers += routing.decision.headers
+    if routing.confidence:
+        headers.append((b"x-vsr-selected-confidence", b"%.4f" % routing.confidence.value))
+    if routing.unknown_policies:
+        applied = ",".join(f"{name}={policy}" for name, policy in routing.unknown_policies.items())
         headers.append((b"x-vsr-applied-unknown-policy", header_value(applied)))
     return headers
 
 
-async def debug_headers(plan: RoutedPlan) -> Headers:
-    evaluation = plan.evaluation
+async def debug_headers(routing: Routing) -> Headers:
+    evaluation = routing.evaluation
     await evaluation.read_all()
     headers = [(b"x-vsr-context-token-count", b"%d" % evaluation.view.input_tokens)]
     for kind in (*evaluation.readings, "projection"):
@@ -41,10 +41,10 @@ async def debug_headers(plan: RoutedPlan) -> Headers:
                 headers.append(
                     (b"x-vsr-selected-category", header_value(max(matched, key=matched.__getitem__)))
                 )
-    if plan.candidates and plan.decision:
-        injects = any(isinstance(each, PrependSystem) for each in plan.candidates[0].edits)
+    if routing.candidates and routing.decision:
+        injects = any(isinstance(each, PrependSystem) for each in routing.candidates[0].edits)
         headers.append((b"x-vsr-injected-system-prompt", b"true" if injects else b"false"))
-    if plan.candidates and (ref := plan.candidates[0].ref):
+    if routing.candidates and (ref := routing.candidates[0].ref):
         asked = None if ref.sets_reasoning else evaluation.view.call.request.thinking
         is_on = asked.mode != "disabled" if asked else ref.use_reasoning
         headers.append((b"x-vsr-selected-reasoning", b"on" if is_on else b"off"))

@@ -1,21 +1,16 @@
-"""What routing made of a request, with its reasons."""
+"""What a recipe made of a request, with its reasons."""
 
-from __future__ import annotations
+from msgspec import Struct, field
 
-from typing import TYPE_CHECKING
-
-from msgspec import field
-
-from modelyard.delivery.plan import Plan
-from modelyard.routing.decisions.evaluation import Confidence, Evaluation
+from modelyard.delivery.plan import Candidate, Stage
+from modelyard.protocols.errors import Headers
+from modelyard.routing.decisions.evaluation import Confidence, Evaluation, Grounds
+from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 from modelyard.routing.selection.selector import Option
 
-if TYPE_CHECKING:
-    from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 
-
-class RoutedPlan(Plan, kw_only=True):
-    """It has no candidates if the decision answers by itself, with `fast_response`."""
+class Routing(Struct):
+    """`Router` fills it in step by step, so that a preview can explain a refusal. Others only read it."""
 
     recipe: CompiledRecipe
     evaluation: Evaluation  # holds the signals that were read, and can read the rest
@@ -23,3 +18,12 @@ class RoutedPlan(Plan, kw_only=True):
     confidence: Confidence | None = None
     unknown_policies: dict[str, str] = field(default_factory=dict)  # by decision, where a signal failed
     options: list[Option] = field(default_factory=list)  # every model considered, kept or not, and why
+    candidates: list[Candidate] = field(
+        default_factory=list
+    )  # best first; none if the decision answers with `fast_response`
+    stages: tuple[Stage, ...] = ()  # what the conversation memory and the selector do around delivery
+    headers: Headers = field(default_factory=list)
+
+    @property
+    def grounds(self) -> Grounds:
+        return Grounds(self.evaluation.readings, self.confidence)

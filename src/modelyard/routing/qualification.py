@@ -24,7 +24,6 @@ _LEAST_USEFUL_OUTPUT = 16
 
 @dataclass(frozen=True, slots=True)
 class Demands:
-    private_only: bool = False
     declared_capabilities: bool = False
     known_limits: bool = False
     is_only_choice: bool = False
@@ -50,8 +49,9 @@ def qualify(candidate: Candidate, view: View, demands: Demands) -> Objection | N
         candidate.edits = (*(edit.for_model(*limits) for edit in edits), *candidate.edits)
         if early := [edit for edit in edits if edit.precedes_translation]:
             candidate.trim = partial(edited, early)
-    backends = [it.backend for it in model.replicas if it.backend.is_private or not demands.private_only]
-    if demands.private_only and not backends:
+    is_private = call.caller.private_only and not demands.is_only_choice  # delivery refuses a named model
+    backends = [it.backend for it in model.replicas if it.backend.is_private or not is_private]
+    if is_private and not backends:
         return Objection("private", "is not private")
     lacking = _undeclared(model.card.capabilities, view, demands)
     unspoken: list[str] = []

@@ -1,4 +1,4 @@
-"""From a call to a plan."""
+"""From a call to the model that it names, or through a recipe to ranked candidates."""
 
 import asyncio
 import time
@@ -9,9 +9,10 @@ from modelyard.base.patterns import closest_pattern
 from modelyard.base.problems import nearest
 from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE, RecipeRouting
 from modelyard.config.specs import Config
+from modelyard.delivery.ask import Ask, ask
 from modelyard.delivery.large_bodies import LARGEST_INLINE
 from modelyard.delivery.model import ModelSource
-from modelyard.delivery.plan import Candidate, Plan
+from modelyard.delivery.plan import Candidate
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.dialect import Task
@@ -24,10 +25,10 @@ from modelyard.routing.decisions.ranking import decide
 from modelyard.routing.decisions.recipe import CompiledRecipe, compile_recipe
 from modelyard.routing.headers import debug_headers, routing_headers
 from modelyard.routing.names import ModelNames
-from modelyard.routing.outcome import RoutedPlan
+from modelyard.routing.outcome import Routing
 from modelyard.routing.qualification import Demands, qualify, refusal
+from modelyard.routing.resources import Resources
 from modelyard.routing.shortlist import rank, shortlist
-from modelyard.routing.signals.signal import Resources
 from modelyard.routing.signals.view import View
 
 _LISTS = {"text": "/v1/models", "embeddings": "/api/tags", "image": "/sdapi/v1/sd-models"}
@@ -55,7 +56,7 @@ class Router:
         self._default_model = document.providers.defaults.model
         learning = settings.learning
         self._keeps_conversations = learning.enabled and learning.protection.enabled
-        self.conversations = Conversations(learning.protection, memory)
+        self._conversations = Conversations(learning.protection, memory)
         default = recipes[DEFAULT_RECIPE]
         self._default = default if default.decisions or self._default_model else None
         self._auto_names = settings.auto_names
@@ -79,25 +80,25 @@ class Router:
         """The one to preview when no model is named: the default, unless only others have decisions."""
         return next((it for it in self.recipes.values() if it.decisions), self.recipes[DEFAULT_RECIPE])
 
-    async def route(self, call: Call) -> Plan:
-        """A `RoutedPlan` unless the call names a model. Raises GatewayError."""
+    async def route(self, call: Call) -> Candidate | Routing:
+        """The model that the call names, or else what its recipe makes of it. Raises GatewayError."""
         target = self.resolve(call)
         if isinstance(target, Candidate):
             card = target.model.card
             if card.capabilities or card.context_window or card.max_output_tokens:
                 await self.check_direct(target, call)
-            return Plan([target])
+            return target
         began = time.perf_counter()
-        plan = await self.begin(target, call)
+        routing = await self.begin(target, call)
         try:
-            await self.complete(plan)
+            await self.complete(routing)
         except GatewayError as error:
             error.headers += [*target.headers, (b"x-vsr-response-path", b"error")]
             raise
-        plan.headers = routing_headers(plan, self._version, time.perf_counter() - began)
+        routing.headers = routing_headers(routing, self._version, time.perf_counter() - began)
         if call.headers.get(b"x-vsr-debug", b"").lower() == b"true":
-            plan.headers += await debug_headers(plan)
-        return plan
+            routing.headers += await debug_headers(routing)
+        return routing
 
     def resolve(self, call: Call) -> Candidate | CompiledRecipe:
         name, task = call.model, call.dialect.task
@@ -138,29 +139,28 @@ class Router:
         if objection:
             raise refusal([(candidate.model.name, objection)])
 
-    async def begin(self, recipe: CompiledRecipe, call: Call, *, is_preview: bool = False) -> RoutedPlan:
+    async def begin(self, recipe: CompiledRecipe, call: Call, *, is_preview: bool = False) -> Routing:
         view, rules = await _view(call, is_preview), recipe.private_rules
         if rules:
             private = PrivateEvaluation(recipe.book, recipe.signals, view, rules, recipe.private_signals)
-            return RoutedPlan((), recipe=recipe, evaluation=private)
-        return RoutedPlan((), recipe=recipe, evaluation=Evaluation(recipe.book, recipe.signals, view))
+            return Routing(recipe, private)
+        return Routing(recipe, Evaluation(recipe.book, recipe.signals, view))
 
-    async def complete(self, plan: RoutedPlan) -> None:
-        """Decide, qualify and select. After a GatewayError the plan holds the reasons so far."""
-        await decide(plan)
-        if plan.recipe.private_rules or plan.evaluation.view.caller.private_only:
-            await keep_private(plan, self._names, self._default_model)
-        view, decision, recipe = plan.evaluation.view, plan.decision, plan.recipe
-        if decision is not None:
-            settings = decision.settings
-            view.call.trace.decision = settings.name
-            plan.reliability, plan.fallback = settings.reliability, decision.fallback
-            if settings.private_only:
-                view.caller = replace(view.caller, private_only=True)
-        plan.private_only = view.caller.private_only
+    async def complete(self, routing: Routing) -> None:
+        """Decide, qualify and select. After a GatewayError `routing` holds the reasons so far."""
+        await decide(routing)
+        view, recipe = routing.evaluation.view, routing.recipe
+        if recipe.private_rules or view.caller.private_only:
+            await keep_private(routing, self._names, self._default_model)
+        if decision := routing.decision:
+            view.call.trace.decision = decision.settings.name
+        if view.caller.private_only or (decision and decision.settings.private_only):
+            view.call.make_private()
+            view.caller = view.call.caller
         if decision and decision.answers_itself:
             return
-        options, current = await shortlist(plan, self._names, self._default_model), None
+        options = await shortlist(routing, self._names, self._default_model)
+        current, remembering = None, None
         if (
             self._keeps_conversations
             and recipe.offers_choices
@@ -168,10 +168,12 @@ class Router:
         ):
             whose = recipe.name, view, time.monotonic()
             if decision and decision.keeps_conversations and len(options) > 1:
-                current = self.conversations.model_of(*whose)
+                current = self._conversations.model_of(*whose)
             if not view.is_preview:
-                self.conversations.note(plan, *whose)
-        await rank(plan, options, current)
+                remembering = self._conversations.note(*whose)
+        ranked = await rank(routing, options, current)
+        routing.candidates = [each.candidate for each in ranked if each.candidate]
+        routing.stages = tuple(filter(None, (remembering, ranked[0].stage)))
 
     async def close(self) -> None:
         """Called when the gateway stops, on the last router only."""
@@ -196,11 +198,11 @@ def model_not_found(name: str, known: Iterable[str], task: Task = "text") -> Gat
 
 
 async def build_router(
-    config: Config, models: ModelSource, previous: Router | None, memory: Memory | None = None
+    config: Config, models: ModelSource, previous: Router | None, memory: Memory | None = None, ask: Ask = ask
 ) -> Router:
     """`previous` is still serving; what is costly to load is taken over from it. Raises UserError."""
     document = config.document
-    resources = Resources(config, models, previous.resources if previous else None)
+    resources = Resources(config, models, previous.resources if previous else None, ask)
     written: dict[str, RecipeRouting] = {DEFAULT_RECIPE: document.routing}
     written |= {recipe.name: recipe.routing for recipe in document.recipes}
     reachable = {DEFAULT_RECIPE, *(entrypoint.recipe for entrypoint in document.entrypoints)}
@@ -215,5 +217,5 @@ async def build_router(
         recipes,
         resources,
         previous,
-        previous.conversations.memory if previous else memory or Memory(),
+        memory or Memory(),
     )

@@ -55,7 +55,7 @@ Handler = Callable[[HttpRequest, Sink], Awaitable[None]]
 
 
 def infer(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
-    return incoming.gateway.handle(incoming.call(), sink)
+    return incoming.gateway.pipeline.handle(incoming.call(), sink)
 
 
 async def send_json(sink: Sink, document: object, status: int = 200) -> None:

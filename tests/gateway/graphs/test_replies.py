@@ -60,7 +60,7 @@ async def test_the_trace_and_the_headers_give_each_models_share(models):
     }
     gateway = await models.serve(THREE_CALLS, each=prices)
     asked, reply = chat_call(headers={b"x-vsr-debug": b"true"}), Collector()
-    await gateway.service.gateway.handle(asked, reply)
+    await gateway.service.gateway.pipeline.handle(asked, reply)
     assert sorted(asked.trace.shares, key=lambda each: each.model) == [(name, Usage(5, 2)) for name in "abc"]
     assert (asked.trace.usage, asked.trace.model) == (Usage(15, 6), "c")
     headers = dict(reply.headers)

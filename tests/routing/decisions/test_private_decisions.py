@@ -85,7 +85,7 @@ async def test_a_decision_that_shares_the_signal_reads_the_latest_turn():
     assert await router.decision(turns(SECRET, "Noted.", NEXT)) == "own"
     assert await router.decision(turns("Please prove the theorem", "Done.", NEXT)) is None
     plan = await router.plan(SECRET)
-    assert (plan.decision.settings.name, plan.private_only) == ("shared", True)
+    assert (plan.decision.settings.name, plan.evaluation.view.caller.private_only) == ("shared", True)
 
 
 @pytest.mark.parametrize("models", [["outside"], ["outside", "other"]])

@@ -231,7 +231,7 @@ async def test_only_a_written_timeout_cuts_a_local_judge_short(monkeypatch, is_l
         await asyncio.sleep(0.1 if expected == "b" else 60)
         return {"choices": [{"message": {"content": "It is b."}}]}
 
-    monkeypatch.setattr("modelyard.routing.selection.prompt.ask", names_b_late)
+    monkeypatch.setattr("tests.support.routing.ask", names_b_late)
     router = await routes(using("prompt", model="judge", **written), models=[*"abc", "judge"])
     if is_local:
         router.make_local("judge")

@@ -5,9 +5,9 @@ from modelyard.protocols.errors import Headers
 
 
 class Tap:
-    """A sink that passes everything on, and keeps the first `keep` bytes."""
+    """A sink that passes everything on, with `added` headers, and keeps the first `keep` bytes."""
 
-    def __init__(self, sink: Sink, keep: int) -> None:
+    def __init__(self, sink: Sink, keep: int, added: Headers | None = None) -> None:
         self.status = 0
         self.headers: Headers = []
         self.kept = bytearray()
@@ -15,14 +15,15 @@ class Tap:
         self.has_ended = False
         self._sink = sink
         self._keep = keep
+        self._added = added or []
 
     async def send(self, status: int, headers: Headers, body: bytes) -> None:
         self.status, self.headers, self.has_ended = status, headers, True
-        await self._sink.send(status, headers, self._noted(body))
+        await self._sink.send(status, headers + self._added, self._noted(body))
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status, self.headers = status, headers
-        await self._sink.start(status, headers)
+        await self._sink.start(status, headers + self._added)
 
     def write(self, data: bytes) -> bool:
         return self._sink.write(self._noted(data))

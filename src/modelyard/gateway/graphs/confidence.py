@@ -61,7 +61,7 @@ def confidence(settings: ConfidenceSettings, panel: Panel) -> Sequence[Step]:
 
 def _in_order(settings: ConfidenceSettings, panel: Panel) -> list[StepTarget]:
     """Models of unknown size or price come last. A local model costs nothing."""
-    models = [each.candidate.model for each in panel.plan.options if each.candidate]
+    models = [each.candidate.model for each in panel.routing.options if each.candidate]
     sizes = [model.card.billions_of_parameters or math.inf for model in models]
     prices = list(map(_price, models))
     keys: Sequence[float] = sizes

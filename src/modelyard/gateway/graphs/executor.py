@@ -24,7 +24,7 @@ from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.request import ToolResult
 from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 from modelyard.routing.names import ModelNames
-from modelyard.routing.outcome import RoutedPlan
+from modelyard.routing.outcome import Routing
 
 _MOST_PAUSED = 1000
 _LOOPERS: dict[str, tuple[type[schema.Looper], Callable[[Any, loopers.Panel], Sequence[Step]]]] = {
@@ -49,32 +49,31 @@ class Executor:
         layers = decision.settings.fallback, recipe.settings.fallback, global_.router.fallback
         self._setting = Setting(decision, names, layers, graph.max_calls if graph else MOST_CALLS)
         self._paused = _Paused(defaults.flow.state.ttl_seconds)
-        self._steps: Callable[[RoutedPlan], Sequence[Step]]
+        self._steps: Callable[[Routing], Sequence[Step]]
         if graph is not None:
             steps = Compiler(graph, recipe, decision).sequence(graph.steps, True)
-            self._steps = lambda plan: steps
+            self._steps = lambda routing: steps
         else:
             # Built for each request, from the models that qualified for it.
             default, build = _LOOPERS[algorithm.type]
             settings = getattr(algorithm, algorithm.type) or default()
             if algorithm.on_error != "fallback" and "on_error" not in settings.model_fields_set:
                 settings = settings.model_copy(update={"on_error": algorithm.on_error})
-            self._steps = lambda plan: build(settings, loopers.Panel.of(plan))
+            self._steps = lambda routing: build(settings, loopers.Panel.of(routing))
 
-    async def __call__(self, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
-        assert isinstance(plan, RoutedPlan)
+    async def run(self, routing: Routing, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
         if not isinstance(call.dialect, Conversation):
             return await inner(sink)
         # With none written, a graph is bounded by its number of calls, and each call by its own timeouts.
         seconds = call.timeout if self._timeout is None else self._timeout
         deadline = asyncio.timeout(seconds or None)
         client = Client(call, plan, sink, deadline)
-        run = GraphRun(self._setting, call, plan, client)
+        run = GraphRun(self._setting, call, routing, plan, client)
         try:
             run.finished = self._paused.resume(run)
             async with deadline:
                 flow = Flow(call.request)
-                await follow([*self._steps(plan), Respond()], run, flow)
+                await follow([*self._steps(routing), Respond()], run, flow)
             if flow.error is not None and not client.is_answered:
                 raise flow.error
         except TimeoutError:
@@ -116,5 +115,5 @@ class _Paused:
 
 def _key(run: GraphRun, call_id: str) -> Hashable:
     """Some engines number their calls, so an id alone could be another conversation's."""
-    caller, view = run.call.caller, run.plan.evaluation.view
+    caller, view = run.call.caller, run.routing.evaluation.view
     return caller.key_id, caller.user, hash(tuple(view.user_turns)), call_id

@@ -12,7 +12,7 @@ from modelyard.gateway.graphs.run import GraphRun, StepTarget
 from modelyard.gateway.graphs.steps import Ask, Branch, Parallel, Respond, Step, failed, in_sequence
 from modelyard.gateway.graphs.transforms import ANALYSIS, Aggregate, Keep, Prompt, Recall
 from modelyard.protocols.errors import GatewayError
-from modelyard.routing.outcome import RoutedPlan
+from modelyard.routing.outcome import Routing
 
 NO_TOOLS: dict[str, Any] = {"tools": [], "tool_choice": None, "parallel_tool_calls": None}
 # For a call whose reply the graph reads itself: the client's output settings do not apply.
@@ -33,15 +33,15 @@ _ANALYSIS = (
 class Panel:
     """The decision's models as they stand for one request."""
 
-    plan: RoutedPlan
+    routing: Routing
     members: list[StepTarget]  # those that qualified, in the document's order
     contract: str
 
     @classmethod
-    def of(cls, plan: RoutedPlan) -> "Panel":
-        assert plan.decision is not None
-        members = [StepTarget(each.name, each.candidate.ref) for each in plan.options if each.candidate]
-        return cls(plan, members, plan.decision.settings.output_contract)
+    def of(cls, routing: Routing) -> "Panel":
+        assert routing.decision is not None
+        members = [StepTarget(each.name, each.candidate.ref) for each in routing.options if each.candidate]
+        return cls(routing, members, routing.decision.settings.output_contract)
 
     def named(self, name: str | None) -> StepTarget:
         """The first member stands in for no name, and for a member that did not qualify."""
@@ -50,7 +50,7 @@ class Panel:
 
     def among(self, names: Sequence[str]) -> list[StepTarget]:
         members = {each.model: each for each in reversed(self.members)}
-        refused = {each.name for each in self.plan.options} - members.keys()
+        refused = {each.name for each in self.routing.options} - members.keys()
         return [members.get(name) or StepTarget(name) for name in names if name not in refused]
 
 

@@ -12,7 +12,7 @@ from modelyard.accounting.budgets import check_currency
 from modelyard.config.schema.models.reliability import DecisionFallback
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.delivery.deliver import deliver
-from modelyard.delivery.plan import Candidate, FallbackPolicy, Plan, merge_fallback
+from modelyard.delivery.plan import FallbackPolicy, Plan, merge_fallback
 from modelyard.delivery.replies.sink import Collector
 from modelyard.gateway.graphs.client import Client
 from modelyard.gateway.graphs.dialect import EngineStepDialect, StepDialect
@@ -24,8 +24,8 @@ from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.trace import Trace
 from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.names import ModelNames
-from modelyard.routing.outcome import RoutedPlan
-from modelyard.routing.qualification import Demands, Objection, qualify, refusal
+from modelyard.routing.outcome import Routing
+from modelyard.routing.shortlist import qualified
 from modelyard.routing.signals.view import View
 
 
@@ -55,11 +55,12 @@ class StepTarget:
 
 
 class GraphRun:
-    def __init__(self, setting: Setting, call: Call, plan: RoutedPlan, client: Client) -> None:
+    def __init__(self, setting: Setting, call: Call, routing: Routing, plan: Plan, client: Client) -> None:
         self.call = call
-        self.plan = plan
+        self.routing = routing
         self.client = client
         self.finished: dict[Hashable, Result] = {}  # calls that a resumed graph does not repeat
+        self._plan = plan
         self._setting = setting
         self._dialect = EngineStepDialect if isinstance(call.dialect, EngineConversation) else StepDialect
 
@@ -84,7 +85,7 @@ class GraphRun:
         call = replace(self.call, dialect=dialect, model=target.model, stream=is_passed_on, trace=Trace())
         plan = await self._plan_for(target, call, fallback)
         if call.caller.budget is not None:
-            check_currency(plan, call.caller.budget)
+            check_currency(plan.candidates, call.caller.budget)
         try:
             await deliver(call, plan, client if is_passed_on else Collector())
         finally:
@@ -95,32 +96,17 @@ class GraphRun:
         return Result(call.trace.model or target.model, dialect.answer(), dialect.tokens)
 
     async def _plan_for(self, target: StepTarget, call: Call, fallback: FallbackPolicy | None) -> Plan:
-        setting, routed = self._setting, self.plan
+        setting = self._setting
         decision = target.decision or setting.decision
         wanted = [(target.model, target.ref)]
         if fallback is not None:
             wanted += [(ref.model, ref) for ref in setting.decision.refs if ref.model != target.model]
-        private_only = routed.private_only or decision.settings.private_only
-        if private_only:
-            call.caller = replace(call.caller, private_only=True)
+        if decision.settings.private_only:
+            call.make_private()
         view, demands = await decision.apply_plugins(View(call))
-        candidates = self._qualified(wanted, view, replace(demands, private_only=private_only))
-        return Plan(candidates, routed.reliability, fallback, private_only, admit=routed.admit)
-
-    def _qualified(
-        self, wanted: list[tuple[str, ModelRef | None]], view: View, demands: Demands
-    ) -> list[Candidate]:
-        kept, objections = [], []
-        for name, ref in wanted:
-            if (candidate := self._setting.names.find(name, ref=ref)) is None:
-                objections.append((name, Objection("missing", "is not there now")))
-            elif objection := qualify(candidate, view, demands):
-                objections.append((name, objection))
-            else:
-                kept.append(candidate)
-        if not kept:
-            raise refusal(objections)
-        return kept
+        options = qualified(wanted, setting.names, view, demands, [])
+        candidates = [each.candidate for each in options if each.candidate]
+        return Plan(candidates, self._plan.reliability, fallback, admit=self._plan.admit)
 
     def _note(self, own: Trace, plan: Plan) -> None:
         trace = self.call.trace

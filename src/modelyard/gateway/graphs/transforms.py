@@ -79,7 +79,7 @@ class Prompt(Step):
             for each in flow.results
         ]
         values = {
-            "original": run.plan.evaluation.view.text,
+            "original": run.routing.evaluation.view.text,
             "references": references,
             "responses": "\n\n".join(_numbered(at, each) for at, each in enumerate(references, 1)),
             "analysis": "".join(each.answer.text for each in flow.kept.get(ANALYSIS, ())),

@@ -96,7 +96,7 @@ class Compiler:
 
 async def _signal_matches(signal: graphs.SignalName, run: GraphRun) -> bool:
     """A signal that failed does not match. If it is a guard, the request is refused instead."""
-    evaluation = run.plan.evaluation
+    evaluation = run.routing.evaluation
     tree = evaluation.book.match_of(signal.type, signal.name)
     truth = await evaluation.settle(tree)
     unknown = tree.open_leaves(evaluation.true, evaluation.false)

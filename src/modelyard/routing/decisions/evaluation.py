@@ -43,6 +43,13 @@ class Confidence(NamedTuple):
     kind: ScoreKind
 
 
+class Grounds(NamedTuple):
+    """Why a decision won."""
+
+    readings: Mapping[str, Reading]  # by type of signal, of those that had to be read
+    confidence: Confidence | None
+
+
 class Evaluation:
     def __init__(self, book: RuleBook, signals: Mapping[str, Signal | None], view: View) -> None:
         """`signals` is in order of cost, with None for a type that is not built."""

@@ -5,10 +5,10 @@ from dataclasses import replace
 from modelyard.routing.decisions.ranking import matches
 from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.names import ModelNames
-from modelyard.routing.outcome import RoutedPlan
+from modelyard.routing.outcome import Routing
 
 
-async def keep_private(plan: RoutedPlan, names: ModelNames, default_model: str | None) -> None:
+async def keep_private(plan: Routing, names: ModelNames, default_model: str | None) -> None:
     """After ranking. A private decision that matches binds the request whatever its rank.
 
     Otherwise one more word in a later turn would send a private history to a provider. A catch-all says
@@ -40,5 +40,5 @@ async def keep_private(plan: RoutedPlan, names: ModelNames, default_model: str |
             _hand_over(plan, able[0])
 
 
-def _hand_over(plan: RoutedPlan, decision: CompiledDecision) -> None:
+def _hand_over(plan: Routing, decision: CompiledDecision) -> None:
     plan.decision, plan.confidence = decision, plan.evaluation.confidence(decision.tree)

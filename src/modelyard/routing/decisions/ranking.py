@@ -4,53 +4,32 @@ Decisions are tried in the order in which they would win, so the first match is 
 answer. Later ones are looked at only while models' scores could still put one of them ahead.
 """
 
-from __future__ import annotations
-
-from collections import Counter
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-from modelyard.config.schema.routing.decisions import Decision
-from modelyard.config.schema.routing.recipes import Strategy
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.decisions.private_evaluation import PrivateEvaluation
-from modelyard.routing.outcome import RoutedPlan
-
-if TYPE_CHECKING:
-    from modelyard.routing.decisions.recipe import CompiledDecision
+from modelyard.routing.decisions.recipe import CompiledDecision, precedence
+from modelyard.routing.outcome import Routing
 
 
-def precedence(decision: Decision) -> tuple[int, bool, int, str]:
-    return decision.tier, decision.rules.is_catch_all, -decision.priority, decision.name
-
-
-def rivals(decisions: Sequence[Decision], strategy: Strategy) -> list[Decision]:
-    """Those that may be ranked by their scores."""
-    standings = [precedence(each)[: 3 if strategy == "priority" else 2] for each in decisions]
-    sharing = Counter(standings)
-    return [each for each, standing in zip(decisions, standings, strict=True) if sharing[standing] > 1]
-
-
-async def decide(plan: RoutedPlan) -> None:
-    """Set the plan's decision and confidence. Raises GatewayError if an unknown signal may not be ignored."""
-    evaluation, decisions = plan.evaluation, plan.recipe.decisions
+async def decide(routing: Routing) -> None:
+    """Set the decision and confidence. Raises GatewayError if an unknown signal may not be ignored."""
+    evaluation, decisions = routing.evaluation, routing.recipe.decisions
     for position, decision in enumerate(decisions):
         is_ruled_out = decision.tree.truth(evaluation.true, evaluation.false) is False
-        if (not is_ruled_out or decision.settings.private_only) and await matches(decision, plan):
-            plan.decision, plan.confidence = decision, evaluation.confidence(decision.tree)
-            if plan.confidence is not None:
-                await _compare_scores(plan, decision, decisions[position + 1 :])
+        if (not is_ruled_out or decision.settings.private_only) and await matches(decision, routing):
+            routing.decision, routing.confidence = decision, evaluation.confidence(decision.tree)
+            if routing.confidence is not None:
+                await _compare_scores(routing, decision, decisions[position + 1 :])
             return
 
 
-async def matches(decision: CompiledDecision, plan: RoutedPlan) -> bool:
-    evaluation, tree, name = plan.evaluation, decision.tree, decision.settings.name
+async def matches(decision: CompiledDecision, routing: Routing) -> bool:
+    evaluation, tree, name = routing.evaluation, decision.tree, decision.settings.name
     truth = await evaluation.settle(tree)
     if decision.settings.private_only and not truth and isinstance(evaluation, PrivateEvaluation):
         if anywhere := await evaluation.settle_anywhere(tree):
             return True
         if anywhere is None and truth is False:
-            return _matches_in_doubt(decision, plan, evaluation)
+            return _matches_in_doubt(decision, routing, evaluation)
     if truth is not None:
         return truth
     unknown, book = tree.open_leaves(evaluation.true, evaluation.false), evaluation.book
@@ -58,44 +37,44 @@ async def matches(decision: CompiledDecision, plan: RoutedPlan) -> bool:
     if policy == "fail_request":
         raise _unresolved(name, evaluation.failures(unknown))
     if policy is not None:
-        plan.unknown_policies[name] = policy
+        routing.unknown_policies[name] = policy
         return policy == "match"
     if failures := evaluation.failures(unknown & ~book.with_on_error, of_guards=True):
         raise _unresolved(name, failures)
     true = evaluation.true | unknown & book.matching_on_error
     is_in_doubt = bool(unknown & ~book.with_on_error)
     truth = tree.truth(true, ~true) or (is_in_doubt and decision.settings.private_only)
-    plan.unknown_policies[name] = "match" if truth else "no_match"
+    routing.unknown_policies[name] = "match" if truth else "no_match"
     return bool(truth)
 
 
-def _matches_in_doubt(decision: CompiledDecision, plan: RoutedPlan, evaluation: PrivateEvaluation) -> bool:
+def _matches_in_doubt(decision: CompiledDecision, routing: Routing, evaluation: PrivateEvaluation) -> bool:
     """For a private decision whose signal read the latest turn, but not the rest."""
     name, policy, book = decision.settings.name, decision.settings.rules.on_unknown, evaluation.book
     if policy == "fail_request" or (policy is None and evaluation.guard_failures):
         raise _unresolved(name, evaluation.guard_failures or {"private": "it cannot read the whole request"})
     unknown = evaluation.undecided & decision.tree.open_leaves(0, 0)
     may_match = unknown & (book.matching_on_error | ~book.with_on_error)
-    plan.unknown_policies[name] = policy or ("match" if may_match else "no_match")
-    return plan.unknown_policies[name] == "match"
+    routing.unknown_policies[name] = policy or ("match" if may_match else "no_match")
+    return routing.unknown_policies[name] == "match"
 
 
-async def _compare_scores(plan: RoutedPlan, first: CompiledDecision, later: list[CompiledDecision]) -> None:
+async def _compare_scores(routing: Routing, first: CompiledDecision, later: list[CompiledDecision]) -> None:
     """Scores count only if every real match in the tier has one, and all are of one kind."""
-    assert plan.confidence is not None
-    by_priority, level = plan.recipe.strategy == "priority", precedence(first.settings)[:2]
-    scored = [(first, plan.confidence)]
+    assert routing.confidence is not None
+    by_priority, level = routing.recipe.strategy == "priority", precedence(first.settings)[:2]
+    scored = [(first, routing.confidence)]
     for decision in later:
         is_outranked = by_priority and decision.settings.priority < first.settings.priority
         if precedence(decision.settings)[:2] != level or (is_outranked and len(scored) == 1):
             break
-        if await matches(decision, plan):
-            confidence = plan.evaluation.confidence(decision.tree)
-            if confidence is None or confidence.kind != plan.confidence.kind:
+        if await matches(decision, routing):
+            confidence = routing.evaluation.confidence(decision.tree)
+            if confidence is None or confidence.kind != routing.confidence.kind:
                 return
             if not is_outranked:
                 scored.append((decision, confidence))
-    plan.decision, plan.confidence = max(scored, key=lambda each: each[1].value)
+    routing.decision, routing.confidence = max(scored, key=lambda each: each[1].value)
 
 
 def _unresolved(decision: str, failures: dict[str, str]) -> GatewayError:

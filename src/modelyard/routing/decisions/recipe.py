@@ -1,6 +1,7 @@
 """A recipe, compiled: its signals, its decisions in the order of their precedence, and their selectors."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from modelyard.config.schema.routing.decisions import Decision
@@ -10,14 +11,14 @@ from modelyard.config.specs import Config
 from modelyard.delivery.model import ModelSource, header_value
 from modelyard.delivery.plan import FallbackPolicy, merge_fallback
 from modelyard.protocols.errors import Headers
-from modelyard.routing.decisions.ranking import precedence, rivals
 from modelyard.routing.decisions.rule_tree import RuleBook, RuleNode
 from modelyard.routing.plugins.plugin import PluginSetup
 from modelyard.routing.plugins.table import DecisionPlugins, compile_plugins
 from modelyard.routing.qualification import Demands
+from modelyard.routing.resources import Resources
 from modelyard.routing.selection.selector import Selector
 from modelyard.routing.selection.table import selector_class
-from modelyard.routing.signals.signal import Resources, Signal, SignalSetup
+from modelyard.routing.signals.signal import Signal, SignalSetup
 from modelyard.routing.signals.table import signal_class
 from modelyard.routing.signals.text_signal import TextSignal
 from modelyard.routing.signals.view import View
@@ -68,7 +69,7 @@ async def compile_recipe(
         book.match_of(read.type, read.name)
     strategy = routing.strategy or config.document.global_.router.strategy
     private = _used_by(routing, (each for each in routing.decisions if each.private_only))
-    compared = _used_by(routing, rivals(routing.decisions, strategy))
+    compared = _used_by(routing, _rivals(routing.decisions, strategy))
     setup = SignalSetup(config, models, name, routing, resources, book.used, private, book.measured, compared)
     signals: dict[str, Signal | None] = {}
     for kind in [kind for kind in book.used if kind != "kb_metric"]:
@@ -101,6 +102,17 @@ async def compile_recipe(
     )
 
 
+def precedence(decision: Decision) -> tuple[int, bool, int, str]:
+    return decision.tier, decision.rules.is_catch_all, -decision.priority, decision.name
+
+
+def _rivals(decisions: Sequence[Decision], strategy: Strategy) -> list[Decision]:
+    """The decisions that may be ranked by their scores."""
+    standings = [precedence(each)[: 3 if strategy == "priority" else 2] for each in decisions]
+    sharing = Counter(standings)
+    return [each for each, standing in zip(decisions, standings, strict=True) if sharing[standing] > 1]
+
+
 def _used_by(routing: RecipeRouting, decisions: Iterable[Decision]) -> dict[str, set[str]]:
     book = RuleBook(routing)
     for each in decisions:
@@ -124,7 +136,7 @@ async def _compile_decision(
         tree,
         refs,
         await selector_class(algorithm if selects else "static").compile(decision, setup),
-        replace(demands, private_only=decision.private_only),
+        demands,
         merge_fallback(
             decision.fallback, setup.routing.fallback, setup.config.document.global_.router.fallback
         ),

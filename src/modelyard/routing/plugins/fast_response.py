@@ -7,11 +7,12 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.neutral.events import Finished, TextDelta, Usage
+from modelyard.routing.decisions.evaluation import Grounds
 from modelyard.routing.plugins.plugin import Plugin, answer
 
 
 class FastResponse(Plugin[plugins.FastResponseSettings]):
-    def stage(self) -> Stage:
+    def stage(self, grounds: Grounds) -> Stage:
         return self._respond
 
     async def _respond(self, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:

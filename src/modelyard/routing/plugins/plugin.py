@@ -12,7 +12,8 @@ from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.editing.edits import RequestEdit
 from modelyard.protocols.errors import Headers
-from modelyard.routing.signals.signal import Resources
+from modelyard.routing.decisions.evaluation import Grounds
+from modelyard.routing.resources import Resources
 from modelyard.routing.signals.view import View
 
 S = TypeVar("S")
@@ -45,7 +46,7 @@ class Plugin(Generic[S]):
         """
         return []
 
-    def stage(self) -> Stage | None:
+    def stage(self, grounds: Grounds) -> Stage | None:
         """For a plugin that answers by itself or reads the reply."""
         return None
 

@@ -9,17 +9,14 @@ import contextlib
 import logging
 import math
 import time
-from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Self
 
 from modelyard.base.problems import UserError
 from modelyard.classifiers.interfaces import Embedder, ModelFailed
-from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.classifiers.windows import SAMPLE_CHARACTERS
 from modelyard.config.schema.routing import plugins
-from modelyard.config.specs import BackendSpec, Config
-from modelyard.delivery.model import ModelSource, header_value
+from modelyard.config.specs import BackendSpec
+from modelyard.delivery.model import header_value
 from modelyard.delivery.plan import Inner, Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.delivery.replies.tap import Tap
@@ -28,50 +25,19 @@ from modelyard.protocols.caching.rules import CacheRules, SplitQuestion
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import Headers
+from modelyard.routing.decisions.evaluation import Grounds
 from modelyard.routing.plugins.caching.controls import Wishes, read_wishes
 from modelyard.routing.plugins.caching.digests import digest
 from modelyard.routing.plugins.caching.questions import is_near_miss, particulars, plain_form, wording
 from modelyard.routing.plugins.plugin import Plugin, PluginSetup, answer
-from modelyard.stores.answers import AnswerStore, CachedAnswer, MemoryAnswers, QuestionVector
-from modelyard.stores.choice import servers_of
+from modelyard.stores.answers import CachedAnswer, QuestionVector
 from modelyard.stores.database import StoreError
-
-if TYPE_CHECKING:
-    from modelyard.stores.valkey.connection import Valkey
 
 log = logging.getLogger(__name__)
 
 _FORMAT = 2  # of keys and entries
 _LARGEST_REPLY = 4 * 2**20
 _model_header = lru_cache(maxsize=256)(header_value)
-
-
-@dataclass(frozen=True)
-class Answers:
-    """One of a router's resources. Its store outlives a reload that leaves its bounds as they are."""
-
-    models: ModelSource
-    bounds: object
-    store: AnswerStore
-    valkey: "Valkey | None" = None
-
-    @classmethod
-    async def open(cls, config: Config, models: ModelSource, previous: Self | None) -> Self:
-        settings = config.document.global_.stores.response_cache
-        bounds = settings.max_entries, int(settings.max_size_mb * 2**20), settings.eviction_policy
-        if previous and previous.bounds == bounds:
-            return replace(previous, models=models)
-        if (server := servers_of(config.document).answers) is None:
-            return cls(models, bounds, MemoryAnswers(*bounds))
-        from modelyard.stores.valkey.answers import ValkeyAnswers
-        from modelyard.stores.valkey.connection import Valkey
-
-        # The connections pass on, so a store that is replaced leaves nothing to close.
-        valkey = (previous and previous.valkey) or Valkey(server)
-        return cls(models, bounds, ValkeyAnswers(valkey, *bounds), valkey)
-
-    async def close(self) -> None:
-        await self.store.close()
 
 
 class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
@@ -82,8 +48,7 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
         usual = setup.config.document.global_.stores.response_cache
         is_dropped = any(each.retention.drop for each in setup.decision.emits)
         self._is_on = usual.enabled and not is_dropped
-        answers = await setup.resources.get(Answers)
-        self._store, self._models = answers.store, answers.models
+        self._store, self._models = setup.resources.answers(), setup.resources.models
         names = _model_names(setup)
         self._fingerprint = _fingerprint(setup, names)
         specs = setup.config.models
@@ -95,12 +60,12 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
         self._threshold = written or usual.similarity_threshold
         if self._is_on and settings.mode != "exact":
             try:
-                runtime = await setup.resources.get(ClassifierRuntime)
+                runtime = setup.resources.classifiers
                 self._embedder = await runtime.embedder(setup.routing.model_bindings)
             except UserError as error:
                 log.warning("The response cache will match equal requests only. %s", error)
 
-    def stage(self) -> Stage | None:
+    def stage(self, grounds: Grounds) -> Stage | None:
         return self._serve if self._is_on else None
 
     async def _serve(self, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:

@@ -1,56 +1,35 @@
 """`router_replay`: a record of each request that a decision took, and of its bodies only if asked."""
 
-import math
 import secrets
 import time
-from typing import Self
+from functools import partial
 
 from modelyard.config.schema.routing import plugins
-from modelyard.config.specs import Config
-from modelyard.delivery.model import ModelSource
 from modelyard.delivery.plan import Inner, Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.delivery.replies.tap import Tap
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
-from modelyard.routing.outcome import RoutedPlan
+from modelyard.routing.decisions.evaluation import Grounds
 from modelyard.routing.plugins.plugin import Plugin
-from modelyard.stores.replays import MemoryReplays, StoredReplay
+from modelyard.stores.replays import StoredReplay
 
 _HUNG_UP = 499
 _LONGEST_NAME = 200
 
 
-class Replays:
-    """One of a router's resources. Its records outlive reloads."""
-
-    def __init__(self, store: MemoryReplays) -> None:
-        self.store = store
-
-    @classmethod
-    async def open(cls, config: Config, models: ModelSource, previous: Self | None) -> Self:
-        store = previous.store if previous else MemoryReplays()
-        store.lifetime = config.document.global_.services.router_replay.ttl_seconds or math.inf
-        return cls(store)
-
-    async def close(self) -> None:
-        self.store.clear()
-
-
 class Replay(Plugin[plugins.RouterReplaySettings]):
     async def load(self) -> None:
-        self._store = (await self.setup.resources.get(Replays)).store
+        self._store = self.setup.resources.replays
 
-    def stage(self) -> Stage | None:
-        return self._record if self.setup.routing.data_policy.replay else None
+    def stage(self, grounds: Grounds) -> Stage | None:
+        return partial(self._record, grounds) if self.setup.routing.data_policy.replay else None
 
-    async def _record(self, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
-        assert isinstance(plan, RoutedPlan)
+    async def _record(self, grounds: Grounds, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
         settings, trace, began = self.settings, call.trace, time.perf_counter()
         record_id, most = secrets.token_hex(12), settings.max_body_bytes
         header = (b"x-vsr-replay-id", record_id.encode())
-        plan.headers = [*plan.headers, header]
-        tap, error = Tap(sink, most if settings.capture_response_body else 0), None
+        tap, error = Tap(sink, most if settings.capture_response_body else 0, [header]), None
         try:
             await inner(tap)
         except GatewayError as refusal:
@@ -58,7 +37,7 @@ class Replay(Plugin[plugins.RouterReplaySettings]):
             refusal.headers = [*refusal.headers, header]
             raise
         finally:
-            error, readings = error or trace.error, plan.evaluation.readings
+            error, readings = error or trace.error, grounds.readings
             record = StoredReplay(
                 id=record_id,
                 time=time.time(),
@@ -66,7 +45,7 @@ class Replay(Plugin[plugins.RouterReplaySettings]):
                 recipe=self.setup.recipe,
                 decision=self.setup.decision.name,
                 signals={kind: list(each.matches) for kind, each in readings.items() if each.matches},
-                confidence=plan.confidence.value if plan.confidence else None,
+                confidence=grounds.confidence.value if grounds.confidence else None,
                 asked_model=call.model and call.model[:_LONGEST_NAME],
                 candidates=[each.model.name for each in plan.candidates],
                 selected_model=trace.model,

@@ -8,6 +8,7 @@ from modelyard.config.schema.routing.plugins import PluginSettings, RouterReplay
 from modelyard.delivery.plan import Stage
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.editing.edits import RequestEdit, edited
+from modelyard.routing.decisions.evaluation import Grounds
 from modelyard.routing.plugins.plugin import Plugin, PluginSetup
 from modelyard.routing.signals.view import View
 
@@ -29,7 +30,10 @@ _CLASSES = {
 @dataclass(frozen=True, slots=True)
 class DecisionPlugins:
     editors: tuple[Plugin[Any], ...] = ()
-    stages: tuple[Stage, ...] = ()
+    wrappers: tuple[Plugin[Any], ...] = ()  # those that may have a stage
+
+    def stages(self, grounds: Grounds) -> list[Stage | None]:
+        return [plugin.stage(grounds) for plugin in self.wrappers]
 
     async def edits(self, view: View) -> tuple[tuple[RequestEdit, ...], View]:
         """The plugins' edits to a request, and the request as they leave it."""
@@ -51,7 +55,7 @@ async def compile_plugins(setup: PluginSetup) -> DecisionPlugins:
         plugins.append(plugin)
     return DecisionPlugins(
         tuple(plugin for plugin in plugins if type(plugin).edits is not Plugin.edits),
-        tuple(stage for plugin in plugins if (stage := plugin.stage())),
+        tuple(plugin for plugin in plugins if type(plugin).stage is not Plugin.stage),
     )
 
 

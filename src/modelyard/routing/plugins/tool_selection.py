@@ -9,7 +9,6 @@ from msgspec import Struct, json
 
 from modelyard.base.problems import UserError
 from modelyard.classifiers.interfaces import ModelFailed
-from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.routing import plugins
 from modelyard.protocols.call import Call
@@ -42,7 +41,7 @@ class ToolSelection(Plugin[plugins.ToolSelectionSettings]):
         self._usual = setup.config.document.global_.integrations.tools
         file = self.settings.tools_db_path or self._usual.tools_db_path
         self._listed = await asyncio.to_thread(_read, file) if file and self.settings.mode == "add" else []
-        runtime = await setup.resources.get(ClassifierRuntime)
+        runtime = setup.resources.classifiers
         self._embedder = await runtime.embedder(setup.routing.model_bindings)
 
     async def edits(self, view: View, so_far: Call) -> list[RequestEdit]:

@@ -6,7 +6,6 @@ from typing import Any
 
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.routing.decisions import Decision
-from modelyard.delivery.ask import ask
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.routing.qualification import is_local
@@ -26,6 +25,7 @@ class PromptSelector(Selector):
         assert decision.algorithm.prompt is not None
         self._settings = decision.algorithm.prompt
         self._models = setup.models
+        self._ask = setup.resources.ask
 
     async def rank(self, options: list[Option], view: View) -> list[Option]:
         if view.is_preview:
@@ -38,7 +38,7 @@ class PromptSelector(Selector):
         is_timed = "timeout_seconds" in settings.model_fields_set or not is_local(judge)
         try:
             async with asyncio.timeout(settings.timeout_seconds if is_timed else None):
-                reply = await ask(judge, CHAT, self._question(options, view), view.caller)
+                reply = await self._ask(judge, CHAT, self._question(options, view), view.caller)
             answer = str(reply["choices"][0]["message"]["content"]).rpartition("</think>")[2].casefold()
         except TimeoutError:
             return self.give_up(options, f'"{settings.model}" took over {settings.timeout_seconds:g}s')

@@ -26,7 +26,6 @@ class RouterDc(Selector):
 
     @classmethod
     async def compile(cls, decision: Decision, setup: SignalSetup) -> Self:
-        from modelyard.classifiers.runtime import ClassifierRuntime
 
         selector = cls(decision, setup)
         for ref in decision.model_refs if selector._settings.require_descriptions else ():
@@ -35,7 +34,7 @@ class RouterDc(Selector):
                     f'Decision "{decision.name}" sets require_descriptions, and "{ref.model}" has none. '
                     "Give it one under routing.modelCards."
                 )
-        runtime = await setup.resources.get(ClassifierRuntime)
+        runtime = setup.resources.classifiers
         selector._embedder = await runtime.embedder(setup.routing.model_bindings)
         return selector
 

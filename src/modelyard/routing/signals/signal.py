@@ -9,11 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from typing import Any, Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Self
 
 from modelyard.config.schema.routing.recipes import RecipeRouting
 from modelyard.config.specs import Config
 from modelyard.delivery.model import ModelSource
+from modelyard.routing.resources import Resources
 from modelyard.routing.signals.view import View
 
 # Only a model's scores can rank decisions against each other, and only scores of one kind.
@@ -49,39 +50,6 @@ class Reading:
     labels: dict[str, Mapping[str, float]] = field(default_factory=dict)  # a rule's score for each label
     metrics: dict[tuple[str, str], float] = field(default_factory=dict)  # by knowledge base and metric
     unknown: dict[str, str] = field(default_factory=dict)  # names that could not be judged, and why
-
-
-class Resource(Protocol):
-    """Something costly that all the recipes of a config share, such as loaded models."""
-
-    @classmethod
-    async def open(cls, config: Config, models: ModelSource, previous: Self | None) -> Self:
-        """`previous` is still serving the config before this one. Raises UserError."""
-
-    async def close(self) -> None:
-        """Called when the gateway stops, on the newest one only."""
-
-
-R = TypeVar("R", bound=Resource)
-
-
-class Resources:
-    def __init__(self, config: Config, models: ModelSource, previous: "Resources | None") -> None:
-        self._config = config
-        self._models = models
-        self._newest: dict[type[Resource], Any] = dict(previous._newest) if previous else {}
-        self._opened: set[type[Resource]] = set()
-
-    async def get(self, kind: type[R]) -> R:
-        if kind not in self._opened:
-            self._newest[kind] = await kind.open(self._config, self._models, self._newest.get(kind))
-            self._opened.add(kind)
-        resource: R = self._newest[kind]
-        return resource
-
-    async def close(self) -> None:
-        for resource in self._newest.values():
-            await resource.close()
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from msgspec import to_builtins
 
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.errors import GatewayError
-from modelyard.routing.plugins.router_replay import Replays
 from modelyard.server.control.dependencies import RunningGateway
 from modelyard.stores.replays import MemoryReplays
 
@@ -26,7 +25,7 @@ async def list_replays(
     """Newest first, without their bodies."""
     wanted = (
         record
-        for record in (await _store(gateway)).newest_first()
+        for record in _store(gateway).newest_first()
         if decision in (None, record.decision) and model in (None, record.selected_model)
     )
     page = to_builtins(list(islice(wanted, offset, offset + limit + 1)))
@@ -38,7 +37,7 @@ async def list_replays(
 @router.get("/replays/{replay_id}")
 async def get_replay(gateway: RunningGateway, replay_id: str) -> Any:
     """With the bodies that were captured."""
-    record = (await _store(gateway)).get(replay_id)
+    record = _store(gateway).get(replay_id)
     if record is None:
         raise GatewayError(404, "not_found", "There is no such replay. It may have made room for newer ones.")
     return to_builtins(record)
@@ -46,8 +45,8 @@ async def get_replay(gateway: RunningGateway, replay_id: str) -> Any:
 
 @router.delete("/replays", status_code=204)
 async def forget_replays(gateway: RunningGateway) -> None:
-    (await _store(gateway)).clear()
+    _store(gateway).clear()
 
 
-async def _store(gateway: Gateway) -> MemoryReplays:
-    return (await gateway.snapshot.router.resources.get(Replays)).store
+def _store(gateway: Gateway) -> MemoryReplays:
+    return gateway.snapshot.router.resources.replays

@@ -14,11 +14,11 @@ from functools import partial
 from hashlib import sha256
 from typing import IO
 
-from modelyard.delivery.plan import Inner, Plan
+from modelyard.delivery.plan import Inner, Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
+from modelyard.protocols.trace import Trace
 from modelyard.routing.conversations import Identity, Memory, model_to_keep
-from modelyard.routing.outcome import RoutedPlan
 
 # A conversation has one bucket, in which it takes the place of the oldest. A slot holds its digest, the
 # time (every process has the same monotonic clock) and the model's name.
@@ -43,8 +43,8 @@ class SharedMemory(Memory):
         found, at, model = _SLOT.unpack_from(self._table, self._offset_of(digest))
         return (model.decode(errors="replace") or None, at) if found == digest else (None, 0.0)
 
-    def remember(self, identity: Identity, plan: RoutedPlan, now: float) -> None:
-        plan.stages += (partial(self._follow, _digest(identity), now),)
+    def remember(self, identity: Identity, trace: Trace, now: float) -> Stage:
+        return partial(self._follow, _digest(identity), now)
 
     async def _follow(
         self, digest: bytes, now: float, call: Call, plan: Plan, sink: Sink, inner: Inner

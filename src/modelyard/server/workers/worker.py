@@ -172,7 +172,7 @@ class Worker:
         except GatewayError:
             return True  # its handler will refuse it in the same words
         if visit.handler is infer:
-            visit.handler = lambda _, sink: self._gateway.handle(call, sink)  # to parse it only once
+            visit.handler = lambda _, sink: self._gateway.pipeline.handle(call, sink)  # parsed only once
         return call.model in self._assignment.names
 
     async def _follow_orders(self, reader: asyncio.StreamReader) -> None:

@@ -48,7 +48,7 @@ class LearnedSignal(Signal, Generic[Rule]):
 
     @classmethod
     async def compile(cls, rules: Sequence[Any], setup: SignalSetup) -> Self:
-        signal = cls(rules, setup, await setup.resources.get(ClassifierRuntime))
+        signal = cls(rules, setup, setup.resources.classifiers)
         try:
             if signal.module.enabled:
                 await signal.load()

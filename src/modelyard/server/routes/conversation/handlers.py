@@ -23,13 +23,13 @@ def _complete(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
     if call.model is None and call.body is not None and "api_type" in call.body:  # only SillyTavern sends it
         message = "model is required. In SillyTavern, set Text Completion's API Type to llama.cpp."
         raise invalid_request(message, "model", "model_required")
-    return incoming.gateway.handle(call, sink)
+    return incoming.gateway.pipeline.handle(call, sink)
 
 
 def _infer_at_deployment(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
     call = incoming.call()
     call.model = incoming.params["model"]
-    return incoming.gateway.handle(call, sink)
+    return incoming.gateway.pipeline.handle(call, sink)
 
 
 async def _count_tokens(incoming: HttpRequest, sink: Sink) -> None:

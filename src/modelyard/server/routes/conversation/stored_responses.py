@@ -4,7 +4,6 @@ import logging
 import math
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from functools import partial
 
 from msgspec import Raw
@@ -65,7 +64,7 @@ class StoredResponses:
             call.raw = body.encode()
         if body.get("store") is not False:
             sink = _Recorder(partial(self._keep, call, input_array(body), prefix, previous_id), sink)
-        await self._gateway.handle(call, sink)
+        await self._gateway.pipeline.handle(call, sink)
 
     async def get(self, caller: Caller, response_id: str) -> StoredResponse:
         stored = await self._find(caller, response_id)
@@ -157,7 +156,7 @@ class StoredResponses:
 
 def _outputs_for(call: Call, stored: StoredResponse) -> list[Raw]:
     if stored.is_private:
-        call.caller = replace(call.caller, private_only=True)
+        call.make_private()
     return output_items(stored.response)
 
 

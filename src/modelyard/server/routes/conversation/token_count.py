@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 
-from modelyard.delivery.deliver import deliver
+from modelyard.delivery.ask import collect
 from modelyard.delivery.large_bodies import read_ahead
 from modelyard.delivery.model import Model
-from modelyard.delivery.plan import Candidate, Plan
+from modelyard.delivery.plan import Candidate
 from modelyard.delivery.replicas.replica import Replica
-from modelyard.delivery.replies.sink import Collector
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.body import decode_json
 from modelyard.protocols.call import Call
@@ -41,8 +40,8 @@ async def _ask_provider(model: Model, call: Call) -> int:
             backend = replica.backend
             if not backend.is_local and call.dialect.name in backend.contract(call).paths:
                 # A stand-in takes the blame for a failure, so the model's own health is untouched.
-                stand_in, reply = Model(model.name, [Replica(backend)], model.card), Collector()
+                stand_in = Model(model.name, [Replica(backend)], model.card)
                 async with asyncio.timeout(_LONGEST_WAIT):
-                    await deliver(call, Plan([Candidate(stand_in)]), reply)
-                return count(decode_json(reply.body), "input_tokens")
+                    reply = await collect(stand_in, call)
+                return count(decode_json(reply), "input_tokens")
     return 0

@@ -8,9 +8,10 @@ import contextlib
 import secrets
 from collections.abc import Hashable
 
+from modelyard.delivery.ask import follow_up
 from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.gateway import Gateway
-from modelyard.gateway.loading import ask_if_loaded, follow_up
+from modelyard.gateway.loading import ask_if_loaded
 from modelyard.protocols.body import BAD_JSON, decode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
@@ -88,7 +89,7 @@ class Generation:
         try:
             async with self._scope:
                 self._is_running = True
-                await self._gateway.handle(self._call, recorder)
+                await self._gateway.pipeline.handle(self._call, recorder)
         except TimeoutError:
             if not self._scope.expired():
                 raise

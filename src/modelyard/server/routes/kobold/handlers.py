@@ -78,7 +78,7 @@ async def _count_tokens(incoming: HttpRequest, sink: Sink) -> None:
     if backends and not any(
         call.dialect.inexpressible(call, each.contract(call).target()) for each in backends
     ):
-        await incoming.gateway.handle(call, sink)
+        await incoming.gateway.pipeline.handle(call, sink)
     else:
         await send_json(sink, {"value": estimate_tokens([Text(read_as(_Counted, call).prompt)]), "ids": []})
 

@@ -20,7 +20,7 @@ _RESIDENCY = Operation("residency", "text")
 async def _on_chosen_model(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     chosen_model(incoming, call)
-    await incoming.gateway.handle(call, sink)
+    await incoming.gateway.pipeline.handle(call, sink)
 
 
 async def _tokenize(incoming: HttpRequest, sink: Sink) -> None:
@@ -28,7 +28,7 @@ async def _tokenize(incoming: HttpRequest, sink: Sink) -> None:
     if call.body is not None and "content" not in call.body:
         call.dialect = _VLLM_TOKENIZE  # it has the same path
     chosen_model(incoming, call)
-    await incoming.gateway.handle(call, sink)
+    await incoming.gateway.pipeline.handle(call, sink)
 
 
 async def _detokenize(incoming: HttpRequest, sink: Sink) -> None:

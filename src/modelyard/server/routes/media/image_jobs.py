@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from modelyard.config.specs import Card
+from modelyard.delivery.ask import collect, follow_up
 from modelyard.delivery.backend import Backend, Contract, Lease
 from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
@@ -18,7 +19,7 @@ from modelyard.delivery.model import Model
 from modelyard.delivery.remote_engine import RemoteEngine
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.gateway import Gateway
-from modelyard.gateway.loading import best_backend, collect, follow_up
+from modelyard.gateway.loading import best_backend
 from modelyard.protocols.body import BAD_JSON, Body
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.errors import GatewayError

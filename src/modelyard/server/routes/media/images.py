@@ -96,12 +96,12 @@ def _listing(operation: str, until_loaded: object) -> Route:
 async def _draw(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     with incoming.gateway.part(LastImages).drawing(call):
-        await incoming.gateway.handle(call, sink)
+        await incoming.gateway.pipeline.handle(call, sink)
 
 
 async def _show_last_image(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
-    await incoming.gateway.handle(call, reply := Collector())
+    await incoming.gateway.pipeline.handle(call, reply := Collector())
     # Judged afterwards, because another caller's image may have been made while this waited.
     if not incoming.gateway.part(LastImages).may_see(call, call.trace.model):
         message = "KoboldCpp keeps only its last image, which another caller has asked for since. Ask again."
@@ -112,7 +112,7 @@ async def _show_last_image(incoming: HttpRequest, sink: Sink) -> None:
 async def _submit_job(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     chosen_model(incoming, call)
-    plan = await incoming.gateway.plan(call)  # for the caller's limits and budget
+    plan = await incoming.gateway.pipeline.plan(call)  # for the caller's limits and budget
     report = await incoming.gateway.part(ImageJobs).submit(plan.candidates[0].model, call)
     await sink.send(202, [JSON_HEADER, *plan.headers], report)
 

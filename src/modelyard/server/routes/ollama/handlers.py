@@ -44,7 +44,7 @@ def _inference(path: str, dialect: OllamaDialect) -> Route:
         elif isinstance(dialect, OllamaEmbeddings):
             await embed(incoming, dialect, call, sink)
         else:
-            await incoming.gateway.handle(call, sink)
+            await incoming.gateway.pipeline.handle(call, sink)
 
     return Route("POST", path, dialect, answer)
 

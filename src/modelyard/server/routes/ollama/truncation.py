@@ -1,8 +1,9 @@
 """Ollama embeds the start of a text that is too long, unless told not to, and its clients rely on that."""
 
+from modelyard.delivery.ask import collect, follow_up
 from modelyard.delivery.model import Model
 from modelyard.delivery.replies.sink import Sink
-from modelyard.gateway.loading import collect, follow_up, local_names
+from modelyard.gateway.loading import local_names
 from modelyard.protocols.body import decode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.tokenizing import Tokenizing
@@ -23,7 +24,7 @@ async def embed(incoming: HttpRequest, dialect: OllamaEmbeddings, call: Call, si
     """Texts are measured only after a refusal, so those that fit cost nothing more."""
     gateway = incoming.gateway
     try:
-        await gateway.handle(call, sink)
+        await gateway.pipeline.handle(call, sink)
     except GatewayError as refusal:
         model = gateway.snapshot.models.find(call.trace.model or "", "embeddings")
         limit = model and model.card.context_window
@@ -40,7 +41,7 @@ async def embed(incoming: HttpRequest, dialect: OllamaEmbeddings, call: Call, si
             message = f'An input is over the {limit} tokens that "{model.name}" takes. Shorten it.'
             raise ContextOverflow(message, None, limit) from refusal
         call.body["input"], call.body["prompt"] = fitted, fitted[0]
-        await gateway.handle(call, sink)
+        await gateway.pipeline.handle(call, sink)
 
 
 async def _start_of(text: str, most_tokens: int, model: Model, call: Call) -> str:

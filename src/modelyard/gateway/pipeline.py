@@ -1,0 +1,104 @@
+"""A request, from top to bottom: admit, route, edit, charge, deliver.
+
+Invariants:
+
+- A pipeline is compiled from one config, so a request finishes under the config that it began with.
+- Whatever can refuse a caller does so before routing, which may itself call a model and cost money. Only
+  the limits and the currency of the model that routing chose are checked after it.
+- Privacy is settled during routing, and recorded on the call alone (`Call.make_private`). Every later step
+  asks on behalf of `call.caller`, and delivery enforces it before each lease.
+- Tokens held against a rate limit are given back exactly once: by `plan` if it fails, and otherwise by the
+  outermost stage, which replaces them with the true count.
+- A `Plan` is frozen, and the order of its stages is stated here and nowhere else.
+- A call that names a model, with no limit or budget on it, has no stages and goes straight to delivery.
+"""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from functools import partial
+
+from modelyard.accounting.budgets import Budgets, check_currency
+from modelyard.accounting.rate_limits import Hold, RateLimiter
+from modelyard.delivery.plan import Candidate, Deliver, Plan
+from modelyard.delivery.replies.sink import Sink
+from modelyard.gateway.graphs.table import Graphs
+from modelyard.protocols.call import Call
+from modelyard.protocols.errors import GatewayError
+from modelyard.routing.outcome import Routing
+from modelyard.routing.router import Router
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    limiter: RateLimiter
+    budgets: Budgets
+    router: Router
+    graphs: Graphs
+    deliver: Deliver
+
+    async def handle(self, call: Call, sink: Sink) -> None:
+        """Raises GatewayError only if the sink has been given nothing."""
+        plan = await self.plan(call)
+        # 5. Deliver, inside the stages.
+        await (self._run_stage(0, call, plan, sink) if plan.stages else self.deliver(call, plan, sink))
+
+    async def plan(self, call: Call) -> Plan:
+        """Every step before delivery. Raises GatewayError."""
+        # 1. Admit: the caller's models, budget and rate limits.
+        caller = call.caller
+        if caller.allowed_models is not None and call.model not in caller.allowed_models:
+            names = ", ".join(sorted(caller.allowed_models))
+            message = f"This key or listener may use only these models: {names}."
+            raise GatewayError(403, "model_not_allowed", message, param="model")
+        if caller.budget is not None:
+            await self.budgets.check(call, caller.budget)
+        hold = await self.limiter.hold(call) if self.limiter.rules or caller.quotas else None
+        try:
+            # 2. Route: to the model that was named, or by a recipe's signals and decisions.
+            # 3. Edit: the router applies the decision's plugins before it qualifies and ranks the models,
+            # so that each is judged on what it would be sent.
+            routed = await self.router.route(call)
+            if isinstance(routed, Routing):
+                return await self._complete(call, routed.candidates, routed, hold)
+            if hold is None and caller.budget is None:
+                return Plan([routed])
+            return await self._complete(call, [routed], None, hold)
+        except BaseException:
+            if hold is not None:
+                await hold.refund()
+            raise
+
+    async def _complete(
+        self, call: Call, candidates: list[Candidate], routing: Routing | None, hold: Hold | None
+    ) -> Plan:
+        decision, budget = routing.decision if routing else None, call.caller.budget
+        fallback = decision.fallback if decision else None
+        graph = self.graphs.stage(routing) if routing else None
+
+        # 4. Charge: the limits of the model that was chosen. Those of a fallback, or of a graph's models,
+        # are charged by `Plan.admit` just before each is called.
+        if hold and candidates and not graph:
+            await hold.add_chosen(candidates[0].model.name)
+        if budget:
+            check_currency(candidates, budget)
+
+        stages = (
+            hold.stage() if hold else None,  # corrects the token count, whatever happens inside
+            *(routing.stages if routing else ()),  # the conversation's memory, then the selector's
+            self.budgets.stage(budget) if budget else None,  # holds the likely cost, then spends the true one
+            *(decision.plugins.stages(routing.grounds) if routing and decision else ()),  # replay, the cache
+            graph,  # calls its own models, in place of delivery
+        )
+        return Plan(
+            candidates,
+            reliability=decision.settings.reliability if decision else None,
+            fallback=fallback,
+            headers=[*(routing.headers if routing else ()), *(hold.headers() if hold else ())],
+            stages=tuple(filter(None, stages)),
+            admit=hold.admit if hold and (graph or fallback) else None,
+        )
+
+    def _run_stage(self, depth: int, call: Call, plan: Plan, sink: Sink) -> Awaitable[None]:
+        if depth == len(plan.stages):
+            return self.deliver(call, plan, sink)
+        return plan.stages[depth](call, plan, sink, partial(self._run_stage, depth + 1, call, plan))
