@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.surrogates import without_halves
+from modelyard.protocols.surrogates import replace_lone_surrogates
 
 T = TypeVar("T")
 
@@ -29,13 +29,13 @@ class BadMember(GatewayError, ValueError):
 
 
 def leniently(read: Callable[[bytes], T], reply: bytes) -> T:
-    """Takes half an emoji, and the -Infinity and NaN that engines written in Python put in their replies."""
+    """Accepts lone surrogates, and the -Infinity and NaN that engines written in Python reply with."""
     try:
         return read(reply)
     except msgspec.DecodeError:
         if not starts_as_object(reply):
             raise
-        mended = without_halves(reply)
+        mended = replace_lone_surrogates(reply)
         if b"Infinity" in mended or b"NaN" in mended:
             mended = _TEXT_OR_NOT_FINITE.sub(lambda match: _FINITE.get(match[0], match[0]), mended)
         if mended == reply:

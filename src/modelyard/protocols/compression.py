@@ -29,7 +29,7 @@ class Decoder:
             self._file = gzip.GzipFile(fileobj=io.BytesIO(data))
 
     def read(self, most: int) -> bytes:
-        """Fewer bytes than `most` are the last."""
+        """A result shorter than `most` is the end of the data."""
         try:
             return self._file.read(most)
         except self._errors as error:

@@ -18,11 +18,11 @@ from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.streams.folding import Folder
 from modelyard.protocols.streams.relay import Relay
-from modelyard.protocols.surrogates import HALF_A_PAIR, MOST_HALVES, without_halves
+from modelyard.protocols.surrogates import LONE_SURROGATE, MOST_LONE_SURROGATES, replace_lone_surrogates
 
 Task = Literal["text", "embeddings", "image", "transcription", "speech", "music"]
 
-# Decoding costs by the value and not by the byte: hundreds of bytes of memory for each of these marks.
+# Decoding takes hundreds of bytes of memory for each JSON value, so commas and brackets are limited.
 MOST_MARKS = 2_000_000
 MOST_MEMBERS = 1000
 _SAVED_BY_MENDING = len(rb"\ud83d") - len("\ufffd".encode())
@@ -108,8 +108,8 @@ def cannot_serve(call: Call) -> GatewayError:
     return GatewayError(400, "unsupported_capability", message)
 
 
-def parse_request_body(raw: bytes, *, mends_halves: bool = True) -> Body:
-    """Half an emoji stays in an agent's history, so refusing it would end the conversation for good."""
+def parse_request_body(raw: bytes, *, repairs_surrogates: bool = True) -> Body:
+    """A lone surrogate stays in an agent's history, so refusing it would end the conversation for good."""
     if len(raw) > MOST_MARKS and _marks_in(raw) > MOST_MARKS:
         message = f"The request body has over {MOST_MARKS:,} commas and opening brackets. Send it in parts."
         raise GatewayError(413, "request_too_large", message)
@@ -117,13 +117,15 @@ def parse_request_body(raw: bytes, *, mends_halves: bool = True) -> Body:
     try:
         body = Body.parse(raw)
     except BAD_JSON as error:
-        if mends_halves and (saved := len(raw) - len(mended := without_halves(raw))):
-            if saved >= MOST_HALVES * _SAVED_BY_MENDING:
-                message = f"The request body has {MOST_HALVES:,} or more halves of characters. Is it text?"
+        if repairs_surrogates and (saved := len(raw) - len(mended := replace_lone_surrogates(raw))):
+            if saved >= MOST_LONE_SURROGATES * _SAVED_BY_MENDING:
+                message = (
+                    f"The request body has {MOST_LONE_SURROGATES:,} or more halves of characters. Is it text?"
+                )
                 raise invalid_request(message, code="invalid_json") from error
-            return parse_request_body(mended, mends_halves=False)
+            return parse_request_body(mended, repairs_surrogates=False)
         message = f"The request body must be a JSON object in UTF-8: {error}."
-        if not mends_halves and (half := HALF_A_PAIR.search(raw)):
+        if not repairs_surrogates and (half := LONE_SURROGATE.search(raw)):
             message += f" At byte {half.start()} a text was cut in the middle of an emoji. Remove that half."
         elif place := _PLACE.search(message):
             at = int(place[1])
@@ -137,7 +139,7 @@ def parse_request_body(raw: bytes, *, mends_halves: bool = True) -> Body:
 
 
 def _marks_in(raw: bytes) -> int:
-    """Finding is far quicker than counting, and most large bodies are base64, which has none."""
+    """Counts commas and opening brackets. `find` is far quicker than `count`, and base64 has none."""
     blocks = range(0, len(raw), _BLOCK)
     return sum(
         raw.count(mark, at, at + _BLOCK)

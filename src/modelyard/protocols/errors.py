@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from modelyard.protocols.surrogates import without_halves
+from modelyard.protocols.surrogates import replace_lone_surrogates
 
 Headers = list[tuple[bytes, bytes]]
 JSON_HEADER = (b"content-type", b"application/json")
@@ -73,9 +73,9 @@ def invalid_request(message: str, param: str | None = None, code: str = "invalid
 
 
 def read_backend_error(status: int, body: bytes) -> GatewayError:
-    """Make sense of an error reply in any dialect, or in none."""
+    """Read an error reply, whatever its format."""
     try:
-        document = msgspec.json.decode(without_halves(body))
+        document = msgspec.json.decode(replace_lone_surrogates(body))
     except (ValueError, RecursionError):
         document = None
     if isinstance(document, list) and len(document) == 1:

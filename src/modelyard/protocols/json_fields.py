@@ -12,7 +12,7 @@ import msgspec
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import invalid_request
-from modelyard.protocols.surrogates import without_halves
+from modelyard.protocols.surrogates import replace_lone_surrogates
 
 T = TypeVar("T")
 
@@ -117,7 +117,7 @@ def as_json_object(arguments: str) -> str:
     """Backends refuse a history in which a model once wrote broken arguments, and so for ever after."""
     if is_json_object(arguments):
         return arguments
-    if is_json_object(mended := without_halves(arguments.encode()).decode()):
+    if is_json_object(mended := replace_lone_surrogates(arguments.encode()).decode()):
         return mended
     return encode_json({"invalid_json": arguments}).decode() if arguments.strip() else "{}"
 

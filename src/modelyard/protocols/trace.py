@@ -41,7 +41,7 @@ class Trace(Struct):
 
     @property
     def charges(self) -> tuple[Share, ...]:
-        """All that the call is to pay for."""
+        """Everything that the call is charged for."""
         usage = self.estimate or self.usage
         own = self.shares or ((Share(self.model, usage),) if self.model and usage else ())
         return self.given_up + own

@@ -6,7 +6,7 @@ import pytest
 
 from modelyard.protocols.errors import read_backend_error
 from modelyard.protocols.neutral.answer import fold
-from modelyard.protocols.surrogates import without_halves
+from modelyard.protocols.surrogates import replace_lone_surrogates
 from tests.support.dialects import (
     DIALECTS,
     NAMES,
@@ -22,8 +22,10 @@ CUT, MENDED = "a\ud83d b\ude42 🙂 \\ud83d \\\ud83d", "a\ufffd b\ufffd 🙂 \\u
 
 
 def test_only_halves_change():
-    assert json.loads(without_halves(json.dumps(CUT).encode())) == MENDED
-    assert json.loads(without_halves(rb'"\\ud83d\ude42\ud83d\uD83D\uDE42"')) == "\\ud83d\ufffd\ufffd🙂"
+    assert json.loads(replace_lone_surrogates(json.dumps(CUT).encode())) == MENDED
+    assert (
+        json.loads(replace_lone_surrogates(rb'"\\ud83d\ude42\ud83d\uD83D\uDE42"')) == "\\ud83d\ufffd\ufffd🙂"
+    )
 
 
 @pytest.mark.parametrize(("client", "backend"), PAIRS)

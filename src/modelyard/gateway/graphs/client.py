@@ -23,7 +23,7 @@ from modelyard.protocols.neutral.events import (
     Failed,
     Finished,
     ReasoningDelta,
-    ReasoningSealed,
+    ReasoningSigned,
     StillWorking,
     TextDelta,
     ToolArgumentsDelta,
@@ -198,7 +198,7 @@ def _events(answer: Answer) -> list[Event]:
             events += [TextDelta(part.text)] if part.text else []
         elif isinstance(part, Reasoning):
             events += [ReasoningDelta(part.text)] if part.text else []
-            events += [ReasoningSealed(part.seal)] if part.seal else []
+            events += [ReasoningSigned(part.signature)] if part.signature else []
         else:
             events += [ToolCallStarted(part.id, part.name), ToolArgumentsDelta(part.arguments)]
     return [*events, Finished(answer.reason, None, answer.stop_sequence)]

@@ -8,7 +8,7 @@ from modelyard.protocols.exchange import unreadable_reply
 from modelyard.protocols.json_fields import arguments_text, count, decoder
 from modelyard.protocols.neutral.events import StopReason, Usage
 from modelyard.protocols.neutral.request import Request
-from modelyard.protocols.quirks.signatures import seal
+from modelyard.protocols.quirks.signatures import tagged
 from modelyard.protocols.streams.reader import ReplyReader
 
 _REASONS: dict[str, StopReason] = {
@@ -133,9 +133,9 @@ class MessagesReader(ReplyReader):
         if block.type == "tool_use" and not self.arguments_so_far(index):
             self.tool_arguments(index, arguments_text(block.input) or "{}")
         elif block.type == "redacted_thinking":
-            self.seal(seal("redacted", str(block.data or "")))
+            self.sign(tagged("redacted", str(block.data or "")))
         else:
-            self.seal(seal("signature", block.signature))
+            self.sign(tagged("signature", block.signature))
 
     def _note(self, usage: dict[str, Any] | None, ending: _Block | _Event | None) -> None:
         if usage:

@@ -29,7 +29,7 @@ from modelyard.protocols.neutral.request import (
     ToolChoice,
     ToolResult,
 )
-from modelyard.protocols.quirks.signatures import seal
+from modelyard.protocols.quirks.signatures import tagged
 
 # Claude Code's first system block. It varies, and so would spoil another backend's prompt cache.
 BILLING_HEADER = "x-anthropic-billing-header:"
@@ -219,9 +219,9 @@ def _read_content(content: str | list[_Block] | dict[str, Any] | None, request: 
 def _read_rarer_block(block: _Block, request: Request) -> list[Part]:
     kind, source = block.type, block.source
     if kind == "thinking":
-        return [Reasoning(block.thinking or "", seal("signature", block.signature))]
+        return [Reasoning(block.thinking or "", tagged("signature", block.signature))]
     if kind == "redacted_thinking":
-        return [Reasoning("", seal("redacted", block.data))]
+        return [Reasoning("", tagged("redacted", block.data))]
     if kind == "image" and isinstance(source, _Source):
         return [Media("image", source.url, unquoted(source.data), source.media_type)]
     if kind == "document" and isinstance(source, _Source):

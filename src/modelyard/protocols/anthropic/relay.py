@@ -9,7 +9,7 @@ from modelyard.protocols.body import BAD_JSON, Body
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import Headers
 from modelyard.protocols.json_fields import decoder, named_event, present, raw_member
-from modelyard.protocols.quirks.signatures import OURS
+from modelyard.protocols.quirks.signatures import TAG_PREFIX
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.sse import event_data
 from modelyard.protocols.streams.translation import ConversationRelay
@@ -86,7 +86,7 @@ class MessagesRelay(ConversationRelay):
 
     def _drop_thinking(self) -> None:
         self.body.remove("thinking")
-        self.body.remove("context_management")  # its edits of past thinking are refused without
+        self.body.remove("context_management")  # its edits of past thinking are refused while thinking is off
         self.target.dropped.append("thinking")
 
     def _drop_billing_header(self) -> None:
@@ -138,4 +138,4 @@ def _with_required_members(event: bytes) -> bytes:
 
 
 def _is_unsigned(block: _Block) -> bool:
-    return block.type == "thinking" and (not block.signature or block.signature.startswith(OURS))
+    return block.type == "thinking" and (not block.signature or block.signature.startswith(TAG_PREFIX))

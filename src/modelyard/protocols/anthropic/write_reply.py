@@ -11,7 +11,7 @@ from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.events import Finished, StopReason, ToolCallStarted, Usage
 from modelyard.protocols.neutral.request import Reasoning, Text, ToolCall
 from modelyard.protocols.neutral.tokens import estimate_input_tokens
-from modelyard.protocols.quirks.signatures import OURS, unseal
+from modelyard.protocols.quirks.signatures import TAG_PREFIX, untagged
 from modelyard.protocols.streams.writer import StreamWriter
 
 _LONGEST_CALL_ID = 64
@@ -48,13 +48,13 @@ def tool_use_block(call: ToolCall, name: str) -> dict[str, Any]:
 
 
 def thinking_block(part: Reasoning) -> dict[str, Any]:
-    if data := unseal("redacted", part.seal):
+    if data := untagged("redacted", part.signature):
         return {"type": "redacted_thinking", "data": data}
-    return {"type": "thinking", "thinking": part.text, "signature": _signature(part.seal)}
+    return {"type": "thinking", "thinking": part.text, "signature": _signature_member(part.signature)}
 
 
-def _signature(seal: str | None) -> str:
-    return unseal("signature", seal) or seal or OURS
+def _signature_member(signature: str | None) -> str:
+    return untagged("signature", signature) or signature or TAG_PREFIX
 
 
 def _block(part: Text | Reasoning | ToolCall) -> dict[str, Any]:
@@ -101,10 +101,10 @@ class MessagesWriter(StreamWriter):
     def reasoning(self, text: str) -> bytes:
         return self._start_thinking() + self._delta(b"thinking_delta", b"thinking", text)
 
-    def seal(self, seal: str) -> bytes:
-        if unseal("redacted", seal):
-            return self._start(thinking_block(Reasoning("", seal))) + self._stop()
-        return self._start_thinking() + self._stop(seal)
+    def sign(self, signature: str) -> bytes:
+        if untagged("redacted", signature):
+            return self._start(thinking_block(Reasoning("", signature))) + self._stop()
+        return self._start_thinking() + self._stop(signature)
 
     def tool_call(self, call: ToolCallStarted) -> bytes:
         return self._start(_block(ToolCall(call.id, call.name, "{}")))
@@ -131,11 +131,13 @@ class MessagesWriter(StreamWriter):
     def _delta(self, kind: bytes, member: bytes, text: str) -> bytes:
         return _DELTA % (self._index, kind, member, encode_json(text))
 
-    def _stop(self, seal: str | None = None) -> bytes:
+    def _stop(self, signature: str | None = None) -> bytes:
         kind, self._open_block = self._open_block, None
         if kind is None:
             return b""
         signed = (
-            self._delta(b"signature_delta", b"signature", _signature(seal)) if kind == "thinking" else b""
+            self._delta(b"signature_delta", b"signature", _signature_member(signature))
+            if kind == "thinking"
+            else b""
         )
         return signed + named_event("content_block_stop", index=self._index)

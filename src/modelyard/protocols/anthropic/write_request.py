@@ -24,7 +24,7 @@ from modelyard.protocols.neutral.request import (
 )
 from modelyard.protocols.neutral.turns import arrange
 from modelyard.protocols.quirks.sampling import keep_sampling
-from modelyard.protocols.quirks.signatures import unseal
+from modelyard.protocols.quirks.signatures import untagged
 from modelyard.protocols.quirks.target import Target
 
 SAMPLING = ("temperature", "top_p", "top_k")
@@ -153,7 +153,9 @@ def _blocks(parts: Sequence[Part]) -> list[dict[str, Any]]:
         elif type(part) is Media:
             block = _media(part)
         else:
-            if type(part) is Reasoning and (unseal("signature", part.seal) or unseal("redacted", part.seal)):
+            if type(part) is Reasoning and (
+                untagged("signature", part.signature) or untagged("redacted", part.signature)
+            ):
                 blocks.append(thinking_block(part))
             continue
         if part.cache:

@@ -71,6 +71,6 @@ class _StoppingWriter(StreamWriter):
 
 
 def _first_stop(text: str, stops: Sequence[str]) -> tuple[int, str] | None:
-    """Where it begins and which it is: the one that is complete first, as a stream would meet it."""
+    """The position and text of the stop sequence that ends first, which a stream would meet first."""
     found = [(at + len(stop), at, stop) for stop in stops if (at := text.find(stop)) >= 0]
     return min(found)[1:] if found else None

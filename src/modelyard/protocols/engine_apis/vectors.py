@@ -55,10 +55,10 @@ class ShorteningRelay(Relay):
 
 
 def shortened(vector: msgspec.Raw, dimensions: int) -> msgspec.Raw | bytes:
-    """Bytes for a vector that came in base64, as which they are written again."""
+    """A base64 vector is returned as bytes, which the encoder writes as base64."""
     if _is_base64(vector):
         return array("f", _of_length_one(_floats_in(vector)[:dimensions])).tobytes()
-    # Numbers are dear to decode, so those that go are left unread.
+    # Decoding numbers is slow, so those that are cut off are not decoded.
     kept = re.match(rb"(?:[^,]*+,){%d}" % min(dimensions, _MOST_DIMENSIONS), memoryview(vector))
     return msgspec.Raw(encode_json(_of_length_one(decode_json(kept[0][:-1] + b"]")))) if kept else vector
 

@@ -39,7 +39,7 @@ class KoboldContext:
     default_cap: int | None  # `defaultgenamt`
     defaults: Body  # those of `gendefaults` that are among `FITTED_KEYS`
     defaults_overwrite: bool
-    has_template_tools: bool  # `jinja_tools`; otherwise it words tools itself, without the template
+    has_template_tools: bool  # `jinja_tools`; otherwise it describes tools itself, without the template
 
     async def fit(self, dialect: Dialect, body: Body, ask: Ask) -> None:
         """Raises ContextOverflow."""
@@ -88,7 +88,7 @@ async def _count_chat(body: Body, ask: Ask, *, skips_template: bool) -> int:
     # With any other choice, counting would run the model to pick a tool.
     question = {key: body.members[key] for key in _SHAPES_THE_PROMPT if key in body} | {"tool_choice": "none"}
     if skips_template:
-        # Its count always tries the template. This value fails that, so it words the chat as it will later.
+        # Its count always tries the template. This value fails that, so it formats the chat as it will later.
         question["chat_template_kwargs"] = {"messages": None}
     reply = await ask("/api/extra/tokencount", question)
     if reply is not None and "prompt" in reply:

@@ -112,7 +112,7 @@ def read_events(events: bytes) -> tuple[str, str | None]:
         try:
             fields = decode_json(event_data(event))
         except BAD_JSON:
-            continue  # a comment, or the nothing after the last event
+            continue  # a comment, or the empty piece after the last event
         text.append(fields.get("token") or "")
         reason = fields.get("finish_reason")
     return "".join(text), reason

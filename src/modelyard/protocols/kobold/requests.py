@@ -20,7 +20,7 @@ Ask = Callable[[str, dict[str, Any]], Awaitable[Body | None]]
 """Posts to a path of the running engine. Gives None if that has no answer."""
 
 _OPENAI_TEXT = ("chat", "completions")
-# These pass its lock. So does every GET.
+# These do not wait for KoboldCpp's generation lock. Nor does any GET.
 _ANSWERED_AT_ONCE = (
     *("kobold_check", "kobold_abort", "kobold_tokencount", "kobold_detokenize", "kobold_perf", "props"),
     *("xtts_speakers", "voices", "music_ui", "sdapi_progress", "sdapi_samplers", "sdapi_schedulers"),

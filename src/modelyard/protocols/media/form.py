@@ -44,7 +44,7 @@ class Form:
         return next(iter(self.texts(name)), "")
 
     def with_texts(self, fields: dict[str, str]) -> "Form":
-        """A copy in which these fields, whose names are ours, come first and stand once."""
+        """A copy that starts with these fields, in place of any with their names. Names are not escaped."""
         added = [FormPart(name, [_disposition(name)], [value.encode()]) for name, value in fields.items()]
         return Form(added + [part for part in self._parts if part.name not in fields])
 

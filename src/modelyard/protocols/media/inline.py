@@ -1,4 +1,4 @@
-"""Images that a client sends as bare base64, with no word of their type."""
+"""Images that a client sends as bare base64, with no media type."""
 
 from msgspec import Raw
 

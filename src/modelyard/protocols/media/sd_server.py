@@ -15,7 +15,7 @@ _SDAPI = ("sdapi_txt2img", "sdapi_img2img")
 _EXTRA_ARGS = "sd_cpp_extra_args"
 
 
-class Lora(NamedTuple):
+class AppliedLora(NamedTuple):
     name: str
     path: str
     scale: float
@@ -29,7 +29,7 @@ def fill_in_defaults(defaults: Mapping[str, Any], overwrites: bool, exchange: Ex
                 body[key] = value if key == "negative_prompt" else unquoted(value)
 
 
-def add_loras(loras: list[Lora], exchange: Exchange) -> None:
+def add_loras(loras: list[AppliedLora], exchange: Exchange) -> None:
     body, dialect = exchange.body, exchange.dialect.name
     if body is None or not loras:
         return

@@ -13,7 +13,7 @@ class Sound(Operation):
         return _SoundRelay(call, target)
 
     def error_event(self, error: GatewayError) -> bytes:
-        return b""  # audio has no way to say it, so the client is hung up on
+        return b""  # audio cannot carry an error, so the connection is closed
 
 
 class _SoundRelay(SelectingRelay):

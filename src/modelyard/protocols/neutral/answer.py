@@ -1,4 +1,4 @@
-"""A whole answer: what a run of events comes to."""
+"""A whole answer, folded from its events."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +11,7 @@ from modelyard.protocols.neutral.events import (
     Failed,
     Finished,
     ReasoningDelta,
-    ReasoningSealed,
+    ReasoningSigned,
     StopReason,
     TextDelta,
     ToolArgumentsDelta,
@@ -55,10 +55,10 @@ def fold(events: Iterable[Event]) -> Answer:
         elif type(event) is ToolCallStarted:
             growing = ToolArgumentsDelta
             runs.append((ToolCall(event.id, event.name, ""), []))
-        elif type(event) is ReasoningSealed:
+        elif type(event) is ReasoningSigned:
             if growing is not ReasoningDelta:
                 runs.append((Reasoning(""), []))
-            runs[-1][0].seal, growing = event.seal, None
+            runs[-1][0].signature, growing = event.signature, None
         elif type(event) is Failed:
             raise event.error
         elif type(event) is Finished:

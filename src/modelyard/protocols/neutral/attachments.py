@@ -1,4 +1,4 @@
-"""Media in a request. Its base64 is never decoded as text: it stays where it lies in the client's body."""
+"""Media in a request. Its base64 is never decoded as text: it stays in place in the client's body."""
 
 import base64
 import re
@@ -16,7 +16,7 @@ is_link = re.compile(rb"data:|https?:").match
 
 
 def unquoted(string: Raw) -> memoryview | None:
-    """What stands between a JSON string's quotes, escapes and all. None for an empty one."""
+    """The bytes between a JSON string's quotes, still escaped. None for an empty one."""
     if raw_or_none(string) is None:
         return None
     view = memoryview(string)

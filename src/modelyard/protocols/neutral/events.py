@@ -27,10 +27,10 @@ class ReasoningDelta(Struct, gc=False):
     text: str
 
 
-class ReasoningSealed(Struct, gc=False):
+class ReasoningSigned(Struct, gc=False):
     """Ends a stretch of reasoning, which may have had no text."""
 
-    seal: str
+    signature: str
 
 
 class ToolCallStarted(Struct, gc=False):
@@ -65,7 +65,7 @@ class Failed(Struct):
 Event = (
     TextDelta
     | ReasoningDelta
-    | ReasoningSealed
+    | ReasoningSigned
     | ToolCallStarted
     | ToolArgumentsDelta
     | StillWorking

@@ -25,7 +25,7 @@ class Media(Struct, gc=False):
 
 class Reasoning(Struct, gc=False):
     text: str
-    seal: str | None = None  # what its maker needs in order to take it back: see `seals`
+    signature: str | None = None  # tagged: see `quirks/signatures.py`
 
 
 class ToolCall(Struct, gc=False):

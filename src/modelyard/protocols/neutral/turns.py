@@ -85,7 +85,9 @@ def joined(parts: Sequence[Part]) -> str:
 
 def plain_thoughts(parts: Sequence[Part], *, is_needed: bool) -> str:
     """Reasoning that any model may be shown. Where some is needed, an empty text counts as missing."""
-    thoughts = [part.text for part in parts if type(part) is Reasoning and part.text and part.seal is None]
+    thoughts = [
+        part.text for part in parts if type(part) is Reasoning and part.text and part.signature is None
+    ]
     return "\n\n".join(thoughts) or (" " if is_needed else "")
 
 

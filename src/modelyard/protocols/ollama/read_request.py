@@ -29,7 +29,7 @@ _ROLES: dict[str, Role] = {"system": "system", "user": "user", "assistant": "ass
 
 
 class _Options(Struct):
-    """Those that belong to one request. The rest, such as `num_ctx`, are the model's config to decide."""
+    """The options that apply to one request. The model's config decides the rest, such as `num_ctx`."""
 
     num_predict: int | None = None
     stop: list[str] | str | None = None

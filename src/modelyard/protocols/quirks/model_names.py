@@ -1,4 +1,4 @@
-"""What a model's name says that it refuses: for one behind a reseller, or that the catalog does not list."""
+"""What a model refuses, judged by its name: for those that are resold, or are not in the catalog."""
 
 import re
 

@@ -1,26 +1,26 @@
 """Reasoning that only its maker can vouch for: signatures, and OpenAI's encrypted content.
 
-A seal is that token with its kind in front. Clients of other dialects are handed the whole seal in
-their own opaque field and send it back, so reasoning returns to its maker and to nobody else.
+It is kept tagged with its kind. Clients of other dialects are handed the tagged form in their own
+opaque field and send it back, so reasoning returns to its maker and to nobody else.
 """
 
 from typing import Literal
 
 Kind = Literal["signature", "redacted", "encrypted", "gemini"]
 
-# Stands alone where a dialect demands a signature and the model gave none.
-OURS = "modelyard:"
+# Sent by itself where a dialect demands a signature and the model gave none.
+TAG_PREFIX = "modelyard:"
 GEMINI_FORMAT = "google-gemini-v1"  # OpenRouter's name for Gemini's signatures
 
 
-def seal(kind: Kind, token: str | None) -> str | None:
-    """For a token from a backend, or whatever a client sent back in its place."""
-    if not token or token == OURS:
+def tagged(kind: Kind, token: str | None) -> str | None:
+    """Tags a backend's token. One that a client sent back already tagged is left as it is."""
+    if not token or token == TAG_PREFIX:
         return None
-    return token if token.startswith(OURS) else f"{OURS}{kind}:{token}"
+    return token if token.startswith(TAG_PREFIX) else f"{TAG_PREFIX}{kind}:{token}"
 
 
-def unseal(kind: Kind, sealed: str | None) -> str | None:
+def untagged(kind: Kind, signature: str | None) -> str | None:
     """The maker's token, if it is of this kind."""
-    prefix = f"{OURS}{kind}:"
-    return sealed[len(prefix) :] if sealed and sealed.startswith(prefix) else None
+    prefix = f"{TAG_PREFIX}{kind}:"
+    return signature[len(prefix) :] if signature and signature.startswith(prefix) else None

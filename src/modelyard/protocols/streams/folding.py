@@ -1,4 +1,4 @@
-"""A call that did not ask for a stream, put to its backend as one.
+"""Streaming from a backend for a client that asked for a whole reply.
 
 A backend that works on a whole reply is as silent as one that has hung. A stream tells them apart. It is
 folded back into the backend's own whole reply, member by member, so nothing depends on what the neutral
@@ -36,7 +36,7 @@ class Folder(ABC):
         self.document: Json = {}
         self.events = self.size = 0
         self._splitter = EventSplitter()
-        self._half = b""
+        self._high_surrogate = b""
 
     @property
     def request(self) -> Body:
@@ -91,7 +91,7 @@ class Folder(ABC):
         try:
             return decode_json(payload)
         except BAD_JSON:
-            self._half, payload = rejoin(self._half, payload)
+            self._high_surrogate, payload = rejoin(self._high_surrogate, payload)
             return leniently(decode_json, payload)
 
 

@@ -19,7 +19,7 @@ from modelyard.protocols.neutral.events import (
     Failed,
     Finished,
     ReasoningDelta,
-    ReasoningSealed,
+    ReasoningSigned,
     StillWorking,
     StopReason,
     TextDelta,
@@ -43,7 +43,7 @@ class ReplyReader(ABC):
     reason: StopReason | None = None  # set once the backend has said that the answer is whole
     stop_sequence: str | None = None
     _is_over = False
-    _half = b""  # the escape that ended a delta in the middle of an emoji
+    _high_surrogate = b""  # held when a delta ends in the middle of a pair
     _live_call: Hashable | None = None  # the call whose arguments are passed on as they come
     _taken_ids: set[str] | None = None
 
@@ -110,9 +110,9 @@ class ReplyReader(ABC):
         if text:
             self._add(ReasoningDelta(text))
 
-    def seal(self, seal: str | None) -> None:
-        if seal:
-            self._add(ReasoningSealed(seal))
+    def sign(self, signature: str | None) -> None:
+        if signature:
+            self._add(ReasoningSigned(signature))
 
     def ping(self) -> None:
         self._events.append(StillWorking())
@@ -172,7 +172,7 @@ class ReplyReader(ABC):
         self.fail(error_from_document(502, {"error": error}))
 
     def _read_bent_event(self, payload: bytes) -> None:
-        self._half, payload = rejoin(self._half, payload)
+        self._high_surrogate, payload = rejoin(self._high_surrogate, payload)
         try:
             leniently(self.read_event, payload)
         except BAD_JSON as error:

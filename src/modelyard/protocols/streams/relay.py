@@ -135,7 +135,7 @@ class Relay(Exchange):
 
 
 def _own_model_member(event: bytes) -> bytes | None:
-    """The one that names who answers, rather than one in a tool's arguments or a client's metadata."""
+    """The member that names the answering model, not one in a tool's arguments or a client's metadata."""
     members: list[bytes] = _MODEL_MEMBER.findall(event)
     if not members:
         return None

@@ -10,7 +10,7 @@ from modelyard.protocols.neutral.events import (
     Failed,
     Finished,
     ReasoningDelta,
-    ReasoningSealed,
+    ReasoningSigned,
     TextDelta,
     ToolArgumentsDelta,
     ToolCallStarted,
@@ -45,8 +45,8 @@ class StreamWriter(ABC):
                 written.append(self.tool_arguments(event.text))
             elif type(event) is ToolCallStarted:
                 written.append(self.tool_call(event))
-            elif type(event) is ReasoningSealed:
-                written.append(self.seal(event.seal))
+            elif type(event) is ReasoningSigned:
+                written.append(self.sign(event.signature))
             elif type(event) is Finished:
                 written.append(self.finished(event))
             elif type(event) is Failed:
@@ -64,7 +64,7 @@ class StreamWriter(ABC):
     def reasoning(self, text: str) -> bytes:
         return b""
 
-    def seal(self, seal: str) -> bytes:
+    def sign(self, signature: str) -> bytes:
         return b""
 
     def tool_call(self, call: ToolCallStarted) -> bytes:

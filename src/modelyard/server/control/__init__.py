@@ -16,7 +16,7 @@ _MOST_LEVELS = 64
 
 def _check_body(raw: bytes) -> None:
     """FastAPI's parser takes NaN and lone surrogates, which no reply or file can hold."""
-    body = parse_request_body(raw, mends_halves=False)
+    body = parse_request_body(raw, repairs_surrogates=False)
     level = [body.get(key) for key in body.members]
     for _ in range(_MOST_LEVELS):
         holders = (each for each in level if isinstance(each, dict | list))

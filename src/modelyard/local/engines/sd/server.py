@@ -17,7 +17,7 @@ from modelyard.local.engines.model_files import find_file, link, require_file
 from modelyard.local.engines.sd.models import add_models
 from modelyard.protocols.call import Call
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.media.sd_server import Lora, add_loras, fill_in_defaults
+from modelyard.protocols.media.sd_server import AppliedLora, add_loras, fill_in_defaults
 
 _NAMED_TEXTS = (
     *("sampling_method", "high_noise_sampling_method", "scheduler", "rng", "sampler_rng", "prediction"),
@@ -182,4 +182,6 @@ def _defaults(config: Kcpps) -> dict[str, Any]:
 
 
 def _apply_loras(files: Mapping[Asset, Path | None], loras: dict[Asset, float], exchange: Exchange) -> None:
-    add_loras([Lora(it.name, str(files.get(it) or it.path), scale) for it, scale in loras.items()], exchange)
+    add_loras(
+        [AppliedLora(it.name, str(files.get(it) or it.path), scale) for it, scale in loras.items()], exchange
+    )

@@ -9,7 +9,7 @@ from modelyard.protocols.json_fields import arguments_text, decoder
 from modelyard.protocols.neutral.events import StopReason
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.openai.shared import read_usage
-from modelyard.protocols.quirks.signatures import GEMINI_FORMAT, seal
+from modelyard.protocols.quirks.signatures import GEMINI_FORMAT, tagged
 from modelyard.protocols.streams.reader import ReplyReader
 
 _REASONS: dict[str, StopReason] = {
@@ -157,7 +157,7 @@ class ChatReader(ReplyReader):
         for detail in details:
             is_geminis = type(detail) is dict and detail.get("format") == GEMINI_FORMAT
             if is_geminis and type(detail.get("data")) is str and (has_calls or detail.get("id")):
-                self.seal(seal("gemini", detail["data"]))
+                self.sign(tagged("gemini", detail["data"]))
 
     def _read_call(self, call: _ToolCall, function: _Function) -> None:
         key, call_id = self._at_index.get(call.index, (0, None))
@@ -176,7 +176,7 @@ class ChatReader(ReplyReader):
             if not function.name:
                 return
             if google := call.extra_content and call.extra_content.google:
-                self.seal(seal("gemini", google.thought_signature))
+                self.sign(tagged("gemini", google.thought_signature))
             self.tool_call(key, call_id or call.id, function.name)
             arguments = "".join(self._unnamed.pop(key))
         self.tool_arguments(key, arguments)

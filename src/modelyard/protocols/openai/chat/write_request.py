@@ -27,7 +27,7 @@ from modelyard.protocols.neutral.turns import arrange, joined, plain_thoughts, r
 from modelyard.protocols.openai.shared import write_effort, write_file, write_function, write_schema
 from modelyard.protocols.quirks.model_names import is_mistral
 from modelyard.protocols.quirks.sampling import keep_sampling, without_randomness
-from modelyard.protocols.quirks.signatures import GEMINI_FORMAT, unseal
+from modelyard.protocols.quirks.signatures import GEMINI_FORMAT, untagged
 from modelyard.protocols.quirks.target import Target
 
 _KWARGS = "chat_template_kwargs"
@@ -212,7 +212,7 @@ class _MessageWriter:
 
 def _gemini_signature(parts: list[Part]) -> str:
     """Gemini refuses a call without one. The default is Google's own, for calls that another model made."""
-    signatures = (unseal("gemini", part.seal) for part in parts if type(part) is Reasoning)
+    signatures = (untagged("gemini", part.signature) for part in parts if type(part) is Reasoning)
     return next(filter(None, signatures), "skip_thought_signature_validator")
 
 

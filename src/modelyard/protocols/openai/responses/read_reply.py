@@ -8,7 +8,7 @@ from modelyard.protocols.exchange import unreadable_reply
 from modelyard.protocols.json_fields import arguments_text, decoder
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.openai.shared import read_usage
-from modelyard.protocols.quirks.signatures import seal
+from modelyard.protocols.quirks.signatures import tagged
 from modelyard.protocols.streams.reader import ReplyReader
 
 
@@ -64,7 +64,7 @@ class _Progress(Struct, gc=False, eq=False):
     """How much of one output item has been passed on."""
 
     has_text: bool = False
-    is_sealed: bool = False
+    is_signed: bool = False
     summary_index: int = 0
 
 
@@ -138,9 +138,9 @@ class ResponsesReader(ReplyReader):
                 self.text("".join(texts))
                 return
             self.reasoning("\n\n".join(texts))
-            if not progress.is_sealed:
-                progress.is_sealed = True
-                self.seal(seal("encrypted", item.encrypted_content))
+            if not progress.is_signed:
+                progress.is_signed = True
+                self.sign(tagged("encrypted", item.encrypted_content))
 
     def _complete_arguments(self, call: _Progress, arguments: Any) -> None:
         whole, sent = arguments_text(arguments), "".join(self.arguments_so_far(call) or ())

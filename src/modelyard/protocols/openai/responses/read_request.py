@@ -29,7 +29,7 @@ from modelyard.protocols.neutral.request import (
 )
 from modelyard.protocols.openai.shared import Format, read_file, read_format, read_role, read_tool_choice
 from modelyard.protocols.quirks.sampling import thinking_at
-from modelyard.protocols.quirks.signatures import seal
+from modelyard.protocols.quirks.signatures import tagged
 
 _FREEFORM_SCHEMA = Raw(
     b'{"type":"object","properties":{"input":{"type":"string","description":"Plain text."}},'
@@ -225,7 +225,7 @@ def _read_item(item: _Item, request: Request) -> Message | None:
     if kind == "reasoning":
         said = _read_content(item.content or item.summary, request)
         text = "\n\n".join(part.text for part in said if isinstance(part, Text))
-        parts: list[Part] = [Reasoning(text, seal("encrypted", item.encrypted_content))]
+        parts: list[Part] = [Reasoning(text, tagged("encrypted", item.encrypted_content))]
         return Message("assistant", parts) if text or item.encrypted_content else None
     return _read_rarer_item(kind, item, request)
 

@@ -18,7 +18,7 @@ from modelyard.protocols.openai.responses.items import items_in
 from modelyard.protocols.openai.responses.read_reply import CLOSING_EVENTS, ResponsesReader
 from modelyard.protocols.openai.responses.write_reply import ResponseObject, ResponsesWriter, failure
 from modelyard.protocols.openai.shared import write_usage
-from modelyard.protocols.quirks.signatures import OURS
+from modelyard.protocols.quirks.signatures import TAG_PREFIX
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.translation import ConversationRelay
 
@@ -124,7 +124,7 @@ class ResponsesRelay(ConversationRelay):
             request = self._call.request
         except GatewayError:
             return
-        # Events have no words for the items that other kinds of tool bring.
+        # Neutral events cannot express the items that other kinds of tool bring.
         if all(tool.get("type", "function") == "function" for tool in self.body.get("tools") or ()):
             self._mender = ResponsesReader(request)
             self._writer = self._writer or ResponsesWriter(self._call)
@@ -143,7 +143,7 @@ class ResponsesRelay(ConversationRelay):
 
 def _is_foreign(reasoning: _Item) -> bool:
     if reasoning.encrypted_content:
-        return reasoning.encrypted_content.startswith(OURS)
+        return reasoning.encrypted_content.startswith(TAG_PREFIX)
     return not reasoning.id or ID_MARK in reasoning.id
 
 

@@ -20,7 +20,7 @@ from modelyard.protocols.neutral.answer import Answer, AnswerPart
 from modelyard.protocols.neutral.events import Finished, StopReason, ToolCallStarted, Usage
 from modelyard.protocols.neutral.request import Reasoning, Text, ToolCall
 from modelyard.protocols.openai.shared import write_usage
-from modelyard.protocols.quirks.signatures import unseal
+from modelyard.protocols.quirks.signatures import untagged
 from modelyard.protocols.streams.writer import HELD_DELTAS_PER_KEEP_ALIVE, StreamWriter
 
 _INCOMPLETE: dict[StopReason, str] = {"length": "max_output_tokens", "filtered": "content_filter"}
@@ -91,7 +91,7 @@ class ResponseObject:
                 "rs",
                 {"type": "reasoning", "summary": [_summary_part(part.text)] if part.text else []},
             )
-            item |= present(encrypted_content=unseal("encrypted", part.seal) or part.seal)
+            item |= present(encrypted_content=untagged("encrypted", part.signature) or part.signature)
         else:
             prefix, item = self._call_item(part)
         return {"id": f"{prefix}{self.id.removeprefix('resp')}_{len(self.output)}", **item, "status": status}
@@ -145,7 +145,7 @@ def _freeform_input(arguments: str) -> str:
 def write_responses_reply(call: Call, answer: Answer) -> bytes:
     response = ResponseObject(call)
     for part in answer.parts:
-        is_open = part is answer.parts[-1] and not (isinstance(part, Reasoning) and part.seal)
+        is_open = part is answer.parts[-1] and not (isinstance(part, Reasoning) and part.signature)
         response.output.append(response.item(part, status_for(answer.reason) if is_open else "completed"))
     response.end(answer.reason, answer.usage)
     return encode_json(response.members)
@@ -175,10 +175,10 @@ class ResponsesWriter(StreamWriter):
     def reasoning(self, text: str) -> bytes:
         return (b"" if type(self._part) is Reasoning else self._start(Reasoning(""))) + self._delta(text)
 
-    def seal(self, seal: str) -> bytes:
-        start = b"" if type(self._part) is Reasoning else self._start(Reasoning("", seal))
+    def sign(self, signature: str) -> bytes:
+        start = b"" if type(self._part) is Reasoning else self._start(Reasoning("", signature))
         assert isinstance(self._part, Reasoning)
-        self._part.seal = seal
+        self._part.signature = signature
         return start + self._stop()
 
     def tool_call(self, call: ToolCallStarted) -> bytes:
@@ -212,7 +212,7 @@ class ResponsesWriter(StreamWriter):
             self._place["content_index"] = 0
             written += self._event("content_part.added", **self._place, part=_text_part(""))
             self._expect("output_text.delta", logprobs=[])
-        elif isinstance(part, Reasoning) and not part.seal:
+        elif isinstance(part, Reasoning) and not part.signature:
             self._place["summary_index"] = 0
             written += self._event("reasoning_summary_part.added", **self._place, part=_summary_part(""))
             self._expect("reasoning_summary_text.delta")

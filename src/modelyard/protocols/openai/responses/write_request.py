@@ -14,7 +14,7 @@ from modelyard.protocols.neutral.request import Media, Part, Reasoning, Request,
 from modelyard.protocols.neutral.turns import arrange, joined, plain_thoughts, result_text
 from modelyard.protocols.openai.shared import write_effort, write_file, write_function, write_schema
 from modelyard.protocols.quirks.sampling import keep_sampling, without_randomness
-from modelyard.protocols.quirks.signatures import unseal
+from modelyard.protocols.quirks.signatures import untagged
 from modelyard.protocols.quirks.target import Target
 
 SAMPLING = ("temperature", "top_p", "user", "service_tier", "safety_identifier")
@@ -109,7 +109,7 @@ def _assistant_items(parts: list[Part]) -> list[dict[str, Any]]:
             items.append(
                 {"type": "function_call", "call_id": _call_id(part.id), "name": name, "arguments": arguments}
             )
-        elif type(part) is Reasoning and (encrypted := unseal("encrypted", part.seal)):
+        elif type(part) is Reasoning and (encrypted := untagged("encrypted", part.signature)):
             summary = [{"type": "summary_text", "text": part.text}] if part.text else []
             items.append({"type": "reasoning", "summary": summary, "encrypted_content": encrypted})
     return items
