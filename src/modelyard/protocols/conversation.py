@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
-from modelyard.protocols.editing.editor import Editor
+from modelyard.protocols.editing.editor import WireEditor
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.neutral.answer import Answer, fold
@@ -27,7 +27,7 @@ class Conversation(Dialect, ABC):
     """The client's side, which is all that a dialect needs in order to reach every text model."""
 
     # Edits what a backend of this dialect is sent. This one refuses every edit.
-    editor: ClassVar[type[Editor]] = Editor
+    editor: ClassVar[type[WireEditor]] = WireEditor
     cache_rules: ClassVar[CacheRules | None] = None  # without them, no reply to this dialect is cached
 
     @abstractmethod

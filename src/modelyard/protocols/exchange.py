@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from modelyard.protocols.body import Body
 from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.protocols.neutral.events import Usage
+from modelyard.protocols.quirks.target import Target
 
 if TYPE_CHECKING:
     from modelyard.protocols.dialect import Dialect
@@ -20,6 +21,7 @@ class Exchange(ABC):
     """Made afresh for every attempt. Takes the backend's bytes and returns the client's."""
 
     dialect: Dialect  # the one spoken to the backend
+    target: Target  # the backend; every relay and translation has it
     body: Body | None  # the JSON to send; its top-level members may still be edited
     raw: Payload = b""  # sent when there is no JSON body
     media_type: bytes = b"application/json"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from modelyard.config.schema.routing.plugins import SETTINGS
+from modelyard.config.schema.routing.plugins import PLUGINS
 from modelyard.local.engines import routes as engine_routes
 from modelyard.protocols.conversation import BackendConversation, Conversation, backend_dialects
 from modelyard.protocols.editing.editor import UnsupportedEdit
@@ -13,17 +13,17 @@ from modelyard.protocols.editing.edits import CapOutput, editor_of
 from modelyard.protocols.openai.chat.dialect import Chat
 from modelyard.protocols.quirks.reasoning import Family, ReasoningSetting
 from modelyard.protocols.quirks.target import Target
-from modelyard.protocols.streams.relay import Relay
+from modelyard.protocols.streams.translation import Translation
 from modelyard.routing.signals.view import View
 from modelyard.server.routes import ROUTES
 from tests.support.plugins import plugin, tool
 from tests.support.routing import chat_call, decision, routes, tool_round, turns
 
-ENGINES_SPEAK = {name for key, table in vars(engine_routes).items() if key.isupper() for name in table}
+ENGINE_TABLES = [it for key, it in vars(engine_routes).items() if key.isupper() and isinstance(it, dict)]
 DIALECTS = backend_dialects() | {
     route.dialect.name: route.dialect
     for route in ROUTES.routes
-    if isinstance(route.dialect, Conversation) and route.dialect.name in ENGINES_SPEAK
+    if isinstance(route.dialect, Conversation) and any(route.dialect.name in it for it in ENGINE_TABLES)
 }
 # What the engines' own clients send. Every other dialect is reached by translation.
 NATIVE = {
@@ -65,7 +65,7 @@ CASES = {
 class MadeUp(Chat):
     """A new dialect whose author has written no editor."""
 
-    editor = Conversation.editor
+    editor = BackendConversation.editor
 
     def write_request(self, request, target):
         return {"contents": [], "generationConfig": {"maxOutputTokens": request.max_output_tokens}}
@@ -83,11 +83,12 @@ def call_for(dialect, **fields):
 
 
 def exchange_for(dialect, call):
-    exchange = Relay(call, "served")
-    if dialect is not call.dialect:
+    target = Target("served", [dialect.name])
+    if dialect is call.dialect:
+        exchange = dialect.open_exchange(call, target)
+    else:
         assert isinstance(dialect, BackendConversation), f"add a request of {dialect.name} to NATIVE"
-        exchange.dialect = dialect
-        exchange.body.members = dialect.write_request(call.request, Target("served", [dialect.name]))
+        exchange = Translation(call, call.dialect, dialect, target)
     exchange.headers = {}
     return exchange
 
@@ -109,8 +110,9 @@ async def edits_of(case, call, tmp_path):
     return demands.edits
 
 
-def test_every_plugin_has_a_case():
-    assert {case.kind for case in CASES.values()} == set(SETTINGS)
+def test_every_plugin_has_a_case_and_the_engines_dialects_are_found():
+    assert NATIVE.keys() < DIALECTS.keys()
+    assert {case.kind for case in CASES.values()} == set(PLUGINS)
 
 
 @pytest.mark.parametrize("name", DIALECTS)

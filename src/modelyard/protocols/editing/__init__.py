@@ -1,1 +1,1 @@
-"""Changing a request to a backend: `edits` say what changes, and each dialect's `Editor` says how."""
+"""Changing a request to a backend: `edits` say what changes, and each dialect's `WireEditor` says how."""

@@ -21,7 +21,7 @@ class UnsupportedEdit(GatewayError):
         super().__init__(400, "unsupported_capability", message)
 
 
-class Editor:
+class WireEditor:
     """Edits one exchange's body. Members that an edit does not touch stay undecoded.
 
     Every edit is refused unless the dialect's subclass makes it, so no limit is ever silently skipped.

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
-from modelyard.protocols.editing.editor import CacheTarget, Editor, UnsupportedEdit
+from modelyard.protocols.editing.editor import CacheTarget, UnsupportedEdit, WireEditor
 from modelyard.protocols.editing.parameters import NEUTRAL_WITHOUT
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
@@ -50,9 +50,9 @@ def edited(edits: Iterable[RequestEdit], call: Call) -> Call:
     return call
 
 
-def editor_of(exchange: Exchange) -> Editor:
+def editor_of(exchange: Exchange) -> WireEditor:
     dialect = exchange.dialect
-    return dialect.editor(exchange) if isinstance(dialect, Conversation) else Editor(exchange)
+    return dialect.editor(exchange) if isinstance(dialect, Conversation) else WireEditor(exchange)
 
 
 @dataclass(frozen=True)

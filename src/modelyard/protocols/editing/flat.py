@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from modelyard.protocols.editing.editor import Editor, ToolFilter
+from modelyard.protocols.editing.editor import ToolFilter, WireEditor
 from modelyard.protocols.editing.members import fields, is_list, items
 from modelyard.protocols.editing.parameters import ANSWER_COUNTS, OUTPUT_CAPS
 from modelyard.protocols.editing.tools import forced_names, kept_tools, name_of, without_tool_history
@@ -22,8 +22,8 @@ from modelyard.protocols.quirks.reasoning import (
 _TOOL_LISTS = (("tools", "tool_choice"), ("functions", "function_call"), ("mcp_servers", ""))
 
 
-class FlatEditor(Editor):
-    """For OpenAI's, Anthropic's and the engines' APIs. A dialect of another shape extends `Editor`."""
+class FlatEditor(WireEditor):
+    """For OpenAI's, Anthropic's and the engines' APIs. A dialect of another shape extends `WireEditor`."""
 
     history = "messages"  # the member that holds the turns
     cap_names: tuple[str, ...] = ("max_tokens",)

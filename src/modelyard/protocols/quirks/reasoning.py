@@ -111,14 +111,13 @@ def member_without(body: Body, member: str, *keys: str) -> Fields:
 
 
 def _parameter(setting: ReasoningSetting) -> Fields:
-    if setting.family.type == "chat_template_kwargs":
-        return {setting.family.parameter: setting.is_on}
-    if setting.family.type == "reasoning_mode":
-        return {
-            setting.family.parameter: setting.mode if setting.is_on else setting.family.disabled or "disabled"
-        }
-    effort = setting.effort if setting.is_on else setting.family.disabled or "none"
-    return {setting.family.parameter: effort} if effort else {}
+    family = setting.family
+    if family.type == "chat_template_kwargs":
+        return {family.parameter: setting.is_on}
+    if family.type == "reasoning_mode":
+        return {family.parameter: setting.mode if setting.is_on else family.disabled or "disabled"}
+    effort = setting.effort if setting.is_on else family.disabled or "none"
+    return {family.parameter: effort} if effort else {}
 
 
 def _switched(setting: ReasoningSetting) -> tuple[Fields, Fields]:
@@ -161,10 +160,8 @@ def _reasoning_object(setting: ReasoningSetting) -> Fields:
 
 
 def _thinking_object(setting: ReasoningSetting) -> Fields:
-    return {
-        "thinking": {"type": setting.mode},
-        **({"reasoning_effort": setting.effort} if setting.effort else {}),
-    }
+    effort = {"reasoning_effort": setting.effort} if setting.effort else {}
+    return {"thinking": {"type": setting.mode}, **effort}
 
 
 _TRANSPORTS: dict[Transport, Callable[[ReasoningSetting], Fields]] = {

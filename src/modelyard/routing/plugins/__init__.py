@@ -1,1 +1,1 @@
-"""What a decision does besides choosing a model: one file for each plugin, and one line in `table`."""
+"""What a decision does besides choosing a model. A plugin gives edits or a stage, in no wire format."""

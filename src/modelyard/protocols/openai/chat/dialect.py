@@ -6,7 +6,7 @@ from modelyard.protocols.body import Body
 from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import BackendConversation
-from modelyard.protocols.editing.editor import Editor
+from modelyard.protocols.editing.editor import WireEditor
 from modelyard.protocols.editing.prompts import PromptEditor
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.neutral.answer import Answer
@@ -34,7 +34,7 @@ from modelyard.protocols.streams.writer import StreamWriter
 
 
 class Chat(BackendConversation):
-    editor: ClassVar[type[Editor]] = ChatEditor
+    editor: ClassVar[type[WireEditor]] = ChatEditor
     cache_rules = CacheRules()
     notable_marks = (b'"error"', b'_tokens"', b"[DONE]", b'"finish_reason":"', b'"finish_reason": "')
 

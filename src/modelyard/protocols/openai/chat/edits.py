@@ -6,7 +6,6 @@ from typing import Any
 from modelyard.protocols.editing.flat import FlatEditor
 from modelyard.protocols.editing.members import fields, is_instruction, items, prepended
 from modelyard.protocols.quirks.reasoning import Fields
-from modelyard.protocols.streams.translation import ConversationRelay, Translation
 
 
 class ChatEditor(FlatEditor):
@@ -23,6 +22,4 @@ class ChatEditor(FlatEditor):
         return {"type": "function", "function": about | {"parameters": schema}}
 
     def _usual_cap_names(self) -> tuple[str, ...]:
-        exchange = self.exchange
-        is_openai = isinstance(exchange, Translation | ConversationRelay) and exchange.target.is_openai
-        return ("max_completion_tokens" if is_openai else "max_tokens",)
+        return ("max_completion_tokens" if self.exchange.target.is_openai else "max_tokens",)
