@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from modelyard.delivery import attempt, deadlines, deliver
+from modelyard.delivery import deadlines, deliver, watchdog
 from tests.support.accounts import new_key, priced, records
 from tests.support.backend import chunk, completion, fails, responds, says, stalls, streams
 from tests.support.clients import every_client
@@ -111,7 +111,7 @@ async def test_when_every_attempt_is_given_up_each_is_charged(chain):
 
 async def test_with_no_timeout_written_only_silence_ends_a_call(serve, backend, monkeypatch):
     monkeypatch.setattr(deadlines, "DEFAULT_TIMEOUT", 1.2)
-    monkeypatch.setattr(attempt, "_SECONDS_TO_END", 0.5)
+    monkeypatch.setattr(watchdog, "_SECONDS_TO_END", 0.5)
     gateway = await serve(document(provider_model("m", backend)))
     backend.script(slow, stalls, streams(chunk({"content": "Hel"}), then="stall"))
     assert events_of(await gateway.chat("m", stream=True))[-1] == "[DONE]"

@@ -108,7 +108,7 @@ def test_identity_headers_count_only_from_a_trusted_peer(identity, peer, user):
 
 @pytest.mark.parametrize("credential", [CLIENT, {"x-api-key": "client-key"}, {"api-key": "client-key"}])
 async def test_nothing_that_identifies_a_client_goes_upstream(serve, backend, credential):
-    gateway = await serve(document(provider_model("m", backend), **KEYS))
+    gateway = await serve(document(provider_model("m", backend, private=True), **KEYS))
     private = {"cookie": "s=1", "x-goog-api-key": "k", "x-authz-user-id": "u", "x-envoy-max-retries": "9"}
     reply = await gateway.chat("m", headers=credential | private | {"x-tenant": "acme"})
     sent = backend.requests[0].headers
