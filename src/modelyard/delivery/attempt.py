@@ -147,7 +147,9 @@ async def _send_and_read(
         return status, *_for_the_client(exchange, media_type, data)
     except AttemptFailed as failure:
         if failure.cause is not Cause.STATUS and (reason := await lease.explain_loss()):
-            raise no_response(failure.cause, reason) from failure
+            explained = no_response(failure.cause, reason)
+            explained.met_a_hung_engine = lease.has_hung()
+            raise explained from failure
         raise
     finally:
         if transfer.reply is not None:

@@ -54,6 +54,10 @@ class Lease(ABC):
     def release(self) -> None:  # noqa: B027 - most leases hold nothing
         """Called when the reply has ended, has failed or was abandoned."""
 
+    def has_hung(self) -> bool:
+        """Whether the backend was ended because it hung, so that the next lease is on a new process."""
+        return False
+
     async def explain_loss(self) -> str | None:
         """Why the connection broke, if the backend's owner knows: an engine's exit code and last words."""
         return None

@@ -19,6 +19,7 @@ class Cause(Enum):
 
 class AttemptFailed(Exception):
     is_final = False  # no other model may be tried, whatever the status
+    met_a_hung_engine = False
 
     def __init__(self, cause: Cause, error: GatewayError, headers: dict[bytes, bytes] | None = None) -> None:
         super().__init__(error.message)

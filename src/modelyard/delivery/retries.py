@@ -46,6 +46,7 @@ async def call_model(
     policy, now = model.policy(reply.plan.reliability), loop.time()
     timeouts = Timeouts(policy, call.timeout, now, to_respond, explicit_to_respond)
     tried: list[Replica] = []
+    waits_for_a_new_engine = is_last_candidate  # once, and only with no other model to go to
     model.in_flight += 1
     try:
         while True:
@@ -61,6 +62,9 @@ async def call_model(
             except AttemptFailed as failure:
                 _note_failure(reply, model, replica, failure, loop.time())
                 model.retrying.discard(reply)
+                if failure.met_a_hung_engine and waits_for_a_new_engine and not reply.started_by:
+                    waits_for_a_new_engine, now = False, loop.time()
+                    continue
                 has_slot = len(model.retrying) < retry_slots(model.reliability, model.in_flight)
                 if reply.started_by or not (may_retry and has_slot and policy.retries(failure)):
                     raise

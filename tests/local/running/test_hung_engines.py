@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 
+import psutil
 import pytest
 
 from modelyard.local import process_specs as parts
@@ -71,6 +72,18 @@ async def test_an_idle_engine_that_is_suspended_is_replaced(machine, serve):
     assert answer_of(await gateway.chat("a")) == "a 1 2"
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_request_that_meets_a_hung_engine_is_answered_by_the_next(machine, serve, stream):
+    machine.model("a")
+    gateway = await serve(machine.document())
+    await gateway.chat("a")
+    pid = suspend(gateway)
+    await eventually(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    reply = await gateway.chat("a", stream=stream)
+    assert reply.status_code == 200 and '"error"' not in reply.text
+    assert not is_alive(pid)
+
+
 async def test_a_stream_on_a_suspended_engine_is_told_and_the_swap_goes_on(machine, serve, tmp_path):
     machine.model("a", answer_gate=tmp_path / "never")
     machine.model("b")
@@ -115,10 +128,9 @@ async def test_a_deadlocked_declared_engine_is_ended_once_its_client_has_left(se
     await eventually(lambda: not yard_of(gateway).supervisor.processes)
 
 
-async def test_an_engine_whose_queue_is_stuck_is_ended_though_it_says_it_is_well(serve, monkeypatch):
+@pytest.fixture
+def stuck(monkeypatch):
     """Threads answer /health, and the chat and /slots wait for ever."""
-    monkeypatch.setattr(watchdog, "_LOOKS_BETWEEN_IDLE_PROBES", 2)
-    monkeypatch.setattr(watchdog, "_LOOKS_WITH_A_STUCK_QUEUE", 3)
     monkeypatch.setattr(parts, "Probes", lambda path, **_: watchdog.Probes(path, True, "/slots"))
     document = serial("time.sleep(600)")
     command = document["models"]["declared"]["a"]["command"]
@@ -127,7 +139,23 @@ async def test_an_engine_whose_queue_is_stuck_is_ended_though_it_says_it_is_well
         .replace("server.HTTPServer", "server.ThreadingHTTPServer")
         .replace("do_GET(self):", "do_GET(self):\n        time.sleep(600 * (self.path == '/slots'))")
     )
-    assert "stopped responding" in (await (await serve(document)).chat("a")).text
+    return document
+
+
+async def test_an_engine_whose_queue_is_stuck_is_ended_though_it_says_it_is_well(serve, stuck, monkeypatch):
+    monkeypatch.setattr(watchdog, "_LOOKS_BETWEEN_IDLE_PROBES", 2)
+    monkeypatch.setattr(watchdog, "_LOOKS_WITH_A_STUCK_QUEUE", 3)
+    assert "stopped responding" in (await (await serve(stuck)).chat("a")).text
+
+
+async def test_a_swap_does_not_wait_long_for_a_stuck_queue(serve, stuck, monkeypatch):
+    monkeypatch.setattr(watchdog, "_LOOKS_WITH_A_STUCK_QUEUE", 6000)
+    stuck["models"]["declared"]["b"] = serial("pass")["models"]["declared"]["a"]
+    gateway = await serve(stuck)
+    first = asyncio.create_task(gateway.chat("a"))
+    await eventually(lambda: any(each.users for each in yard_of(gateway).supervisor.processes))
+    assert answer_of(await gateway.chat("b")) == "done"
+    first.cancel()
 
 
 @pytest.mark.parametrize(

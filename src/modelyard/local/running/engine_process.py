@@ -99,6 +99,10 @@ class EngineProcess:
         self._probe_problem = ""
         self._hang: str | None = None  # what the watchdog found
 
+    @property
+    def has_hung(self) -> bool:
+        return self._hang is not None
+
     def ask_to_stop(self) -> None:
         if not self._asked_to_stop.done():
             self._asked_to_stop.set_result(None)
@@ -129,9 +133,9 @@ class EngineProcess:
         self.ran_out_of_memory = child.was_killed or says_out_of_memory(child.last_lines)
         raise load_failed(self.spec.footprint, ending)
 
-    async def serve(self, is_in_use: Callable[[], bool]) -> bool:
+    async def serve(self, is_in_use: Callable[[], bool], others_wait: Callable[[], bool]) -> bool:
         """Wait until it is asked to stop (True), or exits or hangs by itself."""
-        await self._watch(self._watchdog.until_hung(is_in_use), self._asked_to_stop)
+        await self._watch(self._watchdog.until_hung(is_in_use, others_wait), self._asked_to_stop)
         return self._asked_to_stop.done()
 
     async def save_prompts(self) -> None:

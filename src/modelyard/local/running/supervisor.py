@@ -86,6 +86,9 @@ class EngineLease(PoolLease):
             self._turns.leave(self._turn)
         self._supervisor.leave(self._runtime, was_borrowed=self._is_borrowed)
 
+    def has_hung(self) -> bool:
+        return self._process.has_hung
+
     async def explain_loss(self) -> str | None:
         return await self._process.explain_loss()
 
@@ -309,7 +312,7 @@ class Supervisor:
             self._step()
 
     async def _serve(self, runtime: Runtime, process: EngineProcess) -> None:
-        was_asked = await process.serve(lambda: runtime.users > 0)
+        was_asked = await process.serve(lambda: runtime.users > 0, lambda: self.scheduler.queued > 0)
         name = runtime.footprint.config_id
         if was_asked:
             log.info('Unloading "%s".', name)

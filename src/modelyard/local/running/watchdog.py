@@ -41,6 +41,7 @@ class Watchdog:
         self._probes = probes
         self._health = _Probe(client, probes.health_path)
         self._queue = _Probe(client, probes.queue_path) if probes.queue_path else None
+        self._has_gpu = has_gpu
         self._busy_patience = _LOOKS_WITHOUT_ANSWER_ON_A_GPU if has_gpu else _LOOKS_WITHOUT_ANSWER
         self._work_done = (0.0, 0)  # CPU seconds and lines printed, when it last worked
         self._quiet_looks = 0
@@ -59,12 +60,12 @@ class Watchdog:
             await self._look(is_needed=True)
         return "stopped responding"
 
-    async def until_hung(self, is_in_use: Callable[[], bool]) -> str:
+    async def until_hung(self, is_in_use: Callable[[], bool], others_wait: Callable[[], bool]) -> str:
         """Returns what is wrong with it."""
         try:
             while self._suspended_looks < _LOOKS_WHILE_SUSPENDED:
                 await self._look(is_needed=is_in_use() or self._health.looks_waited > 0)
-                if self._is_unresponsive(is_in_use=is_in_use()):
+                if self._is_unresponsive(is_in_use=is_in_use(), others_wait=others_wait()):
                     return "stopped responding"
             return "was suspended"
         finally:
@@ -72,14 +73,16 @@ class Watchdog:
             if self._queue:
                 await self._queue.cancel()
 
-    def _is_unresponsive(self, *, is_in_use: bool) -> bool:
+    def _is_unresponsive(self, *, is_in_use: bool, others_wait: bool) -> bool:
         quiet, patience = self._quiet_looks, float(_LOOKS_WITHOUT_ANSWER)
         if is_in_use:
             patience = self._busy_patience if self._probes.answers_while_busy else math.inf
         self._health.look(is_due=quiet > 0 and (is_in_use or quiet % _LOOKS_BETWEEN_IDLE_PROBES == 0))
         if self._queue:
-            self._queue.look(is_due=is_in_use and quiet >= _LOOKS_BETWEEN_IDLE_PROBES)
-            if min(quiet, self._queue.looks_waited) >= _LOOKS_WITH_A_STUCK_QUEUE:
+            is_urgent = others_wait and not self._has_gpu
+            self._queue.look(is_due=is_in_use and quiet >= (1 if is_urgent else _LOOKS_BETWEEN_IDLE_PROBES))
+            limit = _LOOKS_WITHOUT_ANSWER if is_urgent else _LOOKS_WITH_A_STUCK_QUEUE
+            if min(quiet, self._queue.looks_waited) >= limit:
                 return True
         return min(quiet, self._health.looks_waited) >= patience
 
