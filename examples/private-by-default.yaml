@@ -6,11 +6,6 @@
 # Clients ask for the model `auto`.
 version: v0.3
 
-listeners:
-  - name: main
-    port: 8080
-    models: [auto, local] # a request that named `hosted` would skip the decisions below
-
 models:
   config_dir: ./kcpps
 

@@ -90,6 +90,7 @@ def _call(request: dict[str, Any], caller: Caller) -> Call:
 async def _direct(router: Router, candidate: Candidate, call: Call) -> Preview:
     name, error = candidate.model.name, None
     try:
+        await router.check_privacy(candidate, call, is_preview=True)
         await router.check_direct(candidate, call)
     except GatewayError as refusal:
         error = refusal

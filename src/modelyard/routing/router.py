@@ -19,7 +19,7 @@ from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.routing.conversations import Conversations, Memory
 from modelyard.routing.decisions.evaluation import Evaluation
-from modelyard.routing.decisions.private_choice import keep_private
+from modelyard.routing.decisions.private_choice import binding_decision, keep_private
 from modelyard.routing.decisions.private_evaluation import PrivateEvaluation
 from modelyard.routing.decisions.ranking import decide
 from modelyard.routing.decisions.recipe import CompiledRecipe, compile_recipe
@@ -59,6 +59,7 @@ class Router:
         self._conversations = Conversations(learning.protection, memory)
         default = recipes[DEFAULT_RECIPE]
         self._default = default if default.decisions or self._default_model else None
+        self._for_named_models = default if default.private_rules else None
         self._auto_names = settings.auto_names
         entrypoints = {
             name: recipes[each.recipe] for each in document.entrypoints for name in each.model_names
@@ -84,6 +85,8 @@ class Router:
         """The model that the call names, or else what its recipe makes of it. Raises GatewayError."""
         target = self.resolve(call)
         if isinstance(target, Candidate):
+            if self._for_named_models:
+                await self.check_privacy(target, call)
             card = target.model.card
             if card.capabilities or card.context_window or card.max_output_tokens:
                 await self.check_direct(target, call)
@@ -127,6 +130,24 @@ class Router:
             *(each.name for each in self._models.listed(task)),
         ]
         raise model_not_found(name, known, task)
+
+    async def check_privacy(self, candidate: Candidate, call: Call, *, is_preview: bool = False) -> None:
+        """Hold a call that names a model to the top-level private decisions. Raises GatewayError."""
+        recipe, model = self._for_named_models, candidate.model
+        are_private = [replica.backend.is_private for replica in model.replicas]
+        if recipe is None or call.caller.private_only or all(are_private):
+            return
+        routing = await self.begin(recipe, call, is_preview=is_preview)
+        if (decision := await binding_decision(routing)) is None:
+            return
+        call.make_private()
+        call.trace.decision = name = decision.settings.name
+        if not any(are_private):
+            message = (
+                f'Decision "{name}" keeps this request private, for its text or for a part that is not text. '
+                f'"{model.name}" is not a private model, so ask for one that is.'
+            )
+            raise GatewayError(403, "private_only", message, param="model")
 
     async def check_direct(self, candidate: Candidate, call: Call) -> None:
         if not isinstance(call.dialect, Conversation):

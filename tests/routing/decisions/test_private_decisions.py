@@ -8,7 +8,7 @@ import pytest
 from modelyard.protocols.errors import GatewayError
 from tests.support.gateway import document, provider_model
 from tests.support.plugins import ask, plugin
-from tests.support.routing import decision, keywords, leaf, model, routes, script_signals, tree, turns
+from tests.support.routing import IMAGE, decision, keywords, leaf, model, routes, script_signals, tree, turns
 
 WORD, PUBLIC, PROVE = (leaf("keyword", name) for name in ("confidential", "public", "prove"))
 SECRET, NEXT = "This plan is confidential.", "Now rewrite the second paragraph"
@@ -136,14 +136,17 @@ async def test_what_cannot_be_judged_is_private_unless_the_document_says_otherwi
 
 
 @pytest.mark.parametrize(
-    "file",
+    "part",
     [
-        {"file_data": f"data:application/pdf;base64,{base64.b64encode(b'%PDF-1.7').decode()}"},
-        {"file_id": "f1"},
+        {"type": "file", "file": {"file_data": "data:application/pdf;base64,JVBERi0xLjc="}},
+        {"type": "file", "file": {"file_data": "data:application/zip;base64,UEsDBAAA/w=="}},
+        {"type": "file", "file": {"file_id": "f1"}},
+        {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}},
+        IMAGE,
     ],
 )
-async def test_a_document_that_cannot_be_read_stays_private(file):
-    said = turns([{"type": "text", "text": NEXT}, {"type": "file", "file": file}])
+async def test_an_attachment_that_cannot_be_read_stays_private(part):
+    said = turns([{"type": "text", "text": NEXT}, part], "Noted.", NEXT)
     assert await (await guarded()).ranked(said) == ["inside"]
     assert await (await guarded(tree("OR", WORD, on_unknown="no_match"))).ranked(said) == ["outside"]
 
@@ -172,6 +175,53 @@ async def test_the_private_model_continues_a_stored_response(gateway, first):
     for _ in range(2):
         response = await ask(gateway, "responses", NEXT, previous_response_id=response.json()["id"])
         assert (response.status_code, response.headers["x-vsr-selected-model"]) == (200, "inside")
+
+
+async def test_a_model_that_is_named_is_judged_too():
+    router = await guarded()
+    for fields in places(SECRET):
+        with pytest.raises(GatewayError, match=r'"own" keeps this request private'):
+            await router.plan(**fields, model="outside")
+        assert await router.ranked(**fields, model="other") == ["other"]
+    assert await router.ranked(NEXT, model="outside") == ["outside"]
+    assert await (await guarded(None)).ranked(SECRET, model="outside") == ["outside"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/messages", {"messages": turns(SECRET, "Noted.", NEXT), "max_tokens": 9, "stream": True}),
+        ("/v1/responses", {"input": NEXT, "instructions": SECRET}),
+        ("/api/generate", {"prompt": SECRET}),
+        ("/v1/completions", {"prompt": [NEXT, SECRET]}),
+        ("/v1/embeddings", {"input": [NEXT, SECRET]}),
+        ("/v1/embeddings", {"input": [[1234, 5678]]}),
+        ("/v1/audio/speech", {"input": SECRET, "voice": "a"}),
+        ("/v1/images/generations", {"prompt": SECRET}),
+    ],
+)
+async def test_no_route_takes_it_to_a_named_provider(gateway, path, body):
+    response = await gateway.http.post(path, json={"model": "outside", **body})
+    assert response.status_code == 403 and "keeps this request private" in response.text
+
+
+async def test_an_upload_does_not_reach_a_named_provider(gateway):
+    form = {"data": {"model": "outside"}, "files": {"file": ("talk.wav", b"RIFF")}}
+    assert (await gateway.http.post("/v1/audio/transcriptions", **form)).status_code == 403
+
+
+async def test_a_named_provider_does_not_count_its_tokens(serve, backend):
+    hosted = {"name": "hosted", "backend_refs": [{"provider": "anthropic", "endpoint": backend.endpoint}]}
+    routing = {
+        "signals": keywords("confidential"),
+        "decisions": [decision("own", WORD, ["inside"], private_only=True)],
+    }
+    gateway = await serve(document(hosted, MODELS[1], routing=routing))
+    for text in (SECRET, NEXT):
+        await gateway.http.post(
+            "/v1/messages/count_tokens", json={"model": "hosted", "messages": turns(text)}
+        )
+    assert [SECRET.encode() in each.raw for each in backend.requests] == [False]
 
 
 async def test_a_preview_says_where_the_match_lies(gateway):

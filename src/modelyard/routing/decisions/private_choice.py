@@ -11,8 +11,7 @@ from modelyard.routing.outcome import Routing
 async def keep_private(plan: Routing, names: ModelNames, default_model: str | None) -> None:
     """After ranking. A private decision that matches binds the request whatever its rank.
 
-    Otherwise one more word in a later turn would send a private history to a provider. A catch-all says
-    nothing about a request, so it binds only those that it wins.
+    Otherwise one more word in a later turn would send a private history to a provider.
     """
     winner, view = plan.decision, plan.evaluation.view
     if winner and (winner.settings.private_only or winner.answers_itself):
@@ -23,21 +22,29 @@ async def keep_private(plan: Routing, names: ModelNames, default_model: str | No
         found = filter(None, map(names.find, wanted or filter(None, [default_model])))
         return [replica.backend.is_private for each in found for replica in each.model.replicas]
 
-    private = [each for each in plan.recipe.decisions if each.settings.private_only]
-    for decision in private:
-        if not decision.settings.rules.is_catch_all and await matches(decision, plan):
-            view.caller = replace(view.caller, private_only=True)
-            if not all(are_private(winner) or [False]):
-                _hand_over(plan, decision)
-            return
+    if binding := await binding_decision(plan):
+        view.caller = replace(view.caller, private_only=True)
+        if not all(are_private(winner) or [False]):
+            _hand_over(plan, binding)
+        return
     # It is private by its key or its stored history, and what made it so may no longer be in it.
     if view.caller.private_only and not any(are_private(winner)):
         for decision in plan.recipe.decisions:
             if any(are_private(decision)) and await matches(decision, plan):
                 _hand_over(plan, decision)
                 return
+        private = [each for each in plan.recipe.decisions if each.settings.private_only]
         if able := [each for each in private if any(are_private(each)) and not each.answers_itself]:
             _hand_over(plan, able[0])
+
+
+async def binding_decision(plan: Routing) -> CompiledDecision | None:
+    """The first private decision that matches. A catch-all says nothing about a request, so it binds none."""
+    for decision in plan.recipe.decisions:
+        settings = decision.settings
+        if settings.private_only and not settings.rules.is_catch_all and await matches(decision, plan):
+            return decision
+    return None
 
 
 def _hand_over(plan: Routing, decision: CompiledDecision) -> None:

@@ -120,7 +120,7 @@ class PrivateEvaluation(Evaluation):
         leaf = self.book.leaves[bit]
         # A `pii` rule has a setting of its own for attachments.
         reads_text = any(self._scope(kind) is not Scope.REQUEST for kind in leaf.needs - {"pii"})
-        if value and reads_text and await self._gather(lambda view: view.has_unreadable_document):
+        if value and reads_text and await self._gather(lambda view: view.has_unreadable_media):
             self.undecided |= bit
             return None
         return False

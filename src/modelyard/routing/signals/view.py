@@ -8,7 +8,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.neutral.request import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from modelyard.protocols.neutral.tokens import estimate_input_tokens
-from modelyard.routing.signals.wire_text import Beyond, is_text_file, read_beyond
+from modelyard.routing.signals.wire_text import Beyond, read_beyond
 
 _LONGEST_FOLLOW_UP = 60
 _MOST_FOLLOW_UP_WORDS = 8
@@ -106,21 +106,16 @@ class View:
     @_Once
     def has_unreadable_media(self) -> bool:
         """Whether a backend would also be sent something that is no text, or be told where to fetch it."""
+        call = self.call
+        if call.body is None:
+            return bool(call.raw)  # an upload
+        if call.dialect.task == "embeddings" and type(inputs := call.body.get("input")) is list:
+            return not all(type(each) is str for each in inputs) or self._beyond.has_binary  # token IDs
         return self._beyond.has_binary or any(
             part.kind != "file" or not part.data or part.media_type == "application/pdf"
-            for message in self.call.request.messages
+            for message in call.request.messages
             for part in _flat(message.parts)
             if type(part) is Media
-        )
-
-    @_Once
-    def has_unreadable_document(self) -> bool:
-        """Whether a backend would be given text that no signal sees: a PDF, or a binary or linked file."""
-        return any(
-            not part.data or not is_text_file(part.data, part.media_type)
-            for message in self.call.request.messages
-            for part in _flat(message.parts)
-            if type(part) is Media and part.kind == "file"
         )
 
     @_Once

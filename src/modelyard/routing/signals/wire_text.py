@@ -48,12 +48,6 @@ def read_beyond(body: Body | None, known: Container[str]) -> Beyond:
     return beyond
 
 
-def is_text_file(encoded: memoryview, media_type: str | None) -> bool:
-    """Whether `read_beyond` gives all that a file holds. Its base64 may still hold JSON's escapes."""
-    data = bytes(encoded).replace(b"\\n", b"").replace(b"\\r", b"").decode(errors="replace")
-    return None not in _attached_text(data, 0, media_type or "")
-
-
 def _lines(name: str, member: Any, known: Container[str]) -> Iterator[str | None]:
     """None stands for something binary."""
     pending = [(name, member, "")]

@@ -30,6 +30,7 @@ async def count_tokens(gateway: Gateway, call: Call) -> int:
         # A name that is routed is counted here: its decisions may keep the text from any provider.
         target = gateway.snapshot.router.resolve(call)
         if isinstance(target, Candidate):
+            await gateway.snapshot.router.check_privacy(target, call)
             return await _ask_provider(target.model, call) or estimate
     return estimate
 
