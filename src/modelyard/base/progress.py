@@ -10,4 +10,4 @@ COMPILING = "Compiling llama.cpp for this machine"
 
 
 def silent(step: str, done: int, total: int | None) -> None:
-    """For callers that show no progress."""
+    """A `Progress` that shows nothing."""

@@ -94,7 +94,7 @@ class Kcpps:
         return [each for each in self.bundles if each.folder or each.key in self.used_assets]
 
     def model_for(self, task: Task) -> Asset | None:
-        """None for a vLLM config, whose model is `vllm.snapshot`."""
+        """The task's model file. None for a vLLM config, whose model is `vllm.snapshot`."""
         return None if self.vllm else self.asset(*MODEL_KEYS[task])
 
     @cached_property
@@ -136,7 +136,7 @@ class Kcpps:
 
     @cached_property
     def context_size(self) -> int | None:
-        """None leaves it to the engine, or to the model's header."""
+        """The configured context size. None leaves it to the engine or the model's header."""
         return (
             self.vllm.settings.get("max_model_length") if self.vllm else self.values.positive("contextsize")
         )

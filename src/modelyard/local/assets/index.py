@@ -95,7 +95,7 @@ class HashIndex:
         return total.hexdigest()
 
     def add_verified(self, path: Path, digest: str, origin: HubOrigin | None = None) -> None:
-        """For a file that was hashed as it was written."""
+        """Records the hash of a file that was hashed while it was written."""
 
         def save_once_on_disk(record: _Record) -> None:
             # After a power cut, a file may have its size and time and not its content.

@@ -35,7 +35,7 @@ _LONGEST_FIRST_RUN_SECONDS = 300  # KoboldCpp unpacks a gigabyte, which a virus 
 
 @dataclass
 class Installer:
-    """Its methods block, and may run an event loop of their own."""
+    """Installs one engine. Its methods block, and may run their own event loop."""
 
     engine: str
     progress: Progress = silent

@@ -68,12 +68,12 @@ this_machine = functools.cache(detect_hardware)
 
 
 def container_limit(cgroup: Path = CGROUPS) -> int | None:
-    """A container sees the host's RAM, but is killed at its own limit."""
+    """The cgroup's memory limit, if any. A container sees the host's RAM, but is killed at this limit."""
     return min((limit for limit, _ in cgroup_limits(cgroup)), default=None)
 
 
 def detect_gpus(environment: Mapping[str, str] = os.environ) -> tuple[Gpu, ...]:
-    """Those that an engine with this environment may use."""
+    """The GPUs that an engine with this environment may use."""
     if sys.platform == "darwin":
         return _apple_gpus()
     elif sys.platform == "win32":  # noqa: RET505 - mypy skips other platforms' code only in such a chain

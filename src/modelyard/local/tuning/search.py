@@ -17,7 +17,7 @@ class TrialFailed(Exception):
 
 @dataclass(frozen=True)
 class Speeds:
-    """In tokens a second."""
+    """The speeds that one trial measured, in tokens a second."""
 
     reading: float
     writing: float

@@ -30,7 +30,7 @@ _FILE_TYPES = {n: name for first, run in _FILE_TYPE_RUNS.items() for n, name in 
 
 @dataclass(frozen=True)
 class GgufHeader:
-    """A number that the file does not give is 0, and a text is empty."""
+    """A model's metadata. Numbers that the file lacks are 0, and strings are empty."""
 
     architecture: str
     name: str
@@ -49,7 +49,7 @@ class GgufHeader:
     has_vision_inside: bool
     """Whether the vision encoder is embedded, as Ollama packs it. llama.cpp expects a separate projector."""
     projected_length: int
-    """Of a projector: the `embedding_length` of the models that it fits."""
+    """For a projector, the `embedding_length` of the models that it fits."""
     chat_template: str
     file_type: str
     """Such as `Q4_K_M`."""
