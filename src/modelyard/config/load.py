@@ -72,7 +72,7 @@ def load_config_text(
     findings.is_older_shape = modernize(tree, _LineKeeper())
     if models_dir is not None and isinstance(tree.setdefault("models", {}), dict):
         tree["models"]["config_dir"] = str(models_dir.absolute())
-    # The first edit must not move ./kcpps.
+    # The dashboard's saved document replaces having no file, so ./kcpps must keep its meaning.
     folder = Path.cwd() if file is None or file == saved_document() else file.absolute().parent
     document, omissions = build_document(tree, folder, report)
     for section, place in walk(document, report):

@@ -85,7 +85,7 @@ class Report:
         self._add("warning", message, remedy)
 
     def strict(self, message: str, remedy: str = "") -> None:
-        """A rule that documents of the older shape broke and still worked: a warning for them."""
+        """An error, but only a warning for documents of the older shape, which never had this rule."""
         self._add("warning" if self.findings.is_older_shape else "error", message, remedy)
 
     def not_built(self, feature: str, *, guards: bool = False) -> None:

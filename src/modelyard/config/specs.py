@@ -1,4 +1,4 @@
-"""A document's models with the catalog laid under them: all that a request needs, already worked out."""
+"""A document's models, merged with the catalog's defaults into all that a request needs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ class Card:
     description: str = ""
     context_window: int | None = None
     max_output_tokens: int | None = None
-    # Recognized names only, with aliases projected. Empty for an unannotated model.
+    # Recognized names only, with aliases resolved. Empty for an unannotated model.
     capabilities: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()  # descriptive capability names, and tags
     modality: str | None = None
@@ -34,7 +34,7 @@ class Card:
     quality: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     def under(self, written: "Card | None") -> "Card":
-        """With whatever the document says of the model laid over it."""
+        """This card, overridden by the fields that the document sets."""
         return replace(self, **{key: it for key, it in vars(written).items() if it}) if written else self
 
 
@@ -50,7 +50,7 @@ class BackendSpec:
     provider: str
     origin: Origin | None  # None for `provider: local`
     model: str  # what the backend calls the model; a `.kcpps` ID for `provider: local`
-    paths: Mapping[str, str]  # dialect name to path and query, the favourite dialect first
+    paths: Mapping[str, str]  # dialect name to path and query, the preferred dialect first
     headers: Mapping[bytes, bytes] = field(
         default_factory=dict, repr=False
     )  # lower case, credential included
@@ -80,7 +80,7 @@ class Config:
     file: Path | None
     document: Document
     models: Mapping[str, ModelSpec]
-    # Cards that the document writes for `.kcpps` IDs, to be laid over what the files themselves say.
+    # The document's cards for `.kcpps` IDs. They override what the files say.
     local_cards: Mapping[str, Card] = field(default_factory=dict)
     warnings: tuple[Problem, ...] = ()
     is_older_shape: bool = False

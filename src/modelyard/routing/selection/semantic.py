@@ -21,8 +21,8 @@ class RouterDc(Selector):
 
     def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
-        usual = setup.config.document.global_.router.model_selection
-        self._settings = decision.algorithm.router_dc or usual.router_dc
+        defaults = setup.config.document.global_.router.model_selection
+        self._settings = decision.algorithm.router_dc or defaults.router_dc
 
     @classmethod
     async def compile(cls, decision: Decision, setup: SignalSetup) -> Self:
@@ -74,8 +74,8 @@ class Hybrid(Selector):
 
     def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
-        usual = setup.config.document.global_.router.model_selection
-        self._settings: algorithms.HybridSettings = decision.algorithm.hybrid or usual.hybrid
+        defaults = setup.config.document.global_.router.model_selection
+        self._settings: algorithms.HybridSettings = decision.algorithm.hybrid or defaults.hybrid
         self._automix = Automix(decision, setup)
 
     @classmethod
