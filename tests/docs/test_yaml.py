@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from modelyard.config.load import load_config_text
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.models.providers import ProviderModel
-from modelyard.config.schema.routing.recipes import Routing
+from modelyard.config.schema.routing.recipes import DefaultRouting
 from modelyard.config.schema.services.model_catalog import ModelCatalog
 from modelyard.config.stored_keys import ProviderKey, write_keys
 from modelyard.kube.definitions import definitions
@@ -60,7 +60,7 @@ def warnings_of(tmp_path, monkeypatch):
 
 def completed(fragment, page):
     """The smallest document that has the fragment where its keys belong."""
-    if fragment.keys() <= keys_of(Routing):  # it goes on from the page's first example
+    if fragment.keys() <= keys_of(DefaultRouting):  # it goes on from the page's first example
         document = parse(fences(page, "yaml")[0].content)[0]
         return {**document, "routing": {**document["routing"], **fragment}}
     if fragment.keys() <= keys_of(ModelCatalog):

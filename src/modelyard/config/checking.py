@@ -15,14 +15,14 @@ def check_sections(value: Any, report: Report, *, refuses_unknown_keys: bool = F
         value.check(report)
         if extra := value.model_extra:
             explained = {problem.key for problem in report.findings.problems[earlier:]}
-            for key, written in extra.items():
+            for key, setting in extra.items():
                 extra[key] = None  # it may be a secret under a misspelt key
                 is_for_anchors = not report.location and key.startswith("x-")
                 if (
                     not is_for_anchors
                     and report.findings.describe((*report.location, key))[0] not in explained
                 ):
-                    remedy, guards = _explain(value, key, written, depth=len(report.location))
+                    remedy, guards = _explain(value, key, setting, depth=len(report.location))
                     if refuses_unknown_keys or guards:
                         report.at(key).error("unknown key", remedy)
                     else:
@@ -35,7 +35,7 @@ def check_sections(value: Any, report: Report, *, refuses_unknown_keys: bool = F
             check_sections(child, report.at(key), refuses_unknown_keys=refuses_unknown_keys)
 
 
-def _explain(section: Section, key: str, written: Any, depth: int) -> tuple[str, bool]:
+def _explain(section: Section, key: str, setting: Any, depth: int) -> tuple[str, bool]:
     """The remedy for an unknown key, and whether it was meant to guard something."""
     children = children_of(section)
     owners = [
@@ -46,5 +46,5 @@ def _explain(section: Section, key: str, written: Any, depth: int) -> tuple[str,
         return f'Indent it under "{owners[0]}".', owner.refuses_unknown_keys or key in owner.guarding_keys
     if depth == 1 and key in field_names(Document):
         return "Move it to the top level.", key in Document.guarding_keys
-    is_a_setting = isinstance(written, dict | list) or written is True
+    is_a_setting = isinstance(setting, dict | list) or setting is True
     return choices(key, children), is_a_setting and nearest(key, children) in section.guarding_keys

@@ -3,16 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
 
 from modelyard.base.problems import Problem
 from modelyard.config.origin import Origin
+from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.models.providers import Pricing
 from modelyard.config.schema.models.reliability import Reliability
-from modelyard.config.schema.routing.model_ref import ModelRef
-from modelyard.protocols.call import Call
-from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.quirks.target import Traits
 
 
@@ -36,12 +33,6 @@ class Card:
     def under(self, written: "Card | None") -> "Card":
         """This card, overridden by the fields that the document sets."""
         return replace(self, **{key: it for key, it in vars(written).items() if it}) if written else self
-
-
-class ReasoningControls(Protocol):
-    """A model's reasoning family, bound to the way that one provider carries it."""
-
-    def apply(self, choice: ModelRef, call: Call, exchange: Exchange) -> None: ...
 
 
 @dataclass(frozen=True)

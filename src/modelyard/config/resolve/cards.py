@@ -9,10 +9,10 @@ from modelyard.config.specs import Card
 _FILE_MODALITIES = ("pdf", "document")
 
 
-def resolve_card(written: ModelCard | None, entry: CatalogModel | None) -> Card:
-    if written is None and entry is None:
+def resolve_card(own_card: ModelCard | None, entry: CatalogModel | None) -> Card:
+    if own_card is None and entry is None:
         return Card()
-    card = written or ModelCard.model_construct(name="")
+    card = own_card or ModelCard.model_construct(name="")
     names = entry.capabilities if entry and card.capabilities is None else card.capabilities
     capabilities, labels = split_capabilities(names or ())
     if card.modalities is not None and card.capabilities is None:

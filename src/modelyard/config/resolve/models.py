@@ -89,22 +89,22 @@ def _resolve(
                 "Add backend_refs with a provider (`local` for a .kcpps file).",
             )
     backends = resolve_backends(model, entry, family, report)
-    usual: tuple[str | None, ...] = ("enabled", "disabled", "none")
+    default_efforts: tuple[str | None, ...] = ("enabled", "disabled", "none")
     controls: list[ReasoningControls] = []
     if family is not None:
         controls = [each.reasoning for each in backends if each.reasoning] or [ReasoningControls(family)]
         is_off = family.default_mode == "disabled"
-        usual = ("disabled", "none") if is_off else (family.default, family.default_mode)
+        default_efforts = ("disabled", "none") if is_off else (family.default, family.default_mode)
 
     card_name = model.catalog or model.name
-    written = cards.get(card_name)
-    card = replace(resolve_card(written, entry), quality=ratings.quality(card_name, entry, usual))
+    own_card = cards.get(card_name)
+    card = replace(resolve_card(own_card, entry), quality=ratings.quality(card_name, entry, default_efforts))
     offers = [each.offer for each in backends if each.offer]
     if entry and any(each.spec.origin is None for each in backends):
         # The .kcpps decides the window, and whether there is a vision projector.
-        own = resolve_card(written, None)
+        own = resolve_card(own_card, None)
         card = replace(card, context_window=own.context_window, capabilities=own.capabilities)
-    elif entry and offers and not (written and written.context_window_size):
+    elif entry and offers and not (own_card and own_card.context_window_size):
         card = replace(card, context_window=min(offer.context or entry.context for offer in offers))
     pricing = model.pricing or next(
         (Pricing.model_validate(each.pricing) for each in offers if each.pricing), None
@@ -112,7 +112,9 @@ def _resolve(
     specs = tuple(
         replace(
             each.spec,
-            traits=resolve_traits(each.spec.provider, each.reasoning, model, entry, written, each.spec.paths),
+            traits=resolve_traits(
+                each.spec.provider, each.reasoning, model, entry, own_card, each.spec.paths
+            ),
         )
         for each in backends
     )

@@ -42,16 +42,16 @@ class Ratings:
             self._read_record(record, card_names, report.at("records", number))
 
     def quality(
-        self, card_name: str, entry: CatalogModel | None, usual: tuple[str | None, ...]
+        self, card_name: str, entry: CatalogModel | None, defaults: tuple[str | None, ...]
     ) -> dict[str, dict[str, float]]:
-        """By effort, then index. "" is the default effort: the first of `usual` that is rated."""
+        """By effort, then index. "" is the default effort: the first of `defaults` that is rated."""
         quality = {
             "" if effort in _NO_EFFORT else effort: {
                 f"vllm-sr/{name}@1.0.0": each for name, each in scores.items()
             }
             for effort, scores in (entry.quality if entry else {}).items()
         }
-        unasked = next((quality[effort] for effort in usual if effort in quality), {})
+        unasked = next((quality[effort] for effort in defaults if effort in quality), {})
         if unasked:
             quality[""] = unasked | quality.get("", {})
         for effort in quality.keys() | self._measured[card_name].keys():

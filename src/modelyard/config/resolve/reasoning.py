@@ -1,20 +1,15 @@
-"""A model's reasoning family as one backend offers it: what a decision may ask, and what that comes to."""
-
-from __future__ import annotations
+"""A model's reasoning family as one backend offers it: what a decision may ask, and what is then sent."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from modelyard.config.report import choices
+from modelyard.config.report import Report, choices
+from modelyard.config.schema.routing.model_ref import ModelRef
+from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.editing.edits import editor_of, has_reasoning_controls
+from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.quirks.reasoning import Family, Mode, ReasoningSetting, Transport, chat_controls
-
-if TYPE_CHECKING:
-    from modelyard.config.report import Report
-    from modelyard.config.schema.routing.model_ref import ModelRef
-    from modelyard.protocols.call import Call
-    from modelyard.protocols.exchange import Exchange
 
 
 @dataclass(frozen=True)

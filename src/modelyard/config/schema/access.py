@@ -61,7 +61,7 @@ def _key_as_mapping(value: Any) -> Any:
 Key = Annotated[KeySettings, BeforeValidator(_key_as_mapping, json_schema_input_type=str | KeySettings)]
 
 
-class Server(Section):
+class ServerSettings(Section):
     guarding_keys = ("allowed_cidrs",)
 
     bind: str = "127.0.0.1:8080"

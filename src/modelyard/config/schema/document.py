@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from modelyard.config.schema.access import Auth, Listener, Security, Server
+from modelyard.config.schema.access import Auth, Listener, Security, ServerSettings
 from modelyard.config.schema.cluster import Cluster
 from modelyard.config.schema.local import (
     BackendChoice,
@@ -18,7 +18,7 @@ from modelyard.config.schema.models.evaluation import EvaluationSettings
 from modelyard.config.schema.models.providers import ProviderSettings
 from modelyard.config.schema.routing.loopers import LooperDefaults
 from modelyard.config.schema.routing.plugins import ToolDefaults
-from modelyard.config.schema.routing.recipes import Entrypoint, Recipe, RouterSettings, Routing
+from modelyard.config.schema.routing.recipes import DefaultRouting, Entrypoint, Recipe, RouterSettings
 from modelyard.config.schema.section import EMPTY, Section, Switch
 from modelyard.config.schema.services.global_section import Services
 from modelyard.config.schema.services.model_catalog import ModelCatalog
@@ -50,12 +50,12 @@ class Document(Section):
     listeners: tuple[Listener, ...] = ()
     providers: ProviderSettings = EMPTY
     evaluation: EvaluationSettings = EMPTY
-    routing: Routing = EMPTY
+    routing: DefaultRouting = EMPTY
     entrypoints: tuple[Entrypoint, ...] = ()
     recipes: tuple[Recipe, ...] = ()
     global_: Global = Field(default={}, validate_default=True, alias="global")
 
-    server: Server = EMPTY
+    server: ServerSettings = EMPTY
     security: Security = EMPTY
     auth: Auth = EMPTY
     models: LocalModels = EMPTY

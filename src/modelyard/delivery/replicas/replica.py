@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from modelyard.config.specs import ReasoningControls
+from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.delivery.backend import Backend
 
 

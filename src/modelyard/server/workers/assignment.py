@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from modelyard.config.schema.cluster import Cluster
 from modelyard.config.schema.document import Document
-from modelyard.config.schema.routing.recipes import Routing
+from modelyard.config.schema.routing.recipes import DefaultRouting
 from modelyard.config.specs import Config, ModelSpec
 from modelyard.gateway.gateway import Gateway
 from modelyard.server.workers.channel import Assignment
@@ -35,7 +35,7 @@ def workers_part(assignment: Assignment) -> Config:
     config = assignment.config
     left_out: dict[str, object] = {"cluster": Cluster()}
     if not assignment.routes:
-        left_out |= {"routing": Routing(), "recipes": (), "entrypoints": ()}
+        left_out |= {"routing": DefaultRouting(), "recipes": (), "entrypoints": ()}
     models = {name: spec for name, spec in config.models.items() if _is_remote(spec)}
     return replace(config, document=config.document.model_copy(update=left_out), models=models)
 

@@ -54,7 +54,7 @@ class RecipeRouting(Section):
                     check_fallback_layers(step_place.at("fallback"), step.fallback, decision.fallback, *below)
 
 
-class Routing(RecipeRouting):
+class DefaultRouting(RecipeRouting):
     """The recipe `default`, and the cards that all recipes share."""
 
     model_cards: tuple[ModelCard, ...] = Field(default=(), alias="modelCards")
@@ -68,7 +68,7 @@ class Recipe(Section):
     def check(self, report: Report) -> None:
         if any(each.name == self.name for each in report.sections(Recipe)[: int(report.location[-1])]):
             report.at("name").error(f'the name "{self.name}" is used twice', "Rename or remove one.")
-        if self.name == DEFAULT_RECIPE and report.section(Routing).decisions:
+        if self.name == DEFAULT_RECIPE and report.section(DefaultRouting).decisions:
             report.at("name").error("the top-level routing is already the recipe default", "Rename this one.")
         if self.name not in (DEFAULT_RECIPE, *(each.recipe for each in report.sections(Entrypoint))):
             report.warning("no entrypoint leads to this recipe", "Give it a name under entrypoints.")
