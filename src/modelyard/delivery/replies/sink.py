@@ -44,3 +44,29 @@ class Collector:
 
     async def end(self, data: bytes) -> None:
         self.body += data
+
+
+class PassThrough:
+    """A sink that passes everything on to another. Subclasses override what they read or change."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+
+    async def send(self, status: int, headers: Headers, body: bytes) -> None:
+        await self._sink.send(status, headers, self.passing(body))
+
+    async def start(self, status: int, headers: Headers) -> None:
+        await self._sink.start(status, headers)
+
+    def write(self, data: bytes) -> bool:
+        return self._sink.write(self.passing(data))
+
+    async def drained(self) -> None:
+        await self._sink.drained()
+
+    async def end(self, data: bytes) -> None:
+        await self._sink.end(self.passing(data))
+
+    def passing(self, data: bytes) -> bytes:
+        """What is passed on for a piece of the body."""
+        return data

@@ -13,7 +13,6 @@ from modelyard.delivery.replies.client import STREAM_HEADERS
 from modelyard.delivery.replies.keep_alive import KeepAlives
 from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.graphs.flow import Result
-from modelyard.protocols.body import decode_json, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError, Headers
@@ -31,11 +30,11 @@ from modelyard.protocols.neutral.events import (
     Usage,
 )
 from modelyard.protocols.neutral.request import Reasoning, Text
+from modelyard.protocols.openai.chat.dialect import Chat
+from modelyard.protocols.openai.chat.write_reply import as_choice, merge_choices
 from modelyard.protocols.trace import Share
 
-_FIRST_CHOICE = b'"choices":[{"index":0,'
 _SELECTED = b"x-vsr-selected-model"
-_DONE = b"data: [DONE]\n\n"
 
 
 class Client:
@@ -100,7 +99,7 @@ class Client:
         call.trace.model = results[0].model
         selected = [(_SELECTED, header_value(results[0].model))]
         call.trace.first_output_at = asyncio.get_running_loop().time()
-        if len(answers) > 1 and self._dialect.name not in ("chat", "completions"):
+        if len(answers) > 1 and not isinstance(self._dialect, Chat):
             text = "\n\n".join(f"## {each.model}\n\n{each.answer.text}" for each in results)
             answers = [Answer([Text(text)])]
         if call.stream:
@@ -116,7 +115,8 @@ class Client:
         parts = [Reasoning("".join(self.asides)), *first.parts] if self.asides else first.parts
         body = self._dialect.write_reply(call, replace(first, parts=parts, usage=call.trace.usage))
         if len(answers) > 1:
-            body = self._with_choices(body, results)
+            replies = [body, *(self._dialect.write_reply(call, each) for each in answers[1:])]
+            body = merge_choices(replies, [each.model for each in results])
         headers = self._headers(b"application/json", selected)
         if len(self._prices) == 1:
             [(currency, cost)] = self._prices.items()
@@ -176,18 +176,7 @@ class Client:
         return headers
 
     def _other_choice(self, index: int, answer: Answer) -> bytes:
-        # A quote inside a JSON string is escaped, so this never touches a model's own words.
-        written = copy(self._unopened).write(_events(answer)).removesuffix(_DONE)
-        return written.replace(_FIRST_CHOICE, b'"choices":[{"index":%d,' % index)
-
-    def _with_choices(self, body: bytes, results: Sequence[Result]) -> bytes:
-        replies = [body, *(self._dialect.write_reply(self._call, each.answer) for each in results[1:])]
-        documents = list(map(decode_json, replies))
-        choices = [
-            document["choices"][0] | {"index": index, "model": results[index].model}
-            for index, document in enumerate(documents)
-        ]
-        return encode_json(documents[0] | {"choices": choices})
+        return as_choice(index, copy(self._unopened).write(_events(answer)))
 
 
 def _events(answer: Answer) -> list[Event]:

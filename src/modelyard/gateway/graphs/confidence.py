@@ -9,11 +9,12 @@ from statistics import fmean
 from modelyard.config.compat.prompt_template import template
 from modelyard.config.schema.routing.loopers import ConfidenceSettings
 from modelyard.delivery.model import Model
-from modelyard.gateway.graphs.flow import Flow, Result, Token
+from modelyard.gateway.graphs.flow import Flow, Result
 from modelyard.gateway.graphs.loopers import OWN_FORMAT, Panel
 from modelyard.gateway.graphs.run import GraphRun, StepTarget
 from modelyard.gateway.graphs.steps import Ask, Branch, Parallel, Respond, Step, failed, succeeded
 from modelyard.gateway.graphs.transforms import Keep, Prompt, Recall
+from modelyard.protocols.openai.chat.logprobs import Token
 from modelyard.routing.qualification import is_local
 
 _THRESHOLDS = {"avg_logprob": 0, "margin": 0.5, "hybrid": 0.5, "self_verify": 0.7, "automix_entailment": 0.7}

@@ -1,22 +1,19 @@
 """A graph as the client of its own calls: it asks in the neutral form, and is answered in it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from modelyard.gateway.graphs.flow import Token
-from modelyard.protocols.body import BAD_JSON
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.engine_apis.samplers import EngineConversation
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, decoder, portable
+from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, portable
 from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.events import Event, Finished, TextDelta
 from modelyard.protocols.neutral.request import Request
-from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.protocols.openai.chat.dialect import CHAT, raw_messages, send_raw_messages
+from modelyard.protocols.openai.chat.logprobs import Token, ask_for_tokens, read_tokens
 from modelyard.protocols.quirks.model_names import is_mistral
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.translation import Translation
@@ -34,8 +31,7 @@ class StepDialect(Conversation):
     def __init__(self, client: Call, request: Request, write: Write | None, wants_tokens: bool) -> None:
         super().__init__("graph", "text")
         # Chat messages that no step has touched need not be written afresh.
-        is_untouched = client.dialect is CHAT and request.messages is client.request.messages
-        self._as_written = client.body.members.get("messages") if is_untouched and client.body else None
+        self._as_written = raw_messages(client) if request.messages is client.request.messages else None
         self._request = request
         self.wants_tokens = wants_tokens
         self._write = write
@@ -78,15 +74,15 @@ class _ChatStep(Translation):
         assert self.body is not None
         self._step = step
         if step.wants_tokens:
-            self.body.members |= {"logprobs": True, "top_logprobs": 2}
+            ask_for_tokens(self.body)
         if messages is not None:
-            self.body["messages"] = messages
+            send_raw_messages(self.body, messages)
             # The reader needs the history, to keep new tool calls' IDs apart from those in it.
             self._reader = CHAT.open_reader(step.read_request(call))
 
     def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
         if self._step.wants_tokens:
-            self._step.tokens = _read_tokens(data)
+            self._step.tokens = read_tokens(data)
         return super().whole_reply(media_type, data)
 
 
@@ -111,41 +107,3 @@ class _Forwarder(StreamWriter):
 
     def finished(self, end: Finished) -> bytes:
         return self._write([end])
-
-
-class _Rival(Struct, gc=False):
-    logprob: float | None = None
-
-
-class _Token(Struct, gc=False):
-    token: str = ""
-    logprob: float | None = None
-    top_logprobs: list[_Rival] | None = None
-
-
-class _Logprobs(Struct, gc=False):
-    content: list[_Token] | None = None
-
-
-class _Choice(Struct, gc=False):
-    logprobs: _Logprobs | None = None
-
-
-class _Reply(Struct, gc=False):
-    choices: list[_Choice]
-
-
-_decode: Callable[[bytes], Any] = decoder(_Reply).decode
-
-
-def _read_tokens(data: bytes) -> list[Token]:
-    try:
-        choices = _decode(data).choices
-    except BAD_JSON:
-        return []  # the answer may still be readable, and then its confidence is unknown
-    tokens = []
-    for each in (choices and choices[0].logprobs and choices[0].logprobs.content) or ():
-        top = sorted(it.logprob for it in each.top_logprobs or () if it.logprob is not None)
-        if each.logprob is not None:
-            tokens.append(Token(each.token, each.logprob, top[-1] - top[-2] if len(top) > 1 else None))
-    return tokens

@@ -2,19 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.request import Message, Request, Text
-
-
-class Token(NamedTuple):
-    text: str
-    logprob: float
-    margin: float | None  # between the two likeliest, where the backend gave both
+from modelyard.protocols.openai.chat.logprobs import Token
 
 
 @dataclass(slots=True)

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from modelyard.protocols.body import decode_json
 from modelyard.protocols.exchange import unreadable_reply
 from modelyard.protocols.json_fields import arguments_text, count, decoder
 from modelyard.protocols.neutral.events import StopReason, Usage
@@ -145,3 +146,7 @@ class MessagesReader(ReplyReader):
             self.report("The answer did not fit the schema that was asked for.")
         elif ending and ending.stop_reason:
             self.reason, self.stop_sequence = _REASONS.get(ending.stop_reason, "end"), ending.stop_sequence
+
+
+def read_token_count(reply: bytes) -> int:
+    return count(decode_json(reply), "input_tokens")

@@ -5,6 +5,7 @@ stream for a client that did not ask for one.
 """
 
 import contextlib
+import secrets
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -18,7 +19,7 @@ from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.json_fields import other_members
 from modelyard.protocols.kobold.dialect import KoboldDialect
 from modelyard.protocols.media.inline import check_image_count, inline_image
-from modelyard.protocols.model_field import read_as
+from modelyard.protocols.model_field import member, read_as
 from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.events import Finished, Usage
 from modelyard.protocols.neutral.request import Message, Request, Text
@@ -116,6 +117,24 @@ def read_events(events: bytes) -> tuple[str, str | None]:
         text.append(fields.get("token") or "")
         reason = fields.get("finish_reason")
     return "".join(text), reason
+
+
+def genkey_of(call: Call) -> str:
+    return str((call.body is not None and member(call.body, "genkey")) or "")
+
+
+def ensure_genkey(call: Call) -> str:
+    """The key by which KoboldCpp knows this generation. The call is given one if it has none."""
+    key = genkey_of(call) or f"KCPP{secrets.token_hex(8)}"
+    if call.body is not None:
+        call.body["genkey"] = key
+    return key
+
+
+def read_text(reply: bytes) -> str | None:
+    with contextlib.suppress(*BAD_JSON, LookupError, TypeError):
+        return str(decode_json(reply)["results"][0]["text"])
+    return None
 
 
 def whole_reply(text: str, finish_reason: str, usage: Usage | None) -> bytes:

@@ -8,6 +8,7 @@ from modelyard.classifiers.windows import sample
 from modelyard.config.schema.routing.decisions import Decision
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.protocols.openai.chat.questions import read_answer, write_question
 from modelyard.routing.qualification import is_local
 from modelyard.routing.selection.selector import Option, Selector
 from modelyard.routing.signals.signal import SignalSetup
@@ -39,7 +40,7 @@ class PromptSelector(Selector):
         try:
             async with asyncio.timeout(settings.timeout_seconds if is_timed else None):
                 reply = await self._ask(judge, CHAT, self._question(options, view), view.caller)
-            answer = str(reply["choices"][0]["message"]["content"]).rpartition("</think>")[2].casefold()
+            answer = read_answer(reply).casefold()
         except TimeoutError:
             return self.give_up(options, f'"{settings.model}" took over {settings.timeout_seconds:g}s')
         except GatewayError as error:
@@ -61,11 +62,6 @@ class PromptSelector(Selector):
             f"{self._settings.instructions}\n\nChoose the model that should answer the user's request. "
             f"Do not answer the request yourself. Reply with one of these names and nothing else:\n{listed}"
         )
-        return {
-            "model": self._settings.model,
-            "messages": [
-                {"role": "system", "content": instructions.strip()},
-                {"role": "user", "content": sample(view.ranking_text)},
-            ],
-            "max_completion_tokens": _LONGEST_ANSWER,
-        }
+        text = sample(view.ranking_text)
+        question = write_question(instructions.strip(), text, max_completion_tokens=_LONGEST_ANSWER)
+        return {"model": self._settings.model, **question}

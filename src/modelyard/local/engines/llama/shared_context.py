@@ -6,20 +6,23 @@ arrival. A request that is alone is never counted or held up.
 
 import asyncio
 import contextlib
-import re
 from dataclasses import dataclass
 
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.local.running.engine_client import EngineClient
 from modelyard.local.running.turns import Turns
-from modelyard.protocols.body import Body, decode_json, encode_json
+from modelyard.protocols.body import Body
 from modelyard.protocols.engine_apis.caps import generates_text
+from modelyard.protocols.engine_apis.context_use import (
+    is_context_full,
+    output_tokens,
+    read_context_size,
+    read_token_count,
+    request_to_count,
+)
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
 
-_CAPS = ("n_predict", "max_completion_tokens", "max_tokens")
-_FULL_CONTEXT = "Context size has been exceeded"
-_MEDIA = re.compile(rb';base64,[^"]*')
 _TOKENS_PER_MEDIUM = 2048
 _TEMPLATE_TOKENS = 64
 # Room for an answer with no cap: enough for most, while the engine's four slots can still be filled.
@@ -42,26 +45,15 @@ class Turn:
         """Its prompt and its answers. One that cannot be measured claims the whole context."""
         if self.must_be_alone or self.prompt_tokens is None:
             return context
-        cap = self._number(*_CAPS)
-        if cap is None or cap < 0:
-            is_endless = self.body.get("ignore_eos")
-            cap = context if is_endless else max(context // _UNCAPPED_SHARE, least_uncapped)
-        prompts = self.body.get("prompt")
-        is_batch = isinstance(prompts, list) and not any(isinstance(each, int) for each in prompts)
-        answers = max(self._number("n_cmpl", "n") or 1, 1) * (len(prompts) if is_batch else 1)
-        return self.prompt_tokens + cap * answers
+        uncapped = max(context // _UNCAPPED_SHARE, least_uncapped)
+        return self.prompt_tokens + output_tokens(self.body, uncapped=uncapped, endless=context)
 
     def goes_again_alone(self, error: GatewayError) -> bool:
         """Answers with no cap may still outgrow the context together."""
-        if self.must_be_alone or error.status != 500 or _FULL_CONTEXT not in error.message:
+        if self.must_be_alone or not is_context_full(error):
             return False
         self.must_be_alone = True
         return True
-
-    def _number(self, *keys: str) -> int | None:
-        return next(
-            (int(value) for value in map(self.body.get, keys) if isinstance(value, int | float)), None
-        )
 
 
 class SharedContext(Turns[Turn]):
@@ -89,21 +81,12 @@ class SharedContext(Turns[Turn]):
         with contextlib.suppress(*_NO_ANSWER):
             async with asyncio.timeout(_SECONDS_TO_COUNT):
                 if not self._size:
-                    properties = await self._engine.ask("GET", "/props")
-                    self._size = int(properties["default_generation_settings"]["n_ctx"])
+                    self._size = read_context_size(await self._engine.ask("GET", "/props"))
                 for turn in turns:
                     if turn.prompt_tokens is None:
                         turn.prompt_tokens = await self._count(turn.body)
 
     async def _count(self, body: Body) -> int:
-        """The engine counts the whole body, whose JSON takes about the room of a template's own marks."""
-        request, media = await asyncio.to_thread(_request_to_count, body)
-        answer = await self._engine.ask("POST", "/tokenize", request)
-        return len(answer["tokens"]) + media * _TOKENS_PER_MEDIUM + _TEMPLATE_TOKENS
-
-
-def _request_to_count(body: Body) -> tuple[bytes, int]:
-    """With the number of pictures and recordings that were left out."""
-    unescaped = encode_json(decode_json(body.encode()))
-    text, media = _MEDIA.subn(b"", unescaped)
-    return encode_json({"content": text.decode()}), media
+        request, media = await asyncio.to_thread(request_to_count, body)
+        tokens = read_token_count(await self._engine.ask("POST", "/tokenize", request))
+        return tokens + media * _TOKENS_PER_MEDIUM + _TEMPLATE_TOKENS

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from modelyard.protocols.body import encode_json
+from modelyard.protocols.body import decode_json, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.json_fields import new_id
 from modelyard.protocols.neutral.answer import Answer
@@ -100,3 +100,20 @@ class ChatWriter(CompletionsWriter):
 
     def tool_arguments(self, text: str) -> bytes:
         return self._chunk({"tool_calls": [{"index": self._call_index, "function": {"arguments": text}}]})
+
+
+def merge_choices(replies: list[bytes], models: list[str]) -> bytes:
+    """One reply with a choice from each. All else is the first's."""
+    documents = list(map(decode_json, replies))
+    choices = [
+        document["choices"][0] | {"index": index, "model": models[index]}
+        for index, document in enumerate(documents)
+    ]
+    return encode_json(documents[0] | {"choices": choices})
+
+
+def as_choice(index: int, stream: bytes) -> bytes:
+    """A whole stream of ours, as one more choice of another."""
+    # A quote inside a JSON string is escaped, so this never touches a model's own words.
+    stream = stream.removesuffix(b"data: [DONE]\n\n")
+    return stream.replace(b'"choices":[{"index":0,', b'"choices":[{"index":%d,' % index)

@@ -9,10 +9,9 @@ from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.gateway import Gateway
-from modelyard.protocols.body import decode_json
+from modelyard.protocols.anthropic.read_reply import read_token_count
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.json_fields import count
 from modelyard.protocols.neutral.tokens import estimate_input_tokens
 
 _LONGEST_WAIT = 10.0
@@ -44,5 +43,5 @@ async def _ask_provider(model: Model, call: Call) -> int:
                 stand_in = Model(model.name, [Replica(backend)], model.card)
                 async with asyncio.timeout(_LONGEST_WAIT):
                     reply = await collect(stand_in, call)
-                return count(decode_json(reply), "input_tokens")
+                return read_token_count(reply)
     return 0

@@ -5,34 +5,39 @@ Stopping one hangs up on its backend, which works on any. KoboldCpp may not noti
 
 import asyncio
 import contextlib
-import secrets
 from collections.abc import Hashable
 
 from modelyard.delivery.ask import follow_up
-from modelyard.delivery.replies.sink import Sink
+from modelyard.delivery.replies.sink import Collector, PassThrough, Sink
 from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.loading import ask_if_loaded
-from modelyard.protocols.body import BAD_JSON, decode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
 from modelyard.protocols.kobold.dialect import KOBOLD_ABORT, KOBOLD_CHECK
-from modelyard.protocols.kobold.generation import KOBOLD_STREAM, read_events, token_event, whole_reply
-from modelyard.protocols.model_field import member
+from modelyard.protocols.kobold.generation import (
+    KOBOLD_STREAM,
+    ensure_genkey,
+    genkey_of,
+    read_events,
+    read_text,
+    token_event,
+    whole_reply,
+)
 
 _LONGEST_ENGINE_WAIT = 5.0
 
 
-class _Recorder:
-    """A sink that keeps the text on its way to the client, or in place of the stream it did not ask for."""
+class _Recorder(PassThrough):
+    """Keeps the text on its way to the client, or in place of the stream that it did not ask for."""
 
     has_ended = False
     finish_reason = "stop"
     whole: bytes | None = None  # KoboldCpp's own reply, when it did not stream
 
     def __init__(self, client: Sink | None) -> None:
+        super().__init__(client or Collector())
         self.headers: Headers | None = None
-        self._client = client
         self._unread: list[bytes] = []
         self._text = ""
 
@@ -48,25 +53,16 @@ class _Recorder:
 
     async def start(self, status: int, headers: Headers) -> None:
         self.headers = headers
-        if self._client is not None:
-            await self._client.start(status, headers)
-
-    def write(self, data: bytes) -> bool:
-        self._unread.append(data)
-        return self._client is None or self._client.write(data)
-
-    async def drained(self) -> None:
-        if self._client is not None:
-            await self._client.drained()
+        await super().start(status, headers)
 
     async def end(self, data: bytes) -> None:
         self.has_ended = True
-        if self._client is not None:
-            await self._client.end(data)
-        elif data.startswith(b"{"):
-            self.whole = data
-        else:
-            self._unread.append(data)
+        self.whole = data if data.startswith(b"{") else None
+        await super().end(data)
+
+    def passing(self, data: bytes) -> bytes:
+        self._unread.append(data)
+        return data
 
 
 class Generation:
@@ -80,9 +76,7 @@ class Generation:
         self._text_when_stopped = ""
         self._is_running = False
         # Without a key of its own, telling KoboldCpp to stop it would stop whichever is running.
-        self._engine_key = genkey_of(call) or f"KCPP{secrets.token_hex(8)}"
-        if call.body is not None:
-            call.body["genkey"] = self._engine_key
+        self._engine_key = ensure_genkey(call)
 
     async def run(self) -> None:
         recorder = self._recorder
@@ -104,9 +98,8 @@ class Generation:
 
     async def text_so_far(self) -> str:
         reply = None if self._streams else await self._tell_koboldcpp(KOBOLD_CHECK)
-        with contextlib.suppress(*BAD_JSON, LookupError, TypeError):
-            return str(decode_json(reply or b"")["results"][0]["text"])
-        return self._recorder.text()
+        text = read_text(reply or b"")
+        return self._recorder.text() if text is None else text
 
     async def stop(self) -> None:
         self._call.trace.was_stopped = True
@@ -143,7 +136,7 @@ class KoboldGenerations:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._running: dict[Hashable, set[Generation]] = {}
-        self._farewells: set[asyncio.Task[None]] = set()
+        self._aborts: set[asyncio.Task[None]] = set()
 
     async def generate(self, call: Call, peer: str, client: Sink) -> None:
         owner = _owner(call, peer)  # before the generation gives the call a key
@@ -152,9 +145,9 @@ class KoboldGenerations:
         try:
             await generation.run()
         except asyncio.CancelledError:
-            farewell = asyncio.create_task(generation.stop_koboldcpp())
-            self._farewells.add(farewell)
-            farewell.add_done_callback(self._farewells.discard)
+            abort = asyncio.create_task(generation.stop_koboldcpp())
+            self._aborts.add(abort)
+            abort.add_done_callback(self._aborts.discard)
             raise
         finally:
             self._running[owner].remove(generation)
@@ -167,11 +160,7 @@ class KoboldGenerations:
         return next(iter(running)) if len(running) == 1 else None
 
     async def close(self) -> None:
-        await asyncio.gather(*self._farewells)
-
-
-def genkey_of(call: Call) -> str:
-    return str((call.body is not None and member(call.body, "genkey")) or "")
+        await asyncio.gather(*self._aborts)
 
 
 def _owner(call: Call, peer: str) -> Hashable:
