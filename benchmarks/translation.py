@@ -14,8 +14,8 @@ from benchmarks.harness import peers, workloads
 from benchmarks.harness.load import http_request, measure
 from benchmarks.harness.mock import MODEL, mock_backend
 from benchmarks.harness.processes import print_table
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.body import encode_json
-from modelyard.protocols.quirks.target import Target
 from tests.support.dialects import API_FORMATS, CROSS_PAIRS, DIALECTS, NAMES, PATHS, native_reply, sent
 
 CLIENTS, STREAMS, EVENTS = 4, 40, 200
@@ -83,7 +83,7 @@ def beside_litellm(rounds, seconds):
 
 def open_exchange(client, backend, raw):
     return DIALECTS[client].open_exchange(
-        DIALECTS[client].read_call("POST", "/", {}, raw), Target(MODEL, [backend])
+        DIALECTS[client].read_call("POST", "/", {}, raw), target_for(MODEL, [backend])
     )
 
 

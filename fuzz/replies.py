@@ -7,8 +7,8 @@ import zlib
 from array import array
 
 from fuzz.mutation import words_in
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.errors import GatewayError, read_backend_error
-from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.sse import EventSplitter, event_data
 from modelyard.server.routes import ROUTES
 from tests.support.dialects import NAMES, PATHS, QUESTIONS, native_reply
@@ -60,7 +60,7 @@ class Replies:
                 body = json.dumps({"model": "m", "stream": stream, **question}).encode()
                 with contextlib.suppress(GatewayError):
                     call = dialect.read_call("POST", path, {}, body)
-                    _pass_on(call, dialect.open_exchange(call, Target("served", [backend])), reply)
+                    _pass_on(call, dialect.open_exchange(call, target_for("served", [backend])), reply)
 
 
 def _pass_on(call, exchange, reply):

@@ -1,9 +1,9 @@
 import pytest
 
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.call import Caller
 from modelyard.protocols.errors import ContextOverflow, GatewayError
 from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.protocols.quirks.target import Target
 from tests.support.routing import IMAGE, TOOLS, chat_call, decision, model, routes, turns
 
 AUDIO = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}
@@ -21,7 +21,7 @@ async def refusal(pending):
 
 
 def sent_cap(plan, **fields):
-    exchange = CHAT.open_exchange(chat_call(**fields), Target("served", ["chat"]))
+    exchange = CHAT.open_exchange(chat_call(**fields), target_for("served", ["chat"]))
     for edit in plan.candidates[0].edits:
         edit(exchange)
     return exchange.body.get("max_tokens") or exchange.body.get("max_completion_tokens")

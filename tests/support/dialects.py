@@ -3,6 +3,7 @@
 import json
 
 from modelyard.protocols.anthropic.dialect import MESSAGES
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.body import decode_json
 from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS
 from modelyard.protocols.openai.responses.dialect import RESPONSES
@@ -45,8 +46,8 @@ def open_exchange(client, offered, body, model="served", headers=None):
         "POST", "/", headers or {}, json.dumps({"model": "m", **body}, indent=1).encode()
     )
     if not isinstance(offered, Target):
-        offered = Target(model, [offered] if isinstance(offered, str) else offered)
-    return dialect.open_exchange(call, Target(model, offered.dialects, offered.traits))
+        offered = target_for(model, [offered] if isinstance(offered, str) else offered)
+    return dialect.open_exchange(call, target_for(model, offered.dialects, offered.traits))
 
 
 def sent(client, offered, body, **options):

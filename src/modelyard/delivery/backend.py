@@ -15,6 +15,7 @@ from modelyard.delivery.client_headers import goes_to_private, header_filter
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Edit, Exchange
@@ -38,7 +39,7 @@ class Contract:
     traits: Traits = field(default_factory=Traits)
 
     def target(self) -> Target:
-        return Target(self.model, self.paths, self.traits)
+        return target_for(self.model, self.paths, self.traits)
 
 
 class Lease(ABC):

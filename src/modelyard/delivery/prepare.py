@@ -4,6 +4,7 @@ from modelyard.delivery.backend import Contract
 from modelyard.delivery.client_headers import CREDENTIAL
 from modelyard.delivery.plan import Candidate
 from modelyard.delivery.replicas.replica import Replica
+from modelyard.protocols.backend_dialects import BACKEND_DIALECTS
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange
@@ -16,7 +17,9 @@ def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contra
     name = candidate.lora or contract.model or call.model or ""
     if candidate.trim is not None:
         call = candidate.trim(call)
-    exchange = call.dialect.open_exchange(call, Target(name, contract.paths, contract.traits))
+    exchange = call.dialect.open_exchange(
+        call, Target(name, contract.paths, contract.traits, BACKEND_DIALECTS)
+    )
     is_forwarded = contract.forwards
     exchange.headers = headers = {name: value for name, value in call.headers.items() if is_forwarded(name)}
     headers[b"content-type"] = exchange.media_type

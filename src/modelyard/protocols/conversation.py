@@ -1,25 +1,25 @@
-"""Dialects that hold a conversation, and so can stand in for one another.
+"""Dialects that hold a conversation, and their exchanges: across two of them, and within one.
 
 Each has one reader and one writer, to and from the neutral request and events. No code knows a pair.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from functools import cache
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, cast
 
+from modelyard.protocols.body import Body
 from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.editing.editor import WireEditor
-from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.neutral.answer import Answer, fold
-from modelyard.protocols.neutral.events import Event
+from modelyard.protocols.neutral.events import Event, Failed, StillWorking, Usage
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.reader import ReplyReader
-from modelyard.protocols.streams.translation import ConversationRelay, Translation
+from modelyard.protocols.streams.relay import Relay
 from modelyard.protocols.streams.writer import StreamWriter
 
 
@@ -86,9 +86,91 @@ class BackendConversation(Conversation):
         return ConversationRelay(call, target)
 
 
+class Translation(Exchange):
+    _writer: StreamWriter  # only if the client streams
+
+    def __init__(
+        self, call: Call, client: Conversation, backend: BackendConversation, target: Target
+    ) -> None:
+        self.dialect = backend
+        self.dialect_headers = backend.backend_headers
+        self.body = Body(backend.write_request(call.request, target))
+        self._call = call
+        self._client = client
+        self.target = target
+        self._reader = backend.open_reader(call.request)
+        if call.stream:
+            self._writer = client.open_writer(call)
+
+    @property
+    def usage(self) -> Usage | None:
+        return self._reader.usage
+
+    @property
+    def is_complete(self) -> bool:
+        return self._reader.reason is not None
+
+    def reply_headers(self) -> Headers:
+        return [
+            (b"x-vsr-client-protocol", self._client.name.encode()),
+            (b"x-vsr-upstream-protocol", self.dialect.name.encode()),
+            *self.target.warnings(self._call.request.dropped),
+        ]
+
+    def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
+        events = _unless_failed(self._reader.read_whole(data))
+        if self._call.stream:
+            return self._client.stream_media_type, self._writer.write(events)
+        return b"application/json", self._client.write_reply(self._call, fold(events))
+
+    def feed(self, data: bytes) -> bytes:
+        events = self._reader.feed(data)
+        self.has_output = self._reader.has_output
+        if events and type(last := events[-1]) is Failed:
+            self.error = last.error
+            events.pop()
+        return self._writer.write(events)
+
+    def finish(self) -> bytes:
+        events = self._reader.finish()
+        if events and type(last := events[-1]) is Failed:
+            self.error = last.error
+            return b""
+        self.has_output = self._reader.has_output
+        return self._writer.write(events)
+
+    def fail(self, error: GatewayError) -> bytes:
+        return self._writer.write([Failed(error)])
+
+    def keep_alive(self) -> bytes:
+        return self._writer.write([StillWorking()])
+
+
+class ConversationRelay(Relay):
+    """Also copes with a backend that streams when it was not asked to, or the other way round."""
+
+    def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
+        call = self._call
+        if not call.stream and not media_type.startswith(b"text/event-stream"):
+            return super().whole_reply(media_type, data)
+        dialect = cast(BackendConversation, self.dialect)
+        events = _unless_failed(dialect.read_reply(data))
+        super().whole_reply(b"application/json", dialect.write_reply(call, fold(events)))  # for its usage
+        return self.render(events)
+
+    def render(self, events: list[Event]) -> tuple[bytes, bytes]:
+        return cast(Conversation, self.dialect).render(self._call, events)
+
+
+def _unless_failed(events: list[Event]) -> list[Event]:
+    if type(last := events[-1]) is Failed:
+        raise last.error
+    return events
+
+
 def _best_dialect(request: Request, target: Target) -> tuple[BackendConversation | None, list[str]]:
     """The backend's favourite among those that lose least of the request, and what that one loses."""
-    dialects = backend_dialects()
+    dialects: Mapping[str, BackendConversation] = target.conversations
     names = [name for name in target.dialects if name in dialects and name != "completions"]
     if request.is_raw_prompt and target.is_engine and "completions" in target.dialects:
         names.insert(0, "completions")
@@ -112,13 +194,3 @@ def _beyond_translation(request: Request) -> list[str]:
     if request.generates_images:
         lacking.append("image_generation")
     return lacking + request.untranslatable
-
-
-@cache
-def backend_dialects() -> dict[str, BackendConversation]:
-    # Imported late, because they are built on this module.
-    from modelyard.protocols.anthropic.dialect import MESSAGES
-    from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS
-    from modelyard.protocols.openai.responses.dialect import RESPONSES
-
-    return {dialect.name: dialect for dialect in (CHAT, COMPLETIONS, MESSAGES, RESPONSES)}

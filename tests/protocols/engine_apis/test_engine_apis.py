@@ -3,14 +3,18 @@ import json
 
 import pytest
 
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.engine_apis.tokenizing import Tokenizing
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.kobold.generation import KOBOLD_GENERATE
 from modelyard.protocols.media.transcription import KOBOLD_TRANSCRIBE
 from modelyard.protocols.ollama.embeddings import OLLAMA_EMBED
-from modelyard.protocols.quirks.target import Target, Traits
+from modelyard.protocols.quirks.target import Traits
 
-HOSTED, ENGINE = Target("served", ["chat"]), Target("served", ["chat", "completions"], Traits(is_engine=True))
+HOSTED, ENGINE = (
+    target_for("served", ["chat"]),
+    target_for("served", ["chat", "completions"], Traits(is_engine=True)),
+)
 
 
 def call_of(dialect, **body):
@@ -19,7 +23,7 @@ def call_of(dialect, **body):
 
 def embedded(reply):
     exchange = OLLAMA_EMBED.open_exchange(
-        call_of(OLLAMA_EMBED, input=["a", "b"]), Target("served", ["embeddings"])
+        call_of(OLLAMA_EMBED, input=["a", "b"]), target_for("served", ["embeddings"])
     )
     return json.loads(exchange.whole_reply(b"application/json", reply)[1])
 

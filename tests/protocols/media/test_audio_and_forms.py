@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.media import audio
 from modelyard.protocols.media.form import Form
 from modelyard.protocols.media.transcription import TRANSCRIPTIONS
-from modelyard.protocols.quirks.target import Target
 from tests.support.sounds import encoded, form_with, silence
 
 FORMATS = [("mp3", "libmp3lame"), ("ipod", "aac"), ("webm", "libopus"), ("ogg", "libopus"), ("flac", "flac")]
@@ -57,7 +57,7 @@ def test_what_holds_no_sound_is_refused(recording):
 def test_an_error_that_whisper_server_sends_as_200_is_a_400():
     media_type, raw = form_with({"response_format": "srt"}, "file", silence())
     call = TRANSCRIPTIONS.read_call("POST", "/", {b"content-type": media_type}, raw)
-    exchange = TRANSCRIPTIONS.open_exchange(call, Target("ears", ["whisper_inference"]))
+    exchange = TRANSCRIPTIONS.open_exchange(call, target_for("ears", ["whisper_inference"]))
     with pytest.raises(GatewayError, match="failed to read audio data") as refusal:
         exchange.whole_reply(b"application/json", b'{"error":"failed to read audio data"}')
     assert refusal.value.status == 400

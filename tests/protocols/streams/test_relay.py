@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.protocols.quirks.target import Target
 from tests.support.backend import USAGE, chunk, sse
 
 TRICKY = 'He wrote "model": "served", then "error" and [DONE]: 北京🙂'
@@ -24,7 +24,7 @@ STREAM = b"".join(
 
 def relay(name="alias"):
     call = CHAT.read_call("POST", "/", {}, json.dumps({"model": name, "stream": True}).encode())
-    return CHAT.open_exchange(call, Target("served", ["chat"]))
+    return CHAT.open_exchange(call, target_for("served", ["chat"]))
 
 
 def through(exchange, *pieces):

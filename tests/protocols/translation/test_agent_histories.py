@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.neutral.tokens import estimate_input_tokens
-from modelyard.protocols.quirks.target import Target, Traits
+from modelyard.protocols.quirks.target import Traits
 from tests.support.dialects import (
     DIALECTS,
     native_reply,
@@ -16,7 +17,7 @@ from tests.support.dialects import (
     translate_whole,
 )
 
-ENGINE = Target("served", ["chat", "completions"], Traits(is_engine=True))
+ENGINE = target_for("served", ["chat", "completions"], Traits(is_engine=True))
 BILLING = {"type": "text", "text": "x-anthropic-billing-header: cc_version=2; cch=1a2b;"}
 PICTURE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "UE5H"}}
 CODEX_TOOLS = [
@@ -117,7 +118,7 @@ def test_the_billing_header_goes_to_anthropic_alone():
     body = {"system": [BILLING, {"type": "text", "text": "S"}], "messages": [says("user", "U")]}
     assert sent("messages", "chat", body)["messages"][0] == says("system", "S")
     assert sent("messages", "messages", body)["system"] == body["system"][1:]
-    anthropic = Target("served", ["messages"], Traits(["reads_billing_header"]))
+    anthropic = target_for("served", ["messages"], Traits(["reads_billing_header"]))
     assert sent("messages", anthropic, body)["system"] == body["system"]
 
 

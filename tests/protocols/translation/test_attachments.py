@@ -6,8 +6,8 @@ import tracemalloc
 
 import pytest
 
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.quirks.target import Target
 from tests.support.dialects import CROSS_PAIRS, DIALECTS, sent
 
 
@@ -24,7 +24,7 @@ def with_image(client, data):
 def translated(client, backend, raw):
     dialect = DIALECTS[client]
     return dialect.open_exchange(
-        dialect.read_call("POST", "/", {}, raw), Target("served", [backend])
+        dialect.read_call("POST", "/", {}, raw), target_for("served", [backend])
     ).body.encode()
 
 
@@ -44,7 +44,7 @@ def test_reading_a_request_makes_no_copy_of_a_picture(client, backend):
     call = DIALECTS[client].read_call("POST", "/", {}, raw)
     tracemalloc.start()
     try:
-        assert DIALECTS[client].inexpressible(call, Target("served", [backend])) == []
+        assert DIALECTS[client].inexpressible(call, target_for("served", [backend])) == []
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

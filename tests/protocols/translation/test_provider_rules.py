@@ -9,10 +9,10 @@ from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.resolve.traits import resolve_traits
 from modelyard.config.schema.models.providers import ProviderModel
 from modelyard.config.schema.routing.model_ref import ModelRef
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.answer import fold
-from modelyard.protocols.quirks.target import Target
 from tests.support.backend import chunk, sse
 from tests.support.dialects import DIALECTS, QUESTIONS, open_exchange, sent
 
@@ -32,7 +32,7 @@ def backend(provider, dialect="chat", family=None):
     traits = resolve_traits(
         provider, reasoning_of(provider, family), ProviderModel(name="m"), None, None, ["completions"]
     )
-    return Target("served", [dialect], traits)
+    return target_for("served", [dialect], traits)
 
 
 def controls(body):
@@ -211,7 +211,7 @@ def test_lm_studio_is_asked_for_any_object_by_a_schema():
     ],
 )
 def test_some_reasoning_models_take_no_stop_sequences(provider, model, expected):
-    assert Target(model, ["chat"], backend(provider).traits).takes_stop is expected
+    assert target_for(model, ["chat"], backend(provider).traits).takes_stop is expected
 
 
 def answer_ending_in(*events):

@@ -5,11 +5,12 @@ import json
 import pytest
 
 from modelyard.local.engines.routes import LLAMA_TRAITS
+from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.quirks.target import Target, Traits
+from modelyard.protocols.quirks.target import Traits
 from tests.support.dialects import CROSS_PAIRS, NAMES, QUESTIONS, open_exchange, sent
 
-ENGINE = Target("served", ["chat", "completions"], Traits(is_engine=True))
+ENGINE = target_for("served", ["chat", "completions"], Traits(is_engine=True))
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 PNG, PDF = "data:image/png;base64,UE5H", "data:application/pdf;base64,UERG"
 IMAGE_BLOCK = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "UE5H"}}
@@ -285,7 +286,7 @@ def test_llama_server_is_forced_to_a_tool_in_the_one_way_that_it_obeys():
     tools = [{"name": "a"}, {"name": "b"}]
     body = sent(
         "messages",
-        Target("served", ENGINE.dialects, LLAMA_TRAITS),
+        target_for("served", ENGINE.dialects, LLAMA_TRAITS),
         {**QUESTIONS["messages"], "tools": tools, "tool_choice": {"type": "tool", "name": "b"}},
     )
     assert (body["tool_choice"], [tool["function"]["name"] for tool in body["tools"]]) == ("required", ["b"])

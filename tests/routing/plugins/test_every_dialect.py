@@ -7,20 +7,19 @@ import pytest
 
 from modelyard.config.schema.routing.plugins import PLUGINS
 from modelyard.local.engines import routes as engine_routes
-from modelyard.protocols.conversation import BackendConversation, Conversation, backend_dialects
+from modelyard.protocols.backend_dialects import BACKEND_DIALECTS, target_for
+from modelyard.protocols.conversation import BackendConversation, Conversation, Translation
 from modelyard.protocols.editing.editor import UnsupportedEdit
 from modelyard.protocols.editing.edits import CapOutput, editor_of
 from modelyard.protocols.openai.chat.dialect import Chat
 from modelyard.protocols.quirks.reasoning import Family, ReasoningSetting
-from modelyard.protocols.quirks.target import Target
-from modelyard.protocols.streams.translation import Translation
 from modelyard.routing.signals.view import View
 from modelyard.server.routes import ROUTES
 from tests.support.plugins import plugin, tool
 from tests.support.routing import chat_call, decision, routes, tool_round, turns
 
 ENGINE_TABLES = [it for key, it in vars(engine_routes).items() if key.isupper() and isinstance(it, dict)]
-DIALECTS = backend_dialects() | {
+DIALECTS = BACKEND_DIALECTS | {
     route.dialect.name: route.dialect
     for route in ROUTES.routes
     if isinstance(route.dialect, Conversation) and any(route.dialect.name in it for it in ENGINE_TABLES)
@@ -83,7 +82,7 @@ def call_for(dialect, **fields):
 
 
 def exchange_for(dialect, call):
-    target = Target("served", [dialect.name])
+    target = target_for("served", [dialect.name])
     if dialect is call.dialect:
         exchange = dialect.open_exchange(call, target)
     else:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec.structs import replace
 
 from modelyard.protocols.call import Call
-from modelyard.protocols.conversation import Conversation
+from modelyard.protocols.conversation import Conversation, Translation
 from modelyard.protocols.engine_apis.samplers import EngineConversation
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, portable
@@ -16,7 +16,6 @@ from modelyard.protocols.openai.chat.dialect import CHAT, raw_messages, send_raw
 from modelyard.protocols.openai.chat.logprobs import Token, ask_for_tokens, read_tokens
 from modelyard.protocols.quirks.model_names import is_mistral
 from modelyard.protocols.quirks.target import Target
-from modelyard.protocols.streams.translation import Translation
 from modelyard.protocols.streams.writer import StreamWriter
 
 Write = Callable[[Iterable[Event]], bytes]

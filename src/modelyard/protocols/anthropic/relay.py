@@ -7,12 +7,12 @@ from msgspec import Raw, Struct
 from modelyard.protocols.anthropic.read_request import BILLING_HEADER
 from modelyard.protocols.body import BAD_JSON, Body
 from modelyard.protocols.call import Call
+from modelyard.protocols.conversation import ConversationRelay
 from modelyard.protocols.errors import Headers
 from modelyard.protocols.json_fields import decoder, named_event, present, raw_member
 from modelyard.protocols.quirks.signatures import TAG_PREFIX
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.sse import event_data
-from modelyard.protocols.streams.translation import ConversationRelay
 
 VERSION_HEADER = (b"anthropic-version", b"2023-06-01")
 

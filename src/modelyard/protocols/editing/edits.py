@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from modelyard.protocols.call import Call
-from modelyard.protocols.conversation import Conversation
+from modelyard.protocols.conversation import Conversation, Translation
 from modelyard.protocols.editing.editor import CacheTarget, UnsupportedEdit, WireEditor
 from modelyard.protocols.editing.parameters import NEUTRAL_WITHOUT
 from modelyard.protocols.errors import GatewayError
@@ -20,7 +20,6 @@ from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, portable
 from modelyard.protocols.neutral.request import Message, Request, Text, Tool, ToolCall, ToolResult
 from modelyard.protocols.quirks.reasoning import Family, has_controls
-from modelyard.protocols.streams.translation import Translation
 
 
 class RequestEdit:

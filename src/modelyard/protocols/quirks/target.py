@@ -56,7 +56,9 @@ class Target(Struct):
 
     model: str  # what the backend calls it
     dialects: Collection[str]  # those that the backend speaks, its favourite first
-    traits: Traits = Traits()
+    traits: Traits
+    # `BACKEND_DIALECTS`, to translate to. It is passed in because those dialects are built on this module.
+    conversations: Mapping[str, Any]
     dropped: list[str] = []
     adjusted: list[str] = []
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from modelyard.protocols.body import BAD_JSON, decode_json, encode_json
+from modelyard.protocols.conversation import ConversationRelay
 from modelyard.protocols.streams.sse import event_data
-from modelyard.protocols.streams.translation import ConversationRelay
 
 
 class ChatRelay(ConversationRelay):

@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.call import Call
+from modelyard.protocols.conversation import ConversationRelay
 from modelyard.protocols.errors import GatewayError, Headers, error_from_document
 from modelyard.protocols.json_fields import ID_MARK, decoder, named_event, raw_member
 from modelyard.protocols.neutral.events import Event, Failed, StillWorking
@@ -20,7 +21,6 @@ from modelyard.protocols.openai.responses.write_reply import ResponseObject, Res
 from modelyard.protocols.openai.shared import write_usage
 from modelyard.protocols.quirks.signatures import TAG_PREFIX
 from modelyard.protocols.quirks.target import Target
-from modelyard.protocols.streams.translation import ConversationRelay
 
 _SEQUENCE = re.compile(rb'"sequence_number":\s*(\d{1,9})')
 _OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress", "keepalive")

@@ -1,0 +1,14 @@
+"""The conversation dialects that backends speak. A new one is added here."""
+
+from collections.abc import Collection
+
+from modelyard.protocols.anthropic.dialect import MESSAGES
+from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS
+from modelyard.protocols.openai.responses.dialect import RESPONSES
+from modelyard.protocols.quirks.target import Target, Traits
+
+BACKEND_DIALECTS = {dialect.name: dialect for dialect in (CHAT, COMPLETIONS, MESSAGES, RESPONSES)}
+
+
+def target_for(model: str, dialects: Collection[str], traits: Traits | None = None) -> Target:
+    return Target(model, dialects, traits or Traits(), BACKEND_DIALECTS)
