@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from modelyard.base.problems import UserError
+from modelyard.base.task import Task
 from modelyard.classifiers import endpoints
 from modelyard.classifiers.interfaces import Classifier, ClassifierQuery, Embedder
 from modelyard.classifiers.model_files import find_files
@@ -22,7 +23,6 @@ from modelyard.config.schema.services.model_catalog import Admission, ModelBindi
 from modelyard.delivery.ask import Ask, ask
 from modelyard.delivery.model import Model, ModelSource
 from modelyard.protocols.call import Caller
-from modelyard.protocols.dialect import Task
 
 if TYPE_CHECKING:
     from modelyard.classifiers.embedding import LocalEmbedder

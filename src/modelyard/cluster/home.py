@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 
 import msgspec
 
+from modelyard.base.task import Task
 from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.messages import MOST_MODELS, Heartbeat, Holdings, ModelOffer, Resident, write_dialects
 from modelyard.delivery.backend import LoadState
@@ -19,7 +20,7 @@ from modelyard.local.process_specs import ProcessSpec
 from modelyard.local.records import identity_of
 from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Dialect, Task
+from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.errors import GatewayError
 
 log = logging.getLogger(__name__)

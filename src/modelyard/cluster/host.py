@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
+from modelyard.base.task import Task
 from modelyard.cluster.messages import ModelOffer, Resident
 from modelyard.delivery.backend import Backend
 from modelyard.delivery.replicas.balancing import soonest
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.kcpps.unload_policy import Lane
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 
 IN_USE_SECONDS = 300.0  # a model that was used this recently is likely to be asked for again
 

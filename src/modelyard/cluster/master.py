@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError, nearest
+from modelyard.base.task import Task
 from modelyard.cluster import recipes
 from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.link import Link
@@ -29,7 +30,6 @@ from modelyard.delivery.model import Model, ModelSource
 from modelyard.kcpps.unload_policy import Lane
 from modelyard.local.yard import Yard, takes_any_model
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
 
 log = logging.getLogger(__name__)

@@ -6,11 +6,11 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from modelyard.base.task import Task
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import Contract, LoadState
 from modelyard.kcpps.unload_policy import LANES, Lane
 from modelyard.local.engines import routes
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.quirks.target import Traits
 
 T = TypeVar("T")

@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
+from modelyard.base.task import Task
 from modelyard.cluster.host import IN_USE_SECONDS, ClusterHost, HostedBackend, compete
 from modelyard.cluster.link import Link, Unreachable
 from modelyard.cluster.messages import Heartbeat, Holdings, ModelOffer, Order, Resident
 from modelyard.config.schema.document import Document
 from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.unload_policy import Lane
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
 
 log = logging.getLogger(__name__)

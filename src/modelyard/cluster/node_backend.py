@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from urllib.parse import quote
 
+from modelyard.base.task import Task
 from modelyard.cluster.host import HostedBackend
 from modelyard.cluster.messages import (
     IF_LOADED_HEADER,
@@ -18,7 +19,6 @@ from modelyard.delivery.backend import Backend, Contract, Lease, LoadState, Pool
 from modelyard.delivery.remote_engine import RemoteEngine
 from modelyard.kcpps.unload_policy import LANES
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.engine_apis.template_kwargs import check_kwargs
 from modelyard.protocols.errors import GatewayError
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
+from modelyard.base.task import Task
 from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.model import ClusterModel, NodeShare
 from modelyard.cluster.recipes import ClusterRecipe, RecipeComponent
@@ -11,7 +12,6 @@ from modelyard.config.specs import Card, ModelSpec
 from modelyard.delivery.model import Model
 from modelyard.kcpps.config import LANE_OF
 from modelyard.kcpps.unload_policy import Lane
-from modelyard.protocols.dialect import Task
 
 
 class ClusterModels:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 from urllib.parse import quote
 
+from modelyard.base.task import Task
 from modelyard.config.schema.models.providers import Pricing
 from modelyard.config.schema.models.reliability import DecisionReliability, Reliability
 from modelyard.config.specs import Card
@@ -15,7 +16,6 @@ from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replicas.rotation import Rotation
 from modelyard.delivery.replicas.speed import Speed
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.neutral.events import Usage
 
 

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 
+from modelyard.base.task import Task
 from modelyard.delivery.backend import Backend
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 
 
 class RemoteEngine(Backend):

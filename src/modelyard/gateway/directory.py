@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 
 from modelyard.base.patterns import closest_pattern
+from modelyard.base.task import Task
 from modelyard.delivery.model import Model, ModelSource
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 
 
 class Directory:

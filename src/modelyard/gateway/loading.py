@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 
+from modelyard.base.task import Task
 from modelyard.delivery.ask import collect
 from modelyard.delivery.backend import Backend
 from modelyard.delivery.model import Model
@@ -11,7 +12,6 @@ from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.gateway import Gateway
 from modelyard.local.backends import LocalBackend
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 
 
 def local_names(model: Model | None) -> list[str]:

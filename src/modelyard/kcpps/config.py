@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from modelyard.base.problems import Problem
+from modelyard.base.task import Task
 from modelyard.kcpps.assets import Asset, without_url_secrets
 from modelyard.kcpps.legacy import RENAMED
 from modelyard.kcpps.portable import Bundle
@@ -18,7 +19,6 @@ from modelyard.kcpps.values import Values, is_unset
 from modelyard.kcpps.vllm import VllmBlock
 
 Capability = Literal["text", "multimodal", "embeddings", "image", "voice", "music"]
-Task = Literal["text", "embeddings", "image", "transcription", "speech", "music"]
 
 # The keys that give a config each task. The first one that is set names the task's model.
 MODEL_KEYS: dict[Task, tuple[str, ...]] = {

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
+from modelyard.base.task import Task
 from modelyard.config.schema.local import Limits
 from modelyard.delivery.backend import Backend, Contract, Lease, LoadState
 from modelyard.local.catalog import Catalog, Entry
 from modelyard.local.process_specs import ProcessSpec
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task, cannot_serve
+from modelyard.protocols.dialect import cannot_serve
 from modelyard.protocols.errors import GatewayError
 
 

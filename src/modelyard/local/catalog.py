@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from modelyard.base.problems import InvalidFile, Problem
+from modelyard.base.task import Task
 from modelyard.config.specs import Card, Config
 from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.kcpps.discovery import Listing, read_folder
@@ -22,7 +23,6 @@ from modelyard.local.machine.memory import model_header
 from modelyard.local.process_specs import DeclaredSpec, KcppsSpec, ProcessSpec
 from modelyard.local.scheduling.state import Footprint
 from modelyard.local.weights.header import GgufHeader
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
 
 _TASKS_WITH_A_CONTEXT: tuple[Task, ...] = ("text", "embeddings")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from modelyard.base.folders import with_home
 from modelyard.base.problems import UserError
+from modelyard.base.task import Task
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.local import PORT_PLACEHOLDER, DeclaredModel, EngineSettings, ModelOverride
 from modelyard.delivery.backend import Contract
@@ -37,7 +38,6 @@ from modelyard.local.running.watchdog import Probes
 from modelyard.local.scheduling.eviction import backends_of
 from modelyard.local.scheduling.state import Footprint, Placement, Seat
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
 
 _GRACE_SECONDS = 9.0  # so that a swap waits under 10 s for an engine that ignores the request

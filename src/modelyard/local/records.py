@@ -5,12 +5,12 @@ import hashlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from modelyard.base.task import Task
 from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.config import LANE_OF, Kcpps
 from modelyard.kcpps.unload_policy import LANES
 from modelyard.local.catalog import Entry
 from modelyard.local.yard import Yard
-from modelyard.protocols.dialect import Task
 
 
 async def describe_models(yard: Yard, *, with_hashes: bool = True) -> list[dict[str, Any]]:

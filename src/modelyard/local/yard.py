@@ -8,6 +8,7 @@ from collections.abc import Collection, Coroutine, Iterable, Iterator
 from typing import Any
 
 from modelyard.base.problems import UserError, nearest
+from modelyard.base.task import Task
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.local import Limits
 from modelyard.config.specs import Card, Config
@@ -31,7 +32,6 @@ from modelyard.local.scheduling.state import MemoryBudget, Runtime
 from modelyard.local.status import Status, take_status
 from modelyard.local.survey import default_family, survey_engines
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,9 @@ is only ever relayed.
 """
 
 import re
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
+from modelyard.base.task import Task
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError, invalid_request
@@ -19,8 +20,6 @@ from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.streams.folding import Folder
 from modelyard.protocols.streams.relay import Relay
 from modelyard.protocols.surrogates import LONE_SURROGATE, MOST_LONE_SURROGATES, replace_lone_surrogates
-
-Task = Literal["text", "embeddings", "image", "transcription", "speech", "music"]
 
 # Decoding takes hundreds of bytes of memory for each JSON value, so commas and brackets are limited.
 MOST_MARKS = 2_000_000

@@ -1,10 +1,10 @@
 """What a name stands for: a recipe, a model, or a LoRA on its base model."""
 
+from modelyard.base.task import Task
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.config.specs import Config
 from modelyard.delivery.model import ModelSource
 from modelyard.delivery.plan import Candidate
-from modelyard.protocols.dialect import Task
 
 
 class ModelNames:

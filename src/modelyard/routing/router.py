@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from modelyard.base.patterns import closest_pattern
 from modelyard.base.problems import nearest
+from modelyard.base.task import Task
 from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE, RecipeRouting
 from modelyard.config.specs import Config
 from modelyard.delivery.ask import Ask, ask
@@ -15,7 +16,6 @@ from modelyard.delivery.model import ModelSource
 from modelyard.delivery.plan import Candidate
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.routing.conversations import Conversations, Memory
 from modelyard.routing.decisions.evaluation import Evaluation

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from modelyard.base.folders import models_folder
+from modelyard.base.task import Task
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.assets import Asset
-from modelyard.kcpps.config import ASSET_PREFIXES, Kcpps, Task
+from modelyard.kcpps.config import ASSET_PREFIXES, Kcpps
 from modelyard.kcpps.portable import LORA_FOLDERS_KEY, PORTABLE_KEYS, Bundle, BundleFile, HubOrigin
 from modelyard.kcpps.reading import parse_kcpps
 from modelyard.kcpps.unload_policy import Family

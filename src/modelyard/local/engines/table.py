@@ -1,5 +1,6 @@
 """Which engine serves which task in which family."""
 
+from modelyard.base.task import Task
 from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.kcpps.unload_policy import Family
 from modelyard.local.engines.engine import Engine
@@ -8,7 +9,6 @@ from modelyard.local.engines.llama.server import LlamaEmbeddings, LlamaText
 from modelyard.local.engines.sd.server import SdServer
 from modelyard.local.engines.vllm import Vllm
 from modelyard.local.engines.whisper_server import WhisperServer
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import GatewayError
 
 ENGINES_BY_TASK: dict[Family, dict[Task, Engine]] = {

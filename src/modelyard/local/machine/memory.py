@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from modelyard.base.task import Task
 from modelyard.kcpps.assets import shards
 from modelyard.kcpps.config import ASSET_PREFIXES, MODEL_KEYS, Kcpps
 from modelyard.kcpps.values import Values
@@ -15,7 +16,6 @@ from modelyard.local.machine.hardware import USABLE_RAM, USABLE_VRAM, Hardware, 
 from modelyard.local.scheduling.state import MemoryBudget
 from modelyard.local.weights.footprint import CacheSettings, estimate_footprint
 from modelyard.local.weights.header import GgufHeader
-from modelyard.protocols.dialect import Task
 
 _WORKING_SHARE = 0.25  # overhead as a share of the weights, for models with no usable header
 _VLLM_CLAIM = 0.92

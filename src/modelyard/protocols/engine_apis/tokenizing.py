@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw
 
+from modelyard.base.task import Task
 from modelyard.protocols.body import Body
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.json_fields import raw_member

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from msgspec import Raw
 
+from modelyard.base.task import Task
 from modelyard.delivery.model import Model
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.body import encode_json
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.routing.router import model_not_found
 from modelyard.server.route import HttpRequest, Route, send_json

@@ -11,8 +11,9 @@ from typing import Any
 
 from modelyard.base.files import write_atomically
 from modelyard.base.folders import models_folder
+from modelyard.base.task import Task
 from modelyard.delivery.backend import Contract
-from modelyard.kcpps.config import MODEL_KEYS, Kcpps, Task
+from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.local.engines import routes
 from modelyard.local.engines.command import Command, checking
 from modelyard.local.engines.engine import (

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from msgspec import Raw, Struct
 
+from modelyard.base.task import Task
 from modelyard.delivery.model import Model
 from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.loading import ask_if_loaded, local_names
 from modelyard.local.survey import koboldcpp_version_of
 from modelyard.protocols.call import Call
-from modelyard.protocols.dialect import Task
 from modelyard.protocols.engine_apis.tokenizing import KOBOLD_TOKENCOUNT
 from modelyard.protocols.kobold.dialect import KOBOLD, KOBOLD_ABORT, KOBOLD_CHECK, KOBOLD_PERF
 from modelyard.protocols.kobold.generation import DEFAULT_LENGTH, KOBOLD_GENERATE, KOBOLD_STREAM
