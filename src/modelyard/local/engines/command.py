@@ -58,7 +58,7 @@ class Command:
             self.warnings.append(f'"{key}" is ignored: {self.setup.binary.path.name} has no {flag}.')
 
     def prefer(self, flag: str, *values: object) -> None:
-        """Add a flag of our own choosing, which no one misses in a build without it."""
+        """Add an optional flag of our own. A build that lacks it gives no warning."""
         if self.knows(flag):
             self.arguments += [flag, *map(_written, values)]
 
@@ -105,7 +105,7 @@ class Command:
         )
 
     def is_allowed(self, key: str, effect: str) -> bool:
-        """For a key that a stranger's file must not use."""
+        """For a key that only a trusted config may use."""
         if not self.setup.trusts_config:
             self.warnings.append(
                 f'"{key}" is ignored, since it {effect}. To allow it, set models.trust_configs.'

@@ -35,7 +35,7 @@ _NOT_INHERITED = re.compile(r"^(LLAMA_ARG_|KCPP_)|(_KEY|_TOKEN|SECRET|PASSWORD)$
 
 
 class CannotLaunch(GatewayError):
-    """Found before anything was stopped or started."""
+    """A launch failure that was found before anything was stopped or started."""
 
     def __init__(self, config: Kcpps, reason: str) -> None:
         super().__init__(503, "model_load_failed", f'Model "{config.id}" cannot be loaded: {reason}')
@@ -97,11 +97,11 @@ class Engine(ABC):
 
 @functools.cache
 def hidden_loopback() -> str:
-    """One of 16 million. A web page can try every port of 127.0.0.1, but not of all these."""
+    """A random loopback address. A web page can scan the ports of 127.0.0.1, but not of 16 million."""
     address = str(ipaddress.IPv4Address("127.1.0.1") + secrets.randbelow(254 * 2**16 - 2))
     try:
         socket.create_server((address, 0)).close()
-    except OSError:  # macOS has only the one
+    except OSError:  # macOS has only 127.0.0.1
         return LOOPBACK
     return address
 

@@ -56,7 +56,7 @@ def known_devices(binary: Binary) -> frozenset[str] | None:
 
 
 def cpu_features(binary: Binary) -> frozenset[str]:
-    """What a llama.cpp build uses, such as `AVX2`. It tells only at a start, so it gets one that fails."""
+    """What a llama.cpp build uses, such as `AVX2`. It says so only at start-up, hence a failing start."""
     start = ("--model", os.devnull, "--host", LOOPBACK, "--port", "0")
     output = remembered("CPU features", [binary.path], lambda: _ask(binary, *start))
     return frozenset(re.findall(r"(\w+) = 1 \|", output))

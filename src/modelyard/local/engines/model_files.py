@@ -41,7 +41,7 @@ def require_file(config: Kcpps, asset: Asset) -> Path:
 
 
 def header_of(path: Path) -> GgufHeader | None:
-    """The engine has the last word on a file that we cannot read."""
+    """None for a file that we cannot read, which the engine may still accept."""
     with contextlib.suppress(BadGguf):
         return read_header(path)
     return None

@@ -123,7 +123,7 @@ class Vllm(Engine):
 
 
 def _block(config: Kcpps) -> VllmBlock:
-    assert config.vllm is not None  # engine_for saw to that
+    assert config.vllm is not None  # engine_for checked
     return config.vllm
 
 

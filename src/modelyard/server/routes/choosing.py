@@ -11,7 +11,7 @@ from modelyard.server.routes.models import visible_models
 
 
 def drop_decoration(incoming: HttpRequest, call: Call, prefix: str = "", suffix: str = "") -> None:
-    """Take off what a client adds to names, unless it is part of this one."""
+    """Strip the prefix or suffix that a client adds to names, unless it is part of this model's name."""
     snapshot, name = incoming.gateway.snapshot, call.model
     if (
         name

@@ -13,7 +13,7 @@ async def _send_file(incoming: HttpRequest, sink: Sink) -> None:
     try:
         incoming.require(Need.OPERATE)
     except GatewayError as refusal:
-        if refusal.status != 401:  # whoever lacks only a key gets the page that asks for it
+        if refusal.status != 401:  # a visitor with no key still gets the page, which asks for one
             raise
     if "file" not in incoming.params and not incoming.target.partition("?")[0].endswith("/"):
         # The pages' links are relative, so that they work under a reverse proxy's prefix.

@@ -35,7 +35,7 @@ from modelyard.protocols.engine_apis.generation import unquoted
 from modelyard.protocols.kobold.fitting import FITTED_KEYS, KoboldContext
 from modelyard.protocols.kobold.requests import mend_request
 
-# Its own default differs by version, and it cuts a longer prompt without a word. So it is always told.
+# Its own default differs by version, and it silently cuts a longer prompt. So it is always set.
 _USUAL_CONTEXT = 16384
 _SETTINGS_FILE = re.compile(r"\.kcpp[st](\?download=true)?[\s\"/\\.]*$", re.I)
 _SD_SERVER_ONLY = (
@@ -109,7 +109,7 @@ class KoboldCpp(Engine):
         for asset in chain.from_iterable(config.assets.values()):
             if asset.digest:  # KoboldCpp would start without it, and say nothing
                 require_file(config, asset)
-            # It would load these as more settings, which nothing has made harmless.
+            # It would load these as more settings, which nothing has sanitised.
             if _SETTINGS_FILE.search(asset.written):
                 raise CannotLaunch(config, f'"{asset.key}" is a settings file. Name the model itself.')
         tasks = self._tasks(config)

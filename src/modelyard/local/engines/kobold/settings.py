@@ -1,4 +1,4 @@
-"""KoboldCpp's private copy of a config: absolute paths, values that it reads rightly, and no dangers."""
+"""KoboldCpp's private copy of a config: absolute paths, values of the right types, and no unsafe keys."""
 
 import os
 from typing import Any
@@ -39,7 +39,7 @@ _EMBEDDING_SETTINGS = (
     *("usecpu", "noblas", "noavx2", "failsafe", "downloaddir", "nocertify"),
 )
 _GPU_SETTINGS = ("usecuda", "usecublas", "usevulkan", "gpulayers", "maingpu", "device", "tensor_split")
-# Keys that it does not know, or passes over where its own is there but empty.
+# Keys that it does not know, or ignores when its own spelling is present but empty.
 _OWN_NAMES = {
     **dict.fromkeys(("sdclipl", "sdllmvision", "sdclipvision"), "sdclip1"),
     "sdclipg": "sdclip2",

@@ -96,7 +96,7 @@ def add_offloading(command: Command) -> None:
 
 
 def _has_no_device(command: Command) -> bool:
-    """The binary's word alone will not do: it is asked once, and without the model's own environment."""
+    """The binary's device list is not enough: it is cached, and made without the model's environment."""
     is_remote = command.values.has("rpctargets") or "--rpc" in command.setup.extra_args
     return not is_remote and not detect_gpus({}) and known_devices(command.setup.binary) == frozenset()
 
@@ -117,7 +117,7 @@ def add_context(command: Command) -> None:
         command.add("parallel", "--parallel", slots)
         if slots > 1 and values.flag("kv_unified") is None:
             command.prefer("--kv-unified")  # else each request gets only its slot's share of the context
-    # Every saved file has `noshift: false`, and a shift drops the start of a chat without a word.
+    # Every saved file has `noshift: false`, and a shift drops the start of a chat silently.
     if command.config.values.flag("llama_noshift") is False and context:
         command.add("llama_noshift", "--context-shift")
         command.prefer("--n-predict", context)  # a full context no longer ends a runaway answer

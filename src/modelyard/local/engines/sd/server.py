@@ -167,7 +167,7 @@ def _add_loras(command: Command) -> None:
 
 
 def _applied_loras(config: Kcpps) -> dict[Asset, float]:
-    """Those named one by one, with their strengths. A folder's are only on offer."""
+    """The LoRAs listed as files, with their strengths. Those in a folder are available but not applied."""
     scales = config.values.numbers("sdloramult") or [1.0]
     return {
         asset: scales[index] if index < len(scales) else scales[0]

@@ -50,7 +50,7 @@ async def _copy_in_kernel(file: BinaryIO, start: int, end: int, peer: socket.soc
             return start == end or peer.sendfile(file, start, end - start) == end - start
         return False
 
-    # A thread of its own, since a slow peer would keep one of the loop's few for hours.
+    # A thread of its own, since a slow peer would hold one of the default pool's for hours.
     with peer, ThreadPoolExecutor(1) as thread:
         is_whole = False
         try:

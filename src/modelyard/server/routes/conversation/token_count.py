@@ -1,4 +1,4 @@
-"""How many tokens a request takes. Agents ask often, so the answer loads nothing and blames no backend."""
+"""How many tokens a request takes. Agents ask often, so the answer loads nothing and affects no health."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ async def _ask_provider(model: Model, call: Call) -> int:
         for replica in model.replicas:
             backend = replica.backend
             if not backend.is_local and call.dialect.name in backend.contract(call).paths:
-                # A stand-in takes the blame for a failure, so the model's own health is untouched.
+                # A throwaway copy of the model, so that a failure does not count against its health.
                 stand_in = Model(model.name, [Replica(backend)], model.card)
                 async with asyncio.timeout(_LONGEST_WAIT):
                     reply = await collect(stand_in, call)

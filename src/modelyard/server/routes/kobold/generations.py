@@ -155,7 +155,7 @@ class KoboldGenerations:
                 del self._running[owner]
 
     def meant_by(self, call: Call, peer: str) -> Generation | None:
-        """None also when the call could mean several: they may be those of people who share a key."""
+        """None if several generations match, since they may belong to different people who share a key."""
         running = self._running.get(_owner(call, peer), ())
         return next(iter(running)) if len(running) == 1 else None
 

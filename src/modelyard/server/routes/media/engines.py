@@ -35,7 +35,7 @@ async def _detokenize(incoming: HttpRequest, sink: Sink) -> None:
     try:
         await _on_chosen_model(incoming, sink)
     except GatewayError as error:
-        if error.status == 500:  # llama-server's answer to a number past its vocabulary
+        if error.status == 500:  # llama-server's answer to a token ID outside its vocabulary
             raise invalid_request(f"Send only token IDs that this model has: {error.message}") from error
         raise
 
@@ -52,7 +52,7 @@ async def _properties(incoming: HttpRequest, sink: Sink) -> None:
     )
     if reply := await ask_if_loaded(incoming.gateway, model, call):
         properties.members |= Body.parse(reply).members
-    properties["model_alias"] = properties["model_path"] = call.model or ""  # not where the file lies
+    properties["model_alias"] = properties["model_path"] = call.model or ""  # hides the file's path
     await send_json(sink, properties.members)
 
 

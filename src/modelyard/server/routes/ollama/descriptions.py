@@ -78,7 +78,7 @@ class Description:
         template = self._header.chat_template if self._header else ""
         has = {
             "completion": is_text,
-            # Agents hide a model that lacks this, so only a template with no word of tools denies it.
+            # Agents hide a model that lacks this, so only a template that never mentions tools loses it.
             "tools": is_text and ("tools" in declared or "tools" in template or not template),
             "thinking": "reasoning" in declared or "think" in template,
             "vision": "image_input" in declared,

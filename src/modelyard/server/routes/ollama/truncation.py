@@ -47,7 +47,7 @@ async def embed(incoming: HttpRequest, dialect: OllamaEmbeddings, call: Call, si
 async def _start_of(text: str, most_tokens: int, model: Model, call: Call) -> str:
     if len(text.encode()) <= most_tokens:
         return text
-    if model.replicas[0].backend.contract(call).traits.is_koboldcpp:  # only for its text model
+    if model.replicas[0].backend.contract(call).traits.is_koboldcpp:  # it tokenizes only for its text model
         return await _accepted_start_of(text, most_tokens, model, call)
     counted = await collect(model, follow_up(call, _TOKENIZE, "POST", "/tokenize", {"content": text}))
     tokens = decode_json(counted)["tokens"]
