@@ -31,7 +31,7 @@ def check_sections(value: Any, report: Report, *, refuses_unknown_keys: bool = F
     else:
         children = value.items() if isinstance(value, dict) else enumerate(value)
     for key, child in children:
-        if isinstance(child, dict | tuple | list | Section):
+        if child and isinstance(child, dict | tuple | list | Section):
             check_sections(child, report.at(key), refuses_unknown_keys=refuses_unknown_keys)
 
 

@@ -45,6 +45,9 @@ class Section(BaseModel):
         """Report what types cannot say: broken references, bad mixtures, features that are not built."""
 
 
+_CONTAINERS = (dict, tuple, list, Section)
+
+
 class PartlyBuilt(Section):
     """A section of which some keys are understood, but do nothing here."""
 
@@ -87,7 +90,7 @@ def walk(value: Any, report: Report) -> Iterator[tuple[Section, Report]]:
         yield value, report
         value = children_of(value)
     for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(child, dict | tuple | list | Section):
+        if child and isinstance(child, _CONTAINERS):
             yield from walk(child, report.at(key))
 
 

@@ -49,7 +49,7 @@ class RecipeRouting(Section):
             place = report.at("decisions", index)
             if decision.fallback:
                 check_fallback_layers(place.at("fallback"), decision.fallback, *below)
-            for step, step_place in walk(decision.algorithm, place.at("algorithm")):
+            for step, step_place in walk(decision.algorithm.graph or (), place.at("algorithm", "graph")):
                 if isinstance(step, AsksModel) and step.fallback:
                     check_fallback_layers(step_place.at("fallback"), step.fallback, decision.fallback, *below)
 

@@ -21,7 +21,7 @@ def check_references(
             references.check_leaf(leaf, place)
             if leaf.type == "decision" and (decision.private_only or decision.plugin("fast_response")):
                 place.not_built("The decision signal", guards=True)
-        references.check_graph(decision, report.at("decisions", index, "algorithm"))
+        references.check_graph(decision, report.at("decisions", index, "algorithm", "graph"))
     for index, rule in enumerate(signals.rules("complexity")):
         composer = rule.composer or Condition()
         for leaf, place in composer.leaves(report.at("signals", "complexity", index, "composer")):
@@ -73,7 +73,7 @@ class _References:
             self._check_signal(source.type, source.name, report)
 
     def check_graph(self, decision: Decision, report: Report) -> None:
-        for part, place in walk(decision.algorithm, report):
+        for part, place in walk(decision.algorithm.graph or (), report):
             if isinstance(part, SignalName):
                 self._check_declared(part.type, part.name, place)
             elif isinstance(part, AsksModel) and part.decision and part.decision not in self._decisions:
