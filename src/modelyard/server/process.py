@@ -18,7 +18,7 @@ _HANG_UP = getattr(signal, "SIGHUP", None)
 _STOPS = ("SIGINT", "SIGTERM", "SIGBREAK")
 
 
-class Server(Protocol):
+class Servable(Protocol):
     """A service or a worker."""
 
     before_opening: Callable[[], None]
@@ -29,7 +29,7 @@ class Server(Protocol):
     async def drain(self) -> None: ...
 
 
-S = TypeVar("S", bound=Server)
+S = TypeVar("S", bound=Servable)
 
 
 def serve(service: S, on_ready: Callable[[S], None]) -> None:

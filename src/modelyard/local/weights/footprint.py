@@ -32,7 +32,7 @@ class CacheSettings:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class MemoryFootprint:
     weights: int
     kv_cache: int  # with the state of recurrent layers
     overhead: int
@@ -45,7 +45,9 @@ class Footprint:
 _USUAL = CacheSettings()
 
 
-def estimate_footprint(header: GgufHeader, context: int = 0, settings: CacheSettings = _USUAL) -> Footprint:
+def estimate_footprint(
+    header: GgufHeader, context: int = 0, settings: CacheSettings = _USUAL
+) -> MemoryFootprint:
     """A `context` of 0 means the model's trained context."""
     layout, context = header.cache, _padded(context or header.trained_context)
     window = min(context, _padded(layout.window * settings.slots + settings.batch))
@@ -61,7 +63,7 @@ def estimate_footprint(header: GgufHeader, context: int = 0, settings: CacheSett
     logits = 0 if header.is_embedding and not cache else header.vocabulary_size
     batch = context if header.is_embedding else settings.batch
     scratch = batch * 4 * (logits + 4 * header.embedding_length + context)
-    return Footprint(header.size, cache, _ENGINE_ITSELF + scratch)
+    return MemoryFootprint(header.size, cache, _ENGINE_ITSELF + scratch)
 
 
 def choose_context(header: GgufHeader, hardware: Hardware, beside: int = 0, budget: float = math.inf) -> int:

@@ -50,6 +50,10 @@ class Plugin(Generic[S]):
         """For a plugin that answers by itself or reads the reply."""
         return None
 
+    def unshared_state(self) -> str | None:
+        """What it keeps in this process alone, in words for the user. If any, workers do not route."""
+        return None
+
 
 async def answer(plan: Plan, sink: Sink, path: bytes, headers: Headers, body: bytes) -> None:
     """Reply with no backend. A stream is sent whole."""

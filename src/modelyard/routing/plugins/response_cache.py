@@ -31,6 +31,7 @@ from modelyard.routing.plugins.caching.digests import digest
 from modelyard.routing.plugins.caching.questions import is_near_miss, particulars, plain_form, wording
 from modelyard.routing.plugins.plugin import Plugin, PluginSetup, answer
 from modelyard.stores.answers import CachedAnswer, QuestionVector
+from modelyard.stores.choice import servers_of
 from modelyard.stores.database import StoreError
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,10 @@ class ResponseCache(Plugin[plugins.ResponseCacheSettings]):
                 self._embedder = await runtime.embedder(setup.routing.model_bindings)
             except UserError as error:
                 log.warning("The response cache will match equal requests only. %s", error)
+
+    def unshared_state(self) -> str | None:
+        is_shared = servers_of(self.setup.config.document).answers is not None
+        return None if is_shared else "the response cache. Set global.stores.valkey.url to spread them"
 
     def stage(self, grounds: Grounds) -> Stage | None:
         return self._serve if self._is_on else None

@@ -22,6 +22,9 @@ class Replay(Plugin[plugins.RouterReplaySettings]):
     async def load(self) -> None:
         self._store = self.setup.resources.replays
 
+    def unshared_state(self) -> str:
+        return "the replays"
+
     def stage(self, grounds: Grounds) -> Stage | None:
         return partial(self._record, grounds) if self.setup.routing.data_policy.replay else None
 

@@ -31,6 +31,7 @@ _CLASSES = {
 class DecisionPlugins:
     editors: tuple[Plugin[Any], ...] = ()
     wrappers: tuple[Plugin[Any], ...] = ()  # those that may have a stage
+    unshared_state: tuple[str, ...] = ()
 
     def stages(self, grounds: Grounds) -> list[Stage | None]:
         return [plugin.stage(grounds) for plugin in self.wrappers]
@@ -56,6 +57,7 @@ async def compile_plugins(setup: PluginSetup) -> DecisionPlugins:
     return DecisionPlugins(
         tuple(plugin for plugin in plugins if type(plugin).edits is not Plugin.edits),
         tuple(plugin for plugin in plugins if type(plugin).stage is not Plugin.stage),
+        tuple(state for plugin in plugins if (state := plugin.unshared_state())),
     )
 
 

@@ -3,12 +3,10 @@
 from dataclasses import replace
 
 from modelyard.config.schema.cluster import Cluster
-from modelyard.config.schema.document import Document
 from modelyard.config.schema.routing.recipes import DefaultRouting
 from modelyard.config.specs import Config, ModelSpec
 from modelyard.gateway.gateway import Gateway
 from modelyard.server.workers.channel import Assignment
-from modelyard.stores.choice import servers_of
 
 
 def assign(gateway: Gateway) -> tuple[Assignment, str | None]:
@@ -53,13 +51,8 @@ def _why_only_the_owner_routes(gateway: Gateway) -> str | None:
             local |= {name, *spec.card.loras}
     if document.cluster.role == "master" or local & config.named_models:
         return "since it knows which local models are loaded"
-    if document.global_.services.router_replay.enabled or _has_plugin(document, "router_replay"):
-        return "since it keeps the replays"
-    if _has_plugin(document, "response_cache") and servers_of(document).answers is None:
-        return "since it holds the response cache. Set global.stores.valkey.url to spread them"
+    for recipe in gateway.snapshot.router.recipes.values():
+        for decision in recipe.decisions:
+            if state := decision.plugins.unshared_state:
+                return f"since it holds {state[0]}"
     return None
-
-
-def _has_plugin(document: Document, kind: str) -> bool:
-    routings = (document.routing, *(recipe.routing for recipe in document.recipes))
-    return any(decision.plugin(kind) for routing in routings for decision in routing.decisions)
