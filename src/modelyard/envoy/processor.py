@@ -36,8 +36,9 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import JSON_HEADER, GatewayError
 from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.server.door import Door, Visit
+from modelyard.server.door import Door
 from modelyard.server.http.body_memory import SMALL_BODY, Room, no_room
+from modelyard.server.route import HttpRequest
 
 log = logging.getLogger(__name__)
 
@@ -120,30 +121,30 @@ class Processor:
         is_ours = first.protocol_config.response_body_mode == messages.FULL_DUPLEX_STREAMED
         if not (is_ours and _TICKET in headers and listener in self._doors and PEER in facts):
             await _refuse_stream(stream, f"Envoy's listener or filter is not this gateway's. {_RENDER_AGAIN}")
-        visit = _admit(self._doors[listener], facts[PEER], headers)
+        incoming = _admit(self._doors[listener], facts[PEER], headers)
         with contextlib.ExitStack() as held:
             room = held.enter_context(Room(self._doors[listener].bodies))
             length = int(headers.get(b"content-length", 0))
-            if visit.refusal is None and length > SMALL_BODY and not await room.wait_for(length):
-                visit.refusal = no_room()
-            if visit.refusal is not None or first.request_headers.end_of_stream:
-                await self._answer(stream, visit, headers, b"", {}, held.pop_all())
-            elif (body := await _read_body(stream, visit, room)) is not None:
+            if incoming.refusal is None and length > SMALL_BODY and not await room.wait_for(length):
+                incoming.refusal = no_room()
+            if incoming.refusal is not None or first.request_headers.end_of_stream:
+                await self._answer(stream, incoming, headers, b"", {}, held.pop_all())
+            elif (body := await _read_body(stream, incoming, room)) is not None:
                 carried = self.layout.carried if version == self.layout.version else {}
-                await self._answer(stream, visit, headers, body, carried, held.pop_all())
+                await self._answer(stream, incoming, headers, body, carried, held.pop_all())
 
     async def _answer(
         self,
         stream: Any,
-        visit: Visit,
+        incoming: HttpRequest,
         headers: dict[bytes, bytes],
         body: bytes,
         carried: dict[str, ModelSpec],
         held: contextlib.ExitStack,
     ) -> None:
         """Returning with no verdict sent hands the request over, so the answer has a task of its own."""
-        return_path, loop = ReturnPath(stream.write, visit.reply_headers), asyncio.get_running_loop()
-        task = loop.create_task(visit.answer(body, return_path))
+        return_path, loop = ReturnPath(stream.write, incoming.reply_headers), asyncio.get_running_loop()
+        task = loop.create_task(incoming.answer(body, return_path))
         self._answering[task] = upstream = Upstream(return_path, headers, carried)
         task.add_done_callback(self._answering.pop)
         task.add_done_callback(lambda _: held.close())
@@ -161,30 +162,30 @@ class Processor:
                 cancellation.on_closed()
 
 
-def _admit(door: Door, address: str, received: dict[bytes, bytes]) -> Visit:
+def _admit(door: Door, address: str, received: dict[bytes, bytes]) -> HttpRequest:
     headers = {name: value for name, value in received.items() if not name.startswith(b":")}
     headers[b"host"] = received.get(b":authority", b"")
     del headers[_TICKET]
     peer = address.rpartition(":")[0].strip("[]")
     target = received.get(b":path", b"").decode(errors="replace")
-    visit = door.admit(peer, received[b":method"].decode(), target, headers)
-    if int(headers.get(b"content-length", 0)) > visit.largest_body:
-        visit.refuse_size()
-    return visit
+    incoming = door.admit(peer, received[b":method"].decode(), target, headers)
+    if int(headers.get(b"content-length", 0)) > incoming.largest_body:
+        incoming.refuse_size()
+    return incoming
 
 
-async def _read_body(stream: Any, visit: Visit, room: Room) -> bytes | None:
+async def _read_body(stream: Any, incoming: HttpRequest, room: Room) -> bytes | None:
     """None if the client left."""
     await stream.write(messages.SEND_THE_BODY)
     if (message := await stream.read()) is grpc.aio.EOF:
         return None
     body: bytes = message.request_body.body
     error = _refusal_in(message)
-    if len(body) > visit.largest_body or (error and error.status == 413):
-        visit.refuse_size()
-    visit.refusal = visit.refusal or error
-    if visit.refusal is None and len(body) > SMALL_BODY and not room.grow_to(len(body)):  # it gave no length
-        visit.refusal = no_room()
+    if len(body) > incoming.largest_body or (error and error.status == 413):
+        incoming.refuse_size()
+    incoming.refusal = incoming.refusal or error
+    if incoming.refusal is None and len(body) > SMALL_BODY and not room.grow_to(len(body)):
+        incoming.refusal = no_room()  # it gave no length
     return body
 
 

@@ -6,7 +6,7 @@ A reload swaps one frozen snapshot. Everything else lives as long as the process
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING
 
 from modelyard.accounting.budgets import Budgets
 from modelyard.accounting.keyring import Keyring
@@ -28,7 +28,7 @@ from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
 from modelyard.routing.conversations import Memory
 from modelyard.routing.router import Router, build_router
-from modelyard.stores.choice import has_responses_on_disk, open_counters, servers_of
+from modelyard.stores.choice import open_counters, servers_of
 from modelyard.stores.keys import SqliteKeys
 from modelyard.telemetry.metrics import Metrics
 
@@ -43,17 +43,6 @@ class Snapshot:
     models: Directory
     router: Router
     limiter: RateLimiter
-
-
-class Part(Protocol):
-    """State that lives as long as the process, but that only some requests need."""
-
-    def __init__(self, gateway: "Gateway") -> None: ...
-
-    async def close(self) -> None: ...
-
-
-P = TypeVar("P", bound=Part)
 
 
 class Gateway:
@@ -85,14 +74,6 @@ class Gateway:
         self.recorder = Recorder(self._prices, metrics or Metrics())
         self._providers = Providers(self.yard, checks_health)
         self._snapshot: Snapshot | None = None
-        self._parts: dict[type[Part], Any] = {}
-
-    def part(self, kind: type[P]) -> P:
-        """The gateway's one part of this kind, made on first use and closed when the gateway stops."""
-        if kind not in self._parts:
-            self._parts[kind] = kind(self)
-        part: P = self._parts[kind]
-        return part
 
     @property
     def snapshot(self) -> Snapshot:
@@ -135,10 +116,6 @@ class Gateway:
             self.keyring.store, fails_open=config.document.global_.services.ratelimit.fail_open
         )
         await self.recorder.apply(config)
-        if old is None and has_responses_on_disk(config.document):
-            from modelyard.server.routes.conversation.stored_responses import StoredResponses
-
-            self.part(StoredResponses)  # they expire even if nobody asks for one
         for watcher in self.watchers:
             watcher()
 
@@ -159,8 +136,6 @@ class Gateway:
         )
 
     async def stop(self) -> None:
-        for part in reversed(self._parts.values()):
-            await part.close()
         for each in (self.budgets, self.keyring, self.recorder):
             await each.close()
         await self._providers.close()

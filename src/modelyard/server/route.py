@@ -1,9 +1,11 @@
 """What a route is, and how a path finds one. Nothing here depends on which door the request came through."""
 
+import logging
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from msgspec import Struct
@@ -13,7 +15,14 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.dialect import Dialect
-from modelyard.protocols.errors import JSON_HEADER, GatewayError
+from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
+from modelyard.server.http.response import ClientSink
+from modelyard.telemetry.record import HUNG_UP
+
+if TYPE_CHECKING:
+    from modelyard.server.state import RouteState
+
+log = logging.getLogger(__name__)
 
 
 class Need(Enum):
@@ -24,10 +33,11 @@ class Need(Enum):
     NODE = auto()  # the cluster token, in every profile
 
 
-class HttpRequest(Struct):
-    """A request that has passed the guard."""
+class HttpRequest(Struct, eq=False):
+    """One request at the door, with either the handler that will answer it or the reason why none will."""
 
     gateway: Gateway
+    state: "RouteState"
     dialect: Dialect
     method: str
     target: str
@@ -39,6 +49,12 @@ class HttpRequest(Struct):
     timeout: float | None
     peer: str  # the client's address
     admit: Callable[[str, dict[bytes, bytes], Need], Caller]  # its listener's guard
+    route: "Route | None"
+    reply_headers: Headers
+    handler: "Handler"
+    refusal: GatewayError | None = None
+    largest_body: int = 0
+    limit_key: str = "max_request_body_mb"  # the setting that `largest_body` comes from
     latest_call: Call | None = None  # whose trace is recorded
 
     def require(self, need: Need) -> None:
@@ -49,6 +65,51 @@ class HttpRequest(Struct):
         call = self.latest_call = self.dialect.read_call(self.method, self.target, self.headers, self.raw)
         call.caller, call.request_id, call.timeout = self.caller, self.request_id, self.timeout
         return call
+
+    def refuse_size(self) -> None:
+        self.refusal = self.refusal or too_large(self.largest_body, self.limit_key)
+
+    async def answer(self, body: bytes, response: ClientSink) -> None:
+        route, failure = self.route, None
+        recorder = self.gateway.recorder
+        began = recorder.now()
+        try:
+            if self.refusal is not None:
+                raise self.refusal
+            self.raw = body
+            await self.handler(self, response)
+        except GatewayError as error:
+            await self._fail(failure := error, response)
+        except Exception:
+            log.exception("A request failed unexpectedly.")
+            message = "The gateway failed on this request. Its log has the details."
+            await self._fail(failure := GatewayError(500, "internal_error", message), response)
+        finally:
+            status = failure.status if failure else response.status if response.is_complete else HUNG_UP
+            request_id, caller, method = self.request_id, self.caller, self.method
+            if route is not None and method == "POST":
+                recorder.note(request_id, route.path, caller, self.latest_call, status, failure, began)
+            elif failure or not self._is_routine():
+                path = self.target.partition("?")[0]
+                recorder.note_other(request_id, method, path, caller, status, failure, began)
+            del failure  # its traceback leads back here
+
+    def _is_routine(self) -> bool:
+        """Probes, scrapes and an open dashboard would drown the log."""
+        route = self.route
+        is_for_clients = route is not None and route.need is Need.INFER and not route.is_public
+        return self.method in ("GET", "HEAD", "OPTIONS") and not is_for_clients
+
+    async def _fail(self, error: GatewayError, response: ClientSink) -> None:
+        dialect = self.dialect
+        if not response.status:
+            headers = [JSON_HEADER, *error.headers]
+            await response.send(error.status, headers, dialect.error_body(error))
+        elif not response.is_complete:
+            if event := dialect.error_event(error):
+                await response.end(event)
+            else:
+                response.keeps_alive = False  # closing without the last chunk says that it was cut off
 
 
 Handler = Callable[[HttpRequest, Sink], Awaitable[None]]
@@ -96,6 +157,11 @@ class RouteTable:
             if match := pattern.fullmatch(path):
                 return methods, {name: unquote(value) for name, value in match.groupdict().items()}
         return {}, {}
+
+
+def too_large(largest: int, limit_key: str) -> GatewayError:
+    message = f"The request body is over {largest / 2**20:g} MB. Send less, or raise limits.{limit_key}."
+    return GatewayError(413, "requesttoo_large", message)
 
 
 def no_route(method: str, path: str, methods: Iterable[str]) -> GatewayError:

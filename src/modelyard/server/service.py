@@ -15,6 +15,7 @@ from modelyard.server.control import ControlApi
 from modelyard.server.door import Door
 from modelyard.server.http.listener import Entrance, HttpListener, bind, load_certificate
 from modelyard.server.options import ServeOptions
+from modelyard.server.state import RouteState
 from modelyard.telemetry.logs import configure_logs
 
 log = logging.getLogger(__name__)
@@ -48,9 +49,11 @@ class Service:
         self.options = options
         self.gateway = gateway or Gateway()
         self.front = front or Front()
+        self.state = RouteState(self.gateway)
         self.control = ControlApi(self)
         self.listeners: list[Entrance] = []
         self.before_opening: Callable[[], None] = lambda: None  # called before any request can come
+        self.editing = asyncio.Lock()
         self._reloading = asyncio.Lock()
         self._overlay: Overlay | None = None
         self._seen: dict[Path, _Stamp] = {}
@@ -71,10 +74,15 @@ class Service:
             document = config.document
             # Ports first: a second gateway should fail before it loads anything.
             for settings in document.listeners:
-                door = Door(self.gateway, document, settings, self.control.owner_token, self.control.serve)
+                door = Door(
+                    self.gateway, self.state, document, settings, self.control.owner_token, self.control.serve
+                )
                 self.listeners.append(self.front.listener(settings, door, stack))
             stack.push_async_callback(self.gateway.stop)
+            stack.push_async_callback(self.state.close)
+            stack.push_async_callback(self.control.close)
             await self.gateway.apply(config)
+            self.state.start()
             if document.global_.router.config_source == "kubernetes":
                 from modelyard.kube.source import following_resources
 

@@ -1,6 +1,7 @@
 """The control API. FastAPI takes a while to import, so that waits until the listeners are open."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from functools import cached_property
 
 from modelyard.delivery.replies.sink import Sink
@@ -30,6 +31,7 @@ class ControlApi:
         self._service = service
         self._app: App | None = None
         self._building = asyncio.Lock()
+        self._closing = AsyncExitStack()
 
     @cached_property
     def owner_token(self) -> str:
@@ -48,7 +50,12 @@ class ControlApi:
         incoming.headers[b"content-type"] = b"application/json"
         await run_asgi(app, incoming, sink)
 
+    async def close(self) -> None:
+        """Cancel running pulls, and wait for an edit that has begun."""
+        async with self._service.editing:
+            await self._closing.aclose()
+
     def _build(self) -> App:
         from modelyard.server.control.app import build_app
 
-        return build_app(self._service, self.owner_token)
+        return build_app(self._service, self.owner_token, self._closing)

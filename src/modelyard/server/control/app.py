@@ -1,5 +1,6 @@
 """Puts the control API together, with errors in the same shape as the inference routes'."""
 
+from contextlib import AsyncExitStack
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -33,7 +34,7 @@ from modelyard.server.control.needs import CONTROL_PREFIX
 from modelyard.stores.database import StoreError
 
 
-def build_app(service: Controlled, owner_token: str) -> FastAPI:
+def build_app(service: Controlled, owner_token: str, closing: AsyncExitStack) -> FastAPI:
     app = FastAPI(
         title="modelyard control API",
         description=(
@@ -47,6 +48,8 @@ def build_app(service: Controlled, owner_token: str) -> FastAPI:
         redoc_url=None,
     )
     app.state.service, app.state.gateway, app.state.owner_token = service, service.gateway, owner_token
+    app.state.pulls = pulls.Pulls(service.gateway)
+    closing.push_async_callback(app.state.pulls.close)
     areas = (config, providers, backends, decisions, pulls, nodes, local, replays, routing, sharing)
     for area in (*areas, keys, usage, summary, owner):
         name = area.__name__.rpartition(".")[2]

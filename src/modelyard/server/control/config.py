@@ -58,17 +58,6 @@ class Review(BaseModel):
     problems: list[Finding]
 
 
-class _Edits:
-    """One edit at a time, and none is left half done when its client hangs up."""
-
-    def __init__(self, gateway: Gateway) -> None:
-        self.lock = asyncio.Lock()
-
-    async def close(self) -> None:
-        async with self.lock:
-            pass
-
-
 async def _file(service: RunningService) -> DocumentFile:
     return DocumentFile(service.options.file, service.options.models_dir)
 
@@ -134,12 +123,12 @@ def stored_keys(gateway: RunningGateway) -> dict[str, Any]:
 
 
 @router.delete("/keys/{name}", status_code=204)
-async def forget_key(gateway: RunningGateway, name: str) -> None:
+async def forget_key(service: RunningService, name: str) -> None:
     """Delete a stored key that no model uses."""
-    async with gateway.part(_Edits).lock:
+    async with service.editing:
         if name not in await asyncio.to_thread(read_keys):
             raise GatewayError(404, "not_found", "There is no such stored key.")
-        if users := _users_of_keys(gateway).get(name):
+        if users := _users_of_keys(service.gateway).get(name):
             raise GatewayError(409, "key_in_use", f'"{users[0]}" uses this key. Change that model first.')
         await asyncio.to_thread(delete_key, name)
 
@@ -192,7 +181,7 @@ def _review(proposal: Proposal, file: DocumentFile) -> Review:
 
 
 async def _apply(edit: Edit, service: Controlled, file: DocumentFile) -> Review:
-    async with service.gateway.part(_Edits).lock:
+    async with service.editing:
         proposal = await asyncio.to_thread(_propose, edit, service, file)
         review = await asyncio.to_thread(_review, proposal, file)
         if errors := [each for each in review.problems if each.severity == "error"]:

@@ -1,5 +1,6 @@
 """What the control API needs of the service that it belongs to."""
 
+import asyncio
 from typing import Protocol
 
 from modelyard.config.specs import Config
@@ -10,6 +11,7 @@ from modelyard.server.options import ServeOptions
 class Controlled(Protocol):
     options: ServeOptions
     gateway: Gateway
+    editing: asyncio.Lock  # held for each edit of the document or the stored keys
 
     @property
     def config(self) -> Config: ...

@@ -10,15 +10,14 @@ import json
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from modelyard.gateway.gateway import Gateway
 from modelyard.local.weights.pull import parse_reference
 from modelyard.protocols.errors import GatewayError
-from modelyard.server.control.dependencies import RunningGateway
 
 router = APIRouter(prefix="/pulls", tags=["local models"])
 
@@ -48,7 +47,7 @@ class PullJob:
     error: str | None = None
 
 
-class _Pulls:
+class Pulls:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._numbers = itertools.count(1)
@@ -115,22 +114,30 @@ class _Pulls:
         pull.state = "failed" if pull.error else "done"
 
 
+async def _pulls(request: Request) -> Pulls:
+    pulls: Pulls = request.app.state.pulls
+    return pulls
+
+
+RunningPulls = Annotated[Pulls, Depends(_pulls)]
+
+
 @router.post("", status_code=202)
-async def start_pull(order: PullOrder, gateway: RunningGateway) -> PullJob:
+async def start_pull(order: PullOrder, pulls: RunningPulls) -> PullJob:
     """Download a model and write its .kcpps. It goes on after this answer."""
     parse_reference(order.reference)
-    return gateway.part(_Pulls).start(order)
+    return pulls.start(order)
 
 
 @router.get("")
-async def list_pulls(gateway: RunningGateway) -> dict[str, list[PullJob]]:
+async def list_pulls(pulls: RunningPulls) -> dict[str, list[PullJob]]:
     """Running and recent pulls with their progress, oldest first."""
-    return {"data": [pull for pull, _ in gateway.part(_Pulls).jobs.values()]}
+    return {"data": [pull for pull, _ in pulls.jobs.values()]}
 
 
 @router.delete("/{number}", status_code=204)
-async def end_pull(number: int, gateway: RunningGateway) -> None:
+async def end_pull(number: int, pulls: RunningPulls) -> None:
     """Cancel a pull, or forget one that has ended."""
-    if number not in gateway.part(_Pulls).jobs:
+    if number not in pulls.jobs:
         raise GatewayError(404, "not_found", "There is no such pull.")
-    await gateway.part(_Pulls).end(number)
+    await pulls.end(number)

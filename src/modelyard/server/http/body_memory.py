@@ -23,18 +23,15 @@ _LEAST_CAPACITY = 16 * 1024 * 1024
 
 
 class BodyMemory:
-    """A part of the gateway, shared by its listeners."""
+    """Shared by the listeners of a process."""
 
-    def __init__(self, gateway: object = None) -> None:
+    def __init__(self) -> None:
         self.limit: int | None = None  # None follows the memory that is free
         self.processes = 1  # that share the limit, or the machine
         self.held = 0
         self.waiting: dict[Room, tuple[int, asyncio.Future[None]]] = {}  # oldest first
         self._spare = 0.0
         self._measured_at = -math.inf
-
-    async def close(self) -> None:
-        pass
 
     def capacity(self, *, is_fresh: bool) -> float:
         if self.limit is not None:

@@ -15,10 +15,10 @@ from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.protocols.errors import GatewayError
-from modelyard.server.door import Visit
 from modelyard.server.http.connection import Admitted
 from modelyard.server.http.listener import Entrance, HttpListener
 from modelyard.server.http.response import Response
+from modelyard.server.route import HttpRequest
 
 ADDRESS = Listener(address="127.0.0.1", port=0)
 
@@ -51,9 +51,8 @@ class OwnerForwarder:
     def close(self) -> None:
         self._pool.close()
 
-    async def pass_on(self, listener: int, visit: Visit, body: bytes, response: Response) -> None:
+    async def pass_on(self, listener: int, incoming: HttpRequest, body: bytes, response: Response) -> None:
         """The owner logs and counts the request. A client that hangs up here hangs up there."""
-        incoming = visit.incoming
         headers = {name: value for name, value in incoming.headers.items() if name not in _HOP_BY_HOP}
         headers[b"x-request-id"] = incoming.request_id
         headers[_HEADER] = b"%b %d %b" % (self._token, listener, incoming.peer.encode())
@@ -62,7 +61,7 @@ class OwnerForwarder:
         try:
             reply = await self._pool.send(request)
             try:
-                visit.reply_headers.clear()  # the owner has added the same
+                incoming.reply_headers.clear()  # the owner has added the same
                 await _relay(reply, response)
             finally:
                 reply.release()
@@ -70,8 +69,10 @@ class OwnerForwarder:
             if response.status:
                 response.keeps_alive = False  # closing without the last chunk says that it was cut off
             else:
-                visit.refusal = GatewayError(503, "gateway_stopping", "The gateway is stopping. Try again.")
-                await visit.answer(b"", response)
+                incoming.refusal = GatewayError(
+                    503, "gateway_stopping", "The gateway is stopping. Try again."
+                )
+                await incoming.answer(b"", response)
 
 
 async def _relay(reply: BackendReply, response: Response) -> None:

@@ -15,8 +15,7 @@ from modelyard.delivery.replies.sink import Collector, Sink
 from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.model_health import ModelHealth
 from modelyard.server.control.needs import CONTROL_PREFIX
-from modelyard.server.door import Door, Visit
-from modelyard.server.http.body_memory import BodyMemory
+from modelyard.server.door import Door
 from modelyard.server.http.listener import Entrance, HttpListener, bind
 from modelyard.server.options import ServeOptions
 from modelyard.server.route import Handler, HttpRequest
@@ -55,8 +54,8 @@ class Owner(Front):
         self._table = new_table()
         self._gateway = Gateway(conversations=SharedMemory(self._table.fileno()))
         self._gateway.elsewhere = self._health
-        self._gateway.part(BodyMemory).processes = processes
         self.service = Service(options, self._gateway, self)
+        self.service.state.bodies.processes = processes
 
     def listener(self, settings: Listener, door: Door, stack: contextlib.AsyncExitStack) -> Entrance:
         sock = stack.enter_context(bind(settings))
@@ -115,11 +114,13 @@ class Owner(Front):
         for status in report.other_statuses:
             metrics.count_other(status)
 
-    def _admit(self, door: Door, peer: str, method: str, target: str, headers: dict[bytes, bytes]) -> Visit:
-        visit = door.admit(peer, method, target, headers)
-        if target.startswith(_ABOUT_ALL) and visit.refusal is None:
-            visit.handler = partial(self._answer_for_all, visit.handler)
-        return visit
+    def _admit(
+        self, door: Door, peer: str, method: str, target: str, headers: dict[bytes, bytes]
+    ) -> HttpRequest:
+        incoming = door.admit(peer, method, target, headers)
+        if target.startswith(_ABOUT_ALL) and incoming.refusal is None:
+            incoming.handler = partial(self._answer_for_all, incoming.handler)
+        return incoming
 
     async def _answer_for_all(self, handler: Handler, incoming: HttpRequest, sink: Sink) -> None:
         if incoming.target.startswith(_FROM_MEMORY):

@@ -25,13 +25,13 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.model_health import condition_of
 from modelyard.local.yard import Yard
 from modelyard.protocols.errors import GatewayError
-from modelyard.server.door import Door, Visit
+from modelyard.server.door import Door
 from modelyard.server.freed_memory import keep_freed_memory
-from modelyard.server.http.body_memory import BodyMemory
 from modelyard.server.http.listener import HttpListener, load_certificate
 from modelyard.server.http.response import Response
 from modelyard.server.process import serve
 from modelyard.server.route import HttpRequest, infer
+from modelyard.server.state import RouteState
 from modelyard.server.workers.assignment import workers_part
 from modelyard.server.workers.channel import Assignment, Order, WorkerReport, WorkerSetup, receive, send
 from modelyard.server.workers.conversations import SharedMemory
@@ -59,20 +59,22 @@ class _Outbox(Metrics):
 
 
 class _Undecided:
-    """A visit whose body will tell whether it is served here or passed to the owner."""
+    """A request whose body will tell whether it is served here or passed to the owner."""
 
-    def __init__(self, visit: Visit, answer: Callable[[Visit, bytes, Response], Awaitable[None]]) -> None:
-        self._visit, self._answer = visit, answer
-        self.largest_body, self.reply_headers = visit.largest_body, visit.reply_headers
-        self.refusal = visit.refusal
+    def __init__(
+        self, incoming: HttpRequest, answer: Callable[[HttpRequest, bytes, Response], Awaitable[None]]
+    ) -> None:
+        self._incoming, self._answer = incoming, answer
+        self.largest_body, self.reply_headers = incoming.largest_body, incoming.reply_headers
+        self.refusal = incoming.refusal
 
     def refuse_size(self) -> None:
-        self._visit.refuse_size()
-        self.refusal = self.refusal or self._visit.refusal
+        self._incoming.refuse_size()
+        self.refusal = self.refusal or self._incoming.refusal
 
     def answer(self, body: bytes, response: Response) -> Awaitable[None]:
-        self._visit.refusal = self.refusal
-        return self._answer(self._visit, body, response)
+        self._incoming.refusal = self.refusal
+        return self._answer(self._incoming, body, response)
 
 
 class Worker:
@@ -126,17 +128,19 @@ class Worker:
             yard=Yard(runs_engines=False), metrics=self._outbox, conversations=memory
         )
         gateway.keyring.keys = setup.keys
-        gateway.part(BodyMemory).processes = setup.processes
+        state = RouteState(gateway)
+        state.bodies.processes = setup.processes
         self._forwarder = stack.enter_context(
             contextlib.closing(OwnerForwarder(setup.owner_port, setup.token))
         )
         for number, settings in enumerate(document.listeners):
-            door = Door(gateway, document, settings, setup.owner_token, _no_control_api)
+            door = Door(gateway, state, document, settings, setup.owner_token, _no_control_api)
             admit = partial(_admit, door, partial(self._serve, number))
             self._listeners.append(
                 HttpListener(settings, socket.socket(fileno=setup.sockets[number]), door, admit)
             )
         stack.push_async_callback(gateway.stop)
+        stack.push_async_callback(state.close)
         await self._adopt(setup.assignment)
         for each in self._listeners:
             await each.open()
@@ -153,14 +157,15 @@ class Worker:
                 if settings.tls:
                     load_certificate(settings.tls, listener.tls)
 
-    def _serve(self, listener: int, visit: Visit, body: bytes, response: Response) -> Awaitable[None]:
-        if visit.refusal is not None or self._can_serve(visit, body):
-            return visit.answer(body, response)
-        return self._forwarder.pass_on(listener, visit, body, response)
+    def _serve(
+        self, listener: int, incoming: HttpRequest, body: bytes, response: Response
+    ) -> Awaitable[None]:
+        if incoming.refusal is not None or self._can_serve(incoming, body):
+            return incoming.answer(body, response)
+        return self._forwarder.pass_on(listener, incoming, body, response)
 
-    def _can_serve(self, visit: Visit, body: bytes) -> bool:
-        incoming = visit.incoming
-        if not (visit.route and visit.route.runs_in_workers):
+    def _can_serve(self, incoming: HttpRequest, body: bytes) -> bool:
+        if not (incoming.route and incoming.route.runs_in_workers):
             return False
         if b"content-encoding" in incoming.headers:  # its model cannot be told until it is expanded
             return False
@@ -171,8 +176,8 @@ class Worker:
             call = incoming.call()
         except GatewayError:
             return True  # its handler will refuse it in the same words
-        if visit.handler is infer:
-            visit.handler = lambda _, sink: self._gateway.pipeline.handle(call, sink)  # parsed only once
+        if incoming.handler is infer:
+            incoming.handler = lambda _, sink: self._gateway.pipeline.handle(call, sink)  # parsed only once
         return call.model in self._assignment.names
 
     async def _follow_orders(self, reader: asyncio.StreamReader) -> None:
@@ -218,7 +223,9 @@ def _no_control_api(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
     raise AssertionError("control requests are passed to the owner")
 
 
-def _admit(door: Door, answer: Callable[[Visit, bytes, Response], Awaitable[None]], *head: Any) -> _Undecided:
+def _admit(
+    door: Door, answer: Callable[[HttpRequest, bytes, Response], Awaitable[None]], *head: Any
+) -> _Undecided:
     return _Undecided(door.admit(*head), answer)
 
 

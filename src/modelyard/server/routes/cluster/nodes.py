@@ -37,7 +37,6 @@ from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.route import Handler, HttpRequest, Need, Route, RouteTable, send_json
 from modelyard.server.routes import ROUTES
 from modelyard.server.routes.cluster.node_assets import send_asset
-from modelyard.server.routes.media.image_jobs import ImageJobs
 
 T = TypeVar("T")
 
@@ -110,7 +109,7 @@ def _forward(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
 async def _submit_job(incoming: HttpRequest, sink: Sink) -> None:
     """A job outlives its request, and only this machine can hold the engine for it."""
     call, plan = _forwarded(incoming)
-    job = await incoming.gateway.part(ImageJobs).submit(plan.candidates[0].model, call)
+    job = await incoming.state.image_jobs.submit(plan.candidates[0].model, call)
     await sink.send(202, [JSON_HEADER], job)
 
 

@@ -42,7 +42,7 @@ def _stored_responses(incoming: HttpRequest) -> StoredResponses:
     if not incoming.gateway.snapshot.config.document.global_.services.response_api.enabled:
         message = "The Responses API is off. Set global.services.response_api.enabled to true."
         raise GatewayError(404, "not_found", message)
-    return incoming.gateway.part(StoredResponses)
+    return incoming.state.responses()
 
 
 async def _create_response(incoming: HttpRequest, sink: Sink) -> None:

@@ -37,8 +37,6 @@ _WHY_MISSING = "It has expired or was deleted, or it was made with store: false 
 
 
 class StoredResponses:
-    """A part of the gateway."""
-
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._store = open_responses(gateway.snapshot.config.document)

@@ -22,7 +22,6 @@ from modelyard.protocols.neutral.tokens import estimate_tokens
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
 from modelyard.server.route import HttpRequest, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, drop_decoration, model_if_any
-from modelyard.server.routes.kobold.generations import KoboldGenerations
 from modelyard.server.routes.models import visible_models
 
 _NAME_PREFIX = "koboldcpp/"
@@ -55,16 +54,16 @@ def _read_call(incoming: HttpRequest) -> Call:
 async def _generate(incoming: HttpRequest, sink: Sink) -> None:
     call = _read_call(incoming)
     chosen_model(incoming, call)
-    await incoming.gateway.part(KoboldGenerations).generate(call, incoming.peer, sink)
+    await incoming.state.generations.generate(call, incoming.peer, sink)
 
 
 async def _check(incoming: HttpRequest, sink: Sink) -> None:
-    generation = incoming.gateway.part(KoboldGenerations).meant_by(incoming.call(), incoming.peer)
+    generation = incoming.state.generations.meant_by(incoming.call(), incoming.peer)
     await send_json(sink, {"results": [{"text": await generation.text_so_far() if generation else ""}]})
 
 
 async def _abort(incoming: HttpRequest, sink: Sink) -> None:
-    generation = incoming.gateway.part(KoboldGenerations).meant_by(incoming.call(), incoming.peer)
+    generation = incoming.state.generations.meant_by(incoming.call(), incoming.peer)
     if generation is not None:
         await generation.stop()
     word = "true" if generation else "false"

@@ -18,7 +18,6 @@ from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.delivery.model import Model
 from modelyard.delivery.remote_engine import RemoteEngine
 from modelyard.delivery.replicas.replica import Replica
-from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.loading import best_backend
 from modelyard.protocols.body import BAD_JSON, Body
 from modelyard.protocols.call import Call, Caller
@@ -91,7 +90,7 @@ class _Job:
 
 
 class ImageJobs:
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self) -> None:
         self._jobs: dict[str, _Job] = {}  # oldest first
         self._watchers: set[asyncio.Task[None]] = set()
 

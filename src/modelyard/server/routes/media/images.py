@@ -17,8 +17,7 @@ from modelyard.protocols.media.images import (
 )
 from modelyard.server.route import Handler, HttpRequest, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, load_chosen_model, model_if_any
-from modelyard.server.routes.media.image_jobs import JOBS_PATH, ImageJobs
-from modelyard.server.routes.media.last_images import LastImages
+from modelyard.server.routes.media.image_jobs import JOBS_PATH
 from modelyard.server.routes.models import json_list, visible_models
 
 _OPTIONS = sdapi("options")
@@ -95,7 +94,7 @@ def _listing(operation: str, until_loaded: object) -> Route:
 
 async def _draw(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
-    with incoming.gateway.part(LastImages).drawing(call):
+    with incoming.state.last_images.drawing(call):
         await incoming.gateway.pipeline.handle(call, sink)
 
 
@@ -103,7 +102,7 @@ async def _show_last_image(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     await incoming.gateway.pipeline.handle(call, reply := Collector())
     # Judged afterwards, because another caller's image may have been made while this waited.
-    if not incoming.gateway.part(LastImages).may_see(call, call.trace.model):
+    if not incoming.state.last_images.may_see(call, call.trace.model):
         message = "KoboldCpp keeps only its last image, which another caller has asked for since. Ask again."
         raise GatewayError(404, "not_found", message)
     await sink.send(reply.status, reply.headers, bytes(reply.body))
@@ -113,17 +112,17 @@ async def _submit_job(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     chosen_model(incoming, call)
     plan = await incoming.gateway.pipeline.plan(call)  # for the caller's limits and budget
-    report = await incoming.gateway.part(ImageJobs).submit(plan.candidates[0].model, call)
+    report = await incoming.state.image_jobs.submit(plan.candidates[0].model, call)
     await sink.send(202, [JSON_HEADER, *plan.headers], report)
 
 
 async def _show_job(incoming: HttpRequest, sink: Sink) -> None:
-    report = incoming.gateway.part(ImageJobs).report(incoming.params["id"], incoming.caller)
+    report = incoming.state.image_jobs.report(incoming.params["id"], incoming.caller)
     await sink.send(200, [JSON_HEADER], report)
 
 
 async def _cancel_job(incoming: HttpRequest, sink: Sink) -> None:
-    report = await incoming.gateway.part(ImageJobs).cancel(incoming.params["id"], incoming.caller)
+    report = await incoming.state.image_jobs.cancel(incoming.params["id"], incoming.caller)
     await sink.send(200, [JSON_HEADER], report)
 
 

@@ -10,12 +10,9 @@ _Maker = tuple[str, str | None]  # a key, and a user behind it
 
 
 class LastImages:
-    def __init__(self, gateway: object) -> None:
+    def __init__(self) -> None:
         self._drawing: Counter[_Maker] = Counter()
         self._makers: dict[str | None, set[_Maker]] = {}  # by model
-
-    async def close(self) -> None:
-        pass
 
     @contextlib.contextmanager
     def drawing(self, call: Call) -> Iterator[None]:
