@@ -24,7 +24,7 @@ from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.graphs.table import Graphs
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
-from modelyard.routing.outcome import Routing
+from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.router import Router
 
 
@@ -58,7 +58,7 @@ class Pipeline:
             # 3. Edit: the router applies the decision's plugins before it qualifies and ranks the models,
             # so that each is judged on what it would be sent.
             routed = await self.router.route(call)
-            if isinstance(routed, Routing):
+            if isinstance(routed, RoutingOutcome):
                 return await self._complete(call, routed.candidates, routed, hold)
             if hold is None and caller.budget is None:
                 return Plan([routed])
@@ -69,7 +69,7 @@ class Pipeline:
             raise
 
     async def _complete(
-        self, call: Call, candidates: list[Candidate], routing: Routing | None, hold: Hold | None
+        self, call: Call, candidates: list[Candidate], routing: RoutingOutcome | None, hold: Hold | None
     ) -> Plan:
         decision, budget = routing.decision if routing else None, call.caller.budget
         fallback = decision.fallback if decision else None

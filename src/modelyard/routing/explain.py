@@ -12,7 +12,7 @@ from modelyard.routing.decisions.evaluation import Evaluation
 from modelyard.routing.decisions.ranking import matches
 from modelyard.routing.decisions.recipe import CompiledDecision, precedence
 from modelyard.routing.decisions.rule_tree import Leaf, each_bit
-from modelyard.routing.outcome import Routing
+from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.router import Router
 from modelyard.routing.selection.prompt import NOT_ASKED
 
@@ -152,11 +152,11 @@ def _grouped(signals: list[tuple[str, str]]) -> dict[str, list[str]]:
     return groups
 
 
-def _leaves(routing: Routing, mask: int) -> list[Leaf]:
+def _leaves(routing: RoutingOutcome, mask: int) -> list[Leaf]:
     return [routing.recipe.book.leaves[bit] for bit in each_bit(mask)]
 
 
-async def _verdict(decision: CompiledDecision, routing: Routing) -> dict[str, Any]:
+async def _verdict(decision: CompiledDecision, routing: RoutingOutcome) -> dict[str, Any]:
     evaluation, settings = routing.evaluation, decision.settings
     try:
         is_match = await matches(decision, routing)
@@ -184,7 +184,7 @@ async def _verdict(decision: CompiledDecision, routing: Routing) -> dict[str, An
     }
 
 
-def _grounds(decision: CompiledDecision, routing: Routing) -> str:
+def _grounds(decision: CompiledDecision, routing: RoutingOutcome) -> str:
     true, false, tree = routing.evaluation.true, routing.evaluation.false, decision.tree
     if tree.truth(true, false) is None:
         unknown = ", ".join(map(str, _leaves(routing, tree.open_leaves(true, false))))
@@ -199,7 +199,7 @@ def _grounds(decision: CompiledDecision, routing: Routing) -> str:
     return "; ".join(facts) or ("it takes every request" if tree.truth(0, 0) else "it has no conditions")
 
 
-def _advantage(winner: CompiledDecision, loser: CompiledDecision, routing: Routing) -> str:
+def _advantage(winner: CompiledDecision, loser: CompiledDecision, routing: RoutingOutcome) -> str:
     ours, theirs = winner.settings, loser.settings
     if ours.private_only and precedence(ours) > precedence(theirs):
         return "keeps the request private"

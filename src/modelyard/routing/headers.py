@@ -3,7 +3,7 @@
 from modelyard.delivery.model import header_value
 from modelyard.protocols.editing.edits import PrependSystem
 from modelyard.protocols.errors import Headers
-from modelyard.routing.outcome import Routing
+from modelyard.routing.outcome import RoutingOutcome
 
 _PLURALS = {
     "keyword": "keywords",
@@ -13,7 +13,7 @@ _PLURALS = {
 }
 
 
-def routing_headers(routing: Routing, config_version: int, seconds: float) -> Headers:
+def routing_headers(routing: RoutingOutcome, config_version: int, seconds: float) -> Headers:
     headers = [
         *routing.recipe.headers,
         (b"x-vsr-config-version", b"%d" % config_version),
@@ -29,7 +29,7 @@ def routing_headers(routing: Routing, config_version: int, seconds: float) -> He
     return headers
 
 
-async def debug_headers(routing: Routing) -> Headers:
+async def debug_headers(routing: RoutingOutcome) -> Headers:
     evaluation = routing.evaluation
     await evaluation.read_all()
     headers = [(b"x-vsr-context-token-count", b"%d" % evaluation.view.input_tokens)]

@@ -9,7 +9,7 @@ from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 from modelyard.routing.selection.selector import Option
 
 
-class Routing(Struct):
+class RoutingOutcome(Struct):
     """`Router` fills it in step by step, so that a preview can explain a refusal. Others only read it."""
 
     recipe: CompiledRecipe

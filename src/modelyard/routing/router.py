@@ -25,7 +25,7 @@ from modelyard.routing.decisions.ranking import decide
 from modelyard.routing.decisions.recipe import CompiledRecipe, compile_recipe
 from modelyard.routing.headers import debug_headers, routing_headers
 from modelyard.routing.names import ModelNames
-from modelyard.routing.outcome import Routing
+from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.qualification import Demands, qualify, refusal
 from modelyard.routing.resources import Resources
 from modelyard.routing.shortlist import rank, shortlist
@@ -81,7 +81,7 @@ class Router:
         """The one to preview when no model is named: the default, unless only others have decisions."""
         return next((it for it in self.recipes.values() if it.decisions), self.recipes[DEFAULT_RECIPE])
 
-    async def route(self, call: Call) -> Candidate | Routing:
+    async def route(self, call: Call) -> Candidate | RoutingOutcome:
         """The model that the call names, or else what its recipe makes of it. Raises GatewayError."""
         target = self.resolve(call)
         if isinstance(target, Candidate):
@@ -160,14 +160,14 @@ class Router:
         if objection:
             raise refusal([(candidate.model.name, objection)])
 
-    async def begin(self, recipe: CompiledRecipe, call: Call, *, is_preview: bool = False) -> Routing:
+    async def begin(self, recipe: CompiledRecipe, call: Call, *, is_preview: bool = False) -> RoutingOutcome:
         view, rules = await _view(call, is_preview), recipe.private_rules
         if rules:
             private = PrivateEvaluation(recipe.book, recipe.signals, view, rules, recipe.private_signals)
-            return Routing(recipe, private)
-        return Routing(recipe, Evaluation(recipe.book, recipe.signals, view))
+            return RoutingOutcome(recipe, private)
+        return RoutingOutcome(recipe, Evaluation(recipe.book, recipe.signals, view))
 
-    async def complete(self, routing: Routing) -> None:
+    async def complete(self, routing: RoutingOutcome) -> None:
         """Decide, qualify and select. After a GatewayError `routing` holds the reasons so far."""
         await decide(routing)
         view, recipe = routing.evaluation.view, routing.recipe
@@ -175,9 +175,8 @@ class Router:
             await keep_private(routing, self._names, self._default_model)
         if decision := routing.decision:
             view.call.trace.decision = decision.settings.name
-        if view.caller.private_only or (decision and decision.settings.private_only):
-            view.call.make_private()
-            view.caller = view.call.caller
+            if decision.settings.private_only:
+                view.call.make_private()
         if decision and decision.answers_itself:
             return
         options = await shortlist(routing, self._names, self._default_model)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.names import ModelNames
-from modelyard.routing.outcome import Routing
+from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.qualification import Demands, Objection, qualify, refusal
 from modelyard.routing.selection.selector import Option
 from modelyard.routing.signals.view import View
@@ -14,7 +14,7 @@ from modelyard.routing.signals.view import View
 _MISSING = Objection("missing", "is not there now")
 
 
-async def shortlist(routing: Routing, names: ModelNames, default_model: str | None) -> list[Option]:
+async def shortlist(routing: RoutingOutcome, names: ModelNames, default_model: str | None) -> list[Option]:
     """The models that can serve the request, in the document's order. Raises GatewayError for too few."""
     view, decision = routing.evaluation.view, routing.decision
     wanted: list[tuple[str, ModelRef | None]] = (
@@ -57,7 +57,7 @@ def qualified(
     return kept
 
 
-async def rank(routing: Routing, options: list[Option], current_model: str | None) -> list[Option]:
+async def rank(routing: RoutingOutcome, options: list[Option], current_model: str | None) -> list[Option]:
     """Best first. `current_model` is the one that the conversation is on."""
     decision, view = routing.decision, routing.evaluation.view
     if decision is None:

@@ -14,7 +14,7 @@ from modelyard.gateway.graphs import loopers
 from modelyard.gateway.graphs.client import Client
 from modelyard.gateway.graphs.confidence import confidence
 from modelyard.gateway.graphs.flow import Flow, Result
-from modelyard.gateway.graphs.run import GraphRun, Setting
+from modelyard.gateway.graphs.run import GraphRun, GraphSetup
 from modelyard.gateway.graphs.steps import Respond, Step, follow
 from modelyard.gateway.graphs.workflows import workflows
 from modelyard.gateway.graphs.written import Compiler
@@ -24,7 +24,7 @@ from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.request import ToolResult
 from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 from modelyard.routing.names import ModelNames
-from modelyard.routing.outcome import Routing
+from modelyard.routing.outcome import RoutingOutcome
 
 _MOST_PAUSED = 1000
 _LOOPERS: dict[str, tuple[type[schema.Looper], Callable[[Any, loopers.Panel], Sequence[Step]]]] = {
@@ -47,9 +47,9 @@ class Executor:
             graph.timeout if graph and graph.timeout is not None else defaults.timeout_seconds or None
         )
         layers = decision.settings.fallback, recipe.settings.fallback, global_.router.fallback
-        self._setting = Setting(decision, names, layers, graph.max_calls if graph else MOST_CALLS)
+        self._setup = GraphSetup(decision, names, layers, graph.max_calls if graph else MOST_CALLS)
         self._paused = _Paused(defaults.flow.state.ttl_seconds)
-        self._steps: Callable[[Routing], Sequence[Step]]
+        self._steps: Callable[[RoutingOutcome], Sequence[Step]]
         if graph is not None:
             steps = Compiler(graph, recipe, decision).sequence(graph.steps, True)
             self._steps = lambda routing: steps
@@ -61,14 +61,14 @@ class Executor:
                 settings = settings.model_copy(update={"on_error": algorithm.on_error})
             self._steps = lambda routing: build(settings, loopers.Panel.of(routing))
 
-    async def run(self, routing: Routing, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
+    async def run(self, routing: RoutingOutcome, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
         if not isinstance(call.dialect, Conversation):
             return await inner(sink)
         # With none written, a graph is bounded by its number of calls, and each call by its own timeouts.
         seconds = call.timeout if self._timeout is None else self._timeout
         deadline = asyncio.timeout(seconds or None)
         client = Client(call, plan, sink, deadline)
-        run = GraphRun(self._setting, call, routing, plan, client)
+        run = GraphRun(self._setup, call, routing, plan, client)
         try:
             run.finished = self._paused.resume(run)
             async with deadline:

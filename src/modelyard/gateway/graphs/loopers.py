@@ -12,7 +12,7 @@ from modelyard.gateway.graphs.run import GraphRun, StepTarget
 from modelyard.gateway.graphs.steps import Ask, Branch, Parallel, Respond, Step, failed, in_sequence
 from modelyard.gateway.graphs.transforms import ANALYSIS, Aggregate, Keep, Prompt, Recall
 from modelyard.protocols.errors import GatewayError
-from modelyard.routing.outcome import Routing
+from modelyard.routing.outcome import RoutingOutcome
 
 NO_TOOLS: dict[str, Any] = {"tools": [], "tool_choice": None, "parallel_tool_calls": None}
 # For a call whose reply the graph reads itself: the client's output settings do not apply.
@@ -33,12 +33,12 @@ _ANALYSIS = (
 class Panel:
     """The decision's models as they stand for one request."""
 
-    routing: Routing
+    routing: RoutingOutcome
     members: list[StepTarget]  # those that qualified, in the document's order
     contract: str
 
     @classmethod
-    def of(cls, routing: Routing) -> "Panel":
+    def of(cls, routing: RoutingOutcome) -> "Panel":
         assert routing.decision is not None
         members = [StepTarget(each.name, each.candidate.ref) for each in routing.options if each.candidate]
         return cls(routing, members, routing.decision.settings.output_contract)

@@ -24,7 +24,7 @@ from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.trace import Trace
 from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.names import ModelNames
-from modelyard.routing.outcome import Routing
+from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.shortlist import qualified
 from modelyard.routing.signals.view import View
 
@@ -34,7 +34,7 @@ class OutOfCalls(GatewayError):
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class GraphSetup:
     """What a decision's graph runs in."""
 
     decision: CompiledDecision
@@ -55,29 +55,31 @@ class StepTarget:
 
 
 class GraphRun:
-    def __init__(self, setting: Setting, call: Call, routing: Routing, plan: Plan, client: Client) -> None:
+    def __init__(
+        self, setup: GraphSetup, call: Call, routing: RoutingOutcome, plan: Plan, client: Client
+    ) -> None:
         self.call = call
         self.routing = routing
         self.client = client
         self.finished: dict[Hashable, Result] = {}  # calls that a resumed graph does not repeat
         self._plan = plan
-        self._setting = setting
+        self._setup = setup
         self._dialect = EngineStepDialect if isinstance(call.dialect, EngineConversation) else StepDialect
 
     def is_loaded(self, name: str) -> bool:
-        candidate = self._setting.names.find(name)
+        candidate = self._setup.names.find(name)
         return candidate is None or candidate.model.state != "unloaded"
 
     async def ask(self, target: StepTarget, request: Request, *, answers: bool) -> Result | None:
         """None if the answer has been streamed to the client. Raises GatewayError."""
-        client, setting = self.client, self._setting
-        if client.calls >= setting.max_calls:
+        client, setup = self.client, self._setup
+        if client.calls >= setup.max_calls:
             message = f"The graph has made its {client.calls} calls, and has no answer. Raise its max_calls."
             raise OutOfCalls(500, "graph_call_limit", message)
         client.calls += 1
-        fallback = setting.decision.fallback
+        fallback = setup.decision.fallback
         if target.fallback is not None:
-            fallback = merge_fallback(target.fallback, *setting.fallback_layers)
+            fallback = merge_fallback(target.fallback, *setup.fallback_layers)
         is_passed_on = answers and self.call.stream
         request = structs.replace(request, stream=is_passed_on)
         write = client.encode if is_passed_on else None
@@ -96,15 +98,15 @@ class GraphRun:
         return Result(call.trace.model or target.model, dialect.answer(), dialect.tokens)
 
     async def _plan_for(self, target: StepTarget, call: Call, fallback: FallbackPolicy | None) -> Plan:
-        setting = self._setting
-        decision = target.decision or setting.decision
+        setup = self._setup
+        decision = target.decision or setup.decision
         wanted = [(target.model, target.ref)]
         if fallback is not None:
-            wanted += [(ref.model, ref) for ref in setting.decision.refs if ref.model != target.model]
+            wanted += [(ref.model, ref) for ref in setup.decision.refs if ref.model != target.model]
         if decision.settings.private_only:
             call.make_private()
         view, demands = await decision.apply_plugins(View(call))
-        options = qualified(wanted, setting.names, view, demands, [])
+        options = qualified(wanted, setup.names, view, demands, [])
         candidates = [each.candidate for each in options if each.candidate]
         return Plan(candidates, self._plan.reliability, fallback, admit=self._plan.admit)
 

@@ -8,7 +8,7 @@ from modelyard.delivery.model import ModelSource
 from modelyard.delivery.plan import Stage
 from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.names import ModelNames
-from modelyard.routing.outcome import Routing
+from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.router import Router
 
 if TYPE_CHECKING:
@@ -27,6 +27,6 @@ class Graphs:
 
                     self._executors[decision] = executor.Executor(config, recipe, decision, names)
 
-    def stage(self, routing: Routing) -> Stage | None:
+    def stage(self, routing: RoutingOutcome) -> Stage | None:
         executor = self._executors.get(routing.decision)
         return partial(executor.run, routing) if executor else None

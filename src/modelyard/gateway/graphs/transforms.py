@@ -40,7 +40,7 @@ def _ballot(answer: Answer) -> tuple[object, ...]:
 
 
 @dataclass(slots=True)
-class SystemPrompt(Step):
+class SetSystemPrompt(Step):
     content: str
     replaces: bool
 

@@ -10,7 +10,7 @@ from modelyard.config.schema.routing import graphs
 from modelyard.gateway.graphs.flow import Flow
 from modelyard.gateway.graphs.run import GraphRun, StepTarget
 from modelyard.gateway.graphs.steps import Ask, Branch, Condition, Loop, Parallel, Respond, Step, in_sequence
-from modelyard.gateway.graphs.transforms import Aggregate, AppendResults, Prompt, SystemPrompt
+from modelyard.gateway.graphs.transforms import Aggregate, AppendResults, Prompt, SetSystemPrompt
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 from modelyard.routing.signals.words import linear_options
@@ -61,7 +61,7 @@ class Compiler:
                     self._subgraphs[name, is_last] = Loop(self.sequence(self._graph.subgraphs[name], is_last))
                 return self._subgraphs[name, is_last]
             case graphs.TransformStep(transformer="system_prompt"):
-                return SystemPrompt(step.options.content, step.options.mode == "replace")
+                return SetSystemPrompt(step.options.content, step.options.mode == "replace")
             case graphs.TransformStep(transformer="append_results"):
                 return AppendResults(step.options.role)
         return Prompt(template(step.options.template))

@@ -8,7 +8,6 @@ Other decisions read the same signals on the latest turn, in an evaluation of th
 import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -29,7 +28,7 @@ T = TypeVar("T")
 
 
 class PrivateEvaluation(Evaluation):
-    """Itself the evaluation of the latest turn. It makes one more for each text that it looks into."""
+    """Evaluates the latest turn, and keeps a further `Evaluation` for each other text that it searches."""
 
     def __init__(
         self,
@@ -56,14 +55,14 @@ class PrivateEvaluation(Evaluation):
 
     async def _read(self, kind: str) -> None:
         self.view.require_readable()
-        caller = self.view.caller
+        before = self.view.may_be_private
         if self._cost(kind) is Cost.REMOTE and await self._may_be_private():
-            self.view.caller = replace(caller, private_only=True)
+            self.view.may_be_private = True
         try:
             if kind not in self.readings:  # or a private decision has just needed it
                 await super()._read(kind)
         finally:
-            self.view.caller = caller
+            self.view.may_be_private = before
 
     async def _may_be_private(self) -> bool:
         """Asked before text goes to another machine. Whatever can be judged here is judged first."""
@@ -78,13 +77,13 @@ class PrivateEvaluation(Evaluation):
     async def _holds(self, tree: RuleNode, wanted: bool, *, may_ask_remote: bool) -> bool | None:
         needs_all = wanted != tree.is_negated  # an AND holds with all of its parts, and fails with any
         parts: list[tuple[Cost, Callable[[], Awaitable[bool | None]]]] = [
-            (self._dearest(bit), partial(self._somewhere, bit, value, may_ask_remote))
+            (self._highest_cost(bit), partial(self._somewhere, bit, value, may_ask_remote))
             for leaves, value in ((tree.holding, needs_all), (tree.failing, not needs_all))
             for bit in each_bit(leaves)
         ]
         parts += [
             (
-                self._dearest(child.open_leaves(0, 0)),
+                self._highest_cost(child.open_leaves(0, 0)),
                 partial(self._holds, child, needs_all, may_ask_remote=may_ask_remote),
             )
             for child in tree.children
@@ -99,7 +98,7 @@ class PrivateEvaluation(Evaluation):
 
     async def _somewhere(self, bit: int, value: bool, may_ask_remote: bool) -> bool | None:
         """Whether a leaf has this value for some part of the request."""
-        if self._dearest(bit) is Cost.REMOTE:
+        if self._highest_cost(bit) is Cost.REMOTE:
             if not may_ask_remote:
                 return None
             await self._may_be_private()
@@ -160,7 +159,7 @@ class PrivateEvaluation(Evaluation):
                     await self._read(kind)
                 place.note(kind, self.readings[kind])
         if self._is_private:
-            place.view.caller = replace(self.view.caller, private_only=True)
+            place.view.may_be_private = True
         return place
 
     async def _gather(self, work: Callable[[View], T]) -> T:
@@ -179,7 +178,7 @@ class PrivateEvaluation(Evaluation):
         signal = self._signals.get(kind)
         return signal.cost if signal else Cost.LOOKUP
 
-    def _dearest(self, leaves: int) -> Cost:
+    def _highest_cost(self, leaves: int) -> Cost:
         return max(map(self._cost, self._needs(leaves)), default=Cost.LOOKUP)
 
 

@@ -7,10 +7,10 @@ answer. Later ones are looked at only while models' scores could still put one o
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.decisions.private_evaluation import PrivateEvaluation
 from modelyard.routing.decisions.recipe import CompiledDecision, precedence
-from modelyard.routing.outcome import Routing
+from modelyard.routing.outcome import RoutingOutcome
 
 
-async def decide(routing: Routing) -> None:
+async def decide(routing: RoutingOutcome) -> None:
     """Set the decision and confidence. Raises GatewayError if an unknown signal may not be ignored."""
     evaluation, decisions = routing.evaluation, routing.recipe.decisions
     for position, decision in enumerate(decisions):
@@ -22,7 +22,7 @@ async def decide(routing: Routing) -> None:
             return
 
 
-async def matches(decision: CompiledDecision, routing: Routing) -> bool:
+async def matches(decision: CompiledDecision, routing: RoutingOutcome) -> bool:
     evaluation, tree, name = routing.evaluation, decision.tree, decision.settings.name
     truth = await evaluation.settle(tree)
     if decision.settings.private_only and not truth and isinstance(evaluation, PrivateEvaluation):
@@ -48,7 +48,9 @@ async def matches(decision: CompiledDecision, routing: Routing) -> bool:
     return bool(truth)
 
 
-def _matches_in_doubt(decision: CompiledDecision, routing: Routing, evaluation: PrivateEvaluation) -> bool:
+def _matches_in_doubt(
+    decision: CompiledDecision, routing: RoutingOutcome, evaluation: PrivateEvaluation
+) -> bool:
     """For a private decision whose signal read the latest turn, but not the rest."""
     name, policy, book = decision.settings.name, decision.settings.rules.on_unknown, evaluation.book
     if policy == "fail_request" or (policy is None and evaluation.guard_failures):
@@ -59,7 +61,9 @@ def _matches_in_doubt(decision: CompiledDecision, routing: Routing, evaluation: 
     return routing.unknown_policies[name] == "match"
 
 
-async def _compare_scores(routing: Routing, first: CompiledDecision, later: list[CompiledDecision]) -> None:
+async def _compare_scores(
+    routing: RoutingOutcome, first: CompiledDecision, later: list[CompiledDecision]
+) -> None:
     """Scores count only if every real match in the tier has one, and all are of one kind."""
     assert routing.confidence is not None
     by_priority, level = routing.recipe.strategy == "priority", precedence(first.settings)[:2]

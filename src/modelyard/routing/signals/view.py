@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from modelyard.protocols.call import Call
+from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.neutral.request import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from modelyard.protocols.neutral.tokens import estimate_input_tokens
@@ -36,16 +36,21 @@ class _Once(Generic[T]):
 
 class View:
     is_everything = False  # its `texts` are all that would be forwarded, not the latest turn
+    may_be_private = False  # a private decision has not been ruled out, so signals must act as if it matched
 
     def __init__(self, call: Call, *, is_preview: bool = False) -> None:
         self.call = call
-        self.caller = call.caller
         self.is_preview = is_preview  # then no candidate, store or collector may be contacted
+
+    @property
+    def caller(self) -> Caller:
+        """On whose behalf a signal or selector asks a model."""
+        return self.call.caller.as_private() if self.may_be_private else self.call.caller
 
     def saying(self, texts: Sequence[str], *, is_everything: bool = False) -> "View":
         """The same request, with these texts in place of the latest turn."""
         view = View(self.call, is_preview=self.is_preview)
-        view.caller, view.is_everything = self.caller, is_everything
+        view.may_be_private, view.is_everything = self.may_be_private, is_everything
         known = vars(view)
         known.update(texts=tuple(texts), _prompts=[], follows_assistant=self.follows_assistant)
         if is_everything:

@@ -177,7 +177,7 @@ class Worker:
         except GatewayError:
             return True  # its handler will refuse it in the same words
         if incoming.handler is infer:
-            incoming.handler = lambda _, sink: self._gateway.pipeline.handle(call, sink)  # parsed only once
+            incoming.handler = lambda _, sink: self._gateway.pipeline.handle(call, sink)  # parse it once
         return call.model in self._assignment.names
 
     async def _follow_orders(self, reader: asyncio.StreamReader) -> None:
