@@ -175,6 +175,13 @@ async def test_a_budget_cannot_be_dodged_in_another_currency(serve, backend, mod
     assert (response.status_code, "priced in EUR" in response.text, backend.requests) == (403, True, [])
 
 
+async def test_a_request_refused_for_its_currency_gives_back_the_tokens_it_held(serve, backend):
+    gateway = await serve(document(priced("m", backend, "EUR"), provider_model("free", backend)))
+    key = await new_key(gateway, "ana", budget=1, tokens_per_minute=100)
+    long = [{"role": "user", "content": "word " * 500}]
+    assert await statuses(gateway, key, "m", "m", "free", messages=long) == [403, 403, 200]
+
+
 async def test_a_settlement_that_is_cancelled_charges_once(serve, backend):
     gateway = await serve(document(priced("m", backend), auth=WITH_ADMIN))
     await gateway.chat("m", headers=await new_key(gateway, "ana", budget=1))

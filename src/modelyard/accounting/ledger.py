@@ -69,8 +69,8 @@ def explain(record: RequestRecord, error: GatewayError) -> None:
 def _add_failures_and_shares(record: RequestRecord, trace: Trace, prices: Prices) -> None:
     record.is_estimated = trace.estimate is not None or bool(trace.given_up)
     record.is_cache_hit = bool(trace.model) and trace.backend is None
-    if record.status == HUNG_UP and trace.was_whole:
-        record.status = 200  # clients close at the last event, without waiting for the stream to end
+    if record.status == HUNG_UP and trace.was_answered:
+        record.status = 200
     record.failed_attempts = tuple(
         AttemptRecord(model, backend, status, _loggable(status, reason))
         for model, backend, status, reason in trace.failed_attempts

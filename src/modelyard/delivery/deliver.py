@@ -114,7 +114,7 @@ class _Chain:
                 self._exempt_seconds += self._now() - began
             raise
         except asyncio.CancelledError:
-            if self._client.call.trace.was_whole:  # clients hang up at the closing event
+            if self._client.call.trace.was_answered:
                 breaker.note_success()
             raise
         else:

@@ -72,7 +72,7 @@ async def call_model(
                 wait = policy.wait_before(len(tried), failure, _chance)
                 limit = timeouts.before_response(replica.backend)
             except asyncio.CancelledError:
-                if call.trace.was_whole:  # clients leave at the closing event
+                if call.trace.was_answered:
                     replica.failures_in_a_row = 0
                 raise
             else:

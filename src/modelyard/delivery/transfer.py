@@ -30,7 +30,7 @@ class Transfer(Struct, eq=False):
     def estimate_usage(self, call: Call, rest: bytes | None, *, was_cancelled: bool) -> None:
         """For a backend that reported no tokens, or (with no `rest`) a reply that did not reach its end."""
         usage = call.trace.usage
-        is_whole = call.trace.was_whole = self.exchange.is_complete
+        is_whole = call.trace.was_answered = self.exchange.is_complete
         was_abandoned = was_cancelled and self.request.sent_at is not None
         events, size = (self.stream.events, self.stream.size) if self.stream else (0, 0)
         if rest is None and (folder := self.folder) is not None:

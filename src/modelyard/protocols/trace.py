@@ -35,7 +35,9 @@ class Trace(Struct):
     shares: tuple[Share, ...] = ()  # what a graph's `usage` is the sum of: price these, not `model`
     estimate: Usage | None = None  # what to account instead, where `usage` is missing or incomplete
     given_up: tuple[Share, ...] = ()  # attempts that a backend worked on, and whose answer nobody got
-    was_whole: bool = False  # the stream was dropped, but only after its answer had ended
+    # The reply was cut off, but only after its closing event. Many clients hang up there, which cancels the
+    # call, so wherever a cancellation is handled this counts as a success.
+    was_answered: bool = False
     was_stopped: bool = False  # the client had the engine end its answer early
     error: GatewayError | None = None  # why the client got no whole answer
 

@@ -158,8 +158,8 @@ async def test_warm_first_lets_a_local_model_answer_before_a_load_that_may_evict
     assert (warmed_during, engine.was_warmed) == ([False], True)
 
 
-@pytest.mark.parametrize("was_whole", [True, False])
-async def test_warm_first_starts_the_load_though_the_client_leaves_at_the_closing_event(was_whole):
+@pytest.mark.parametrize("was_answered", [True, False])
+async def test_warm_first_starts_the_load_though_the_client_leaves_at_the_closing_event(was_answered):
     router = await routes(using("warm_first"))
     engine = router.make_local("a")
     router.make_local("b", "loaded")
@@ -167,12 +167,12 @@ async def test_warm_first_starts_the_load_though_the_client_leaves_at_the_closin
     call = plan.evaluation.view.call
 
     async def deliver(sink):
-        call.trace.was_whole = was_whole
+        call.trace.was_answered = was_answered
         raise asyncio.CancelledError
 
     with pytest.raises(asyncio.CancelledError):
         await plan.stages[0](call, plan, None, deliver)
-    assert engine.was_warmed is was_whole
+    assert engine.was_warmed is was_answered
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ async def _warm_after_reply(
     try:
         await inner(sink)
     except asyncio.CancelledError:
-        if call.trace.was_whole:  # clients often disconnect at the final event
+        if call.trace.was_answered:
             warm()
         raise
     warm()
