@@ -1,5 +1,6 @@
 """File writes that leave either the old content or the new, never a part."""
 
+import errno
 import os
 import secrets
 import time
@@ -34,6 +35,10 @@ def write_atomically(target: Path, content: bytes, *, private: bool = False) -> 
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 @cache

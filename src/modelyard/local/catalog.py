@@ -57,11 +57,8 @@ class Entry:
         return any(spec.footprint.key == footprint.key for spec in self.specs.values())
 
     def is_described_like(self, other: "Entry | None") -> bool:
-        return other is not None and (self.config, self.card, self.tasks) == (
-            other.config,
-            other.card,
-            other.tasks,
-        )
+        ours = (self.config, self.card, self.tasks)
+        return other is not None and ours == (other.config, other.card, other.tasks)
 
     def name_for(self, task: Task) -> str:
         return (self.config.image_id if self.config and task == "image" else None) or self.id

@@ -6,7 +6,6 @@ on a full disk.
 """
 
 import asyncio
-import errno
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +16,7 @@ from typing import TypeVar
 
 from filelock import FileLock
 
-from modelyard.base.files import replacing
+from modelyard.base.files import is_disk_full, replacing
 from modelyard.base.problems import UserError
 
 T = TypeVar("T")
@@ -155,7 +154,7 @@ def _name_of(error: Exception) -> str:
 
 def _lacks_room(error: Exception) -> bool:
     """SQLite reports a quota, a size limit and a WAL index that cannot grow as I/O errors."""
-    return _name_of(error) in _NO_ROOM or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+    return _name_of(error) in _NO_ROOM or is_disk_full(error)
 
 
 def _remedy(error: Exception) -> str:

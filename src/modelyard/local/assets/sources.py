@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from modelyard.base.files import write_atomically
+from modelyard.base.files import is_disk_full, write_atomically
 from modelyard.base.problems import UserError
 from modelyard.base.progress import Progress
 from modelyard.kcpps.portable import HubOrigin, is_digest, name_fault
 from modelyard.local.assets.index import HashIndex
-from modelyard.local.weights.disk import is_disk_full, require_space, sole_writer
+from modelyard.local.weights.disk import require_space, sole_writer
 from modelyard.local.weights.download import Download, Opener, open_url
 
 _PARTIAL = ".partial"

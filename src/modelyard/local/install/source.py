@@ -113,17 +113,7 @@ class SourceFetcher:
         if not shutil.which("git"):
             raise UserError("Cloning that source needs git. Install it, or name an archive or a folder.")
         self._progress("Cloning the source", 0, None)
-        command = [
-            "git",
-            "clone",
-            "--quiet",
-            "--depth",
-            "1",
-            "--recurse-submodules",
-            "--",
-            url,
-            str(self._tree),
-        ]
+        command = ["git", "clone", "--quiet", "--depth=1", "--recurse-submodules", "--", url, str(self._tree)]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode:
             raise UserError(f"The source could not be cloned: {result.stderr.strip()}")

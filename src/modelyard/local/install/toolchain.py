@@ -67,12 +67,6 @@ def _has_visual_studio() -> bool:
     finder = Path(os.environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio/Installer/vswhere.exe")
     if _SYSTEM != "win32" or not finder.exists():
         return False
-    query = [
-        "-products",
-        "*",
-        "-requires",
-        "Microsoft.VisualStudio.Component.VC.Tools.*",
-        "-property",
-        "instanceId",
-    ]
+    compiler = "Microsoft.VisualStudio.Component.VC.Tools.*"
+    query = ["-products", "*", "-requires", compiler, "-property", "instanceId"]
     return bool(subprocess.run([str(finder), *query], capture_output=True).stdout.strip())

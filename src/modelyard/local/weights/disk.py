@@ -1,6 +1,5 @@
 """Disk helpers for weights: walking folders, checking free space and locking downloads."""
 
-import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -33,10 +32,6 @@ def require_space(place: Path, needed: int, purpose: str, variable: str) -> None
             f"{purpose} needs {readable_size(needed)}, and {existing} has {readable_size(free)} free. "
             f"Free some space, or set {variable} to a folder on a larger disk."
         )
-
-
-def is_disk_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextmanager

@@ -26,13 +26,13 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
     silent_tqdm,
 )
 
-from modelyard.base.files import write_atomically
+from modelyard.base.files import is_disk_full, write_atomically
 from modelyard.base.long_paths import extended, plain_if_short
 from modelyard.base.problems import UserError
 from modelyard.base.progress import Progress, silent
 from modelyard.kcpps.portable import HubOrigin, is_digest, name_fault
 from modelyard.local.assets.index import HashIndex
-from modelyard.local.weights.disk import is_disk_full, require_space, sole_writer
+from modelyard.local.weights.disk import require_space, sole_writer
 from modelyard.local.weights.download import (
     Damaged,
     Download,

@@ -8,9 +8,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
+from modelyard.base.files import is_disk_full
 from modelyard.base.problems import UserError
 from modelyard.config.editing.document_file import ChangedMeanwhile
-from modelyard.local.weights.disk import is_disk_full
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.control import (
