@@ -7,7 +7,7 @@ from modelyard.routing.plugins.plugin import Plugin
 from modelyard.routing.signals.view import View
 
 
-class PromptCache(Plugin[plugins.PromptCacheSettings]):
+class PromptCachePlugin(Plugin[plugins.PromptCacheSettings]):
     async def edits(self, view: View, so_far: Call) -> list[RequestEdit]:
         settings = self.settings
         if has_cache_markers(view.call):

@@ -7,7 +7,7 @@ from modelyard.routing.plugins.plugin import Plugin
 from modelyard.routing.signals.view import View
 
 
-class SystemPrompt(Plugin[plugins.SystemPromptSettings]):
+class SystemPromptPlugin(Plugin[plugins.SystemPromptSettings]):
     async def edits(self, view: View, so_far: Call) -> list[RequestEdit]:
         prompt = self.settings.system_prompt
         return [PrependSystem(prompt, self.settings.mode == "replace")] if prompt.strip() else []

@@ -18,11 +18,11 @@ _CLASSES = {
     "router_replay": "Replay",
     "fast_response": "FastResponse",
     "response_cache": "ResponseCache",
-    "system_prompt": "SystemPrompt",
+    "system_prompt": "SystemPromptPlugin",
     "tool_selection": "ToolSelection",
     "tools": "Tools",
     "request_params": "RequestParams",
-    "prompt_cache": "PromptCache",
+    "prompt_cache": "PromptCachePlugin",
     "header_mutation": "HeaderMutation",
 }
 
