@@ -7,7 +7,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from modelyard.accounting.ledger import LONGEST_TEXT, Ended, explain, make_records
 from modelyard.accounting.prices import Prices
@@ -20,7 +20,6 @@ from modelyard.protocols.trace import Trace
 from modelyard.stores.database import StoreError
 from modelyard.stores.usage import RECENT_REQUESTS, Sums, UsageStore
 from modelyard.telemetry.logs import log_requests
-from modelyard.telemetry.metrics import Metrics
 from modelyard.telemetry.record import RequestRecord
 from modelyard.telemetry.tally import Tally
 
@@ -35,9 +34,16 @@ _PRUNE_SECONDS = 600
 _NO_TRACE = Trace()
 
 
+class Counts(Protocol):
+    """Where requests are counted: the metrics, or a worker's next report."""
+
+    def add(self, tally: Tally) -> None: ...
+    def count_other(self, status: int) -> None: ...
+
+
 class Recorder:
-    def __init__(self, prices: Prices, metrics: Metrics) -> None:
-        self.metrics = metrics
+    def __init__(self, prices: Prices, counts: Counts) -> None:
+        self._counts = counts
         self.usage = UsageStore()
         self.now: Callable[[], float] = time.monotonic  # until there is a loop, whose clock is cheaper
         self._prices = prices
@@ -112,7 +118,7 @@ class Recorder:
         if error is not None:
             explain(record, error)
         self._record()
-        self.metrics.count_other(record.status)
+        self._counts.count_other(record.status)
         self._unlogged.append(record)
         if len(self._unlogged) >= _BATCH:
             self.digest()
@@ -131,7 +137,7 @@ class Recorder:
         """Bring the metrics up to date."""
         self.digest()
         tally, self._tally, now = self._tally, Tally(), time.time()
-        self.metrics.add(tally)
+        self._counts.add(tally)
         if self._settings.enabled:
             self._unsaved += [(now, key, model, group) for (key, model, *_), group in tally.groups.items()]
 

@@ -3,7 +3,7 @@
 A reload swaps one frozen snapshot. Everything else lives as long as the process.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from modelyard.accounting.budgets import Budgets
 from modelyard.accounting.keyring import Keyring
 from modelyard.accounting.prices import Prices
 from modelyard.accounting.rate_limits import RateLimiter
-from modelyard.accounting.recorder import Recorder
+from modelyard.accounting.recorder import Counts, Recorder
 from modelyard.base.problems import UserError
 from modelyard.config.specs import Config, ModelSpec
 from modelyard.delivery.ask import ask
@@ -52,26 +52,29 @@ class Gateway:
         self,
         *,
         yard: Yard | None = None,
-        metrics: Metrics | None = None,
+        counts: Counts | None = None,
+        other_workers: Iterable[Mapping[str, ModelHealth]] = (),
         conversations: Memory | None = None,
         deliver: Deliver = deliver,
         checks_health: Callable[[ModelSpec], bool] = lambda spec: True,
     ) -> None:
         """The defaults suit a single process that calls its backends itself.
 
-        A worker passes a `yard` with no engines, `metrics` that go to the owner, and shared `conversations`.
+        A worker passes a `yard` with no engines, `counts` that go to the owner, and shared `conversations`.
+        The owner passes `other_workers`, a live view of how models are doing in each of them.
         Behind Envoy, `deliver` has Envoy call the backend, and `checks_health` leaves out what Envoy checks.
         """
         self.yard = yard or Yard()
         self.watchers: list[Callable[[], None]] = []  # called after each config has been applied
         self._conversations = conversations or Memory()
         self._deliver = deliver
-        self.elsewhere: dict[int, dict[str, ModelHealth]] = {}  # how models are doing in each other worker
+        self.other_workers = other_workers
+        self.metrics = Metrics()
         self.cluster: Member | None = None
         self._prices = Prices()
         self.keyring = Keyring(SqliteKeys())
         self.budgets = Budgets(self.keyring.store, self._prices)
-        self.recorder = Recorder(self._prices, metrics or Metrics())
+        self.recorder = Recorder(self._prices, counts or self.metrics)
         self._providers = Providers(self.yard, checks_health)
         self._snapshot: Snapshot | None = None
 

@@ -14,7 +14,7 @@ async def read_gauges(gateway: Gateway) -> list[MetricFamily]:
 
 def _of_providers(gateway: Gateway) -> list[MetricFamily]:
     now, models = asyncio.get_running_loop().time(), gateway.snapshot.models.aliases
-    conditions = {name: condition_of(it, now, gateway.elsewhere.values()) for name, it in models.items()}
+    conditions = {name: condition_of(it, now, gateway.other_workers) for name, it in models.items()}
     replicas = {
         (name, replica.backend.name): condition
         for name, model in models.items()

@@ -22,7 +22,7 @@ class ModelHealth(NamedTuple):
 
 
 def condition_of(
-    model: Model, now: float, elsewhere: Iterable[Mapping[str, ModelHealth]] = ()
+    model: Model, now: float, other_workers: Iterable[Mapping[str, ModelHealth]] = ()
 ) -> ModelHealth:
     """Requests in flight are summed over the workers. For the rest, the worst state is reported."""
     replicas = [
@@ -30,7 +30,7 @@ def condition_of(
         for it in model.replicas
     ]
     whole = ModelHealth(model.in_flight, model.breaker.state(now), replicas)
-    for worker in elsewhere:
+    for worker in other_workers:
         other = worker.get(model.name)
         if other and len(other.replicas) == len(replicas):  # they differ during a reload
             breaker = other.breaker if whole.breaker == "closed" or other.breaker == "open" else whole.breaker

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from modelyard.local.assets.service import Assets, AssetTransfer
 from modelyard.local.running.engine_process import EngineProcess
-from modelyard.local.running.prompt_cache import PromptCache
+from modelyard.local.running.prompt_cache import PromptCacheFiles
 from modelyard.local.running.supervisor import Event, Supervisor
 from modelyard.local.scheduling.state import Runtime
 
@@ -55,7 +55,7 @@ class Status:
 
 
 def take_status(
-    supervisor: Supervisor, assets: Assets, prompt_cache: PromptCache, problems: Iterable[str]
+    supervisor: Supervisor, assets: Assets, prompt_cache: PromptCacheFiles, problems: Iterable[str]
 ) -> Status:
     scheduler, now = supervisor.scheduler, asyncio.get_running_loop().time()
     runtimes = [_describe(runtime, process, now) for runtime, process in supervisor.processes.items()]

@@ -25,7 +25,7 @@ from modelyard.local.machine.memory import budget_for
 from modelyard.local.process_specs import ProcessSpec, load_failed
 from modelyard.local.revisions import revisions_of
 from modelyard.local.running.engine_process import EngineLog
-from modelyard.local.running.prompt_cache import PromptCache
+from modelyard.local.running.prompt_cache import PromptCacheFiles
 from modelyard.local.running.supervisor import Supervisor
 from modelyard.local.scheduling.eviction import is_on_lanes
 from modelyard.local.scheduling.state import MemoryBudget, Runtime
@@ -53,7 +53,7 @@ class Yard:
         self._runs_engines = runs_engines
         self.catalog = Catalog()
         self.limits = Limits()
-        self.prompt_cache = PromptCache()
+        self.prompt_cache = PromptCacheFiles()
         self.supervisor = Supervisor(self.prompt_cache)
         self.assets = Assets(lambda: any(each.phase == "loading" for each in list(self.supervisor.processes)))
         self._budget: MemoryBudget | None = None

@@ -4,7 +4,7 @@ import math
 import pytest
 
 from modelyard.local.running.engine_client import EngineClient
-from modelyard.local.running.prompt_cache import PromptCache
+from modelyard.local.running.prompt_cache import PromptCacheFiles
 
 BYTES_PER_TOKEN = 100
 
@@ -39,7 +39,7 @@ class Engine(EngineClient):
 
 async def restored_after(folder, saves, limit=10**9):
     """By key, the lengths of the prompts that come back."""
-    cache, lengths = PromptCache(), {}
+    cache, lengths = PromptCacheFiles(), {}
     cache.limit = limit
     for key, options in saves:
         await cache.save(Engine(folder, **options), key, folder, BYTES_PER_TOKEN)
@@ -72,7 +72,7 @@ async def test_the_oldest_files_go_when_the_cache_is_full(tmp_path):
 
 @pytest.mark.parametrize("ending", [b"", b"SCKP\x01\x00\x00\x00"], ids=["older build", "with checkpoints"])
 async def test_a_recurrent_model_is_saved_only_by_a_build_that_writes_checkpoints(tmp_path, ending):
-    cache, engine = PromptCache(), Engine(tmp_path, ending=ending)
+    cache, engine = PromptCacheFiles(), Engine(tmp_path, ending=ending)
     cache.limit = 10**9
     for _ in range(3):
         await cache.save(engine, "a", tmp_path, BYTES_PER_TOKEN, math.inf)

@@ -26,9 +26,9 @@ from modelyard.local.process_specs import ProcessSpec, Startup, load_failed
 from modelyard.local.processes.child import Child
 from modelyard.local.processes.workspace import Workspace
 from modelyard.local.running.engine_client import EngineClient
-from modelyard.local.running.prompt_cache import PromptCache
+from modelyard.local.running.prompt_cache import PromptCacheFiles
 from modelyard.local.running.turns import Turns
-from modelyard.local.running.watchdog import Watchdog
+from modelyard.local.running.watchdog import EngineWatchdog
 from modelyard.telemetry.engine_logs import note_engine_line
 
 log = logging.getLogger(__name__)
@@ -71,14 +71,14 @@ class EngineProcess:
     pool: ConnectionPool
     startup: Startup
     client: EngineClient
-    _watchdog: Watchdog
+    _watchdog: EngineWatchdog
 
     def __init__(
         self,
         spec: ProcessSpec,
         estimate: Estimate,
         workspace: Workspace,
-        cache: PromptCache,
+        cache: PromptCacheFiles,
         output: EngineLog,
     ) -> None:
         self.spec = spec
@@ -111,7 +111,7 @@ class EngineProcess:
         """False if it was asked to stop first. Raises GatewayError. `close` must follow in any case."""
         for tries_left in reversed(range(_PORT_TRIES)):
             child = await asyncio.to_thread(self._start)
-            self._watchdog = Watchdog(
+            self._watchdog = EngineWatchdog(
                 child, self.client, self.startup.probes, has_gpu=bool(this_machine().gpus)
             )
             warming = asyncio.create_task(self._warm_up())

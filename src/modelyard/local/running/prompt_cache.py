@@ -39,7 +39,7 @@ class _Saved(NamedTuple):
     size: int
 
 
-class PromptCache:
+class PromptCacheFiles:
     def __init__(self) -> None:
         self.limit = 0
         self._saved: dict[tuple[str, int], _Saved] = {}  # by cache key and slot, oldest first

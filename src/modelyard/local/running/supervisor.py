@@ -21,7 +21,7 @@ from modelyard.local.machine.memory import Estimate
 from modelyard.local.process_specs import ProcessSpec, load_failed
 from modelyard.local.processes.workspace import Workspace
 from modelyard.local.running.engine_process import EngineLog, EngineProcess, check
-from modelyard.local.running.prompt_cache import PromptCache
+from modelyard.local.running.prompt_cache import PromptCacheFiles
 from modelyard.local.scheduling.scheduler import (
     Grant,
     Prepare,
@@ -94,7 +94,7 @@ class EngineLease(PoolLease):
 
 
 class Supervisor:
-    def __init__(self, prompt_cache: PromptCache) -> None:
+    def __init__(self, prompt_cache: PromptCacheFiles) -> None:
         self.scheduler = Scheduler(SchedulingRules())
         self.processes: dict[Runtime, EngineProcess] = {}
         self.logs: defaultdict[str, EngineLog] = defaultdict(EngineLog)  # by config ID

@@ -35,7 +35,7 @@ class Probes:
     queue_path: str | None = None  # answered by the thread that runs the model
 
 
-class Watchdog:
+class EngineWatchdog:
     def __init__(self, child: Child, client: EngineClient, probes: Probes, *, has_gpu: bool) -> None:
         self._child = child
         self._probes = probes

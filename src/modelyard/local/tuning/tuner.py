@@ -15,7 +15,7 @@ from modelyard.local.machine.memory import Estimate
 from modelyard.local.process_specs import KcppsSpec
 from modelyard.local.processes.workspace import Workspace
 from modelyard.local.running.engine_process import EngineLog, EngineProcess, check
-from modelyard.local.running.prompt_cache import PromptCache
+from modelyard.local.running.prompt_cache import PromptCacheFiles
 from modelyard.local.tuning import stored
 from modelyard.local.tuning.search import Outcome, Report, Speeds, TrialFailed, search
 from modelyard.local.tuning.workload import Workload
@@ -97,7 +97,7 @@ class Tuner:
 
     async def _measure(self, choices: Choices, workload: Workload) -> Speeds:
         run = EngineProcess(
-            self._on(_Trying(choices)), self._estimate, self._workspace, PromptCache(), EngineLog()
+            self._on(_Trying(choices)), self._estimate, self._workspace, PromptCacheFiles(), EngineLog()
         )
         loading = asyncio.ensure_future(run.load(math.inf))
         try:

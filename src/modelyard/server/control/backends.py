@@ -24,7 +24,7 @@ async def backends(gateway: RunningGateway) -> Response:
     snapshot, now, records = gateway.snapshot, asyncio.get_running_loop().time(), []
     for index, written in enumerate(snapshot.config.document.providers.models):
         spec, model = snapshot.config.models[written.name], snapshot.models.aliases[written.name]
-        condition = condition_of(model, now, gateway.elsewhere.values())
+        condition = condition_of(model, now, gateway.other_workers)
         records.append(_describe(written, spec, model, condition, now))
         if index % _MODELS_PER_TURN == 0:
             await asyncio.sleep(0)  # streams go first

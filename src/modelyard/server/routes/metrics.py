@@ -17,7 +17,7 @@ async def _metrics(incoming: HttpRequest, sink: Sink) -> None:
         message = "Metrics are off. Set global.services.observability.metrics.enabled to true."
         raise GatewayError(404, "not_found", message)
     gateway.recorder.count()
-    families = gateway.recorder.metrics.families() + await read_gauges(gateway)
+    families = gateway.metrics.families() + await read_gauges(gateway)
     await sink.send(200, [(b"content-type", MEDIA_TYPE)], await asyncio.to_thread(render, families))
 
 

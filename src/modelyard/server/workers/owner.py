@@ -52,8 +52,9 @@ class Owner(Front):
         self._health: dict[int, dict[str, ModelHealth]] = {}  # by worker number and model
         self._note: str | None = None
         self._table = new_table()
-        self._gateway = Gateway(conversations=SharedMemory(self._table.fileno()))
-        self._gateway.elsewhere = self._health
+        self._gateway = Gateway(
+            conversations=SharedMemory(self._table.fileno()), other_workers=self._health.values()
+        )
         self.service = Service(options, self._gateway, self)
         self.service.state.bodies.processes = processes
 
@@ -108,7 +109,7 @@ class Owner(Front):
         if report is None:
             self._health.pop(number, None)
             return
-        self._health[number], metrics = report.health, self._gateway.recorder.metrics
+        self._health[number], metrics = report.health, self._gateway.metrics
         for tally in report.tallies:
             metrics.add(tally)
         for status in report.other_statuses:

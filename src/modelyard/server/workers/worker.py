@@ -38,15 +38,13 @@ from modelyard.server.workers.conversations import SharedMemory
 from modelyard.server.workers.forwarding import OwnerForwarder
 from modelyard.stores.database import StoreError
 from modelyard.telemetry.logs import configure_logs, start_logging
-from modelyard.telemetry.metrics import Metrics
 from modelyard.telemetry.tally import Tally
 
 
-class _Outbox(Metrics):
+class _Outbox:
     """Holds what was counted until the owner takes it."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.tallies: list[Tally] = []
         self.statuses: list[int] = []
 
@@ -125,7 +123,7 @@ class Worker:
     async def _start(self, setup: WorkerSetup, stack: contextlib.AsyncExitStack) -> None:
         document, memory = setup.assignment.config.document, SharedMemory(setup.conversations)
         gateway = self._gateway = Gateway(
-            yard=Yard(runs_engines=False), metrics=self._outbox, conversations=memory
+            yard=Yard(runs_engines=False), counts=self._outbox, conversations=memory
         )
         gateway.keyring.keys = setup.keys
         state = RouteState(gateway)
