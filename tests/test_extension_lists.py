@@ -19,7 +19,7 @@ from modelyard.kcpps.unload_policy import Family
 from modelyard.local.engines import routes
 from modelyard.local.engines.table import ENGINES_BY_TASK
 from modelyard.local.install.binaries import ENGINES
-from modelyard.protocols import conversation
+from modelyard.protocols.backend_dialects import BACKEND_DIALECTS
 from modelyard.routing.plugins import table as plugin_table
 from modelyard.routing.selection.table import SELECTOR_CLASSES, selector_class
 from modelyard.routing.signals.signal import Signal
@@ -71,4 +71,4 @@ def test_a_node_takes_every_dialect_that_an_engine_speaks():
 def test_every_api_format_has_paths_and_a_dialect():
     assert DIALECT_PATHS.keys() == set(get_args(ApiFormat))
     preferred = {next(iter(paths)) for paths in DIALECT_PATHS.values()}
-    assert preferred == conversation.BACKEND_DIALECTS.keys() - {"completions"}
+    assert preferred == BACKEND_DIALECTS.keys() - {"completions"}
