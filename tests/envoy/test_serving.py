@@ -53,7 +53,7 @@ async def test_an_event_reaches_the_client_before_the_next_is_sent(behind_envoy,
     ) as reply:
         assert "first" in await anext(reply.aiter_text())
     await eventually(backend.requests[0].hung_up.is_set)
-    await eventually(lambda: not gateway.service.gateway.answering)
+    await eventually(lambda: not gateway.service.front.processor.answering)
 
 
 @pytest.mark.parametrize("lb_policy", ["round_robin", "prefix_affinity"])
@@ -64,7 +64,7 @@ async def test_a_hang_up_before_the_answer_reaches_the_backend(behind_envoy, sta
     await eventually(lambda: backend.requests)
     asking.cancel()
     await eventually(backend.requests[0].hung_up.is_set)
-    await eventually(lambda: not gateway.service.gateway.answering)
+    await eventually(lambda: not gateway.service.front.processor.answering)
 
 
 async def test_large_bodies_pass_both_ways_and_are_retried(behind_envoy, backend):
@@ -101,7 +101,7 @@ async def test_speech_flows_and_one_that_stalls_is_cut_off(behind_envoy, backend
         assert await anext(pieces) == b"first"
         with pytest.raises((httpx.RemoteProtocolError, httpx.ReadError)):
             await anext(pieces)
-    await eventually(lambda: not gateway.service.gateway.answering)
+    await eventually(lambda: not gateway.service.front.processor.answering)
 
 
 async def test_a_client_that_does_not_read_holds_the_backend_back(behind_envoy, backend):
@@ -201,7 +201,7 @@ async def test_requests_are_counted_under_the_replica_that_envoy_chose(behind_en
     )
     for _ in range(40):
         await gateway.chat("m")
-    await eventually(lambda: not gateway.service.gateway.answering)
+    await eventually(lambda: not gateway.service.front.processor.answering)
     assert seen == {"backend-1": 500, "backend-2": 501}
 
 
@@ -363,7 +363,7 @@ async def test_a_backend_that_dies_in_mid_stream_is_told_from_a_client_that_leav
             await reply.aread()
     async with gateway.http.stream("POST", CHAT, json=body):
         pass
-    await eventually(lambda: not gateway.service.gateway.answering)
+    await eventually(lambda: not gateway.service.front.processor.answering)
     records = (await gateway.http.get("/router/v1/requests")).json()["data"]
     assert sorted((each["status"], len(each["failed_attempts"])) for each in records) == [(499, 0), (503, 1)]
     assert not gateway.service.front.processor.cuts.cancellations

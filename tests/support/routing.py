@@ -99,7 +99,6 @@ class Engine(Backend):
     name = "local"
     is_private = True
     is_local = True
-    longest_silence = 60.0
     state = "unloaded"
     was_warmed = False
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hmac
 import logging
-from collections.abc import Awaitable
 from functools import lru_cache
 from typing import Any
 
@@ -14,12 +13,8 @@ from modelyard.base.hosts import bracketed
 from modelyard.base.problems import UserError
 from modelyard.config.origin import Origin
 from modelyard.config.specs import ModelSpec
-from modelyard.delivery.deliver import deliver
-from modelyard.delivery.plan import Plan
-from modelyard.delivery.replies.sink import Sink
 from modelyard.envoy import messages
 from modelyard.envoy.aborts import Cancellation, Cuts
-from modelyard.envoy.clusters import is_carried
 from modelyard.envoy.rendering import Layout
 from modelyard.envoy.replies import Tickets
 from modelyard.envoy.return_path import ReturnPath
@@ -32,8 +27,6 @@ from modelyard.envoy.wiring import (
     TOKEN_HEADER,
     TOKEN_VARIABLE,
 )
-from modelyard.gateway.gateway import Gateway
-from modelyard.protocols.call import Call
 from modelyard.protocols.errors import JSON_HEADER, GatewayError
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.door import Door
@@ -57,26 +50,13 @@ _TICKET = TICKET_HEADER.encode()
 _RENDER_AGAIN = "Give Envoy what `modelyard config envoy` prints for this document."
 
 
-class GatewayBehindEnvoy(Gateway):
-    def __init__(self) -> None:
-        super().__init__(deliver=self._deliver_for_task, checks_health=lambda spec: not is_carried(spec))
-        self.answering: dict[asyncio.Task[Any] | None, Upstream] = {}
-        self.has_changed = asyncio.Event()
-        self.watchers.append(self.has_changed.set)
-
-    def _deliver_for_task(self, call: Call, plan: Plan, sink: Sink) -> Awaitable[None]:
-        if upstream := self.answering.get(asyncio.current_task()):
-            return deliver(call, plan, sink, upstream.call_model)
-        return deliver(call, plan, sink)
-
-
 class Processor:
     layout: Layout
 
-    def __init__(self, gateway: GatewayBehindEnvoy, doors: dict[str, Door], token: str | None) -> None:
+    def __init__(self, doors: dict[str, Door], token: str | None) -> None:
         self.tickets = Tickets()
         self.cuts = Cuts()
-        self._answering = gateway.answering
+        self.answering: set[asyncio.Task[None]] = set()
         self._doors = doors
         self._token = token
 
@@ -144,9 +124,10 @@ class Processor:
     ) -> None:
         """Returning with no verdict sent hands the request over, so the answer has a task of its own."""
         return_path, loop = ReturnPath(stream.write, incoming.reply_headers), asyncio.get_running_loop()
+        upstream = incoming.proxy = Upstream(return_path, headers, carried)
         task = loop.create_task(incoming.answer(body, return_path))
-        self._answering[task] = upstream = Upstream(return_path, headers, carried)
-        task.add_done_callback(self._answering.pop)
+        self.answering.add(task)
+        task.add_done_callback(self.answering.discard)
         task.add_done_callback(lambda _: held.close())
         decision_timer = loop.call_later(_SECONDS_TO_DECIDE, return_path.hand_over)
         cancellation, is_handed_over = Cancellation(task, return_path, upstream), False

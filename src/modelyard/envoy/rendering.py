@@ -1,4 +1,4 @@
-"""A config as Envoy's listeners, routes and clusters. No backend's key or header is written into them."""
+"""A config as Envoy's listeners, routes and clusters. No backend's key or header is put into them."""
 
 import hashlib
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def listener_name(address: str, port: int) -> str:
     return f"{address}:{port}"
 
 
-def written_place(listener: Listener) -> tuple[str, int]:
+def configured_address(listener: Listener) -> tuple[str, int]:
     """For an Envoy that may run elsewhere, so no name is looked up here."""
     address = "127.0.0.1" if listener.address == "localhost" else listener.address
     if not Origin(address).is_ip_address:
@@ -212,7 +212,7 @@ class Layout:
 
 def render(config: Config, address: str | None) -> str:
     """A complete configuration in YAML, for an Envoy that someone else starts."""
-    places = [written_place(each) for each in config.document.listeners]
+    places = [configured_address(each) for each in config.document.listeners]
     layout = Layout(config, places, Wiring.for_own_envoy(address, places[0][1]))
     listeners = [layout.listener(name, {"route_config": routes}) for name, routes in layout.routes().items()]
     whole = layout.bootstrap(listeners=listeners, clusters=layout.own_clusters() + layout.model_clusters())

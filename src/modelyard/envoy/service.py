@@ -14,10 +14,13 @@ import filelock
 
 from modelyard.base.problems import UserError
 from modelyard.config.schema.access import Listener
-from modelyard.envoy.processor import GatewayBehindEnvoy, Processor
-from modelyard.envoy.rendering import Layout, listener_name, written_place
+from modelyard.envoy.clusters import is_carried
+from modelyard.envoy.processor import Processor
+from modelyard.envoy.rendering import Layout, configured_address, listener_name
 from modelyard.envoy.supervisor import EnvoyProcess, find_envoy
+from modelyard.envoy.upstream import deliver_through_envoy
 from modelyard.envoy.wiring import Wiring
+from modelyard.gateway.gateway import Gateway
 from modelyard.server.door import Door
 from modelyard.server.http.listener import Entrance, HttpListener, bind
 from modelyard.server.options import ServeOptions
@@ -38,8 +41,10 @@ class EnvoyFront(Front):
     """With `runs_envoy` it starts the one on PATH. Otherwise the user's own calls it, at any `address`."""
 
     def __init__(self, options: ServeOptions, *, runs_envoy: bool, address: str | None = None) -> None:
-        self.gateway = GatewayBehindEnvoy()
-        self.service = Service(options, self.gateway, self)
+        gateway = Gateway(deliver=deliver_through_envoy, checks_health=lambda spec: not is_carried(spec))
+        self._has_reloaded = asyncio.Event()
+        gateway.watchers.append(self._has_reloaded.set)
+        self.service = Service(options, gateway, self)
         self.supervisor: EnvoyProcess | None = None
         self._program = find_envoy() if runs_envoy else None
         self._address = address
@@ -49,7 +54,7 @@ class EnvoyFront(Front):
         self.wiring = wiring = self._wire(stack)
         pairs = zip(service.config.document.listeners, service.listeners, strict=True)
         doors = {listener_name(settings.address, each.port): each.door for settings, each in pairs}
-        self.processor = processor = Processor(self.gateway, doors, wiring.token())
+        self.processor = processor = Processor(doors, wiring.token())
         processor.layout = self._layout()
         stack.push_async_callback(self._end_answers)
         tickets = cast(Door, processor.tickets)  # a listener only has its door admit and refuse
@@ -74,12 +79,12 @@ class EnvoyFront(Front):
                     await self.supervisor.drain()
                 self.processor.cuts.close()
                 await self._server.stop(timeout)
-                while self.gateway.answering:
+                while self.processor.answering:
                     await asyncio.sleep(0.05)
 
     def listener(self, settings: Listener, door: Door, stack: contextlib.AsyncExitStack) -> Entrance:
         if self._program is None:
-            return _EnvoysListener(settings, written_place(settings), door)
+            return _EnvoysListener(settings, configured_address(settings), door)
         stack.enter_context(self._held_ports)
         return _EnvoysListener(settings, self._held_ports.enter_context(bind(settings)).getsockname(), door)
 
@@ -109,12 +114,12 @@ class EnvoyFront(Front):
         return sock
 
     def _layout(self) -> Layout:
-        self.gateway.has_changed.clear()
+        self._has_reloaded.clear()
         return Layout(self.service.config, self.service.addresses, self.wiring)
 
     async def _follow_reloads(self) -> None:
         """Until Envoy has the new routes, the gateway calls the backends itself."""
-        while await self.gateway.has_changed.wait():
+        while await self._has_reloaded.wait():
             before, layout = self.processor.layout, self._layout()
             self.processor.layout = layout
             if self.supervisor:
@@ -132,7 +137,7 @@ class EnvoyFront(Front):
                 )
 
     async def _end_answers(self) -> None:
-        tasks = [task for task in self.gateway.answering if task]
+        tasks = list(self.processor.answering)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -9,7 +9,7 @@ Invariants:
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -18,18 +18,21 @@ from modelyard.config.specs import ModelSpec
 from modelyard.delivery.attempt import StreamRefused, attempt
 from modelyard.delivery.backend import Endpoint, Lease
 from modelyard.delivery.deadlines import NEVER, Deadline, Timeouts, explicit_timeout
+from modelyard.delivery.deliver import deliver
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.delivery.model import Model
-from modelyard.delivery.plan import Candidate
+from modelyard.delivery.plan import Candidate, Plan
 from modelyard.delivery.policy import Policy
 from modelyard.delivery.replies.client import ClientSide
+from modelyard.delivery.replies.sink import Sink
 from modelyard.delivery.retries import call_model, report_failure, usable_replicas
 from modelyard.envoy.own_errors import read_own_error
 from modelyard.envoy.reply import EnvoyReply
 from modelyard.envoy.return_path import ReturnPath
 from modelyard.envoy.wiring import MODEL_HEADER, REPLICA_PLACE, REPLY_DETAILS
+from modelyard.protocols.call import Call
 from modelyard.protocols.errors import Headers
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.trace import Trace
@@ -150,6 +153,12 @@ class Upstream(Lease):
             self.reply.close()
         else:
             self.reply.fail(read_own_error(details))
+
+
+def deliver_through_envoy(call: Call, plan: Plan, sink: Sink) -> Awaitable[None]:
+    if isinstance(call.proxy, Upstream):
+        return deliver(call, plan, sink, call.proxy.call_model)
+    return deliver(call, plan, sink)
 
 
 def _ordinary(headers: Iterable[tuple[bytes, bytes]]) -> Headers:

@@ -52,6 +52,7 @@ class Call:
     request_id: bytes = b""
     timeout: float | None = None  # the listener's, if its author wrote one
     trace: Trace = field(default_factory=Trace)
+    proxy: object = None  # the proxy in front of the gateway, if it can forward this request itself
     _request: Request | None = field(default=None, init=False, repr=False)
 
     @property

@@ -38,7 +38,7 @@ class Objection:
 
 
 def is_local(model: Model) -> bool:
-    return bool(model.replicas) and all(replica.backend.longest_silence for replica in model.replicas)
+    return bool(model.replicas) and all(replica.backend.is_local for replica in model.replicas)
 
 
 def qualify(candidate: Candidate, view: View, demands: Demands) -> Objection | None:

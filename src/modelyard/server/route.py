@@ -56,6 +56,7 @@ class HttpRequest(Struct, eq=False):
     largest_body: int = 0
     limit_key: str = "max_request_body_mb"  # the setting that `largest_body` comes from
     latest_call: Call | None = None  # whose trace is recorded
+    proxy: object = None  # see `Call.proxy`
 
     def require(self, need: Need) -> None:
         """For a request that turns out to ask for more than its route does. Raises GatewayError."""
@@ -64,6 +65,7 @@ class HttpRequest(Struct, eq=False):
     def call(self) -> Call:
         call = self.latest_call = self.dialect.read_call(self.method, self.target, self.headers, self.raw)
         call.caller, call.request_id, call.timeout = self.caller, self.request_id, self.timeout
+        call.proxy = self.proxy
         return call
 
     def refuse_size(self) -> None:
