@@ -23,27 +23,27 @@ MOST_REQUESTS_PER_MODEL = 50_000
 _chance = random.Random()
 
 
-def usable_replicas(model: Model, reply: ClientSide) -> Sequence[Replica]:
+def usable_replicas(model: Model, client: ClientSide) -> Sequence[Replica]:
     """The one gate before every lease, so that no path can take a private prompt elsewhere."""
-    if reply.call.caller.private_only:
+    if client.call.caller.private_only:
         return [replica for replica in model.rotation.replicas if replica.backend.is_private]
     return model.rotation.replicas
 
 
 async def call_model(
-    reply: ClientSide,
+    client: ClientSide,
     candidate: Candidate,
     is_last_candidate: bool = True,
     to_respond: Deadline = NEVER,
     explicit_to_respond: Deadline = NEVER,
 ) -> None:
-    model, call, loop = candidate.model, reply.call, asyncio.get_running_loop()
+    model, call, loop = candidate.model, client.call, asyncio.get_running_loop()
     if model.rotation.reads_requests:
         await read_ahead(call)
-    replicas = usable_replicas(model, reply)
+    replicas = usable_replicas(model, client)
     if not replicas or model.in_flight >= MOST_REQUESTS_PER_MODEL:
         raise _refusal(model, has_replicas=bool(replicas))
-    policy, now = model.policy(reply.plan.reliability), loop.time()
+    policy, now = model.policy(client.plan.reliability), loop.time()
     timeouts = Timeouts(policy, call.timeout, now, to_respond, explicit_to_respond)
     tried: list[Replica] = []
     waits_for_a_new_engine = is_last_candidate  # once, and only with no other model to go to
@@ -55,18 +55,18 @@ async def call_model(
             replica.in_flight += 1
             try:
                 is_last = is_last_candidate and not may_retry
-                await attempt(reply, candidate, replica, timeouts, is_last, loop)
+                await attempt(client, candidate, replica, timeouts, is_last, loop)
             except StreamRefused:
                 now = loop.time()
                 continue
             except AttemptFailed as failure:
-                _note_failure(reply, model, replica, failure, loop.time())
-                model.retrying.discard(reply)
-                if failure.met_a_hung_engine and waits_for_a_new_engine and not reply.started_by:
+                _note_failure(client, model, replica, failure, loop.time())
+                model.retrying.discard(client)
+                if failure.met_a_hung_engine and waits_for_a_new_engine and not client.started_by:
                     waits_for_a_new_engine, now = False, loop.time()
                     continue
                 has_slot = len(model.retrying) < retry_slots(model.reliability, model.in_flight)
-                if reply.started_by or not (may_retry and has_slot and policy.retries(failure)):
+                if client.started_by or not (may_retry and has_slot and policy.retries(failure)):
                     raise
                 tried.append(replica)
                 wait = policy.wait_before(len(tried), failure, _chance)
@@ -80,7 +80,7 @@ async def call_model(
                 return
             finally:
                 replica.in_flight -= 1
-            model.retrying.add(reply)
+            model.retrying.add(client)
             if wait >= (left := limit.at - loop.time()):
                 await asyncio.sleep(left)
                 raise limit.failure()
@@ -88,24 +88,24 @@ async def call_model(
             now = loop.time()
     finally:
         model.in_flight -= 1
-        model.retrying.discard(reply)
+        model.retrying.discard(client)
 
 
 def _note_failure(
-    reply: ClientSide, model: Model, replica: Replica, failure: AttemptFailed, now: float
+    client: ClientSide, model: Model, replica: Replica, failure: AttemptFailed, now: float
 ) -> None:
-    report_failure(reply, model, failure)
+    report_failure(client, model, failure)
     if failure.is_backends_fault:
         model.rotation.note_failure(replica, now)
     elif failure.error.status < 500:
         replica.failures_in_a_row = 0
 
 
-def report_failure(reply: ClientSide, model: Model, failure: AttemptFailed) -> None:
-    error, trace = failure.error, reply.call.trace
+def report_failure(client: ClientSide, model: Model, failure: AttemptFailed) -> None:
+    error, trace = failure.error, client.call.trace
     backend = trace.backend or ""
     trace.failed_attempts += (FailedAttempt(model.name, backend, error.status, error.message),)
-    if reply.started_by is None and (usage := trace.estimate or trace.usage):
+    if client.started_by is None and (usage := trace.estimate or trace.usage):
         # A provider bills the work that it did, whether or not anyone waited for it.
         trace.given_up += (Share(model.name, usage),)
         trace.estimate = trace.usage = None
