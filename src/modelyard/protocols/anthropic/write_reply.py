@@ -141,3 +141,7 @@ class MessagesWriter(StreamWriter):
             else b""
         )
         return signed + named_event("content_block_stop", index=self._index)
+
+
+def token_count_reply(tokens: int) -> dict[str, int]:
+    return {"input_tokens": tokens}

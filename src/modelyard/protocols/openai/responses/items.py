@@ -50,6 +50,12 @@ def identify(item: Raw) -> tuple[str | None, str | None]:
     return identity.type, identity.id
 
 
+def referenced_id(item: Raw) -> str | None:
+    """None unless the item is only a reference to another."""
+    kind, item_id = identify(item)
+    return item_id if kind == "item_reference" else None
+
+
 def response_holding(item_id: str) -> str | None:
     """The id of the response that an item of ours came in."""
     token = item_id.partition(ID_MARK)[2].partition("_")[0]

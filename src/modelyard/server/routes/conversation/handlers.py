@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl
 
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.anthropic.dialect import COUNT_TOKENS, MESSAGES
+from modelyard.protocols.anthropic.write_reply import token_count_reply
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, invalid_request
 from modelyard.protocols.neutral.events import Failed
 from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS
@@ -35,7 +36,7 @@ def _infer_at_deployment(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
 async def _count_tokens(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     call.stream, incoming.latest_call = False, None  # counting uses no tokens, so it is not accounted
-    await send_json(sink, {"input_tokens": await count_tokens(incoming.gateway, call)})
+    await send_json(sink, token_count_reply(await count_tokens(incoming.gateway, call)))
 
 
 def _stored_responses(incoming: HttpRequest) -> StoredResponses:

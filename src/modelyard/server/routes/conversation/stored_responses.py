@@ -9,20 +9,20 @@ from functools import partial
 from msgspec import Raw
 
 from modelyard.accounting.ticker import Ticker
-from modelyard.delivery.replies.sink import Sink
+from modelyard.delivery.replies.sink import PassThrough, Sink
 from modelyard.gateway.gateway import Gateway
-from modelyard.protocols.body import BAD_JSON, Body, encode_json
+from modelyard.protocols.body import Body, encode_json
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.errors import GatewayError, Headers, invalid_request
-from modelyard.protocols.json_fields import ID_MARK, new_id, on_one_line, raw_member
 from modelyard.protocols.openai.responses.items import (
     identify,
     input_array,
     input_items,
     output_items,
+    referenced_id,
     response_holding,
 )
-from modelyard.protocols.streams.sse import event_data
+from modelyard.protocols.openai.responses.storing import ReplyToStore, RequestToStore, as_not_stored
 from modelyard.stores.choice import open_responses
 from modelyard.stores.database import StoreError
 from modelyard.stores.responses import Prefix, StoredResponse
@@ -30,8 +30,6 @@ from modelyard.stores.responses import Prefix, StoredResponse
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 10.0
-_ANSWERED = ("response.completed", "response.incomplete")
-_may_hold_response = re.compile(rb'"response"\s*:\s*\{').search
 _is_empty = re.compile(rb"\[\s*\]").match
 _WHY_MISSING = "It has expired or was deleted, or it was made with store: false or with another key."
 
@@ -49,19 +47,12 @@ class StoredResponses:
         await self._store.close()
 
     async def handle(self, call: Call, sink: Sink) -> None:
-        body = call.body
-        assert body is not None
-        if body.get("background"):
-            raise invalid_request("Background responses are not supported. Stream the answer.", "background")
-        previous_id = body.get("previous_response_id")
-        prefix = None
-        if previous_id or b'"item_reference"' in call.raw:
-            history, prefix = await self._whole_history(call, body, previous_id)
-            body["input"] = Raw(history)
-            body.remove("previous_response_id")
-            call.raw = body.encode()
-        if body.get("store") is not False:
-            sink = _Recorder(partial(self._keep, call, input_array(body), prefix, previous_id), sink)
+        request, prefix = RequestToStore(call), None
+        if request.refers_back:
+            history, prefix = await self._whole_history(call, request.body, request.previous_id)
+            request.replace_input(history)
+        if request.is_stored:
+            sink = _Recorder(partial(self._keep, call, request, input_array(request.body), prefix), sink)
         await self._gateway.pipeline.handle(call, sink)
 
     async def get(self, caller: Caller, response_id: str) -> StoredResponse:
@@ -89,25 +80,20 @@ class StoredResponses:
             self._sweep_failure = ""
 
     async def _keep(
-        self, call: Call, items: bytes, prefix: Prefix | None, previous_id: object, response: Body
+        self, call: Call, request: RequestToStore, items: bytes, prefix: Prefix | None, response: Body
     ) -> bytes:
         """The response as its client gets it. One that cannot be kept says `store: false`."""
         caller = call.caller
-        if previous_id:
-            response["previous_response_id"] = previous_id
-        if not bytes(raw_member(response, "output")).startswith(b"["):
+        if (response_id := request.complete(response)) is None:
             return response.encode()
         settings = self._gateway.snapshot.config.document.global_.services.response_api
         stored = StoredResponse(response.encode(), items, caller.private_only, prefix)
         lifetime, most = settings.ttl_seconds or math.inf, settings.max_responses
         try:
-            await self._store.put(
-                caller.key_id, str(response.get("id")), stored, lifetime=lifetime, most=most
-            )
+            await self._store.put(caller.key_id, response_id, stored, lifetime=lifetime, most=most)
         except StoreError as error:
             log.error("A response was not stored. %s", error)
-            response["store"] = False
-            return response.encode()
+            return as_not_stored(response)
         return stored.response
 
     async def _find(self, caller: Caller, response_id: str) -> StoredResponse | None:
@@ -129,9 +115,9 @@ class StoredResponses:
         known: dict[str | None, Raw] = {}
         holders = set()
         for item in input_items(body):
-            kind, item_id = identify(item)
+            item_id = referenced_id(item)
             # A reference to a provider's own item is left for that provider.
-            holder = response_holding(item_id or "") if kind == "item_reference" else None
+            holder = response_holding(item_id or "")
             if holder and holder not in holders:
                 holders.add(holder)
                 outputs = _outputs_for(call, await self.get(call.caller, holder))
@@ -158,19 +144,13 @@ def _outputs_for(call: Call, stored: StoredResponse) -> list[Raw]:
     return output_items(stored.response)
 
 
-class _Recorder:
-    """A sink that commits the response before the client can learn that it is finished.
-
-    The response gets an ID of ours, since a backend's own may repeat.
-    """
-
-    _closing: Body | None = None  # the closing event, held back
-    _after = b""
+class _Recorder(PassThrough):
+    """Stores the response before the client can learn that it is finished."""
 
     def __init__(self, keep: Callable[[Body], Awaitable[bytes]], sink: Sink) -> None:
+        super().__init__(sink)
         self._keep = keep
-        self._sink = sink
-        self._id = new_id("resp")
+        self._reply = ReplyToStore()
 
     async def send(self, status: int, headers: Headers, body: bytes) -> None:
         if not body.startswith(b"{"):
@@ -178,63 +158,17 @@ class _Recorder:
             await self.start(status, headers)
             await self.end(body)
         else:
-            reply = await self._keep(self._with_own_id(body)) if status < 300 else body
+            reply = await self._keep(self._reply.with_own_id(body)) if status < 300 else body
             await self._sink.send(status, headers, reply)
 
-    async def start(self, status: int, headers: Headers) -> None:
-        await self._sink.start(status, headers)
-
-    def write(self, data: bytes) -> bool:
-        return self._sink.write(self._before_closing(data))
-
-    async def drained(self) -> None:
-        await self._sink.drained()
-
     async def end(self, data: bytes) -> None:
-        data = self._before_closing(data)
-        if (event := self._closing) is not None:
-            event["response"] = Raw(await self._keep(self._with_own_id(raw_member(event, "response"))))
-            data += _written(event) + b"\n\n"
-        await self._sink.end(data + self._after)
+        data = self.passing(data)
+        if (response := self._reply.held_response()) is not None:
+            data += self._reply.release(await self._keep(response))
+        await self._sink.end(data)
 
-    def _before_closing(self, data: bytes) -> bytes:
-        if self._closing is not None:
-            self._after += data
-            return b""
-        if not _may_hold_response(data):
-            return data
-        events = data.split(b"\n\n")
-        for place, event in enumerate(map(_with_response, events)):
-            if event is None:
-                continue
-            if event.get("type") in _ANSWERED:
-                self._closing, self._after = event, b"\n\n".join(events[place + 1 :])
-                return b"\n\n".join([*events[:place], b""])
-            response = self._with_own_id(raw_member(event, "response"))
-            if response.get("id") == self._id:
-                event["response"] = Raw(response.encode())
-                events[place] = _written(event)
-        return b"\n\n".join(events)
-
-    def _with_own_id(self, data: bytes | Raw) -> Body:
-        response = Body.parse(bytes(data))
-        if not str(response.get("id")).startswith(f"resp{ID_MARK}"):
-            response["id"] = self._id
-        return response
-
-
-def _with_response(event: bytes) -> Body | None:
-    """None unless the event carries the whole response object."""
-    try:
-        body = Body.parse(event_data(event)) if _may_hold_response(event) else Body({})
-        is_named = str(body.get("type")).startswith("response.") and body.get("type").isprintable()
-        return body if is_named and bytes(raw_member(body, "response")).startswith(b"{") else None
-    except BAD_JSON:
-        return None
-
-
-def _written(event: Body) -> bytes:
-    return b"event: %b\ndata: %b" % (event.get("type").encode(), on_one_line(event.encode()))
+    def passing(self, data: bytes) -> bytes:
+        return self._reply.feed(data)
 
 
 def _not_found(response_id: str) -> GatewayError:
