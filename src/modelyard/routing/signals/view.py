@@ -8,7 +8,7 @@ from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.neutral.request import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from modelyard.protocols.neutral.tokens import estimate_input_tokens
-from modelyard.routing.signals.wire_text import Beyond, read_beyond
+from modelyard.protocols.wire_text import OtherContent, embedding_inputs, prompts_in, read_other_content
 
 _LONGEST_FOLLOW_UP = 60
 _MOST_FOLLOW_UP_WORDS = 8
@@ -54,7 +54,7 @@ class View:
         known = vars(view)
         known.update(texts=tuple(texts), _prompts=[], follows_assistant=self.follows_assistant)
         if is_everything:
-            known.update(forwarded=self.forwarded, _beyond=self._beyond)
+            known.update(forwarded=self.forwarded, _other=self._other)
         else:
             known.update(text=texts[0], ranking_text=texts[0], forwarded=[*texts], has_unreadable_media=False)
         return view
@@ -79,10 +79,7 @@ class View:
 
     @_Once
     def _prompts(self) -> list[Any]:
-        """Completion APIs take a batch of prompts, or token IDs."""
-        body = self.call.body
-        prompt = body.get("prompt") if body is not None and "prompt" in body else None
-        return prompt if isinstance(prompt, list) else [prompt] if prompt else []
+        return prompts_in(self.call.body)
 
     def require_readable(self) -> None:
         """Raises GatewayError for a request that a guard would pass only because it cannot read it."""
@@ -106,7 +103,7 @@ class View:
     @_Once
     def forwarded(self) -> list[str]:
         """Every text that a backend would be sent: the conversation, then the rest of the body."""
-        return list(filter(None, [*self._said, *self._beyond.texts]))
+        return list(filter(None, [*self._said, *self._other.texts]))
 
     @_Once
     def has_unreadable_media(self) -> bool:
@@ -114,9 +111,9 @@ class View:
         call = self.call
         if call.body is None:
             return bool(call.raw)  # an upload
-        if call.dialect.task == "embeddings" and type(inputs := call.body.get("input")) is list:
-            return not all(type(each) is str for each in inputs) or self._beyond.has_binary  # token IDs
-        return self._beyond.has_binary or any(
+        if call.dialect.task == "embeddings" and (inputs := embedding_inputs(call.body)) is not None:
+            return not all(type(each) is str for each in inputs) or self._other.has_binary  # token IDs
+        return self._other.has_binary or any(
             part.kind != "file" or not part.data or part.media_type == "application/pdf"
             for message in call.request.messages
             for part in _flat(message.parts)
@@ -130,8 +127,8 @@ class View:
         return texts + [tool.description or "" for tool in request.tools]
 
     @_Once
-    def _beyond(self) -> Beyond:
-        return read_beyond(self.call.body, set(self._said))
+    def _other(self) -> OtherContent:
+        return read_other_content(self.call.body, set(self._said))
 
     @_Once
     def follows_assistant(self) -> bool:

@@ -10,13 +10,13 @@ from typing import Any
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.errors import invalid_request
 
-# Their values are passed over only where they look like the protocol's own words, IDs and bounds.
+# Values under these keys are skipped only if they look like protocol keywords, IDs or numbers.
 _STRUCTURE = re.compile(r"model|role|type|status|media_type|(?:call_|tool_call_|tool_use_)?id")
 _PROTOCOL_WORD = re.compile(r"[A-Za-z][\w.:/-]{0,200}")
 _NUMBERS = frozenset({"seed", "sampler_seed", "minimum", "maximum"})
 _ENCODED = re.compile(r"(?:\w+_)?(?:data|url|images?)|audio|result")
-_SEAL = re.compile(r"signature|encrypted_\w+")  # a model's own reasoning, which only its maker can open
-_SEALED_TYPES = ("redacted_thinking", "reasoning.encrypted")
+_SIGNATURE = re.compile(r"signature|encrypted_\w+")  # opaque reasoning, which only its provider can read
+_ENCRYPTED_TYPES = ("redacted_thinking", "reasoning.encrypted")
 _LINK = re.compile(r"file_id|(?:\w+_)?url")
 _LINKING_TYPE = re.compile(r"(?:image|audio|video|document)(?:_url)?|computer_screenshot|container_upload")
 _DATA_URL = re.compile(r"data:([^,]{0,200});base64,")
@@ -29,23 +29,35 @@ class _Members(list[tuple[str, Any]]):
 
 
 @dataclass(slots=True)
-class Beyond:
+class OtherContent:
     texts: list[str] = field(default_factory=list)  # one for each member of the body
     has_binary: bool = False  # a picture, a sound or a file that is not text, or a link to one
 
 
-def read_beyond(body: Body | None, known: Container[str]) -> Beyond:
+def read_other_content(body: Body | None, known: Container[str]) -> OtherContent:
     """What a body holds besides the `known` texts. Raises GatewayError."""
-    beyond = Beyond()
+    content = OtherContent()
     for name, member in body.members.items() if body is not None else ():
         try:
             value = json.loads(encode_json(member), object_pairs_hook=_Members, parse_int=str)
         except BAD_JSON as error:
             raise invalid_request(f"A guard cannot read {name[:100]}: {error}.") from error
         lines = list(_lines(name, value, known))
-        beyond.texts.append("\n".join(filter(None, lines)))
-        beyond.has_binary |= None in lines
-    return beyond
+        content.texts.append("\n".join(filter(None, lines)))
+        content.has_binary |= None in lines
+    return content
+
+
+def prompts_in(body: Body | None) -> list[Any]:
+    """Completion APIs take one prompt, a batch of them, or token IDs."""
+    prompt = body.get("prompt") if body is not None and "prompt" in body else None
+    return prompt if isinstance(prompt, list) else [prompt] if prompt else []
+
+
+def embedding_inputs(body: Body) -> list[Any] | None:
+    """Texts or token IDs. None unless they are a list."""
+    inputs = body.get("input")
+    return inputs if type(inputs) is list else None
 
 
 def _lines(name: str, member: Any, known: Container[str]) -> Iterator[str | None]:
@@ -66,7 +78,7 @@ def _lines(name: str, member: Any, known: Container[str]) -> Iterator[str | None
             for text in _readings(key, value, kind):
                 if text:
                     yield f"{key}: {text}"  # the key tells what a bare number is: "ssn", "phone"
-                elif text is None and not (_SEAL.fullmatch(key) or kind in _SEALED_TYPES):
+                elif text is None and not (_SIGNATURE.fullmatch(key) or kind in _ENCRYPTED_TYPES):
                     yield None
 
 
@@ -81,7 +93,7 @@ def _is_structure(key: str, value: str) -> bool:
 
 
 def _readings(key: str, value: str, media_type: str) -> tuple[str | None, ...]:
-    if not (_ENCODED.fullmatch(key) or _SEAL.fullmatch(key)):
+    if not (_ENCODED.fullmatch(key) or _SIGNATURE.fullmatch(key)):
         return (value,)
     if prefix := _DATA_URL.match(value):
         return _attached_text(value, prefix.end(), prefix[1])
