@@ -50,7 +50,7 @@ class Call:
     stream: bool = False
     caller: Caller = ANONYMOUS
     request_id: bytes = b""
-    timeout: float | None = None  # the listener's, if its author wrote one
+    timeout: float | None = None  # the listener's, if it was set explicitly
     trace: Trace = field(default_factory=Trace)
     proxy: object = None  # the proxy in front of the gateway, if it can forward this request itself
     _request: Request | None = field(default=None, init=False, repr=False)

@@ -105,7 +105,7 @@ async def _version(incoming: HttpRequest, sink: Sink) -> None:
 
 
 async def _version_behind(incoming: HttpRequest, model: Model | None) -> str | None:
-    """Of the KoboldCpp that runs this model or, while none is chosen, any model."""
+    """Asks the KoboldCpp that runs this model or, while none is chosen, any model."""
     entries = incoming.gateway.yard.catalog.names
     names = local_names(model) if model else entries
     entry = next((it for it in map(entries.get, names) if it and it.family == "kobold"), None)

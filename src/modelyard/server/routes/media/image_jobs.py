@@ -153,7 +153,7 @@ class ImageJobs:
         self._make_room(job)
 
     def _make_room(self, newest: _Job) -> None:
-        """Whoever holds most gives up their oldest result, so one key cannot push out another's."""
+        """Evicts the oldest result of the key that has most, so one key cannot push out another's."""
         while True:
             held: Counter[str] = Counter()
             for job in self._jobs.values():

@@ -101,7 +101,7 @@ async def _draw(incoming: HttpRequest, sink: Sink) -> None:
 async def _show_last_image(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     await incoming.gateway.pipeline.handle(call, reply := Collector())
-    # Judged afterwards, because another caller's image may have been made while this waited.
+    # Checked afterwards, because another caller's image may have been made while this waited.
     if not incoming.state.last_images.may_see(call, call.trace.model):
         message = "KoboldCpp keeps only its last image, which another caller has asked for since. Ask again."
         raise GatewayError(404, "not_found", message)

@@ -1,4 +1,4 @@
-"""KoboldCpp keeps its last image and shows it to anyone. This knows whose that image may be."""
+"""KoboldCpp keeps its last image and shows it to anyone. This tracks who may own that image."""
 
 import contextlib
 from collections import Counter
