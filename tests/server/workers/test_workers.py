@@ -286,3 +286,11 @@ async def test_a_compressed_request_is_served_whichever_process_it_reaches(start
     for http in (await pair.connect(), await pair.connect(to_owner=True)):
         reply = await http.post("/v1/chat/completions", content=body, headers={"content-encoding": "gzip"})
         assert "Hello there" in reply.text
+
+
+async def test_a_worker_serves_the_same_route_under_another_prefix_alone(start, backend):
+    pair = await start(document(provider_model("m", backend)))
+    worker = await pair.connect()
+    with paused(pair.owner):
+        reply = await worker.post("/openai/v1/chat/completions", json={"model": "m", "messages": HELLO})
+    assert "Hello there" in reply.text
