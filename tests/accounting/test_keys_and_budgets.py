@@ -152,7 +152,8 @@ async def test_hanging_up_spends_the_budget(serve, backend):
     assert (await gateway.chat("m", headers=key)).json()["error"]["code"] == "insufficient_quota"
 
 
-async def test_many_requests_at_once_cannot_slip_under_a_budget(serve, backend):
+async def test_many_requests_at_once_cannot_slip_under_a_budget(serve, backend, monkeypatch):
+    monkeypatch.setattr("modelyard.accounting.budgets.PATIENCE_SECONDS", 0)
     backend.script(stalls)
     gateway = await serve(document(priced("m", backend), auth=WITH_ADMIN))
     key = await new_key(gateway, "ana", budget=1, tokens_per_minute=5000)

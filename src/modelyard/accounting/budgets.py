@@ -1,13 +1,17 @@
-"""Holds each key to its budget.
+"""Holds each caller to its budgets. A budget is passed by one request at most.
 
-Spending is counted here at once and settled with the store twice a second, which also brings in what other
-processes have spent. A running request holds its likely cost, so that many at once cannot all slip under.
+- A running request holds the most that it can cost. Another starts only while what is spent and held is
+  under every budget, so only the one that started last can pass it. The others wait for holds to end.
+- Spending is counted here at once, and settled with the store twice a second.
+- Processes that share budgets publish their holds. A hold is published before the spending is read, and
+  spending is stored before its hold is withdrawn, so no process sees too little.
 """
 
 import asyncio
+import contextlib
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,37 +23,57 @@ from modelyard.delivery.plan import Candidate, Inner, Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.neutral.estimate import input_tokens_of
-from modelyard.protocols.neutral.events import Usage
+from modelyard.protocols.neutral.estimate import most_usage
 from modelyard.stores.database import StoreError
+from modelyard.stores.holds import SharedHolds
 from modelyard.stores.keys import Account, KeyStore, account_of
 
 log = logging.getLogger(__name__)
 
+PATIENCE_SECONDS = 20.0  # how long a request waits for others' holds to end
+_POLL_SECONDS = 0.25  # since other processes do not say when theirs end
 _FRESH_SECONDS = 1.0
-_LIKELY_OUTPUT_TOKENS = 2000
+_SHARE_SET_ASIDE = 0.05  # of what is left, so that most requests need not ask the other processes
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Balance:
+    account: Account
     settled: float = 0.0  # as the store last said
     unsettled: float = 0.0
+    settled_at: float = float("-inf")
     held: float = 0.0
     running: int = 0
-    settled_at: float = float("-inf")
+    latest: object = None  # the request that started last
+    held_elsewhere: float = 0.0
+    published: float = 0.0
+    set_aside: float = 0.0  # published beyond what is held, and within the budget
+
+    @property
+    def spent(self) -> float:
+        return self.settled + self.unsettled
+
+    @property
+    def committed(self) -> float:
+        return self.settled + self.unsettled + self.held + self.held_elsewhere
 
     @property
     def is_stale(self) -> bool:
         return time.monotonic() - self.settled_at > _FRESH_SECONDS
 
 
+_Balances = Sequence[tuple[Budget, _Balance]]
+
+
 class Budgets:
     def __init__(self, store: KeyStore, prices: Prices) -> None:
+        self.shared: SharedHolds | None = None  # set at start-up, if other processes spend these budgets
         self._store = store
         self._fails_open = False
         self._prices = prices
         self._balances: dict[Account, _Balance] = {}
         self._settling = asyncio.Lock()
+        self._hold_ended = asyncio.Event()
         self._is_failing = False
         self._ticker = Ticker(self.settle)
 
@@ -57,89 +81,195 @@ class Budgets:
         """With `fails_open`, this process's own counts apply while the store cannot be reached."""
         self._store, self._fails_open = store, fails_open
 
-    async def check(self, call: Call, budget: Budget) -> None:
+    async def check(self, call: Call) -> None:
         """Before routing, which may itself cost something. Raises GatewayError."""
         await read_ahead(call)
         self._ticker.start()
-        account = account_of(call.caller.key_name, budget)
-        balance = self._balances.setdefault(account, _Balance())
-        if balance.is_stale and not await asyncio.shield(self._settle(account)) and not self._fails_open:
-            raise GatewayError(503, "store_unavailable", "This key's budget cannot be checked now.")
-        if balance.settled + balance.unsettled >= budget.amount:
-            later = "" if budget.period == "total" else f", or wait for the next {budget.period} (UTC)"
-            message = f"This key has spent its budget of {_amount(budget)}. Ask for a larger one{later}."
-            raise GatewayError(429, "insufficient_quota", message, headers=[(b"x-should-retry", b"false")])
+        balances = self._balances_of(call)
+        if stale := [balance for _, balance in balances if balance.is_stale]:
+            self._require(await asyncio.shield(self._refresh(stale)))
+        _refuse_if_spent(balances)
 
-    def stage(self, budget: Budget) -> Stage:
-        return partial(self._charge, budget)
+    def stage(self) -> Stage:
+        """For one request. A graph runs each of its steps in it."""
+        return partial(self._charge, object())
 
-    def spend(self, call: Call, budget: Budget) -> None:
-        balance = self._balances.setdefault(account_of(call.caller.key_name, budget), _Balance())
-        balance.unsettled += (self._prices.of_call(call.trace) or {}).get(budget.currency, 0.0)
+    def spend(self, call: Call) -> None:
+        self._add_cost(call, self._balances_of(call))
 
     async def settle(self) -> None:
-        await asyncio.shield(self._settle(None))
-
-    async def _settle(self, wanted: Account | None) -> bool:
-        """False if the store cannot be reached. What was not settled is kept for the next time.
-
-        Shield it: cancelled after the store has added an amount, it would have that added again.
-        """
-        async with self._settling:
-            if wanted and not self._balances[wanted].is_stale:
-                return True
-            due = {key: it.unsettled for key, it in self._balances.items() if it.unsettled or key == wanted}
-            try:
-                totals = await self._store.spend(due) if due else {}
-            except StoreError as error:
-                if not self._is_failing:
-                    fate = "go by what is known here" if self._fails_open else "are refused"
-                    log.error("Keys with a budget %s until their spending can be stored. %s", fate, error)
-                self._is_failing = True
-                return False
-            self._is_failing &= not due
-            for account, total in totals.items():
-                balance = self._balances[account]
-                balance.settled, balance.settled_at = total, time.monotonic()
-                balance.unsettled -= due[account]
-            return True
+        await asyncio.shield(self._settle_all())
 
     async def close(self) -> None:
         await self._ticker.stop()
         await self.settle()
+        if self.shared:
+            await self.shared.close()
 
-    async def _charge(self, budget: Budget, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
-        balance = self._balances.setdefault(account_of(call.caller.key_name, budget), _Balance())
-        if balance.settled + balance.unsettled + balance.held >= budget.amount:
-            message = f"Running requests may use up this key's budget of {_amount(budget)}. Wait for them."
-            raise GatewayError(429, "rate_limit_exceeded", message, headers=[(b"retry-after", b"1")])
-        held = self._likely_cost(call, plan)
-        balance.running += 1
-        balance.held += held
+    def _balances_of(self, call: Call) -> _Balances:
+        balances = []
+        for budget in call.caller.budgets:
+            account = account_of(budget.account or call.caller.key_name, budget)
+            if account not in self._balances:
+                self._balances[account] = _Balance(account)
+            balances.append((budget, self._balances[account]))
+        return balances
+
+    def _add_cost(self, call: Call, balances: _Balances) -> float:
+        """A caller's budgets are all in the currency of the call, or it would have been refused."""
+        cost = self._prices.of_call(call.trace) or {}
+        for budget, balance in balances:
+            balance.unsettled += cost.get(budget.currency, 0.0)
+        return sum(cost.values())
+
+    async def _charge(self, request: object, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
+        balances, most = self._balances_of(call), _most_cost(call, plan)
+        if most:
+            await self._hold(request, balances, most)
         try:
             await inner(sink)
         finally:
+            cost = self._add_cost(call, balances)
+            if most:
+                self._release(balances, most)
+            if self.shared and cost > most:  # more than the other processes have been told of
+                await self.settle()
+
+    async def _hold(self, request: object, balances: _Balances, amount: float) -> None:
+        """Raises GatewayError if a budget is spent, or stays held by other requests."""
+        give_up_at = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            if self.shared and any(balance.set_aside < amount for _, balance in balances):
+                async with self._settling:
+                    self._require(await self._make_room(balances, amount))
+            # The request that started last is the one that may pass a budget, so its graph goes on.
+            full = [
+                (budget, balance)
+                for budget, balance in balances
+                if balance.committed >= budget.amount and balance.latest is not request
+            ]
+            if not full:
+                break
+            _refuse_if_spent(full)
+            if time.monotonic() >= give_up_at:
+                message = f"Running requests may use up {_describe(full[0][0])}. Wait for them."
+                raise GatewayError(429, "rate_limit_exceeded", message, headers=[(b"retry-after", b"1")])
+            self._hold_ended.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._hold_ended.wait()
+        for _, balance in balances:
+            balance.running += 1
+            balance.held += amount
+            balance.set_aside = max(balance.set_aside - amount, 0.0)
+            balance.latest = request
+
+    def _release(self, balances: _Balances, amount: float) -> None:
+        for _, balance in balances:
             balance.running -= 1
-            balance.held = balance.held - held if balance.running else 0.0
-            self.spend(call, budget)
+            balance.held = balance.held - amount if balance.running else 0.0
+        self._hold_ended.set()
 
-    def _likely_cost(self, call: Call, plan: Plan) -> float:
-        priced = [each.model for each in plan.candidates if each.model.pricing is not None]
-        if not priced:
-            return 0.0
-        usage = Usage(input_tokens_of(call), _LIKELY_OUTPUT_TOKENS if call.dialect.task == "text" else 0)
-        return max(model.cost(usage) or 0.0 for model in priced)
+    async def _make_room(self, balances: _Balances, amount: float) -> bool:
+        """Tells the other processes of a hold that is about to be taken, and learns of theirs."""
+        if all(balance.set_aside >= amount for _, balance in balances):
+            return True
+        wanted = {
+            balance: amount + max(budget.amount - balance.committed, 0.0) * _SHARE_SET_ASIDE
+            for budget, balance in balances
+        }
+        if not (await self._publish(wanted) and await self._read(wanted)):
+            return False
+        if any(balance.committed >= budget.amount for budget, balance in balances):
+            return await self._publish(dict.fromkeys(wanted, 0.0))
+        for budget, balance in balances:
+            balance.set_aside = min(wanted[balance], budget.amount - balance.committed)
+        return True
+
+    async def _publish(self, beyond_held: dict[_Balance, float]) -> bool:
+        assert self.shared is not None
+        for balance, more in beyond_held.items():
+            balance.set_aside, balance.published = 0.0, balance.held + balance.unsettled + more
+        try:
+            others = await self.shared.publish({each.account: each.published for each in beyond_held})
+        except StoreError as error:
+            self._note_failure(error)
+            others = {}
+        for balance in beyond_held:
+            balance.held_elsewhere = others.get(balance.account, 0.0)
+        return bool(others)
+
+    async def _refresh(self, balances: list[_Balance]) -> bool:
+        async with self._settling:
+            stale = [balance for balance in balances if balance.is_stale]
+            return not stale or await self._read(stale)
+
+    async def _read(self, balances: Iterable[_Balance]) -> bool:
+        """Needs no write, so budgets hold on a full disk: what could not be stored is counted here."""
+        return await self._exchange(dict.fromkeys(balances, 0.0))
+
+    async def _settle_all(self) -> None:
+        """Shield it: cancelled after the store has added an amount, it would have that added again."""
+        async with self._settling:
+            balances = self._balances.values()
+            due = {each: each.unsettled for each in balances if each.unsettled}
+            if due and await self._exchange(due):
+                self._is_failing = False
+            if self.shared and (holding := [each for each in balances if each.published or each.held]):
+                await self._publish(dict.fromkeys(holding, 0.0))
+
+    async def _exchange(self, due: dict[_Balance, float]) -> bool:
+        """False if the store cannot be reached. What was not settled is kept for the next time."""
+        try:
+            totals = await self._store.spend({balance.account: amount for balance, amount in due.items()})
+        except StoreError as error:
+            self._note_failure(error)
+            return False
+        for balance, amount in due.items():
+            balance.settled, balance.settled_at = totals[balance.account], time.monotonic()
+            balance.unsettled -= amount
+        return True
+
+    def _note_failure(self, error: StoreError) -> None:
+        if not self._is_failing:
+            log.error("Spending is counted in memory until it can be stored. %s", error)
+        self._is_failing = True
+
+    def _require(self, was_reached: bool) -> None:
+        if not was_reached and not self._fails_open:
+            raise GatewayError(503, "store_unavailable", "This key's budget cannot be checked now.")
 
 
-def check_currency(candidates: Iterable[Candidate], budget: Budget) -> None:
+def check_currency(candidates: Iterable[Candidate], call: Call) -> None:
     """Spending in another currency would go uncounted."""
     for model in (each.model for each in candidates):
-        if model.pricing is not None and model.pricing.currency != budget.currency:
-            message = (
-                f'"{model.name}" is priced in {model.pricing.currency}, and this key\'s budget is in '
-                f"{budget.currency}. Price it in {budget.currency}, or use another key."
-            )
-            raise GatewayError(403, "model_not_allowed", message, param="model")
+        for budget in call.caller.budgets:
+            if model.pricing is not None and model.pricing.currency != budget.currency:
+                message = (
+                    f'"{model.name}" is priced in {model.pricing.currency}, and {budget.holder} has its '
+                    f"budget in {budget.currency}. Price it in {budget.currency}, or use another key."
+                )
+                raise GatewayError(403, "model_not_allowed", message, param="model")
+
+
+def _most_cost(call: Call, plan: Plan) -> float:
+    """A provider may bill an attempt that is given up, so each model of a fallback counts."""
+    tried = plan.candidates[: plan.fallback.max_attempts if plan.fallback else 1]
+    priced = (each.model for each in tried if each.model.pricing is not None)
+    return sum(model.cost(most_usage(call, model.card.max_output_tokens)) or 0.0 for model in priced)
+
+
+def _refuse_if_spent(balances: _Balances) -> None:
+    for budget, balance in balances:
+        if balance.spent >= budget.amount:
+            later = "" if budget.period == "total" else f", or wait for the next {budget.period} (UTC)"
+            holder = budget.holder[0].upper() + budget.holder[1:]
+            message = f"{holder} has spent its budget of {_amount(budget)}. Ask for a larger one{later}."
+            raise GatewayError(429, "insufficient_quota", message, headers=[(b"x-should-retry", b"false")])
+
+
+def _describe(budget: Budget) -> str:
+    return f"the budget of {_amount(budget)} that {budget.holder} has"
 
 
 def _amount(budget: Budget) -> str:

@@ -16,3 +16,5 @@ class Budget(NamedTuple):
     amount: float
     currency: str
     period: str  # day, week, month or total
+    account: str = ""  # the name under which its spending is stored, if that is not the key's
+    holder: str = "this key"  # whose it is, as refusals say it

@@ -85,3 +85,4 @@ class Plan(Struct, frozen=True):
     headers: Sequence[tuple[bytes, bytes]] = ()
     stages: tuple[Stage, ...] = ()  # around the delivery, outermost first
     admit: Admit | None = None
+    around_steps: Stage | None = None  # wraps each call that a graph makes

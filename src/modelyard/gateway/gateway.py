@@ -28,7 +28,7 @@ from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
 from modelyard.routing.conversations import Memory
 from modelyard.routing.router import Router, build_router
-from modelyard.stores.choice import open_counters, servers_of
+from modelyard.stores.choice import open_counters, open_holds, servers_of
 from modelyard.stores.keys import SqliteKeys
 from modelyard.telemetry.metrics import Metrics
 
@@ -93,6 +93,7 @@ class Gateway:
         if old is None:
             await self.keyring.choose_store(config.document)
             await self.keyring.start()
+            self.budgets.shared = open_holds(config.document)
         await self.yard.apply(config)
         if old is None and config.document.cluster.role != "standalone":
             from modelyard.cluster.roles import ROLES
@@ -153,5 +154,4 @@ class Gateway:
         """For what routing asks a model on a caller's behalf: embeddings, verdicts and choices."""
         path = f"router:{call.dialect.name}"
         self.recorder.note(call.request_id, path, call.caller, call, status, call.trace.error, began)
-        if call.caller.budget is not None:
-            self.budgets.spend(call, call.caller.budget)
+        self.budgets.spend(call)

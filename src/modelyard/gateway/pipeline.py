@@ -50,8 +50,8 @@ class Pipeline:
             names = ", ".join(sorted(caller.allowed_models))
             message = f"This key or listener may use only these models: {names}."
             raise GatewayError(403, "model_not_allowed", message, param="model")
-        if caller.budget is not None:
-            await self.budgets.check(call, caller.budget)
+        if caller.budgets:
+            await self.budgets.check(call)
         hold = await self.limiter.hold(call) if self.limiter.rules or caller.quotas else None
         try:
             # 2. Route: to the model that was named, or by a recipe's signals and decisions.
@@ -60,7 +60,7 @@ class Pipeline:
             routed = await self.router.route(call)
             if isinstance(routed, RoutingOutcome):
                 return await self._complete(call, routed.candidates, routed, hold)
-            if hold is None and caller.budget is None:
+            if hold is None and not caller.budgets:
                 return Plan([routed])
             return await self._complete(call, [routed], None, hold)
         except BaseException:
@@ -71,7 +71,7 @@ class Pipeline:
     async def _complete(
         self, call: Call, candidates: list[Candidate], routing: RoutingOutcome | None, hold: Hold | None
     ) -> Plan:
-        decision, budget = routing.decision if routing else None, call.caller.budget
+        decision = routing.decision if routing else None
         fallback = decision.fallback if decision else None
         graph = self.graphs.stage(routing) if routing else None
 
@@ -79,13 +79,15 @@ class Pipeline:
         # are charged by `Plan.admit` just before each is called.
         if hold and candidates and not graph:
             await hold.add_chosen(candidates[0].model.name)
-        if budget:
-            check_currency(candidates, budget)
+        budget = None
+        if call.caller.budgets:
+            check_currency(candidates, call)
+            budget = self.budgets.stage()
 
         stages = (
             hold.stage() if hold else None,  # corrects the token count, whatever happens inside
             *(routing.stages if routing else ()),  # the conversation's memory, then the selector's
-            self.budgets.stage(budget) if budget else None,  # holds the likely cost, then spends the true one
+            None if graph else budget,  # holds the most that the call can cost, then spends what it did
             *(decision.plugins.stages(routing.grounds) if routing and decision else ()),  # replay, the cache
             graph,  # calls its own models, in place of delivery
         )
@@ -96,6 +98,7 @@ class Pipeline:
             headers=[*(routing.headers if routing else ()), *(hold.headers() if hold else ())],
             stages=tuple(filter(None, stages)),
             admit=hold.admit if hold and (graph or fallback) else None,
+            around_steps=budget if graph else None,
         )
 
     def _run_stage(self, depth: int, call: Call, plan: Plan, sink: Sink) -> Awaitable[None]:

@@ -27,9 +27,15 @@ class Caller:
     allowed_models: frozenset[str] | None = None
     private_only: bool = False
     quotas: tuple[Quota, ...] = ()  # the key's own, shared by all who use it
-    budget: Budget | None = None
+    budget: Budget | None = None  # the key's own
+    shared_budgets: tuple[Budget, ...] = ()  # those that other keys spend too, each under its `account`
+    budgets: tuple[Budget, ...] = field(init=False)  # a request counts against all of them
     # By provider, in place of the document's key: the caller's own, "" for none, or None to refuse them.
     upstream_keys: Mapping[str, str | None] | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        own = (self.budget,) if self.budget else ()
+        object.__setattr__(self, "budgets", own + self.shared_budgets)
 
     def as_private(self) -> Caller:
         return self if self.private_only else replace(self, private_only=True)

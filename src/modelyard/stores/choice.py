@@ -7,6 +7,7 @@ from modelyard.base.folders import state_folder
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.services.valkey import ValkeyServer
 from modelyard.stores.counters import Counters
+from modelyard.stores.holds import SharedHolds
 from modelyard.stores.keys import KeyStore, SqliteKeys
 from modelyard.stores.responses import ResponseStore, SqliteResponses
 from modelyard.stores.saved_counters import SavedCounters
@@ -33,6 +34,16 @@ def open_counters(document: Document) -> Counters:
 
         return ValkeyCounters(Valkey(server))
     return SavedCounters(state_folder() / "limits.db")
+
+
+def open_holds(document: Document) -> SharedHolds | None:
+    """None where one process spends every budget."""
+    if server := servers_of(document).shared:
+        from modelyard.stores.valkey.connection import Valkey
+        from modelyard.stores.valkey.holds import ValkeyHolds
+
+        return ValkeyHolds(Valkey(server))
+    return None
 
 
 def open_keys(document: Document) -> KeyStore:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from copy import copy
 from typing import cast
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from modelyard.delivery.model import Model, header_value
 from modelyard.delivery.plan import Plan
@@ -158,7 +158,7 @@ class Client:
 
     def _total(self, latest: Usage | None) -> Usage:
         before = self._call.trace.usage or Usage()
-        return Usage(*map(int.__add__, astuple(before), astuple(latest))) if latest else before
+        return before.plus(latest) if latest else before
 
     def _headers(self, media_type: bytes, of_the_call: Headers) -> Headers:
         trace = self._call.trace

@@ -5,6 +5,7 @@ No lease outlives its call, so a graph never holds one model while it waits for 
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from msgspec import structs
 
@@ -86,10 +87,11 @@ class GraphRun:
         dialect = self._dialect(self.call, request, write, target.wants_tokens)
         call = replace(self.call, dialect=dialect, model=target.model, stream=is_passed_on, trace=Trace())
         plan = await self._plan_for(target, call, fallback)
-        if call.caller.budget is not None:
-            check_currency(plan.candidates, call.caller.budget)
+        if call.caller.budgets:
+            check_currency(plan.candidates, call)
+        sink, send = client if is_passed_on else Collector(), partial(deliver, call, plan)
         try:
-            await deliver(call, plan, client if is_passed_on else Collector())
+            await (around(call, plan, sink, send) if (around := self._plan.around_steps) else send(sink))
         finally:
             self._note(call.trace, plan)
         if is_passed_on:

@@ -1,5 +1,7 @@
 """Tokens for a call whose backend reported none, or not all. Hanging up must not make an answer free."""
 
+import contextlib
+
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError
@@ -7,6 +9,8 @@ from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.neutral.tokens import estimate_input_tokens
 
 _BYTES_PER_TOKEN = 4
+_DENSEST_TEXT = 2  # times the usual tokens for its size, as in code and numbers
+_LONGEST_ANSWER = 128_000
 _ENVELOPE_BYTES = 300  # what an event or a reply takes without its text, at most
 
 
@@ -19,6 +23,17 @@ def input_tokens_of(call: Call) -> int:
     elif call.dialect.task != "embeddings":
         return 0
     return len(call.raw) // _BYTES_PER_TOKEN
+
+
+def most_usage(call: Call, longest_answer: int | None) -> Usage:
+    """The most that a call can be billed for, by a model whose answers have this many tokens at most."""
+    given, made = round(input_tokens_of(call) * _DENSEST_TEXT), 0
+    if isinstance(call.dialect, Conversation):
+        made = longest_answer or _LONGEST_ANSWER
+        with contextlib.suppress(GatewayError):
+            asked = call.request.max_output_tokens
+            made = (asked if asked and asked > 0 else made) * max(call.request.candidates, 1)
+    return Usage(given, made)
 
 
 def estimate_usage(call: Call, reported: Usage | None, events: int, size: int) -> Usage | None:

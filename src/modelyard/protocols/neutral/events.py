@@ -7,6 +7,31 @@ from msgspec import Struct
 from modelyard.protocols.errors import GatewayError
 
 StopReason = Literal["end", "stop_sequence", "tool_calls", "length", "filtered"]
+# Those that end in `_tokens` are parts of a usage's input or output.
+Unit = Literal[
+    "cache_write_1h_tokens",
+    "audio_input_tokens",
+    "audio_output_tokens",
+    "image_input_tokens",
+    "image_output_tokens",
+    "characters",
+    "audio_seconds",
+    "images",
+    "reranks",
+    "web_searches",
+    "file_searches",
+    "code_executions",
+]
+
+
+class Billing(Struct):
+    """What a provider bills a call by, beyond the plain counts of its tokens."""
+
+    units: dict[Unit, float] = {}
+    service_tier: str | None = None
+    stated_cost: float | None = None  # the provider's own figure, in US dollars
+    # Work that the counts leave out, such as compaction or an advisor, and its model if that is another.
+    side_work: "tuple[tuple[str | None, Usage], ...]" = ()
 
 
 class Usage(Struct, gc=False):
@@ -17,6 +42,18 @@ class Usage(Struct, gc=False):
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    billing: Billing | None = None
+    cost: dict[str, float] | None = None  # by currency; set when the attempt ends, if it has a price
+
+    def plus(self, other: "Usage") -> "Usage":
+        """The sum of the token counts alone."""
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
 
 
 class TextDelta(Struct, gc=False):

@@ -167,7 +167,7 @@ class Worker:
             return False
         if b"content-encoding" in incoming.headers:  # its model cannot be told until it is expanded
             return False
-        if (incoming.caller.quotas or incoming.caller.budget) and not self._assignment.shares_limits:
+        if (incoming.caller.quotas or incoming.caller.budgets) and not self._assignment.shares_limits:
             return False
         incoming.raw = body
         try:
