@@ -13,6 +13,7 @@ from modelyard.config.checking import check_sections
 from modelyard.config.compat.older_shape import modernize
 from modelyard.config.compat.wrappers import find_document
 from modelyard.config.report import Findings, GatewayMode, Report
+from modelyard.config.resolve.groups import compile_groups
 from modelyard.config.resolve.models import resolve_models
 from modelyard.config.schema.section import walk
 from modelyard.config.specs import Config
@@ -87,7 +88,7 @@ def load_config_text(
     summary = _summarize(problems)
     if any(problem.severity == "error" for problem in summary):
         raise InvalidFile(summary)
-    named = frozenset(findings.named_models)
+    document, named = compile_groups(document), frozenset(findings.named_models)
     return Config(file, document, models, local_cards, summary, findings.is_older_shape, is_wrapped, named)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from modelyard.config.report import Report
 from modelyard.config.schema.access import Auth, Listener, Security, ServerSettings
 from modelyard.config.schema.cluster import Cluster
 from modelyard.config.schema.local import (
@@ -16,10 +17,11 @@ from modelyard.config.schema.local import (
 )
 from modelyard.config.schema.models.evaluation import EvaluationSettings
 from modelyard.config.schema.models.providers import ProviderSettings
+from modelyard.config.schema.routing.groups import ModelGroup, check_groups
 from modelyard.config.schema.routing.loopers import LooperDefaults
 from modelyard.config.schema.routing.plugins import ToolDefaults
 from modelyard.config.schema.routing.recipes import DefaultRouting, Entrypoint, Recipe, RouterSettings
-from modelyard.config.schema.section import EMPTY, Section, Switch
+from modelyard.config.schema.section import EMPTY, Name, Section, Switch
 from modelyard.config.schema.services.global_section import Services
 from modelyard.config.schema.services.model_catalog import ModelCatalog
 from modelyard.config.schema.services.observability import Logging
@@ -49,6 +51,9 @@ class Document(Section):
     version: Annotated[Literal["v0.3"], BeforeValidator(_normalize_version)] = "v0.3"
     listeners: tuple[Listener, ...] = ()
     providers: ProviderSettings = EMPTY
+    model_groups: dict[Name, ModelGroup] = Field(
+        default_factory=dict, description="Names that each spread requests over several models."
+    )
     evaluation: EvaluationSettings = EMPTY
     routing: DefaultRouting = EMPTY
     entrypoints: tuple[Entrypoint, ...] = ()
@@ -72,6 +77,9 @@ class Document(Section):
     downloader: Switch | None = None
     analytics: Switch | None = None
     mcp: Switch | None = None
+
+    def check(self, report: Report) -> None:
+        check_groups(self.model_groups, report.at("model_groups"))
 
     @property
     def knows_users(self) -> bool:

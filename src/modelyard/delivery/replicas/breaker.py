@@ -9,6 +9,8 @@ class BreakerPolicy:
     consecutive_failures: int = 3
     cooldown_period: float = 30.0
     half_open_probes: int = 1
+    honor_retry_after: bool = False
+    when_open: Literal["skip", "try_last"] = "skip"
 
 
 class Breaker:

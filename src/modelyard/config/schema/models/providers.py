@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, Field, PositiveInt, SecretStr
 
 from modelyard.config.catalog import ApiFormat
 from modelyard.config.report import Report
@@ -55,19 +55,36 @@ class Pricing(Section):
     cache_write_per_1m: Price | None = None
 
 
+class ModelLimits(Section):
+    """What a model can take from all callers together. Past it, work goes to the next model."""
+
+    requests_per_minute: PositiveInt | None = Field(default=None, description="The most requests a minute.")
+    tokens_per_minute: PositiveInt | None = Field(
+        default=None, description="The most input and output tokens a minute."
+    )
+    concurrency: PositiveInt | None = Field(default=None, description="The most requests at one time.")
+
+
 class ProviderModel(Section):
     name: Name  # may be a pattern, such as `claude-*`
     catalog: str | None = None
-    provider_model_id: Name | None = None
+    provider_model_id: Name | None = None  # each `*` stands for what that of the name matched
     external_model_ids: dict[str, Name] = Field(default_factory=dict)
     api_format: ApiFormat | None = None
     private: bool = False
     pricing: Pricing | None = None
     reasoning: ReasoningSettings | None = None
     reliability: Reliability = EMPTY
+    limits: ModelLimits | None = Field(
+        default=None, description="Its own rate and concurrency, past which work spills to the next model."
+    )
     backend_refs: tuple[BackendRef, ...] = ()
 
     def check(self, report: Report) -> None:
+        if (self.provider_model_id or "").count("*") > self.name.count("*"):
+            report.at("provider_model_id").error(
+                "it has a * that the name lacks", 'Write a pair such as "openai/*" and "*", or a whole ID.'
+            )
         if self.reliability.consecutive_5xx and len(self.backend_refs) < 2:
             report.at("reliability", "consecutive_5xx").warning(
                 "ejection needs two or more replicas", "Add one, or remove this."

@@ -131,6 +131,12 @@ class CircuitBreaker(Section):
     consecutive_failures: Annotated[int, Field(ge=1)] | None = None
     cooldown_period: Duration | None = None
     half_open_probes: Annotated[int, Field(ge=1)] | None = None
+    honor_retry_after: bool | None = Field(
+        default=None, description="A failure with Retry-After opens the breaker at once, for that long."
+    )
+    when_open: Literal["skip", "try_last"] | None = Field(
+        default=None, description="Whether a model with an open breaker is still tried once all others fail."
+    )
 
 
 class DecisionFallback(Section):

@@ -1,6 +1,6 @@
 """A decision's reference to a model, with the reasoning it asks of it."""
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from modelyard.config.schema.section import Section
 from modelyard.protocols.quirks.reasoning import Mode
@@ -10,6 +10,7 @@ class ModelRef(Section):
     model: str
     lora_name: str | None = None
     weight: NonNegativeFloat | None = None
+    tier: NonNegativeInt = Field(default=0, description="It is ranked after every model of a lower tier.")
     use_reasoning: bool = False
     reasoning_mode: Mode | None = None
     reasoning_effort: str | None = None

@@ -1,0 +1,86 @@
+"""`model_groups`: one name over several models. `config/resolve/groups.py` compiles them."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat
+
+from modelyard.config.report import Report
+from modelyard.config.schema.routing.algorithms import Algorithm
+from modelyard.config.schema.routing.loopers import LOOPERS
+from modelyard.config.schema.routing.recipes import DefaultRouting, Entrypoint, RouterSettings
+from modelyard.config.schema.section import Duration, Name, Section
+
+
+def _or_only(key: str, section: type[Section]) -> BeforeValidator:
+    """Lets one word stand for a section that has only this key."""
+
+    def expand(written: Any) -> Any:
+        return {key: str(written)} if isinstance(written, str | int | float) else written
+
+    return BeforeValidator(expand, json_schema_input_type=str | section)
+
+
+class GroupMember(Section):
+    model: Name = Field(description="A provider model or a local model.")
+    weight: NonNegativeFloat = Field(
+        default=1, description="Its share of the requests. With 0 it answers only when the others cannot."
+    )
+
+
+class ModelGroup(Section):
+    models: tuple[Annotated[GroupMember, _or_only("model", GroupMember)], ...] = Field(
+        min_length=1, description="The models that share the requests, each a name or {model, weight}."
+    )
+    fallbacks: tuple[Name, ...] = Field(
+        default=(), description="Models or groups to try in turn when none of the group's own can answer."
+    )
+    algorithm: Annotated[Algorithm, _or_only("type", Algorithm)] = Field(
+        default={},
+        validate_default=True,
+        description="A selector that ranks the group's own models, in place of their weights.",
+    )
+    cooldown: Duration = Field(
+        default=10.0, description="How long a model that failed is passed over, unless it sent Retry-After."
+    )
+
+
+def check_groups(groups: dict[str, ModelGroup], report: Report) -> None:
+    for name, group in groups.items():
+        place, own = report.at(name), [member.model for member in group.models]
+        _check_name(name, own, place)
+        for index, model in enumerate(own):
+            if model in own[:index]:
+                place.at("models", index).error(f'"{model}" is listed twice', "Give it a weight instead.")
+            elif model in groups and not _is_model(model, report):
+                place.at("models", index).error(
+                    f'"{model}" is a group', "List its models here, or put it under fallbacks."
+                )
+            else:
+                _check_model(model, place.at("models", index))
+        for index, fallback in enumerate(group.fallbacks):
+            if fallback not in groups:
+                _check_model(fallback, place.at("fallbacks", index))
+        if (kind := group.algorithm.type) in LOOPERS:
+            place.at("algorithm").error(f"{kind} is a request graph", "Use a selector, or write a decision.")
+        elif kind != "static" and any(member.weight != 1 for member in group.models):
+            place.at("models").warning(f"the algorithm is {kind}, so weights have no effect", "Remove them.")
+
+
+def _check_name(name: str, own_models: list[str], report: Report) -> None:
+    if any(name in each.model_names for each in report.sections(Entrypoint)):
+        report.error(f'"{name}" is also the name of an entrypoint', "Rename one of the two.")
+    elif name in report.section(RouterSettings).auto_names and report.section(DefaultRouting).decisions:
+        report.error(f'"{name}" is a name of the top-level routing', "Rename the group.")
+    elif _is_model(name, report) and name not in own_models:
+        report.error(f'"{name}" is also the name of a model', "Rename one, or list the model in this group.")
+
+
+def _is_model(name: str, report: Report) -> bool:
+    return name in report.findings.models or name in report.findings.local_ids
+
+
+def _check_model(name: str, report: Report) -> None:
+    if "*" in name:
+        report.error(f'"{name}" is a pattern', "Write the name of one model that it matches.")
+    else:
+        report.check_model_name(name)
