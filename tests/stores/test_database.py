@@ -1,9 +1,13 @@
 import asyncio
+import shutil
+import sqlite3
 import sys
+from contextlib import closing, suppress
 
 import pytest
 
 from modelyard.stores.database import Database, StoreError
+from tests.support.gateway import eventually
 
 FIRST = "CREATE TABLE notes (text)"
 SECOND = "ALTER TABLE notes ADD COLUMN tag DEFAULT 'none'"
@@ -55,3 +59,26 @@ async def test_the_file_and_its_log_are_private(open_database):
     await database.write(add)
     for suffix in (".sqlite", ".sqlite-wal"):
         assert database.path.with_suffix(suffix).stat().st_mode & 0o777 == 0o600
+
+
+def rows_in_a_copy(database):
+    copy = shutil.copyfile(database.path, database.path.with_name("copy"))
+    with closing(sqlite3.connect(copy)) as connection, suppress(sqlite3.DatabaseError):  # if copied mid-write
+        return len(rows(connection))
+
+
+async def test_a_copy_of_the_file_without_its_wal_soon_has_every_write(open_database):
+    database = open_database(FIRST)
+    for _ in range(3):
+        await database.write(add)
+    await eventually(lambda: rows_in_a_copy(database) == 3)
+
+
+async def test_a_command_leaves_its_writes_in_a_file_that_a_gateway_has_open(open_database):
+    gateway = open_database(FIRST)
+    await gateway.read(rows)
+    command = Database(gateway.path, [FIRST])
+    for _ in range(3):
+        await command.write(add)
+    await command.close()
+    assert rows_in_a_copy(gateway) == 3

@@ -3,6 +3,8 @@
 One thread writes and another reads, so a long query delays no commit. WAL lets other processes share
 the file. The schema's version is the number of migrations that have been applied. A file can still be read
 on a full disk.
+
+Writes are checkpointed within a second, so that a copy of the file without its WAL is nearly current.
 """
 
 import asyncio
@@ -10,7 +12,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,6 +26,7 @@ T = TypeVar("T")
 _BUSY_SECONDS = 5.0
 _SECONDS_TO_OPEN = 30.0
 _STILL_BUSY_SECONDS = 0.01
+_SECONDS_BETWEEN_CHECKPOINTS = 1.0
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_SHMOPEN", "SQLITE_IOERR_WRITE")
 
 
@@ -46,6 +49,8 @@ class Database:
         self._reader = ThreadPoolExecutor(1, f"{path.stem}-reader")
         self._connections: dict[int, sqlite3.Connection] = {}  # by thread
         self._locked_out: set[int] = set()  # threads whose last attempt found the file locked
+        self._needs_checkpoint = False
+        self._checkpointing: asyncio.Task[None] | None = None
 
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         """Sees every write that has returned. Fetch the rows inside `query`."""
@@ -53,9 +58,11 @@ class Database:
 
     async def write(self, change: Callable[[sqlite3.Connection], T]) -> T:
         """One transaction, committed on return. It goes ahead even if the caller is cancelled."""
-        return await asyncio.shield(
-            asyncio.wrap_future(self._writer.submit(self._run, "BEGIN IMMEDIATE", change))
-        )
+        written = self._writer.submit(self._run, "BEGIN IMMEDIATE", change)
+        self._needs_checkpoint = True
+        if self._checkpointing is None or self._checkpointing.done():
+            self._checkpointing = asyncio.create_task(self._keep_checkpointing())
+        return await asyncio.shield(asyncio.wrap_future(written))
 
     async def scrub(self) -> None:
         """Truncates the WAL, where deleted rows linger. It does not wait if the file is in use."""
@@ -63,9 +70,28 @@ class Database:
 
     async def close(self) -> None:
         """Waits for the writes that are queued."""
+        if self._checkpointing is not None:
+            self._checkpointing.cancel()
+            # SQLite checkpoints on closing only if no other process has the file open.
+            self._writer.submit(self._checkpoint)
         for thread in (self._reader, self._writer):
             await asyncio.wrap_future(thread.submit(self._disconnect))
             thread.shutdown()
+
+    async def _keep_checkpointing(self) -> None:
+        while self._needs_checkpoint:
+            self._needs_checkpoint = False
+            if await asyncio.wrap_future(self._writer.submit(self._checkpoint)):
+                self._needs_checkpoint = True
+            await asyncio.sleep(_SECONDS_BETWEEN_CHECKPOINTS)
+
+    def _checkpoint(self) -> bool:
+        """Waits for nobody. Returns whether a reader or another process held part of the WAL back."""
+        if connection := self._connections.get(threading.get_ident()):
+            with suppress(sqlite3.Error):  # as on a full disk; the WAL keeps the data
+                is_busy, frames, moved = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                return bool(is_busy or moved < frames)
+        return False
 
     def _run(self, begin: str, work: Callable[[sqlite3.Connection], T]) -> T:
         thread = threading.get_ident()
