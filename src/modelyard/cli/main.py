@@ -10,6 +10,7 @@ import typer
 
 from modelyard.base.problems import UserError
 from modelyard.cli import (
+    backup,
     config,
     dashboard,
     engines,
@@ -30,7 +31,7 @@ app = typer.Typer(
     help="One address for all your AI models.", no_args_is_help=True, pretty_exceptions_enable=False
 )
 _FOR_MODELS = (weights, engines, local, tune, sharing)
-for commands in (serve, dashboard, *_FOR_MODELS, nodes, config, route, keys, usage, doctor, kube):
+for commands in (serve, dashboard, *_FOR_MODELS, nodes, config, route, keys, usage, backup, doctor, kube):
     app.add_typer(commands.app)
 
 

@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
+from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
 from modelyard.config.load import Overlay
 from modelyard.config.schema.access import Listener
@@ -16,6 +17,7 @@ from modelyard.server.door import Door
 from modelyard.server.http.listener import Entrance, HttpListener, bind, load_certificate
 from modelyard.server.options import ServeOptions
 from modelyard.server.state import RouteState
+from modelyard.stores.state_locks import serving_from
 from modelyard.telemetry.logs import configure_logs
 
 log = logging.getLogger(__name__)
@@ -70,6 +72,7 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         """Serve for the length of the block. Leaving it ends running requests, unless they were drained."""
         async with contextlib.AsyncExitStack() as stack:
+            await asyncio.to_thread(stack.enter_context, serving_from(state_folder()))
             config = await asyncio.to_thread(self._load)
             document = config.document
             # Ports first: a second gateway should fail before it loads anything.

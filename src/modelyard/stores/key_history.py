@@ -11,6 +11,8 @@ from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.config.schema.services.valkey import ValkeyServer
 
+HISTORY_FILES = "keys-in-valkey-*.json"
+
 
 class KeyHistory(msgspec.Struct, frozen=True):
     version: Literal[1]
@@ -20,7 +22,7 @@ class KeyHistory(msgspec.Struct, frozen=True):
 
 def history_file(server: ValkeyServer) -> Path:
     place = ascii((server.host, server.port, server.database, server.prefix))
-    return state_folder() / f"keys-in-valkey-{hashlib.sha256(place.encode()).hexdigest()[:12]}.json"
+    return state_folder() / HISTORY_FILES.replace("*", hashlib.sha256(place.encode()).hexdigest()[:12])
 
 
 def read_history(file: Path) -> KeyHistory | None:
