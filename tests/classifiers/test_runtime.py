@@ -43,8 +43,8 @@ def test_a_downloaded_model_needs_no_network():
     code = (
         "import asyncio, sys\n"
         "sys.addaudithook(lambda event, _: event == 'socket.getaddrinfo' and print('contacted'))\n"
-        "from modelyard.classifiers.runtime import ModelCatalog, Runtime\n"
-        "asyncio.run(Runtime(ModelCatalog(), None).embedder())\n"
+        "from modelyard.classifiers.runtime import ClassifierRuntime, ModelCatalog\n"
+        "asyncio.run(ClassifierRuntime(ModelCatalog(), None).embedder())\n"
         "print('loaded')"
     )
     assert run_python(code) == "loaded"

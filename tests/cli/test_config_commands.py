@@ -1,3 +1,4 @@
+import importlib
 import json
 import re
 import socket
@@ -25,7 +26,8 @@ providers:
 def modelyard(monkeypatch, capsys, tmp_path):
     """Run the command in an empty folder, with no network. Gives its status and what it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("modelyard.cli.main._NEVER_NEEDED", ())  # other tests' libraries may need them
+    # The command blocks this import, which other tests' libraries may need.
+    monkeypatch.setitem(sys.modules, "pydantic.v1", importlib.import_module("pydantic.v1"))
     for name in ("socket", "getaddrinfo"):
         monkeypatch.setattr(socket, name, lambda *arguments, **options: pytest.fail("used the network"))
 

@@ -52,7 +52,8 @@ async def test_a_node_that_has_the_model_loaded_beats_an_idle_master(cluster):
 
     await until(is_known)
     await asyncio.gather(*(master.chat("llm") for _ in range(5)))
-    assert (len(cluster.b.llama.requests), master.started) == (6, [])
+    chats = [each for each in cluster.b.llama.requests if each["path"] == "/v1/chat/completions"]
+    assert (len(chats), master.started) == (6, [])
 
 
 async def test_a_load_that_fails_on_one_node_is_retried_on_the_other(cluster):

@@ -196,7 +196,7 @@ async def test_a_draining_engine_can_still_be_reached_without_queueing(machine, 
     gateway = await serve(machine.document(limits={"max_swap_wait": "0"}))
     yard, question = yard_of(gateway), {"messages": HELLO, "max_tokens": 1}
     assert yard.running("text") is None
-    async with streaming(gateway, "a"):
+    async with streaming(gateway, "a", max_tokens=8):  # with no cap, it would claim the whole context
         assert yard.find("b", "text").expected_wait() > yard.find("a", "text").expected_wait() == 0
         other = asyncio.create_task(gateway.chat("b"))
         await eventually(lambda: any(each.is_wanted_out for each in yard.supervisor.processes))

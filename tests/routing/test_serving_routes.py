@@ -121,11 +121,8 @@ async def test_the_plan_has_the_decisions_reliability_and_the_merged_fallback():
     offered = REST | {"reliability": {"retry_count": 2}, "fallback": {"max_attempts": 2}}
     top = {"global": {"router": {"fallback": {"enabled": True, "max_attempts": 5, "total_timeout": "50s"}}}}
     plan = await (await routes(offered, fallback={"total_timeout": "40s"}, top=top)).plan()
-    assert (plan.reliability.retry_count, plan.fallback.max_attempts, plan.fallback.total_timeout) == (
-        2,
-        2,
-        40,
-    )
+    reliability, fallback = plan.decision.settings.reliability, plan.decision.fallback
+    assert (reliability.retry_count, fallback.max_attempts, fallback.total_timeout) == (2, 2, 40)
 
 
 async def test_fallback_never_reaches_a_model_that_the_window_excluded(gateway_on, backend):

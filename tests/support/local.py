@@ -50,9 +50,9 @@ async def queued(gateway, count):
 
 
 @contextlib.asynccontextmanager
-async def streaming(gateway, model):
+async def streaming(gateway, model, **fields):
     """A stream whose first token has come. Yields a task that reads the rest."""
-    body = {"model": model, "messages": HELLO, "stream": True}
+    body = {"model": model, "messages": HELLO, "stream": True, **fields}
     async with gateway.http.stream("POST", "/v1/chat/completions", json=body) as response:
         assert response.status_code == 200
         pieces = response.aiter_text()
