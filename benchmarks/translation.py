@@ -11,18 +11,27 @@ import time
 import tracemalloc
 
 from benchmarks.harness import peers, workloads
+from benchmarks.harness.gemini import gemini_path, gemini_request
 from benchmarks.harness.load import http_request, measure
 from benchmarks.harness.mock import MODEL, mock_backend
 from benchmarks.harness.processes import print_table
 from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.body import encode_json
+from modelyard.protocols.gemini.generation import GEMINI_GENERATE
 from tests.support.dialects import API_FORMATS, CROSS_PAIRS, DIALECTS, NAMES, PATHS, native_reply, sent
 
 CLIENTS, STREAMS, EVENTS = 4, 40, 200
+PAIRS = [*CROSS_PAIRS, *(("gemini", backend) for backend in NAMES)]
+
+
+def path_for(client, chat_request):
+    return gemini_path(chat_request) if client == "gemini" else PATHS[client]
 
 
 def in_dialect(client, chat_request):
     """Responses requests say `store: false`, as Codex's do: LiteLLM has no database here to write to."""
+    if client == "gemini":
+        return gemini_request(chat_request)
     return (
         chat_request if client == "chat" else sent("chat", client, chat_request, model=chat_request["model"])
     )
@@ -47,22 +56,24 @@ def litellm_models(port):
 
 
 def one_round(server, client, backend, seconds):
-    large = http_request(PATHS[client], in_dialect(client, workloads.coding_agent(backend)))
-    stream = http_request(PATHS[client], in_dialect(client, workloads.streamed(backend, EVENTS)))
+    large, stream = (
+        http_request(path_for(client, each), in_dialect(client, each))
+        for each in (workloads.coding_agent(backend), workloads.streamed(backend, EVENTS))
+    )
     return (
         measure(server, large, clients=CLIENTS, seconds=seconds).cpu_us,
         measure(server, stream, clients=STREAMS, seconds=0, expect=b" word", times=EVENTS).cpu_us / EVENTS,
     )
 
 
-def beside_litellm(rounds, seconds):
+def beside_litellm(pairs, rounds, seconds):
     with (
         mock_backend() as mock,
         peers.modelyard(our_models(mock.port)) as ours,
         peers.litellm(mock.port, litellm_models(mock.port)) as theirs,
     ):
         rows = []
-        for client, backend in CROSS_PAIRS:
+        for client, backend in pairs:
             turns = [(ours, client, backend), (theirs, client, backend), (ours, "chat", "chat")]
             figures = [[f for turn in turns for f in one_round(*turn, seconds)] for _ in range(rounds)]
             large, event, their_large, their_event, relayed_large, relayed = map(
@@ -81,10 +92,9 @@ def beside_litellm(rounds, seconds):
     print_table([*header, "Against a relayed Chat event", "Added to a relayed Chat request"], rows)
 
 
-def open_exchange(client, backend, raw):
-    return DIALECTS[client].open_exchange(
-        DIALECTS[client].read_call("POST", "/", {}, raw), target_for(MODEL, [backend])
-    )
+def open_exchange(client, backend, path, raw):
+    dialect = GEMINI_GENERATE if client == "gemini" else DIALECTS[client]
+    return dialect.open_exchange(dialect.read_call("POST", path, {}, raw), target_for(MODEL, [backend]))
 
 
 def cost(work):
@@ -112,18 +122,19 @@ def picture(size):
 
 
 def body_cost(client, backend, chat_request):
-    raw = encode_json(in_dialect(client, chat_request))
-    seconds, peak = cost(lambda: open_exchange(client, backend, raw).body.encode())
+    path, raw = path_for(client, chat_request), encode_json(in_dialect(client, chat_request))
+    seconds, peak = cost(lambda: open_exchange(client, backend, path, raw).body.encode())
     return f"{seconds * 1e9 / len(raw):.1f} ms/MB, {peak / len(raw):.1f}×"
 
 
 def stream_cost(client, backend, events):
-    raw = encode_json(in_dialect(client, workloads.streamed("m", events)))
+    chat_request = workloads.streamed("m", events)
+    path, raw = path_for(client, chat_request), encode_json(in_dialect(client, chat_request))
     half = "word" * (events // 2)
     pieces = native_reply(backend, "", half, [("a", "write", {"text": half})])[1]
 
     def translate():
-        exchange = open_exchange(client, backend, raw)
+        exchange = open_exchange(client, backend, path, raw)
         for piece in pieces:
             exchange.feed(piece)
         exchange.finish()
@@ -133,19 +144,19 @@ def stream_cost(client, backend, events):
     return f"{seconds * 1e6 / events:.1f} µs, {peak / events:.0f} B"
 
 
-def growth():
+def growth(pairs):
     sizes, lengths = (200_000, 2_000_000, 20_000_000), (1_000, 10_000, 100_000)
     print_table(
         ["CPU, and peak memory against the body", *(f"{size / 1e6:g} MB" for size in sizes)],
         [
             [" on ".join(pair) + label, *(body_cost(*pair, make(size)) for size in sizes)]
             for make, label in ((conversation, ""), (picture, ", one picture"))
-            for pair in CROSS_PAIRS
+            for pair in pairs
         ],
     )
     print_table(
         ["CPU and peak memory per event", *(f"{length:,} events" for length in lengths)],
-        [[" on ".join(pair), *(stream_cost(*pair, length) for length in lengths)] for pair in CROSS_PAIRS],
+        [[" on ".join(pair), *(stream_cost(*pair, length) for length in lengths)] for pair in pairs],
     )
 
 
@@ -154,11 +165,13 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--only", choices=["peer", "growth"])
+    parser.add_argument("--client", choices=[*NAMES, "gemini"])
     options = parser.parse_args()
+    pairs = [pair for pair in PAIRS if options.client in (None, pair[0])]
     if options.only != "growth":
-        beside_litellm(options.rounds, options.seconds)
+        beside_litellm(pairs, options.rounds, options.seconds)
     if options.only != "peer":
-        growth()
+        growth(pairs)
 
 
 if __name__ == "__main__":

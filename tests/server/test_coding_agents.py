@@ -1,4 +1,4 @@
-"""The real Claude Code and Codex CLI finish a tool-using turn on a Chat backend."""
+"""The real Claude Code, Codex CLI and Gemini CLI finish a tool-using turn on a Chat backend."""
 
 import pytest
 
@@ -36,6 +36,20 @@ def test_claude_code_runs_two_tools_in_a_turn_and_then_another(tmp_path):
     first, second, third = results(last)
     assert first.startswith("42") and "北京🙂" in second and third.startswith("56")
     assert "x-anthropic-billing-header" not in last["messages"][0]["content"]
+
+
+def test_gemini_cli_runs_two_tools_in_a_turn_and_then_another(tmp_path):
+    (tmp_path / "work").mkdir()
+    (note := tmp_path / "work" / "note.txt").write_text("北京🙂", encoding="utf-8")
+    last = finish(
+        "gemini",
+        tmp_path,
+        "org/local:7b",
+        [["run_shell_command", {"command": "expr 6 + 36"}], ["read_file", {"file_path": str(note)}]],
+        [["run_shell_command", {"command": "expr 7 + 49"}]],
+    )
+    first, second, third = results(last)
+    assert "Output: 42" in first and "北京🙂" in second and "Output: 56" in third
 
 
 def test_codex_runs_a_command_on_a_model_that_it_does_not_know(tmp_path):

@@ -19,11 +19,16 @@ from tests.support.gateway import document, provider_model, running_gateway
 from tests.support.needs import LOOPBACK_ONLY, unavailable
 from tests.support.real import CACHE
 
-PACKAGES = {"codex": "@openai/codex@0.177.4", "claude": "@anthropic-ai/claude-code@2.1.358"}
+PACKAGES = {
+    "codex": "@openai/codex@0.177.4",
+    "claude": "@anthropic-ai/claude-code@2.1.358",
+    "gemini": "@google/gemini-cli@0.72.0",
+}
 # The programs themselves, in the packages for this platform. No install script is needed to run them.
 _BINARIES = {
     "codex": "@openai/codex-linux-*/vendor/*/*/codex",
     "claude": "@anthropic-ai/claude-code-linux-*/claude",
+    "gemini": ".bin/gemini",
 }
 
 CODEX_CONFIG = """
@@ -36,6 +41,12 @@ name = "modelyard"
 base_url = "{url}/v1"
 env_key = "MODELYARD_API_KEY"
 """
+GEMINI_SETTINGS = {
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+}
 
 
 def run_agent(agent, folder, model, turns):
@@ -93,6 +104,16 @@ def _command(job, url, home):
         (home / ".codex" / "config.toml").write_text(CODEX_CONFIG.format(model=model, url=url))
         return ["exec", "--skip-git-repo-check", "--sandbox", "workspace-write", task], {
             "MODELYARD_API_KEY": "dummy"
+        }
+    if job["agent"] == "gemini":
+        (home / ".gemini").mkdir()
+        (home / ".gemini" / "settings.json").write_text(json.dumps(GEMINI_SETTINGS))
+        return ["--prompt", task, "--allowed-tools", "run_shell_command"], {
+            "GOOGLE_GEMINI_BASE_URL": url,
+            "GEMINI_API_KEY": "dummy",
+            "GEMINI_MODEL": model,
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",
+            "PATH": f"{Path(shutil.which('node')).parent}{os.pathsep}{os.defpath}",
         }
     settings = {
         "ANTHROPIC_BASE_URL": url,

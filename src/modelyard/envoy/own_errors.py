@@ -66,10 +66,20 @@ def error_mappers() -> list[Json]:
             if (body := route.dialect.error_body(error)) != usual:
                 paths_by_body[body].add(route.path)
         for body, paths in paths_by_body.items():
-            at_path = f"metadata.filter_metadata.modelyard.path in {sorted(paths)}"
-            mappers.append(_mapper(f"{condition} && {at_path}", error.status, body))
+            mappers.append(_mapper(f"{condition} && ({_is_at(paths)})", error.status, body))
         mappers.append(_mapper(condition, error.status, usual))
     return mappers
+
+
+def _is_at(paths: set[str]) -> str:
+    """A path with a parameter is known by how it starts and ends."""
+    noted = "metadata.filter_metadata.modelyard.path"
+    tests = [
+        f"{noted}.startsWith({path.partition('{')[0]!r}) && {noted}.endsWith({path.rpartition('}')[2]!r})"
+        for path in sorted(paths)
+        if "{" in path
+    ]
+    return " || ".join([f"{noted} in {sorted(path for path in paths if '{' not in path)}", *tests])
 
 
 def _mapper(condition: str, status: int, body: bytes) -> Json:

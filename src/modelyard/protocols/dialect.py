@@ -35,6 +35,7 @@ class Dialect:
     # Whether `translate` does work, such as decoding audio, that must stay off the event loop.
     translates_slowly: ClassVar[bool] = False
     stream_media_type: ClassVar[bytes] = b"text/event-stream"
+    key_parameter: ClassVar[str] = ""  # where in the query its clients may put their key
     # Members of a streamed event that may hold an error or usage, or close the stream.
     notable_marks: ClassVar[tuple[bytes, ...]] = (b'"error"',)
 

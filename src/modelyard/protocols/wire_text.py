@@ -1,6 +1,6 @@
 """The text in a request's JSON, whatever its dialect. A relay also sends what the neutral request omits."""
 
-import binascii
+import base64
 import json
 import re
 from collections.abc import Container, Iterator
@@ -11,11 +11,15 @@ from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.errors import invalid_request
 
 # Values under these keys are skipped only if they look like protocol keywords, IDs or numbers.
-_STRUCTURE = re.compile(r"model|role|type|status|media_type|(?:call_|tool_call_|tool_use_)?id")
+_STRUCTURE = re.compile(
+    r"model|role|type|status|media_type|mime(?:T|_t)ype|(?:call_|tool_call_|tool_use_)?id"
+)
 _PROTOCOL_WORD = re.compile(r"[A-Za-z][\w.:/-]{0,200}")
 _NUMBERS = frozenset({"seed", "sampler_seed", "minimum", "maximum"})
 _ENCODED = re.compile(r"(?:\w+_)?(?:data|url|images?)|audio|result")
-_SIGNATURE = re.compile(r"signature|encrypted_\w+")  # opaque reasoning, which only its provider can read
+# Opaque reasoning, which only its provider can read.
+_SIGNATURE = re.compile(r"signature|thought(?:S|_s)ignature|encrypted_\w+")
+_KIND_KEYS = ("media_type", "mimeType", "mime_type", "type")
 _ENCRYPTED_TYPES = ("redacted_thinking", "reasoning.encrypted")
 _LINK = re.compile(r"file_id|(?:\w+_)?url")
 _LINKING_TYPE = re.compile(r"(?:image|audio|video|document)(?:_url)?|computer_screenshot|container_upload")
@@ -67,7 +71,7 @@ def _lines(name: str, member: Any, known: Container[str]) -> Iterator[str | None
         key, value, kind = pending.pop()
         if type(value) is _Members:
             named = {its: each for its, each in value if type(each) is str}
-            kind = named.get("media_type") or named.get("type", "")
+            kind = next(filter(None, map(named.get, _KIND_KEYS)), "")
             pending += [(its, each, kind) for its, each in reversed(value)]
             yield from (its for its, _ in value if not its.isidentifier())
             if _LINKING_TYPE.fullmatch(kind) and any(map(_is_link, named, named.values())):
@@ -109,7 +113,7 @@ def _attached_text(encoded: str, start: int, media_type: str) -> tuple[str | Non
     if media_type.startswith(("image/", "audio/", "video/")) and not media_type.startswith("image/svg"):
         return (None,)
     try:
-        data = binascii.a2b_base64(encoded[start:] + "==")
+        data = base64.urlsafe_b64decode(encoded[start:] + "==")  # reads the standard alphabet too
         text = data.decode(errors="replace" if media_type.startswith("text/") else "strict")
     except ValueError:
         return (None,)

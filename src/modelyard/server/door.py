@@ -3,8 +3,9 @@
 import itertools
 import re
 import secrets
+import string
 from functools import partial
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from modelyard.config.schema.access import Listener
 from modelyard.config.schema.document import Document
@@ -63,11 +64,13 @@ class Door:
         self.bodies.limit = None if total is None else int(total * _MB)
 
     def admit(self, peer: str, method: str, target: str, headers: dict[bytes, bytes]) -> HttpRequest:
-        path = target.partition("?")[0]
+        path, _, query = target.partition("?")
         methods, params = self._routes.find(path)
         route = methods.get(method)
         request_id = headers.get(b"x-request-id", b"")[:_LONGEST_REQUEST_ID] or _ID_FORMAT % next(_numbers)
         dialect = route.dialect if route else next(iter(methods.values())).dialect if methods else CHAT
+        if query and dialect.key_parameter:
+            target = path + _move_key(query, dialect.key_parameter, headers)
         incoming = HttpRequest(
             self._gateway,
             self._state,
@@ -139,6 +142,19 @@ class Door:
                 # Clients that can do without, such as Codex, turn to HTTP on this status alone.
                 raise GatewayError(426, "websocket_unsupported", "WebSockets are not served. Use plain HTTP.")
             raise no_route(method, path, methods)
+
+
+def _move_key(query: str, name: str, headers: dict[bytes, bytes]) -> str:
+    """Moves a key to a header, where it is kept from logs and backends. Returns the rest of the query."""
+    rest = []
+    for field in query.split("&"):
+        if field.startswith(f"{name}="):
+            # Quoted again where a header could not hold it, as with a line break.
+            key = quote(unquote(field.partition("=")[2]), safe=string.punctuation + " ")
+            headers.setdefault(b"x-api-key", key.encode())
+        else:
+            rest.append(field)
+    return f"?{'&'.join(rest)}" if rest else ""
 
 
 def _offers_websocket(headers: dict[bytes, bytes]) -> bool:

@@ -1,7 +1,5 @@
 """Reads Ollama's chat and generate requests into the neutral form."""
 
-from collections import deque
-from itertools import count
 from typing import Any
 
 from msgspec import Raw, Struct, field, structs
@@ -10,6 +8,7 @@ from modelyard.protocols.engine_apis.samplers import stop_sequences
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.json_fields import ABSENT, arguments_text, tool_schema
 from modelyard.protocols.media.inline import check_image_count, inline_image
+from modelyard.protocols.neutral.pairing import UnansweredCalls
 from modelyard.protocols.neutral.request import (
     Media,
     Message,
@@ -153,13 +152,9 @@ class ChatRequest(_Generation):
 
 
 class _History:
-    """Ollama pairs a tool's result with its call by name and order. Other APIs need IDs."""
-
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        self._unanswered: dict[str, ToolCall] = {}
-        self._by_name: dict[str | None, deque[str]] = {}
-        self._numbers = count(1)
+        self._unanswered = UnansweredCalls()
 
     def add(self, message: _Message) -> None:
         content, role = _content(message.content, message.images), message.role.lower()
@@ -171,36 +166,24 @@ class _History:
                 f'role must be system, user, assistant or tool, not "{role[:40]}".', "messages"
             )
         parts: list[Part] = [Reasoning(message.thinking)] if message.thinking else []
-        self._unanswered, self._by_name = {}, {}
+        self._unanswered.clear()
         parts += (*content, *map(self._read_call, message.tool_calls or ()))
         self.messages.append(Message(_ROLES[role], parts))
 
     def _read_call(self, written: _ToolCall) -> ToolCall:
         name, arguments = written.function.name, written.function.arguments or {}
-        call = ToolCall(
-            # Nine letters and digits, which is all that Mistral's templates take.
-            written.id or f"call{next(self._numbers):05}",
-            name,
-            arguments_text(arguments),
-        )
-        self._unanswered[call.id] = call
-        for key in (name, None):
-            self._by_name.setdefault(key, deque()).append(call.id)
-        return call
+        return self._unanswered.add(written.id, name, arguments_text(arguments))
 
     def _add_result(self, message: _Message, content: list[Text | Media]) -> None:
-        call = self._unanswered.pop(message.tool_call_id or "", None)
-        for waiting in (self._by_name.get(message.tool_name), self._by_name.get(None)):
-            while call is None and waiting:
-                call = self._unanswered.pop(waiting.popleft(), None)
+        call_id = self._unanswered.take(message.tool_call_id, message.tool_name)
         last = self.messages[-1] if self.messages else None
-        if call is None:
+        if call_id is None:
             # Ollama takes a result with no call before it. Other APIs refuse one, so it goes as text.
             self.messages.append(Message("user", [*content]))
         elif last is not None and last.parts and isinstance(last.parts[-1], ToolResult):
-            last.parts.append(ToolResult(call.id, content))
+            last.parts.append(ToolResult(call_id, content))
         else:
-            self.messages.append(Message("user", [ToolResult(call.id, content)]))
+            self.messages.append(Message("user", [ToolResult(call_id, content)]))
 
 
 def _content(text: str | None, images: list[Raw] | None) -> list[Text | Media]:

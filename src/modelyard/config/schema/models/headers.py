@@ -8,7 +8,7 @@ from pydantic import AfterValidator, SecretStr
 _OURS_TO_SET = ("content-length", "transfer-encoding", "connection", "accept-encoding", "upgrade", "expect")
 # Credentials for the gateway, hop-by-hop headers, and control headers of the gateway or Envoy.
 _NEVER_FORWARDED = re.compile(
-    r"authorization|(x-)?api-key|host|keep-alive|te|trailer|x-selected-model|x-tensors-model"
+    r"authorization|(x-|x-goog-)?api-key|host|keep-alive|te|trailer|x-selected-model|x-tensors-model"
     r"|(content|proxy|x-envoy|x-vsr|x-authz|x-modelyard)-.*"
 )
 

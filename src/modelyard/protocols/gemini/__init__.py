@@ -1,0 +1,1 @@
+"""Google's Gemini API. No backend speaks it: every call is translated."""

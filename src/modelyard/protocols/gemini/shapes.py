@@ -1,0 +1,82 @@
+"""Gemini's JSON is Protocol Buffers': a member has two spellings, and one item may stand for a list."""
+
+from typing import Any, TypeVar, cast
+
+from msgspec import Raw, Struct, defstruct, structs
+
+from modelyard.protocols.json_fields import ABSENT
+
+S = TypeVar("S", bound=Struct)
+T = TypeVar("T")
+
+
+def camel_case(name: str) -> str:
+    if "_" not in name:
+        return name
+    first, *rest = name.split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
+def either_case(shape: type[S]) -> type[S]:
+    """A shape that also takes each member in camelCase, and gives it under its snake_case name."""
+    fields = [each for each in structs.fields(shape) if "_" in each.name]
+    twins = [(camel_case(each.name), each.type, each.default) for each in fields]
+    spellings = [(camel_case(each.name), each.name) for each in fields]
+
+    def merge(self: Struct) -> None:
+        for camel, snake in spellings:
+            if (value := getattr(self, camel)) is not None and value is not ABSENT:
+                setattr(self, snake, value)
+
+    return cast(type[S], defstruct(shape.__name__, twins, bases=(shape,), namespace={"__post_init__": merge}))
+
+
+def listed(value: list[T] | T | None) -> list[T]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+@either_case
+class Blob(Struct, gc=False):
+    """`inlineData`, or `fileData`."""
+
+    mime_type: str | None = None
+    data: Raw = ABSENT
+    file_uri: str | None = None
+    display_name: str | None = None
+
+
+@either_case
+class Attachment(Struct, gc=False):
+    inline_data: Blob | None = None
+    file_data: Blob | None = None
+
+
+class FunctionCall(Struct, gc=False):
+    name: str
+    id: str | None = None
+    args: Raw = ABSENT
+
+
+class FunctionResponse(Struct, gc=False):
+    name: str | None = None
+    id: str | None = None
+    response: Any = None
+    parts: list[Attachment] | None = None
+
+
+@either_case
+class Part(Struct, gc=False):
+    text: str | None = None
+    thought: bool | None = None
+    thought_signature: str | None = None
+    inline_data: Blob | None = None
+    file_data: Blob | None = None
+    function_call: FunctionCall | None = None
+    function_response: FunctionResponse | None = None
+    executable_code: dict[str, Any] | None = None
+    code_execution_result: dict[str, Any] | None = None
+
+
+class Content(Struct, gc=False):
+    role: str | None = None
+    parts: list[Part] | Part | None = None
