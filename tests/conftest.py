@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import pytest
 
@@ -7,6 +8,20 @@ from tests.support.gateway import running_gateway
 from tests.support.releases import NO_MIRROR
 
 pytest_plugins = ["tests.support.real"]
+
+# With nothing else to go on, the clouds' libraries would use the developer's own login, or ask the
+# instance metadata address. This is set on import, so that it holds for every fixture and child process.
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "GCE_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    BOTO_CONFIG=os.devnull,
+    NO_GCE_CHECK="true",
+    CLOUDSDK_CONFIG=os.devnull,
+    AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
+)
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from modelyard.base.problems import Problem
+from modelyard.config.identity import CloudSpec
 from modelyard.config.origin import Origin
 from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.schema.document import Document
@@ -29,6 +30,7 @@ class Card:
     # By reasoning effort ("" for none; "enabled" and "disabled" are efforts too), then by index ID, from
     # 0 to 100 unless the index has a scale of its own. An operator's rating is under its benchmark's ID.
     quality: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    truncate_inputs: bool = False  # of a text that is too long to embed
 
     def under(self, written: "Card | None") -> "Card":
         """This card, overridden by the fields that the document sets."""
@@ -52,6 +54,7 @@ class BackendSpec:
     url: str = ""  # the API's root
     traits: Traits = field(default_factory=Traits)
     forwarded_headers: frozenset[bytes] = frozenset()  # the client's, beyond the usual ones
+    cloud: CloudSpec | None = None
 
 
 @dataclass(frozen=True)

@@ -146,3 +146,7 @@ class Endpoint(Backend):
 
     async def lease(self, call: Call) -> Lease:
         return self._lease
+
+    async def probe(self, request: OutgoingRequest) -> BackendReply:
+        """Send a request of the gateway's own, such as a health check. Raises as `Lease.send` does."""
+        return await self.pool.send(request)

@@ -42,7 +42,8 @@ def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contra
 def hide_credentials(error: GatewayError, key: str | None, sent: dict[bytes, bytes]) -> None:
     """Providers and proxies quote the headers that they refuse."""
     values = b" ".join(value for name, value in sent.items() if CREDENTIAL.search(name))
-    words = [word for word in values.decode(errors="replace").split() if len(word) >= _SHORTEST_CREDENTIAL]
+    parts = values.replace(b"Signature=", b" ").decode(errors="replace").split()  # AWS's is one of several
+    words = [word for word in parts if len(word) >= _SHORTEST_CREDENTIAL]
     for secret in sorted(filter(None, [key, *words]), key=len, reverse=True):
         for field in ("message", "code", "param", "kind"):
             if text := getattr(error, field):

@@ -50,6 +50,7 @@ def is_carried(spec: ModelSpec) -> bool:
         for each in spec.backends
         if each.origin is not None and b"host" not in each.headers
         if proxy_for(each.origin) is None  # Envoy would bypass the proxy
+        if each.cloud is None  # each try and each health check is signed, for the host that it goes to
     ]
     is_one_pool = 0 < len(requests) == len(spec.backends) and all(each == requests[0] for each in requests)
     return is_one_pool and spec.reliability.lb_policy != "prefix_affinity"

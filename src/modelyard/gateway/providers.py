@@ -8,6 +8,7 @@ from functools import partial
 from modelyard.config.origin import Origin
 from modelyard.config.specs import BackendSpec, ModelSpec
 from modelyard.delivery.backend import Endpoint
+from modelyard.delivery.clouds.endpoint import Endpoints
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.model import Model
 from modelyard.delivery.replicas.health import check_forever
@@ -23,6 +24,7 @@ class Providers:
         self._yard = yard
         self._checks_health = checks_health
         self._pools: dict[Origin, ConnectionPool] = {}
+        self._endpoints = Endpoints()
         self._running: dict[str, tuple[ModelSpec, Model]] = {}
         self._checks: dict[tuple[Model, Replica], asyncio.Task[None]] = {}
 
@@ -54,7 +56,7 @@ class Providers:
                     continue
                 check = old_checks.pop((model, replica), None)
                 self._checks[model, replica] = check or asyncio.create_task(
-                    check_forever(model.name, replica, replica.backend.pool, model.reliability)
+                    check_forever(model.name, replica, replica.backend, model.reliability)
                 )
         for check in old_checks.values():
             check.cancel()
@@ -87,9 +89,8 @@ class Providers:
             return Replica(self._yard.backend(spec.model), spec.weight, spec.reasoning)
         if spec.origin not in self._pools:
             self._pools[spec.origin] = ConnectionPool(spec.origin)
-        return Replica(
-            Endpoint(spec, self._pools[spec.origin], is_private=model.is_private), spec.weight, spec.reasoning
-        )
+        endpoint = self._endpoints.open(spec, self._pools[spec.origin], is_private=model.is_private)
+        return Replica(endpoint, spec.weight, spec.reasoning)
 
 
 def _take_same(kept: list[tuple[BackendSpec, Replica]], spec: BackendSpec) -> Replica | None:

@@ -4,6 +4,7 @@ from modelyard.base.hosts import bracketed
 from modelyard.config.catalog import DIALECT_PATHS, ApiFormat, Provider
 from modelyard.config.origin import Origin, split_url
 from modelyard.config.report import Report
+from modelyard.config.resolve.clouds import address_remedy, default_address
 from modelyard.config.schema.models.providers import BackendRef
 from modelyard.protocols.quirks.target import calls_tools_on_responses
 
@@ -15,9 +16,9 @@ def resolve_address(ref: BackendRef, provider: Provider, report: Report) -> tupl
     if ref.endpoint and ref.base_url:
         report.at("base_url").error("base_url and endpoint cannot both be set", "Keep one.")
         return None
-    address = (ref.endpoint or ref.base_url or provider.base_url or "").strip()
+    address = (ref.endpoint or ref.base_url or provider.base_url or default_address(ref) or "").strip()
     if not address:
-        report.error(f"the provider {ref.provider} has no address of its own", "Add endpoint or base_url.")
+        report.error(f"the provider {ref.provider} has no address of its own", address_remedy(ref))
         return None
     place = report.at("endpoint" if ref.endpoint else "base_url")
     try:
@@ -35,7 +36,7 @@ def resolve_address(ref: BackendRef, provider: Provider, report: Report) -> tupl
         place.warning(
             "each request's own path is added to this one", "End it at the API's root, such as /v1."
         )
-    return origin, path or provider.base_path
+    return origin, path
 
 
 def base_url(origin: Origin, path: str = "") -> str:

@@ -6,6 +6,7 @@ from modelyard.config import catalog
 from modelyard.config.catalog import ApiFormat, CatalogModel, Offer, Provider
 from modelyard.config.report import Report, choices
 from modelyard.config.resolve.addresses import base_url, path_for_tools, resolve_address, resolve_paths
+from modelyard.config.resolve.clouds import place_in_cloud
 from modelyard.config.resolve.credentials import auth_scheme, resolve_headers, resolve_key, stored_key
 from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.resolve.traits import known_as
@@ -85,6 +86,9 @@ def _remote(
     if (address := resolve_address(ref, provider, report)) is None:
         return None
     origin, url_path = address
+    placement = place_in_cloud(ref, origin, url_path, upstream, model.api_format, report)
+    provider, api_format = placement.adapt(provider), placement.api_format or api_format
+    url_path = placement.root or url_path or provider.base_path
     url = base_url(origin, url_path or "/v1")
     key = key or stored_key(ref, url, report)
     reasoning = None
@@ -97,7 +101,7 @@ def _remote(
             offer.modes if offer else (),
             offer.efforts_by_format.get(api_format, offer.efforts) if offer else (),
         )
-    paths = resolve_paths(ref, provider, api_format, url_path, report)
+    paths = placement.paths or resolve_paths(ref, provider, api_format, url_path, report)
     if model.api_format is None:
         paths |= path_for_tools(ref, provider, known_as(model) or upstream, url_path, report)
     if "responses" in paths and not provider.continues_raw_prompts:
@@ -111,7 +115,7 @@ def _remote(
         "kind of host (IP address or name)": origin.is_ip_address,
         "TLS host name": origin.is_tls and origin.host,
         "base path": url_path or "/v1",
-        "credential": ref.api_key or ref.api_key_env or key,
+        "credential": (ref.api_key or ref.api_key_env or key, placement.spec),
         "auth_header and auth_prefix": auth_scheme(ref, provider),
         "extra_headers": ref.extra_headers,
         "forward_headers": frozenset(ref.forward_headers),
@@ -133,6 +137,7 @@ def _remote(
         auth,
         url,
         forwarded_headers=forwarded,
+        cloud=placement.spec,
     )
     return ResolvedBackend(spec, reasoning, offer, traits)
 

@@ -27,6 +27,7 @@ def resolve_card(own_card: ModelCard | None, entry: CatalogModel | None) -> Card
         card.modality,
         billions_of_parameters(size) if size else None,
         tuple(lora.name for lora in card.loras),
+        truncate_inputs=card.truncate_inputs,
     )
 
 

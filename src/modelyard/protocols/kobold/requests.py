@@ -64,11 +64,8 @@ def mend_request(exchange: Exchange) -> None:
 def _mend_embedding(body: Body) -> None:
     given = member(body, "input")
     texts = [given] if isinstance(given, str) else given
-    if not texts or not isinstance(texts, list):
+    if not texts or not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
         raise invalid_request("input must be a string, or a list of strings.", "input")
-    if not all(isinstance(text, str) for text in texts):
-        remedy = "Send strings; in LangChain, set check_embedding_ctx_length=False"
-        raise _unsupported(f"embeds text, not token IDs. {remedy}", "input")
     if given == "":
         body["input"] = texts  # it would give no vector
     body["truncate"] = member(body, "truncate") is True  # else it embeds only the end of a long text

@@ -9,7 +9,7 @@ from modelyard.protocols.body import Body
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.vectors import shortened
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.model_field import read_as
+from modelyard.protocols.model_field import member, read_as
 from modelyard.protocols.ollama.dialect import OllamaDialect, asked_name
 from modelyard.protocols.one_shot import OneShot, as_json
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
@@ -50,6 +50,17 @@ class OllamaEmbeddings(OllamaDialect):
         request = read_as(_Request, call)
         texts = request.input if self is OLLAMA_EMBED else request.prompt
         return [texts] if isinstance(texts, str) else texts, request.dimensions
+
+    def truncates(self, call: Call, *, by_card: bool, is_local: bool) -> bool:
+        """Ollama embeds the start of a long text unless told not to, and its clients rely on that."""
+        return (by_card or is_local) and call.body is not None and member(call.body, "truncate") is not False
+
+    def texts(self, call: Call) -> list[str]:
+        return self.texts_and_dimensions(call)[0]
+
+    def replace_texts(self, call: Call, texts: list[str]) -> None:
+        if call.body is not None:
+            call.body["input"], call.body["prompt"] = texts, texts[0]
 
     def reply(self, call: Call, vectors: list[Any]) -> dict[str, Any]:
         if self is OLLAMA_EMBED:

@@ -12,6 +12,7 @@ from modelyard.protocols.quirks import model_names
 
 Quirk = Literal[
     "openai_fields",  # refuses what OpenAI's API lacks, and wants `max_completion_tokens`
+    "openai_tokens",  # its embedding models read OpenAI's token IDs, whatever they are called
     "refuses_past_reasoning",  # `reasoning_content` in a Chat history
     "refuses_stream_options",  # and reports a stream's usage unasked
     "needs_past_reasoning",  # on every assistant message there

@@ -12,6 +12,7 @@ from modelyard.config import catalog
 from modelyard.config.editing.models import resolve_backend
 from modelyard.config.json_schema import form_choices
 from modelyard.config.specs import BackendSpec
+from modelyard.delivery.clouds.endpoint import Endpoints
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.http.request import OutgoingRequest
@@ -75,6 +76,8 @@ async def discover(
     except AttemptFailed as failure:
         raise _failed(f"{spec.url} could not be reached. {failure.error.message}") from None
     # The provider's own words are left out: some quote the key.
+    if status in (401, 403) and spec.cloud and spec.cloud.identity:
+        raise _failed(f"{spec.url} refused this machine's cloud credentials ({status}).")
     if status in (401, 403):
         raise _failed(
             f"{spec.url} refused {'the key' if spec.secret else 'to answer without a key'} ({status})."
@@ -99,7 +102,12 @@ async def _get_models(spec: BackendSpec) -> tuple[int, bytes]:
         + ("/models?limit=1000" if spec.provider == "anthropic" else "/models")
     )
     with closing(ConnectionPool(spec.origin)) as pool:
-        return await pool.fetch(OutgoingRequest("GET", path, spec.headers, b"", _SECONDS), _MOST_BYTES)
+        endpoint = Endpoints().open(spec, pool, is_private=False)
+        reply = await endpoint.probe(OutgoingRequest("GET", path, spec.headers, b"", _SECONDS))
+        try:
+            return reply.status, await reply.read(_MOST_BYTES)
+        finally:
+            reply.release()
 
 
 def _failed(message: str) -> GatewayError:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt
 
 from modelyard.config.schema.section import LowerCase, Name, Section
 
@@ -46,6 +46,9 @@ class ModelCard(Section):
     modality: Annotated[Literal["text", "ar", "image", "diffusion", "omni"], LowerCase] | None = None
     modalities: Modalities | None = None
     loras: tuple[Lora, ...] = ()
+    truncate_inputs: bool = Field(
+        default=False, description="Embed the start of a text that is too long, instead of refusing it."
+    )
 
     # For people to read; routing does not use them.
     display_name: str | None = None

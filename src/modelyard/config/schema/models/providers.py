@@ -10,7 +10,7 @@ from modelyard.config.report import Report
 from modelyard.config.schema.models.headers import ForwardedHeader, HeaderName, HeaderText, HeaderValue
 from modelyard.config.schema.models.reasoning import ReasoningSettings
 from modelyard.config.schema.models.reliability import Reliability
-from modelyard.config.schema.section import EMPTY, Name, Section, shaped
+from modelyard.config.schema.section import EMPTY, DocumentPath, Name, Section, shaped
 
 
 def _request_path(path: str) -> str:
@@ -25,6 +25,7 @@ def _query_value(text: str) -> str:
     return text
 
 
+CLOUD_NAME = "^[a-z0-9][a-z0-9.:-]*$"  # a region or a project, which goes into a host name or a path
 Price = Annotated[float, Field(ge=0)]
 
 
@@ -45,6 +46,24 @@ class BackendRef(Section):
     forward_headers: tuple[ForwardedHeader, ...] = ()
     api_version: Annotated[str, AfterValidator(_query_value)] | None = None
     chat_path: Annotated[str, AfterValidator(_request_path)] | None = None
+    cloud_auth: bool | None = Field(
+        default=None,
+        description="Whether to use this machine's AWS, Google or Azure credentials; "
+        "by default they go to the cloud's own hosts, if the backend names no key.",
+    )
+    region: Annotated[str, shaped(CLOUD_NAME, "this is not a region. Write one such as us-east-1")] | None = (
+        Field(default=None, description="The region of Bedrock, or the location of Vertex AI.")
+    )
+    project: (
+        Annotated[str, shaped(CLOUD_NAME, "this is not a project's ID. Write one such as my-app-123")] | None
+    ) = Field(
+        default=None,
+        description="The Google Cloud project; by default, that of the credentials.",
+    )
+    profile: Name | None = Field(default=None, description="The AWS profile whose credentials sign requests.")
+    credentials_file: DocumentPath | None = Field(
+        default=None, description="A Google credentials file to use in place of the default credentials."
+    )
 
 
 class Pricing(Section):

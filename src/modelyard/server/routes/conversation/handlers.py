@@ -15,6 +15,7 @@ from modelyard.protocols.openai.responses.items import page_of_items
 from modelyard.server.route import HttpRequest, Route, infer, send_json
 from modelyard.server.routes.conversation.stored_responses import StoredResponses
 from modelyard.server.routes.conversation.token_count import count_tokens
+from modelyard.server.routes.embedding import answer_embeddings, embed
 
 _OPENAI_OPERATIONS = {"chat/completions": CHAT, "completions": COMPLETIONS, "embeddings": EMBEDDINGS}
 
@@ -30,6 +31,8 @@ def _complete(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
 def _infer_at_deployment(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
     call = incoming.call()
     call.model = incoming.params["model"]
+    if call.dialect is EMBEDDINGS:
+        return embed(incoming.gateway, EMBEDDINGS, call, sink)
     return incoming.gateway.pipeline.handle(call, sink)
 
 
@@ -91,7 +94,7 @@ ROUTES = [
             "POST",
             f"{base}/{path}",
             dialect,
-            _complete if dialect is COMPLETIONS else infer,
+            {COMPLETIONS: _complete, EMBEDDINGS: answer_embeddings}.get(dialect, infer),
             runs_in_workers=True,
         )
         for base in ("/v1", "/openai/v1")

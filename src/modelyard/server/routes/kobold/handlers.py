@@ -22,6 +22,7 @@ from modelyard.protocols.neutral.tokens import estimate_tokens
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
 from modelyard.server.route import HttpRequest, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, drop_decoration, model_if_any
+from modelyard.server.routes.embedding import answer_embeddings
 from modelyard.server.routes.models import visible_models
 
 _NAME_PREFIX = "koboldcpp/"
@@ -139,7 +140,7 @@ ROUTES = [
     Route("POST", "/api/extra/abort", KOBOLD_ABORT, _abort),
     Route("POST", "/api/extra/tokencount", KOBOLD_TOKENCOUNT, _count_tokens),
     Route("POST", "/api/extra/tokenize", KOBOLD_TOKENCOUNT, _count_tokens),
-    Route("POST", "/api/extra/embeddings", EMBEDDINGS),
+    Route("POST", "/api/extra/embeddings", EMBEDDINGS, answer_embeddings),
     Route("POST", "/api/extra/transcribe", KOBOLD_TRANSCRIBE),
     Route("POST", "/api/extra/tts", KOBOLD_SPEECH),
     Route("GET", "/api/extra/perf", KOBOLD_PERF, _performance),

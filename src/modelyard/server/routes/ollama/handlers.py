@@ -18,9 +18,9 @@ from modelyard.protocols.ollama.embeddings import OLLAMA_EMBED, OLLAMA_EMBEDDING
 from modelyard.protocols.ollama.generation import OLLAMA_CHAT, OLLAMA_GENERATE
 from modelyard.server.route import HttpRequest, Need, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, drop_decoration, load_chosen_model
+from modelyard.server.routes.embedding import embed
 from modelyard.server.routes.models import in_batches, json_list, text_and_embedding_models
 from modelyard.server.routes.ollama.descriptions import Description
-from modelyard.server.routes.ollama.truncation import embed
 
 # Clients refuse to work with an Ollama that seems too old for what they need.
 _OLLAMA_VERSION = "0.24.0"
@@ -42,7 +42,7 @@ def _inference(path: str, dialect: OllamaDialect) -> Route:
         if dialect.is_empty(call):
             await send_json(sink, dialect.acknowledgement(call, await _load_or_unload(incoming, call)))
         elif isinstance(dialect, OllamaEmbeddings):
-            await embed(incoming, dialect, call, sink)
+            await embed(incoming.gateway, dialect, call, sink)
         else:
             await incoming.gateway.pipeline.handle(call, sink)
 

@@ -1,0 +1,1 @@
+"""Backends in a cloud, whose requests carry credentials that expire."""
