@@ -10,6 +10,7 @@ from modelyard.delivery.failure import AttemptFailed, Cause, no_response
 from modelyard.delivery.policy import Policy
 
 DEFAULT_TIMEOUT = 300.0  # of silence, where no timeout is set
+_UNTIMED_ANSWER = 3600.0  # only ends the wait for a backend that has hung
 
 
 class Deadline(NamedTuple):
@@ -47,6 +48,7 @@ class Timeouts(Struct, gc=False):
     # Fallback's deadline for a response to start: from every timeout, and from the explicit ones alone.
     to_respond: Deadline = NEVER
     explicit_to_respond: Deadline = NEVER
+    is_patient: bool = False  # the answer comes whole, and fallback must not cut it
 
     def before_response(self, backend: Backend) -> Deadline:
         total = self._in_force(self.policy.total_timeout, backend)
@@ -87,7 +89,9 @@ class Timeouts(Struct, gc=False):
 
     def _in_force(self, own: float | None, backend: Backend) -> float | None:
         explicit = explicit_timeout(own, self.listener_timeout)
-        return DEFAULT_TIMEOUT if explicit is None and not backend.is_local else explicit
+        if explicit is not None or backend.is_local:
+            return explicit
+        return _UNTIMED_ANSWER if self.is_patient else DEFAULT_TIMEOUT
 
 
 def explicit_timeout(own: float | None, listeners: float | None) -> float | None:

@@ -3,7 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
 
+from modelyard.delivery.capacity import NoRoom
 from modelyard.delivery.deadlines import NEVER, Deadline, deadline
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.plan import Admit, Candidate, FallbackPolicy, Plan
@@ -15,6 +18,9 @@ from modelyard.protocols.errors import ContextOverflow, GatewayError
 
 log = logging.getLogger(__name__)
 
+# Of the 4xx, these say something about the backend or its account rather than the client.
+_PUSHBACK = (401, 402, 408, 429)
+
 CallModel = Callable[[ClientSide, Candidate, bool, Deadline, Deadline], Awaitable[None]]
 
 
@@ -24,10 +30,12 @@ async def deliver(call: Call, plan: Plan, sink: Sink, call_model: CallModel = ca
     if plan.admit is not None:
         call_model = _once_admitted(plan.admit, call_model)
     try:
-        if plan.fallback is None or len(plan.candidates) == 1:
-            await call_model(client, plan.candidates[0], True, NEVER, NEVER)
-        else:
+        if plan.fallback is not None and len(plan.candidates) > 1:
             await _Chain(client, plan.fallback, call_model).run()
+        elif (first := plan.candidates[0]).model.capacity is None:
+            await call_model(client, first, True, NEVER, NEVER)
+        else:
+            await _call_first_with_room(client, call_model)
     except AttemptFailed as failure:
         if client.started_by is None:
             raise failure.error from None
@@ -43,6 +51,27 @@ def _once_admitted(admit: Admit, call_model: CallModel) -> CallModel:
         await call_model(client, to, is_last, limit, explicit)
 
     return call
+
+
+def _within_limits(call_model: CallModel, client: ClientSide, to: Candidate, *how: Any) -> Awaitable[None]:
+    if (capacity := to.model.capacity) is None:
+        return call_model(client, to, *how)
+    return capacity.run(client.call, partial(call_model, client, to, *how))
+
+
+async def _call_first_with_room(client: ClientSide, call_model: CallModel) -> None:
+    """Spilling over is not fallback: only one model is sent the call."""
+    refusals = []
+    for candidate in client.plan.candidates:
+        try:
+            return await _within_limits(call_model, client, candidate, True, NEVER, NEVER)
+        except NoRoom as refusal:
+            refusals.append(refusal)
+    raise _soonest(refusals)
+
+
+def _soonest(refusals: Sequence[NoRoom]) -> NoRoom:
+    return min(refusals, key=lambda each: each.seconds)
 
 
 class _Chain:
@@ -61,11 +90,15 @@ class _Chain:
         # With every breaker open there is nothing to lose by trying the best candidate.
         waiting = self._admitted(client.plan.candidates) or [client.plan.candidates[0]]
         failure: AttemptFailed | None = None
-        while True:
+        refusals: list[NoRoom] = []
+        while waiting:
             candidate = waiting.pop(0)
             is_last = not waiting or client.candidates_tried >= policy.max_attempts
             try:
                 return await self._try(candidate, is_last)
+            except NoRoom as refusal:
+                refusals.append(refusal)
+                continue
             except AttemptFailed as latest:
                 failure = latest
             except GatewayError:
@@ -80,20 +113,22 @@ class _Chain:
                 raise failure
             log.warning(
                 'Falling back from "%s" to "%s" after %d: %.500r',
-                *(candidate.model.name, waiting[0].model.name, status, failure.for_the_log),
+                *(candidate.name, waiting[0].name, status, failure.for_the_log),
             )
             client.candidates_tried += 1
+        raise failure or _soonest(refusals)
 
     def _admitted(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         now, breaker = self._now(), self._policy.breaker
-        return [
-            each
-            for each in candidates
-            if each.model.breaker.admits(breaker, now) and usable_replicas(each.model, self._client)
-        ]
+        usable = [each for each in candidates if usable_replicas(each.model, self._client)]
+        if breaker.when_open == "try_last":
+            return sorted(usable, key=lambda each: not each.breaker.admits(breaker, now))
+        return [each for each in usable if each.breaker.admits(breaker, now)]
 
     async def _try(self, candidate: Candidate, is_last: bool) -> None:
-        policy, breaker, began = self._policy, candidate.model.breaker, self._now()
+        policy, breaker, began = self._policy, candidate.breaker, self._now()
+        if policy.breaker.honor_retry_after and began < breaker.asked_to_wait_until:
+            raise NoRoom(candidate.name, "has asked for a pause", breaker.asked_to_wait_until - began)
         chain = self._chain_deadline()
         own = deadline(began, policy.per_attempt_timeout, "fallback's per_attempt_timeout")
         explicit = min(
@@ -102,26 +137,31 @@ class _Chain:
         )
         is_probe = breaker.enter()
         try:
-            await self._call_model(self._client, candidate, is_last, min(chain, own), explicit)
+            await _within_limits(
+                self._call_model, self._client, candidate, is_last, min(chain, own), explicit
+            )
         except AttemptFailed as failure:
-            # Of the 4xx, only a listed 408 or 429 says something about the backend rather than the client.
-            status = failure.error.status
-            is_pushback = status in (408, 429) and status in policy.retryable_status_codes
-            if failure.is_backends_fault or (is_pushback and failure.cause is Cause.STATUS):
-                breaker.note_failure(policy.breaker, self._now())
+            if failure.is_backends_fault or self._is_pushback(failure):
+                breaker.note_failure(policy.breaker, self._now(), failure.retry_after)
             is_local = any(replica.backend.is_local for replica in candidate.model.replicas)
             if is_local or self._client.unstreamable is candidate.model:
                 self._exempt_seconds += self._now() - began
             raise
         except asyncio.CancelledError:
             if self._client.call.trace.was_answered:
-                breaker.note_success()
+                breaker.note_success(began)
             raise
         else:
-            breaker.note_success()
+            breaker.note_success(began)
         finally:
             if is_probe:
                 breaker.end_probe()
+
+    def _is_pushback(self, failure: AttemptFailed) -> bool:
+        """What is said to a caller's own provider key must not keep others from the model."""
+        status, has_own_keys = failure.error.status, bool(self._client.call.caller.upstream_keys)
+        is_listed = status in _PUSHBACK and status in self._policy.retryable_status_codes
+        return is_listed and failure.cause is Cause.STATUS and not has_own_keys
 
     def _chain_deadline(self) -> Deadline:
         exempt = 0.0 if "total_timeout" in self._policy.written else self._exempt_seconds

@@ -1,9 +1,14 @@
 """Why an attempt failed, with what the next decision needs to know."""
 
+import contextlib
+import time
+from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 
 from modelyard.protocols.errors import GatewayError
 from modelyard.telemetry.record import SAFELY_EXPLAINED
+
+_LONGEST_RETRY_AFTER = 3600.0
 
 
 class Cause(Enum):
@@ -32,6 +37,18 @@ class AttemptFailed(Exception):
         """Its message, unless that may quote the prompt."""
         error = self.error
         return error.message if error.status in SAFELY_EXPLAINED else error.code or error.kind or "an error"
+
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that the backend asked to be left alone for, if it said."""
+        for name, unit in ((b"retry-after-ms", 0.001), (b"retry-after", 1)):
+            text = self.headers.get(name, b"").decode("latin-1")
+            with contextlib.suppress(ValueError, OverflowError):
+                is_date = ":" in text
+                seconds = parsedate_to_datetime(text).timestamp() - time.time() if is_date else float(text)
+                if seconds >= 0:
+                    return min(seconds * unit, _LONGEST_RETRY_AFTER)
+        return None
 
     @property
     def is_backends_fault(self) -> bool:

@@ -9,6 +9,7 @@ from modelyard.config.schema.models.providers import Pricing
 from modelyard.config.schema.models.reliability import DecisionReliability, Reliability
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import LoadState
+from modelyard.delivery.capacity import Capacity
 from modelyard.delivery.policy import Policy, merge_policy
 from modelyard.delivery.replicas.balancing import Balancer
 from modelyard.delivery.replicas.breaker import Breaker
@@ -47,6 +48,7 @@ class Model:
         self.reliability = reliability or Reliability()
         self.rotation = Rotation(name, replicas, self.reliability, balancer)
         self.breaker = Breaker()
+        self.capacity: Capacity | None = None  # set if it has limits of its own
         self.speed = Speed()
         self.in_flight = 0
         self.retrying: set[object] = set()  # deliveries whose retry has no response yet

@@ -15,7 +15,7 @@ from modelyard.config.schema.models.reliability import (
 )
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.delivery.model import Model
-from modelyard.delivery.replicas.breaker import BreakerPolicy
+from modelyard.delivery.replicas.breaker import Breaker, BreakerPolicy
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import OVERLOADED
@@ -39,6 +39,10 @@ class FallbackPolicy:
     retryable_status_codes: Sequence[int] = (502, 503, 504)
     breaker: BreakerPolicy = field(default_factory=BreakerPolicy)
     written: frozenset[str] = frozenset()
+
+    @property
+    def is_untimed(self) -> bool:
+        return not (self.total_timeout or self.per_attempt_timeout)
 
     def moves_on_after(self, status: int) -> bool:
         listed = self.retryable_status_codes
@@ -72,6 +76,15 @@ class Candidate(Struct):
     lora: str | None = None  # sent in place of the backend's name for the model
     edits: tuple[Edit, ...] = ()
     trim: Callable[[Call], Call] | None = None  # leaves out of a translation what the edits would remove
+    matched_name: str | None = None  # the name that was asked for, where the model's own is a pattern
+
+    @property
+    def name(self) -> str:
+        return self.matched_name or self.model.name
+
+    @property
+    def breaker(self) -> Breaker:
+        return self.model.breaker.by_name[self.matched_name] if self.matched_name else self.model.breaker
 
 
 class Plan(Struct, frozen=True):

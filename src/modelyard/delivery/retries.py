@@ -44,7 +44,8 @@ async def call_model(
     if not replicas or model.in_flight >= MOST_REQUESTS_PER_MODEL:
         raise _refusal(model, has_replicas=bool(replicas))
     policy, now = model.policy(client.plan.reliability), loop.time()
-    timeouts = Timeouts(policy, call.timeout, now, to_respond, explicit_to_respond)
+    is_patient = (fallback := client.plan.fallback) is not None and fallback.is_untimed and not call.stream
+    timeouts = Timeouts(policy, call.timeout, now, to_respond, explicit_to_respond, is_patient)
     tried: list[Replica] = []
     waits_for_a_new_engine = is_last_candidate  # once, and only with no other model to go to
     model.in_flight += 1

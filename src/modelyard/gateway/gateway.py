@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from modelyard.accounting.budgets import Budgets
 from modelyard.accounting.keyring import Keyring
+from modelyard.accounting.model_limits import ModelLimiter
 from modelyard.accounting.prices import Prices
 from modelyard.accounting.rate_limits import RateLimiter
 from modelyard.accounting.recorder import Counts, Recorder
@@ -76,6 +77,7 @@ class Gateway:
         self.budgets = Budgets(self.keyring.store, self._prices)
         self.recorder = Recorder(self._prices, counts or self.metrics)
         self._providers = Providers(self.yard, checks_health)
+        self._model_limiter = ModelLimiter()
         self._snapshot: Snapshot | None = None
 
     @property
@@ -110,6 +112,7 @@ class Gateway:
                 await self.yard.apply(old.config)
             raise
         self._providers.adopt(config.models, aliases)
+        self._model_limiter.adopt(config, models.aliases, limiter.counters)
         if old and self.cluster:
             self.cluster.adopt(config)
         version = old.version + 1 if old else 1
@@ -143,6 +146,7 @@ class Gateway:
         for each in (self.budgets, self.keyring, self.recorder):
             await each.close()
         await self._providers.close()
+        await self._model_limiter.close()
         if self.cluster:
             await self.cluster.stop()
         if self._snapshot is not None:

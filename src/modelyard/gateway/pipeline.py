@@ -97,7 +97,7 @@ class Pipeline:
             fallback=fallback,
             headers=[*(routing.headers if routing else ()), *(hold.headers() if hold else ())],
             stages=tuple(filter(None, stages)),
-            admit=hold.admit if hold and (graph or fallback) else None,
+            admit=hold.admit if hold and (graph or len(candidates) > 1) else None,
             around_steps=budget if graph else None,
         )
 

@@ -1,5 +1,6 @@
 """What a name stands for: a recipe, a model, or a LoRA on its base model."""
 
+from modelyard.base.patterns import substitute
 from modelyard.base.task import Task
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.config.specs import Config
@@ -16,11 +17,11 @@ class ModelNames:
         self.bases = {
             lora: spec.name for spec in specs for lora in spec.card.loras if lora not in config.models
         }
-        # A pattern with no upstream name of its own passes on the name that was asked for.
-        self._passing_on = {
-            spec.name
+        # A pattern whose upstream name is a pattern too passes on what it matched.
+        self._upstream_patterns = {
+            spec.name: spec.backends[0].model
             for spec in specs
-            if "*" in spec.name and all(it.model == spec.name for it in spec.backends)
+            if "*" in spec.name and spec.backends and all("*" in it.model for it in spec.backends)
         }
 
     def find(self, name: str, task: Task = "text", ref: ModelRef | None = None) -> Candidate | None:
@@ -28,5 +29,7 @@ class ModelNames:
         model = self._models.find(base or name, task)
         if model is None:
             return None
-        sent_as = name if base or model.name in self._passing_on else None
-        return Candidate(model, ref, (ref and ref.lora_name) or sent_as)
+        lora = (ref and ref.lora_name) or (name if base else None)
+        if base or (upstream := self._upstream_patterns.get(model.name)) is None:
+            return Candidate(model, ref, lora)
+        return Candidate(model, ref, lora or substitute(name, model.name, upstream), matched_name=name)

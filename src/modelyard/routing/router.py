@@ -64,6 +64,8 @@ class Router:
         entrypoints = {
             name: recipes[each.recipe] for each in document.entrypoints for name in each.model_names
         }
+        self._entrypoints = entrypoints
+        self._groups = {name: entrypoints[name] for name in document.model_groups if name in entrypoints}
         self._patterns = {name: recipe for name, recipe in entrypoints.items() if "*" in name}
         self._by_name = (dict.fromkeys(self._auto_names, default) if self._default else {}) | entrypoints
         for name, algorithm in document.global_.integrations.looper.model_names().items():
@@ -73,9 +75,16 @@ class Router:
         listed = [*(self._auto_names if default.decisions else ()), *entrypoints]
         self._listed = [name for name in dict.fromkeys(listed) if "*" not in name]
 
-    def routed_names(self) -> Iterable[str]:
-        """The auto and entrypoint names to advertise."""
-        return self._listed
+    def routed_names(self, task: Task | None = None) -> Iterable[str]:
+        """The auto, entrypoint and group names to advertise: all, or those for a task."""
+        return [name for name in self._listed if self._serves(name, task)] if task else self._listed
+
+    def _serves(self, name: str, task: Task) -> bool:
+        if task == "text" and name not in self._groups:
+            return True
+        decisions = self._entrypoints[name].decisions if name in self._entrypoints else ()
+        found = (self._names.find(ref.model, task) for decision in decisions for ref in decision.refs)
+        return any(each and task in each.model.tasks for each in found)
 
     def first_recipe(self) -> CompiledRecipe:
         """The one to preview when no model is named: the default, unless only others have decisions."""
@@ -106,7 +115,7 @@ class Router:
     def resolve(self, call: Call) -> Candidate | CompiledRecipe:
         name, task = call.model, call.dialect.task
         if name is not None:
-            if name in self._by_name and task == "text":
+            if name in self._by_name and (task == "text" or name in self._entrypoints):
                 return self._by_name[name]
             candidate = self._names.find(name, task)
             if self._patterns and task == "text" and (candidate is None or "*" in candidate.model.name):
@@ -119,22 +128,26 @@ class Router:
                 return candidate
         if model := self._models.find_unnamed(call):
             return Candidate(model)
+        if name is not None and (pattern := closest_pattern(name, self._patterns)):
+            return self._patterns[pattern]
         if name is None and task == "text" and self._default and not call.dialect.requires_model:
             return self._default
         if name is None:
             raise invalid_request(f"model is required. {_where_listed(task)}", "model", "model_required")
         if name in self._auto_names and task == "text":
             return self.recipes[DEFAULT_RECIPE]  # which will say that it has no route
-        known = [
-            *(self._listed if task == "text" else ()),
-            *(each.name for each in self._models.listed(task)),
-        ]
+        known = [*self.routed_names(task), *(each.name for each in self._models.listed(task))]
         raise model_not_found(name, known, task)
 
     async def check_privacy(self, candidate: Candidate, call: Call, *, is_preview: bool = False) -> None:
         """Hold a call that names a model to the top-level private decisions. Raises GatewayError."""
-        recipe, model = self._for_named_models, candidate.model
-        are_private = [replica.backend.is_private for replica in model.replicas]
+        await self._check_privacy(candidate.model.name, [candidate], call, is_preview)
+
+    async def _check_privacy(
+        self, asked: str, candidates: Iterable[Candidate], call: Call, is_preview: bool
+    ) -> None:
+        recipe = self._for_named_models
+        are_private = [replica.backend.is_private for each in candidates for replica in each.model.replicas]
         if recipe is None or call.caller.private_only or all(are_private):
             return
         routing = await self.begin(recipe, call, is_preview=is_preview)
@@ -145,7 +158,7 @@ class Router:
         if not any(are_private):
             message = (
                 f'Decision "{name}" keeps this request private, for its text or for a part that is not text. '
-                f'"{model.name}" is not a private model, so ask for one that is.'
+                f'"{asked}" is not a private model, so ask for one that is.'
             )
             raise GatewayError(403, "private_only", message, param="model")
 
@@ -169,8 +182,13 @@ class Router:
 
     async def complete(self, routing: RoutingOutcome) -> None:
         """Decide, qualify and select. After a GatewayError `routing` holds the reasons so far."""
-        await decide(routing)
         view, recipe = routing.evaluation.view, routing.recipe
+        if self._for_named_models and recipe in self._groups.values():
+            # A group stands in for a model, so it is no way round the top-level private decisions.
+            [group], task = recipe.decisions, view.call.dialect.task
+            members = filter(None, (self._names.find(ref.model, task) for ref in group.refs))
+            await self._check_privacy(group.settings.name, members, view.call, view.is_preview)
+        await decide(routing)
         if recipe.private_rules or view.caller.private_only:
             await keep_private(routing, self._names, self._default_model)
         if decision := routing.decision:

@@ -1,17 +1,23 @@
 """From the winning decision to ranked candidates: resolve, qualify, then keep the conversation or select."""
 
+import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
 
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.protocols.errors import GatewayError
+from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.qualification import Demands, Objection, qualify, refusal
 from modelyard.routing.selection.selector import Option
+from modelyard.routing.selection.weights import draw_by_weight
 from modelyard.routing.signals.view import View
 
 _MISSING = Objection("missing", "is not there now")
+_tier = attrgetter("tier")
 
 
 async def shortlist(routing: RoutingOutcome, names: ModelNames, default_model: str | None) -> list[Option]:
@@ -45,12 +51,12 @@ def qualified(
     """
     kept, objections = [], []
     for name, ref in wanted:
-        candidate = names.find(name, ref=ref)
+        candidate = names.find(name, view.call.dialect.task, ref)
         if objection := qualify(candidate, view, demands) if candidate else _MISSING:
             objections.append((name, objection))
             considered.append(Option(name, None, objection.reason))
         else:
-            kept.append(Option(name, candidate))
+            kept.append(Option(name, candidate, tier=ref.tier if ref else 0))
             considered.append(kept[-1])
     if not kept:
         raise refusal(objections)
@@ -66,12 +72,41 @@ async def rank(routing: RoutingOutcome, options: list[Option], current_model: st
         for each in options:
             each.note = f"the {decision.settings.algorithm.type} algorithm may call it"
         return options
-    staying = next((each for each in options if each.model.name == current_model), None)
+    staying = next((it for it in options if it.name == current_model), None) if current_model else None
+    if staying is None and current_model:  # a LoRA is remembered by its base model
+        staying = next((it for it in options if it.model.name == current_model), None)
     if staying is None:
-        has_choice = len(options) > 1 or decision.selector.drops_models
-        return await decision.selector.rank(options, view) if has_choice else options
-    if decision.fallback and len(options) > 2 and not decision.selector.reaches_out:
-        with suppress(GatewayError):  # only the order of fallback is at stake
-            options = await decision.selector.rank(options, view)
-    staying.note = "the conversation is on it"
-    return [staying, *(each for each in options if each is not staying)]
+        ranked = await _select(decision, options, view)
+    else:
+        if decision.fallback and len(options) > 2:
+            with suppress(GatewayError):  # only the order of fallback is at stake
+                options = await decision.selector.order_fallbacks(options, view)
+        staying.note = "the conversation is on it"
+        ranked = [staying, *sorted((it for it in options if it is not staying), key=_tier)]
+    return _as_delivered(decision, ranked) if view.is_preview else ranked
+
+
+async def _select(decision: CompiledDecision, options: list[Option], view: View) -> list[Option]:
+    """The selector ranks the lowest tier. Later tiers follow, each shared out by weight."""
+    selector = decision.selector
+    first, *later = [list(tier) for _, tier in groupby(sorted(options, key=_tier), _tier)]
+    try:
+        ranked = await selector.rank(first, view) if len(first) > 1 or selector.drops_models else first
+    except GatewayError:
+        if not later:
+            raise
+        ranked = []
+    for tier in later:
+        for each in tier:
+            each.note = "is a fallback"
+        ranked += tier if len(tier) == 1 else draw_by_weight(tier)
+    return ranked
+
+
+def _as_delivered(decision: CompiledDecision, ranked: list[Option]) -> list[Option]:
+    """For a preview. Delivery passes over the models that are cooling down."""
+    now = asyncio.get_running_loop().time()
+    cooling = [each for each in ranked if decision.fallback and each.breaker.state(now) == "open"]
+    for each in cooling:
+        each.note = "is cooling down after a failure"
+    return [each for each in ranked if each not in cooling] + cooling

@@ -11,6 +11,7 @@ from modelyard.stores.holds import SharedHolds
 from modelyard.stores.keys import KeyStore, SqliteKeys
 from modelyard.stores.responses import ResponseStore, SqliteResponses
 from modelyard.stores.saved_counters import SavedCounters
+from modelyard.stores.slots import Slots
 
 
 class Servers(NamedTuple):
@@ -43,6 +44,15 @@ def open_holds(document: Document) -> SharedHolds | None:
         from modelyard.stores.valkey.holds import ValkeyHolds
 
         return ValkeyHolds(Valkey(server))
+    return None
+
+
+def open_shared_slots(document: Document) -> Slots | None:
+    if server := servers_of(document).shared:
+        from modelyard.stores.valkey.connection import Valkey
+        from modelyard.stores.valkey.slots import ValkeySlots
+
+        return ValkeySlots(Valkey(server))
     return None
 
 

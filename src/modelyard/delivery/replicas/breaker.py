@@ -1,5 +1,7 @@
 """Skips a fallback candidate that keeps failing, and lets a few probes through after a cool-down."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,8 +18,12 @@ class BreakerPolicy:
 class Breaker:
     def __init__(self) -> None:
         self._failures = 0
+        self._failed_at = -math.inf
         self._open_until: float | None = None
         self._probes = 0
+        self.asked_to_wait_until = -math.inf  # by a Retry-After
+        # For a pattern, whose provider may refuse one of its models and serve another.
+        self.by_name: defaultdict[str, Breaker] = defaultdict(Breaker)
 
     def state(self, now: float) -> Literal["closed", "open", "half_open"]:
         if self._open_until is None:
@@ -39,11 +45,16 @@ class Breaker:
     def end_probe(self) -> None:
         self._probes -= 1
 
-    def note_success(self) -> None:
-        self._failures = 0
-        self._open_until = None
+    def note_success(self, began: float = math.inf) -> None:
+        """A call that began before the breaker opened says nothing about the model since."""
+        if self._open_until is None or began >= self._failed_at:
+            self._failures = 0
+            self._open_until = None
 
-    def note_failure(self, policy: BreakerPolicy, now: float) -> None:
+    def note_failure(self, policy: BreakerPolicy, now: float, retry_after: float | None = None) -> None:
         self._failures += 1
-        if self._open_until is not None or self._failures >= policy.consecutive_failures:
-            self._open_until = now + policy.cooldown_period
+        self._failed_at = now
+        if retry_after is not None and policy.honor_retry_after:
+            self._open_until = self.asked_to_wait_until = max(now + retry_after, self.asked_to_wait_until)
+        elif self._open_until is not None or self._failures >= policy.consecutive_failures:
+            self._open_until = max(now + policy.cooldown_period, self.asked_to_wait_until)

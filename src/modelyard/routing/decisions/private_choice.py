@@ -17,7 +17,8 @@ async def keep_private(routing: RoutingOutcome, names: ModelNames, default_model
 
     def are_private(decision: CompiledDecision | None) -> list[bool]:
         wanted = [ref.model for ref in decision.refs] if decision else []
-        found = filter(None, map(names.find, wanted or filter(None, [default_model])))
+        task = view.call.dialect.task
+        found = filter(None, (names.find(it, task) for it in wanted or filter(None, [default_model])))
         return [replica.backend.is_private for each in found for replica in each.model.replicas]
 
     if binding := await binding_decision(routing):

@@ -1,7 +1,14 @@
 """`multi_factor`: quality, latency, cost and load, weighted or compared in order of priority."""
 
+from collections import Counter
+from functools import partial
+
 from modelyard.config.schema.routing.algorithms import Factor, MultiFactorSettings
 from modelyard.config.schema.routing.decisions import Decision
+from modelyard.delivery.model import Model
+from modelyard.delivery.plan import Inner, Plan
+from modelyard.delivery.replies.sink import Sink
+from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.selection.measures import costs, output_tokens, percentile, qualities, spread
 from modelyard.routing.selection.selector import Option, Selector, by_score
@@ -17,8 +24,22 @@ class MultiFactorSelector(Selector):
     def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
         self._settings = decision.algorithm.multi_factor or MultiFactorSettings()
+        self._chosen: Counter[Model] = Counter()  # includes requests that have yet to reach the model
 
     async def rank(self, options: list[Option], view: View) -> list[Option]:
+        ranked = self._rank(options, view)
+        if self._settings.slo.max_inflight:
+            ranked[0].stage = partial(self._count, ranked[0].model)
+        return ranked
+
+    async def _count(self, model: Model, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
+        self._chosen[model] += 1
+        try:
+            await inner(sink)
+        finally:
+            self._chosen[model] -= 1
+
+    def _rank(self, options: list[Option], view: View) -> list[Option]:
         settings = self._settings
         quality = dict(zip(options, qualities(options, settings.quality.index), strict=True))
         for option in options:
@@ -57,8 +78,8 @@ class MultiFactorSelector(Selector):
             return "is slower than max_tpot_ms"
         if slo.max_cost_per_1m and model.pricing and model.pricing.prompt_per_1m > slo.max_cost_per_1m:
             return "costs more than max_cost_per_1m"
-        if slo.max_inflight and model.in_flight > slo.max_inflight:
-            return f"has {model.in_flight} requests in flight, over max_inflight"
+        if 0 < slo.max_inflight <= (in_flight := max(model.in_flight, self._chosen[model])):
+            return f"has {in_flight} requests in flight, and one more would be over max_inflight"
         return ""
 
     def _last_resort(self, options: list[Option], view: View) -> list[Option]:

@@ -8,6 +8,7 @@ from typing import Self
 from modelyard.config.schema.routing.decisions import Decision
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate, Stage
+from modelyard.delivery.replicas.breaker import Breaker
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
@@ -20,6 +21,7 @@ class Option:
     name: str
     candidate: Candidate | None  # None if it did not qualify
     note: str = ""
+    tier: int = 0
     score: float | None = None
     stage: Stage | None = None  # wraps the delivery if this option is ranked first
 
@@ -27,6 +29,11 @@ class Option:
     def model(self) -> Model:
         assert self.candidate is not None, "selectors see only qualified models"
         return self.candidate.model
+
+    @property
+    def breaker(self) -> Breaker:
+        assert self.candidate is not None, "selectors see only qualified models"
+        return self.candidate.breaker
 
 
 class Selector(ABC):
@@ -44,6 +51,10 @@ class Selector(ABC):
     @abstractmethod
     async def rank(self, options: list[Option], view: View) -> list[Option]:
         """Best first, and at least one. Ties and missing data keep the document's order."""
+
+    async def order_fallbacks(self, options: list[Option], view: View) -> list[Option]:
+        """As `rank`, for a request whose first model is settled already."""
+        return options if self.reaches_out else await self.rank(options, view)
 
     def give_up(self, options: list[Option], reason: str) -> list[Option]:
         if self.decision.algorithm.on_error == "fail":

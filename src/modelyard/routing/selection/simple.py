@@ -11,6 +11,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.routing.qualification import is_local
 from modelyard.routing.selection.selector import Option, Selector, by_score
+from modelyard.routing.selection.weights import Shares
 from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
@@ -18,16 +19,25 @@ _READINESS = ("loaded", "loading", "unloaded")
 
 
 class Static(Selector):
-    """The document's order, unless a domain named like the decision scores the models."""
+    """By the scores of a domain named like the decision, else by weight, else in the document's order."""
 
     def __init__(self, decision: Decision, setup: SignalSetup) -> None:
         super().__init__(decision, setup)
         domains = (domain for domain in setup.routing.signals.domains if domain.name == decision.name)
         self._scores = {each.model: each.score for domain in domains for each in domain.model_scores}
+        refs = decision.model_refs
+        self._shares = Shares(refs) if any(ref.weight is not None for ref in refs) else None
+
+    async def order_fallbacks(self, options: list[Option], view: View) -> list[Option]:
+        if self._shares and not self._scores:
+            return self._shares.rank(options, takes_a_turn=False)
+        return await self.rank(options, view)
 
     async def rank(self, options: list[Option], view: View) -> list[Option]:
         if not self._scores:
-            return options
+            if self._shares and view.is_preview:
+                self._shares.explain(options)
+            return self._shares.rank(options, takes_a_turn=not view.is_preview) if self._shares else options
         scores = [self._scores.get(option.name, 1.0) for option in options]
         return options if max(scores) == 1 else by_score(options, scores)
 

@@ -25,7 +25,7 @@ def visible_models(incoming: HttpRequest, task: Task) -> Iterator[tuple[str, Mod
     """What to advertise to this caller, in any API. A name that is routed has no one model."""
     snapshot, allowed = incoming.gateway.snapshot, incoming.caller.allowed_models
     lists_aliases = snapshot.config.document.global_.router.include_config_models_in_list
-    routed = dict.fromkeys(snapshot.router.routed_names() if task == "text" else ())
+    routed = dict.fromkeys(snapshot.router.routed_names(task))
     for model in snapshot.models.listed(task):
         name = model.name
         is_hidden = "*" in name or name in routed or (name in snapshot.models.aliases and not lists_aliases)
