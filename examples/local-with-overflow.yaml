@@ -1,7 +1,7 @@
 # Your own model answers two requests at a time. The rest, and any that it fails, go to a provider.
 #
 #   export OPENAI_API_KEY=...
-#   modelyard add MODEL.gguf --name small --config local-with-overflow.yaml
+#   modelyard pull OWNER/REPO --name small
 #   modelyard serve --config local-with-overflow.yaml
 #
 # Clients ask for the model `chat`, or for any of OpenAI's as `openai/NAME`.

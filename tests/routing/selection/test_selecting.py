@@ -26,7 +26,7 @@ def priced_and_rated(offered, **sections):
 
 
 async def test_static_keeps_the_order_unless_its_domain_scores_the_models():
-    offered = decision("math", models=[{"model": "a", "weight": 1}, {"model": "b", "weight": 9}])
+    offered = decision("math", models="ab")
     assert await (await routes(offered)).ranked() == ["a", "b"]
     domain = {"name": "math", "model_scores": [{"model": "a", "score": 0.5}, {"model": "b", "score": 0.8}]}
     assert await (await routes(offered, signals={"domains": [domain]})).ranked() == ["b", "a"]

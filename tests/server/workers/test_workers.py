@@ -161,6 +161,29 @@ async def test_a_limit_is_not_multiplied(start, backend, cleanup, tmp_path, has_
     assert [(await chat(http)).status_code for http in (owner, worker) * 2] == [200, 200, 429, 429]
 
 
+@pytest.mark.parametrize("has_valkey", [False, True])
+async def test_a_models_own_limit_is_not_multiplied(start, backend, cleanup, tmp_path, has_valkey):
+    sections = {"model_groups": {"g": {"models": ["m"], "fallbacks": ["spare"]}}}
+    if has_valkey:
+        sections |= (await cleanup.enter_async_context(running_valkey(tmp_path))).shared()
+    limited = provider_model("m", backend, limits={"requests_per_minute": 2})
+    pair = await start(document(limited, provider_model("spare", backend), **sections))
+    worker, owner = await pair.connect(), await pair.connect(to_owner=True)
+    with paused(pair.owner) if has_valkey else contextlib.nullcontext():
+        assert (await chat(worker, "g")).status_code == 200
+    assert [(await chat(http)).status_code for http in (owner, worker)] == [200, 429]
+    assert (await chat(worker, "g")).headers["x-vsr-selected-model"] == "spare"
+
+
+async def test_a_private_decision_with_a_local_model_binds_a_named_model(start, backend, tmp_path):
+    (machine := Machine(tmp_path)).model("small")
+    rule = {"operator": "AND", "conditions": [{"type": "keyword", "name": "k"}]}
+    private = {"name": "p", "private_only": True, "rules": rule, "modelRefs": [{"model": "small"}]}
+    routing = {"signals": {"keywords": [{"name": "k", "keywords": ["hello"]}]}, "decisions": [private]}
+    pair = await start(machine.document(**document(provider_model("m", backend), routing=routing)))
+    assert ((await chat(await pair.connect())).status_code, backend.requests) == (403, [])
+
+
 @pytest.mark.engine
 async def test_an_engine_has_one_owner(start, tmp_path, llama_server, chat_gguf):
     write_kcpps(tmp_path / "kcpps", "small", model_param=chat_gguf, contextsize=512, threads=1)

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from modelyard.config.report import Report
 from modelyard.config.schema.models.reliability import DecisionFallback, DecisionReliability
-from modelyard.config.schema.routing.algorithms import Algorithm
+from modelyard.config.schema.routing.algorithms import SELECTORS, Algorithm
 from modelyard.config.schema.routing.conditions import Rules
 from modelyard.config.schema.routing.loopers import LOOPERS
 from modelyard.config.schema.routing.model_ref import ModelRef
@@ -91,7 +91,12 @@ class Decision(Section):
             report.at("algorithm", "minimum_candidates").error(
                 f"the decision has only {len(self.model_refs)} modelRefs", "Lower this, or add models."
             )
-        if (kind := self.algorithm.type) in LOOPERS:
+        kind = self.algorithm.type
+        if kind in SELECTORS and kind != "static" and len({ref.weight for ref in self.model_refs}) > 1:
+            report.at("modelRefs").warning(
+                f"the algorithm is {kind}, so weights have no effect", "Remove them."
+            )
+        if kind in LOOPERS:
             if not (
                 self.model_refs or self.algorithm.named_refs(kind) or self.algorithm.lacks_settings(kind)
             ):
