@@ -71,7 +71,7 @@ def _check_name(name: str, own_models: list[str], report: Report) -> None:
         report.error(f'"{name}" is also the name of an entrypoint', "Rename one of the two.")
     elif name in report.section(RouterSettings).auto_names and report.section(DefaultRouting).decisions:
         report.error(f'"{name}" is a name of the top-level routing', "Rename the group.")
-    elif _is_model(name, report) and name not in own_models:
+    elif name in report.findings.models and name not in own_models:
         report.error(f'"{name}" is also the name of a model', "Rename one, or list the model in this group.")
 
 
