@@ -270,3 +270,14 @@ async def test_models_are_discovered_with_the_token(serve, backend, entra):
     ref = {"provider": "azure-openai", "endpoint": backend.endpoint, "cloud_auth": True}
     assert (await gateway.http.post("/router/v1/providers/discover", json=ref)).json() == {"data": ["a"]}
     assert backend.requests[0].headers["authorization"] == "Bearer entra-token"
+
+
+async def test_a_users_own_key_replaces_the_signature(serve, backend, aws_keys):
+    sources = [{"type": "header-injection", "headers": {"bedrock": "x-user-key"}}, {"type": "static-config"}]
+    services = {"global": {"services": {"authz": {"providers": sources}}}}
+    gateway = await serve(document(bedrock_model(backend), **services))
+    await gateway.chat("m", headers={"x-user-key": "mine"})
+    await gateway.chat("m")
+    own, shared = backend.requests
+    assert (own.headers["authorization"], "x-amz-security-token" in own.headers) == ("Bearer mine", False)
+    assert signed_for(shared)
