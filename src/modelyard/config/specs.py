@@ -54,6 +54,7 @@ class BackendSpec:
     url: str = ""  # the API's root
     traits: Traits = field(default_factory=Traits)
     forwarded_headers: frozenset[bytes] = frozenset()  # the client's, beyond the usual ones
+    key_address: str = ""  # what a stored key is tied to: `url`, before a cloud fits its path to the model
     cloud: CloudSpec | None = None
 
 

@@ -281,3 +281,12 @@ async def test_a_users_own_key_replaces_the_signature(serve, backend, aws_keys):
     own, shared = backend.requests
     assert (own.headers["authorization"], "x-amz-security-token" in own.headers) == ("Bearer mine", False)
     assert signed_for(shared)
+
+
+async def test_a_key_typed_into_the_dashboard_suits_any_model_at_its_address(serve, start_backend):
+    backend, gateway = await start_backend(answers), await serve(document())
+    ref = {"provider": "bedrock", "endpoint": backend.endpoint, "api_key": "typed-key"}
+    model = {"name": "m", "provider_model_id": "anthropic.claude-sonnet-5", "backend_refs": [ref]}
+    await gateway.http.post("/router/v1/config/apply", json={"put": [{"model": model}]})
+    assert (await gateway.chat("m")).status_code == 200
+    assert backend.requests[0].headers["x-api-key"] == "typed-key"

@@ -18,6 +18,7 @@ from modelyard.server.options import ServeOptions
 from modelyard.server.workers.assignment import assign
 from modelyard.server.workers.owner import Owner
 from tests.support.backend import chunk, fails, streams
+from tests.support.clouds import AWS_VARIABLES, bedrock, bedrock_model
 from tests.support.gateway import HELLO, document, events_of, eventually, provider_model, routed, write_config
 from tests.support.local import Machine
 from tests.support.plugins import plugin, with_plugins
@@ -111,6 +112,15 @@ async def test_a_worker_serves_alone_and_is_counted_wherever_one_asks(start, bac
     async with worker.stream("POST", "/v1/chat/completions", json=body):
         (model,) = (await owner.get("/router/v1/backends")).json()["data"]
         assert (model["in_flight"], model["backends"][0]["in_flight"]) == (1, 1)
+
+
+async def test_a_worker_signs_for_a_cloud_alone(start, start_backend, monkeypatch):
+    for name, value in AWS_VARIABLES.items():
+        monkeypatch.setenv(name, value)
+    pair = await start(document(bedrock_model(await start_backend(bedrock))))
+    worker = await pair.connect()
+    with paused(pair.owner):
+        assert (await chat(worker)).status_code == 200
 
 
 async def test_a_conversation_stays_on_its_model_whichever_process_takes_a_turn(start, start_backend):

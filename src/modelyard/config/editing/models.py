@@ -14,7 +14,7 @@ from modelyard.config.stored_keys import ProviderKey, name_for, read_keys
 from modelyard.config.yaml.environment import REFERENCE
 
 Tree = dict[str, Any]
-_ADDRESS_KEYS = ("provider", "endpoint", "base_url", "protocol")
+_ADDRESS_KEYS = ("provider", "endpoint", "base_url", "protocol", "region")
 _DEFAULT_KEYS = ("model", "default_model")  # the second is the older shape's
 _REFERENCE_KEYS = {*_DEFAULT_KEYS, "models", "analysis_models", "synthesis_model", "destination"}
 
@@ -113,7 +113,7 @@ class ModelEditor:
             if not re.fullmatch(r"[!-~]+", key) or HIDDEN in key:
                 raise UserError("The key holds a space or a character that is not ASCII. Copy the key alone.")
             backend = resolve_backend({name: ref[name] for name in _ADDRESS_KEYS if name in ref})
-            stored = ProviderKey(backend.url, key)
+            stored = ProviderKey(backend.key_address, key)
             ref["api_key_stored"] = name = name_for(stored, backend.provider, read_keys() | self.new_keys)
             ref.pop("api_key_env", None)
             self.new_keys[name] = stored

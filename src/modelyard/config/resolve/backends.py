@@ -86,11 +86,12 @@ def _remote(
     if (address := resolve_address(ref, provider, report)) is None:
         return None
     origin, url_path = address
+    key_address = base_url(origin, url_path or provider.base_path or "/v1")
+    key = key or stored_key(ref, key_address, report)
     placement = place_in_cloud(ref, origin, url_path, upstream, model.api_format, report)
     provider, api_format = placement.adapt(provider), placement.api_format or api_format
     url_path = placement.root or url_path or provider.base_path
     url = base_url(origin, url_path or "/v1")
-    key = key or stored_key(ref, url, report)
     reasoning = None
     if family is not None:
         reasoning = ReasoningControls(
@@ -137,6 +138,7 @@ def _remote(
         auth,
         url,
         forwarded_headers=forwarded,
+        key_address=key_address,
         cloud=placement.spec,
     )
     return ResolvedBackend(spec, reasoning, offer, traits)

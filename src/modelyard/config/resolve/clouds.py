@@ -67,7 +67,7 @@ class Placement:
         own = catalog.providers()["anthropic"]
         if self.paths is None:
             provider = replace(provider, auth_header=own.auth_header, auth_prefix=own.auth_prefix)
-        return replace(provider, headers=own.headers)
+        return replace(provider, headers=own.headers, transport=own.transport)
 
 
 def default_address(ref: BackendRef) -> str | None:
