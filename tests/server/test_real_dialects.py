@@ -1,5 +1,6 @@
 """The official SDKs through the gateway to a real llama-server, which speaks all three dialects."""
 
+import re
 from types import SimpleNamespace
 
 import anthropic
@@ -140,3 +141,35 @@ async def test_a_folded_stream_is_the_reply_that_comes_whole(serve, engine, spok
     assert [each.status_code for each in replies] == [200] * 3
     whole, folded = (without_what_varies(each.json() | {"model": ""}) for each in replies[1:])
     assert folded == whole
+
+
+def as_llama_cpp(engine):
+    return {"name": "m", "backend_refs": [{"provider": "llama-cpp", "endpoint": engine.endpoint}]}
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"type": "string", "pattern": "[a-z]+"},
+        {"type": "string", "pattern": r"^\d{4}-[\w.]+$"},
+        {"type": "string", "pattern": r"^\S+$"},
+        {"type": "string", "pattern": r"^(?!-)[a-z\-]+\/?$"},
+        {"type": "string", "pattern": "^a$|^b$"},
+        {"type": "array", "items": {"type": "string", "maxLength": 65536}},
+        {"$ref": "#/definitions/missing"},
+    ],
+)
+async def test_a_tool_whose_schema_makes_no_grammar_does_not_sink_the_request(serve, engine, shape):
+    gateway = await serve(document(as_llama_cpp(engine)))
+    function = {"name": "find", "parameters": {"type": "object", "properties": {"name": shape}}}
+    fields = {"messages": FRANCE, "tools": [{"type": "function", "function": function}], "max_tokens": 1}
+    reply = await gateway.chat("m", **fields)
+    assert reply.status_code == 200
+    assert "adjusted;tools.find." in reply.headers["x-vsr-protocol-warnings"]
+
+
+async def test_a_pattern_with_a_class_of_digits_is_enforced(serve, engine):
+    gateway = await serve(document(as_llama_cpp(engine)))
+    output = {"type": "json_schema", "json_schema": {"schema": {"type": "string", "pattern": r"^\d{3}$"}}}
+    reply = await gateway.chat("m", messages=FRANCE, response_format=output, max_tokens=20, temperature=0)
+    assert re.fullmatch(r'"\d{3}"\s*', reply.json()["choices"][0]["message"]["content"])

@@ -47,7 +47,10 @@ def open_exchange(client, offered, body, model="served", headers=None):
     )
     if not isinstance(offered, Target):
         offered = target_for(model, [offered] if isinstance(offered, str) else offered)
-    return dialect.open_exchange(call, target_for(model, offered.dialects, offered.traits))
+    exchange = dialect.open_exchange(call, target_for(model, offered.dialects, offered.traits))
+    exchange.headers = dict(exchange.dialect_headers)
+    exchange.fit()
+    return exchange
 
 
 def sent(client, offered, body, **options):

@@ -36,6 +36,7 @@ def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contra
         replica.reasoning.apply(candidate.ref, call, exchange)
     for edit in contract.edits:
         edit(exchange)
+    exchange.fit()
     return exchange
 
 

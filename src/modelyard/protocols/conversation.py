@@ -17,10 +17,15 @@ from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.neutral.answer import Answer, fold
 from modelyard.protocols.neutral.events import Event, Failed, StillWorking, Usage
 from modelyard.protocols.neutral.request import Request
+from modelyard.protocols.quirks.draft import Draft
+from modelyard.protocols.quirks.rules import apply_rules
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.reader import ReplyReader
 from modelyard.protocols.streams.relay import Relay
+from modelyard.protocols.streams.stopping import Stopper
 from modelyard.protocols.streams.writer import StreamWriter
+
+_USUAL_STOPS = 4  # as many as every hosted API takes
 
 
 class Conversation(Dialect, ABC):
@@ -67,6 +72,33 @@ class BackendConversation(Conversation):
 
     # Sent with a translated request.
     backend_headers: tuple[tuple[bytes, bytes], ...] = ()
+    draft: ClassVar[type[Draft] | None] = None  # without one, no provider's rule is applied
+    stop_member: ClassVar[str | None] = None  # where its requests have their stop sequences
+
+    def open_exchange(self, call: Call, target: Target) -> Exchange:
+        if self.name not in target.dialects:
+            return self.translate(call, target)
+        relay = self.relay(call, target)
+        if call.body is None or self.stop_member not in call.body.members or not target.limits_stops:
+            return relay
+        if self.stops_taken(call.request, target, is_relayed=True) == call.request.stop:
+            return relay
+        # The request stays as the client wrote it. Only the reply is read and written again, to be cut.
+        if lacking := _beyond_translation(call.request):
+            message = (
+                f'Model "{call.model}" cannot take these stop sequences, and they cannot be applied for it '
+                f"together with {', '.join(lacking)[:500]}. Leave out one or the other."
+            )
+            raise GatewayError(400, "unsupported_capability", message)
+        if call.stream:
+            relay.ask_for_usage()
+        return Translation(call, self, self, target, relay)
+
+    def stops_taken(self, request: Request, target: Target, *, is_relayed: bool) -> list[str]:
+        """The stop sequences that the backend is sent. The rest are applied to its reply."""
+        if self.stop_member is None:
+            return []
+        return target.stops_taken(request.stop, None if is_relayed or target.is_engine else _USUAL_STOPS)
 
     @abstractmethod
     def cannot_carry(self, request: Request) -> list[str]:
@@ -88,13 +120,29 @@ class BackendConversation(Conversation):
 
 class Translation(Exchange):
     _writer: StreamWriter  # only if the client streams
+    _stopper: Stopper | None = None
 
     def __init__(
-        self, call: Call, client: Conversation, backend: BackendConversation, target: Target
+        self,
+        call: Call,
+        client: Conversation,
+        backend: BackendConversation,
+        target: Target,
+        relay: Exchange | None = None,
     ) -> None:
+        """With a `relay`, its request is sent in place of a translated one."""
         self.dialect = backend
-        self.dialect_headers = backend.backend_headers
-        self.body = Body(backend.write_request(call.request, target))
+        self.dialect_headers = relay.dialect_headers if relay else backend.backend_headers
+        self.body = body = (relay and relay.body) or Body(backend.write_request(call.request, target))
+        self._dropped = () if relay else call.request.dropped
+        if stops := call.request.stop:
+            taken = backend.stops_taken(call.request, target, is_relayed=relay is not None)
+            if taken != stops:
+                self._stopper = Stopper(stops)
+            if backend.stop_member and taken:
+                body[backend.stop_member] = taken
+            elif backend.stop_member:
+                body.remove(backend.stop_member)
         self._call = call
         self._client = client
         self.target = target
@@ -114,11 +162,14 @@ class Translation(Exchange):
         return [
             (b"x-vsr-client-protocol", self._client.name.encode()),
             (b"x-vsr-upstream-protocol", self.dialect.name.encode()),
-            *self.target.warnings(self._call.request.dropped),
+            *self.target.warnings(self._dropped),
         ]
 
+    def fit(self) -> None:
+        _fit(self)
+
     def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
-        events = _unless_failed(self._reader.read_whole(data))
+        events = self._cut(_unless_failed(self._reader.read_whole(data)))
         if self._call.stream:
             return self._client.stream_media_type, self._writer.write(events)
         return b"application/json", self._client.write_reply(self._call, fold(events))
@@ -129,7 +180,7 @@ class Translation(Exchange):
         if events and type(last := events[-1]) is Failed:
             self.error = last.error
             events.pop()
-        return self._writer.write(events)
+        return self._writer.write(self._stopper.cut(events) if self._stopper else events)
 
     def finish(self) -> bytes:
         events = self._reader.finish()
@@ -137,7 +188,7 @@ class Translation(Exchange):
             self.error = last.error
             return b""
         self.has_output = self._reader.has_output
-        return self._writer.write(events)
+        return self._writer.write(self._cut(events))
 
     def fail(self, error: GatewayError) -> bytes:
         return self._writer.write([Failed(error)])
@@ -145,9 +196,18 @@ class Translation(Exchange):
     def keep_alive(self) -> bytes:
         return self._writer.write([StillWorking()])
 
+    def _cut(self, events: list[Event]) -> list[Event]:
+        return self._stopper.cut(events) if self._stopper else events
+
 
 class ConversationRelay(Relay):
     """Also copes with a backend that streams when it was not asked to, or the other way round."""
+
+    def fit(self) -> None:
+        _fit(self)
+
+    def reply_headers(self) -> Headers:
+        return self.target.warnings()
 
     def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
         call = self._call
@@ -162,6 +222,11 @@ class ConversationRelay(Relay):
         return cast(Conversation, self.dialect).render(self._call, events)
 
 
+def _fit(exchange: Exchange) -> None:
+    if draft := cast("BackendConversation", exchange.dialect).draft:
+        apply_rules(exchange, draft)
+
+
 def _unless_failed(events: list[Event]) -> list[Event]:
     if type(last := events[-1]) is Failed:
         raise last.error
@@ -174,6 +239,8 @@ def _best_dialect(request: Request, target: Target) -> tuple[BackendConversation
     names = [name for name in target.dialects if name in dialects and name != "completions"]
     if request.is_raw_prompt and target.is_engine and "completions" in target.dialects:
         names.insert(0, "completions")
+    elif "responses" in names and target.has("refuses_chat"):
+        names = ["responses"]
     elif request.tools and "responses" in names:
         names.insert(0, "responses")  # offered beside Chat only where that refuses tools
     best, least = None, ["text"]

@@ -49,6 +49,9 @@ class Exchange(ABC):
     def ask_for_usage(self) -> None:  # noqa: B027 - most streams report it unasked
         """For a stream from a backend that takes `stream_options`."""
 
+    def fit(self) -> None:  # noqa: B027 - only conversations have rules
+        """Change what the backend is known to refuse. It comes after every edit."""
+
     def starts_flowing(self, headers: dict[bytes, bytes]) -> bool:
         """Whether a reply with these headers is streamed, although the call did not ask for that."""
         return False

@@ -99,7 +99,7 @@ def test_the_catalogs_price_applies_only_to_its_own_offer_and_yields_to_a_writte
         ({**LOOPBACK, "auth_header": "a b"}, {}, "auth_header", "header name"),
         ({**LOOPBACK, "extra_headers": {"Content-Length": "1"}}, {}, "Content-Length", "itself"),
         (LOOPBACK, {"name": "a\nb"}, "name", "control characters"),
-        (LOOPBACK, {"api_format": "anthropic"}, "api_format", "does not speak anthropic"),
+        ({"provider": "groq"}, {"api_format": "anthropic"}, "api_format", "does not speak anthropic"),
         (LOOPBACK, {"catalog": "openai/gpt-5.6-soll"}, "catalog", '"openai/gpt-5.6-sol"'),
         (LOOPBACK, {"catalog": "openai/gpt-5.6-sol"}, "provider", "Add provider_model_id"),
         (AZURE, {"catalog": "openai/gpt-6-astra"}, "provider", "deployment name"),

@@ -33,7 +33,7 @@ def test_what_a_hosted_api_cannot_take_still_reaches_the_engine_tried_next():
     hosted, engine = (
         json.loads(KOBOLD_GENERATE.open_exchange(call, offered).body.encode()) for offered in (HOSTED, ENGINE)
     )
-    assert (hosted["stop"], hosted.get("repeat_penalty")) == (["You:"], None)
+    assert (hosted["stop"], hosted.get("repeat_penalty")) == (["\n", "You:"], None)
     assert (engine["stop"], engine["repeat_penalty"]) == (["\n", "You:"], 1.1)
     assert call.request.dropped == []
 

@@ -130,8 +130,8 @@ def test_an_unlisted_models_name_says_which_efforts_it_has(model, asked, expecte
 @pytest.mark.parametrize(
     ("model", "asked", "thinking", "effort"),
     [
-        ("claude-haiku-4-5-20251001", "high", None, None),
-        ("claude-opus-4-5", "xhigh", None, "high"),
+        ("claude-haiku-4-5-20251001", "high", {"type": "enabled", "budget_tokens": 8192}, None),
+        ("claude-opus-4-5", "xhigh", {"type": "enabled", "budget_tokens": 8192}, "high"),
         ("claude-sonnet-4-6", "xhigh", {"type": "adaptive", "display": "summarized"}, "max"),
         ("claude-opus-4-8", "high", {"type": "adaptive", "display": "summarized"}, "high"),
         ("claude-opus-5", "none", {"type": "disabled"}, None),
@@ -151,7 +151,7 @@ def test_an_effort_reaches_each_claude_in_a_form_that_it_takes(model, asked, thi
 @pytest.mark.parametrize(
     ("model", "kind", "expected"),
     [
-        ("claude-haiku-4-5", "adaptive", None),
+        ("claude-haiku-4-5", "adaptive", "enabled"),
         ("claude-haiku-4-5", "enabled", "enabled"),
         ("claude-sonnet-5", "enabled", "adaptive"),
         ("claude-sonnet-5", "disabled", "disabled"),
@@ -160,7 +160,7 @@ def test_an_effort_reaches_each_claude_in_a_form_that_it_takes(model, asked, thi
     ],
 )
 def test_relayed_thinking_is_of_a_kind_that_the_claude_behind_the_alias_takes(model, kind, expected):
-    fields = {"thinking": {"type": kind}, "output_config": {"effort": "low"}}
+    fields = {"thinking": {"type": kind}, "output_config": {"effort": "low"}, "max_tokens": 9000}
     body = sent("messages", "messages", QUESTIONS["messages"] | fields, model=model)
     assert body.get("thinking", {}).get("type") == expected
     assert ("effort" in body["output_config"]) is ("haiku" not in model)
@@ -211,7 +211,7 @@ def test_lm_studio_is_asked_for_any_object_by_a_schema():
     ],
 )
 def test_some_reasoning_models_take_no_stop_sequences(provider, model, expected):
-    assert target_for(model, ["chat"], backend(provider).traits).takes_stop is expected
+    assert target_for(model, ["chat"], backend(provider).traits).stops_taken(["x"]) == ["x"] * expected
 
 
 def answer_ending_in(*events):

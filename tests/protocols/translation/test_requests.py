@@ -171,7 +171,6 @@ def test_within_one_dialect_only_the_model_changes(dialect):
     [
         ("chat", "messages", {"n": 2}, "multiple_candidates"),
         ("chat", "messages", {"seed": 0}, "sampling_seed"),
-        ("chat", "messages", {"response_format": {"type": "json_object"}}, "structured_json"),
         ("chat", "messages", {"logprobs": True}, "logprobs"),
         ("chat", "responses", {"presence_penalty": 1}, "sampling_penalties"),
         ("chat", "responses", {"modalities": ["text", "audio"]}, "audio_output"),
@@ -181,7 +180,6 @@ def test_within_one_dialect_only_the_model_changes(dialect):
             {"messages": [says("user", [{"type": "input_audio", "input_audio": {"data": "QQ=="}}])]},
             "audio_input",
         ),
-        ("messages", "responses", {"stop_sequences": ["x"]}, "stop_sequences"),
         ("messages", "responses", {"top_k": 5}, "sampling_top_k"),
         ("messages", "chat", {"messages": [says("user", [{"type": "hologram"}])]}, "content.hologram"),
         ("responses", "chat", {"tools": [{"type": "image_generation"}]}, "image_generation"),

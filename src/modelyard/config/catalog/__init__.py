@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from modelyard.protocols.quirks.kinds import Quirk
 from modelyard.protocols.quirks.reasoning import Family, Mode, Transport
-from modelyard.protocols.quirks.target import Quirk
 
 OPERATOR_RATING = "vllm-sr/operator-rating@1.0.0"
 
@@ -50,7 +50,8 @@ class Provider(_Entry, frozen=True):
     takes_stream_options: bool = False  # so a relayed stream may be asked for its usage
     # The samplers and the like that its Chat Completions takes. Left out if it takes or ignores any.
     optional_fields: tuple[str, ...] | None = None
-    quirks: tuple[Quirk, ...] = ()  # what a translated request must respect
+    quirks: tuple[Quirk, ...] = ()  # what every request to it must respect
+    most_stops: int | None = None  # stop sequences; any beyond these are applied to its reply
 
 
 class Offer(_Entry, frozen=True):

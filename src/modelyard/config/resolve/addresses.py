@@ -6,7 +6,7 @@ from modelyard.config.origin import Origin, split_url
 from modelyard.config.report import Report
 from modelyard.config.resolve.clouds import address_remedy, default_address
 from modelyard.config.schema.models.providers import BackendRef
-from modelyard.protocols.quirks.target import calls_tools_on_responses
+from modelyard.protocols.quirks.model_names import needs_responses
 
 _EXAMPLE = "Write host:port, or a URL such as https://example.com/v1."
 
@@ -71,7 +71,9 @@ def resolve_paths(
 def path_for_tools(
     ref: BackendRef, provider: Provider, model: str, url_path: str, report: Report
 ) -> dict[str, str]:
-    """The Responses path, for a model that refuses tool calls on Chat Completions."""
-    if "openai_fields" not in provider.quirks or ref.chat_path or not calls_tools_on_responses(model):
+    """The Responses path, for a model that Chat Completions refuses, always or with tools."""
+    is_makers = ref.provider == "xai" or "openai_fields" in provider.quirks
+    may_be_any = "*" in model and (model.startswith("gpt-") or not (ref.endpoint or ref.base_url))
+    if not is_makers or ref.chat_path or not (needs_responses(model) or may_be_any):
         return {}
     return {"responses": resolve_paths(ref, provider, "responses", url_path, report)["responses"]}

@@ -30,6 +30,7 @@ def resolve_traits(
         efforts=reasoning.efforts_taken if reasoning else (),
         reasoning_off=reasoning.off_on_chat if reasoning else None,
         optional_fields=listed.optional_fields,
+        most_stops=listed.most_stops,
         is_engine=listed.continues_raw_prompts and "completions" in dialects,
     )
 

@@ -13,7 +13,7 @@ Routes = Mapping[str, str]
 
 ENGINE_TRAITS = Traits(is_engine=True)
 # Both treat a named tool as "auto".
-LLAMA_TRAITS = Traits(["lacks_named_tool_choice"], is_engine=True)
+LLAMA_TRAITS = Traits(["lacks_named_tool_choice", "compiles_schemas"], is_engine=True)
 KOBOLDCPP_TRAITS = Traits(["lacks_named_tool_choice"], is_engine=True, is_koboldcpp=True)
 
 _TEXT = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from modelyard.protocols.anthropic.draft import MessagesDraft
 from modelyard.protocols.anthropic.edits import MessagesEditor
 from modelyard.protocols.anthropic.fold_reply import MessagesFolder
 from modelyard.protocols.anthropic.read_reply import MessagesReader, merge_usage, read_usage
@@ -43,6 +44,8 @@ _ERROR_TYPES = {
 
 class Messages(BackendConversation):
     editor = MessagesEditor
+    draft = MessagesDraft
+    stop_member = "stop_sequences"
     cache_rules = CacheRules()
     notable_marks = (b'"error"', b'"message_')
     backend_headers = (VERSION_HEADER,)
@@ -57,10 +60,11 @@ class Messages(BackendConversation):
         return MessagesWriter(call)
 
     def cannot_carry(self, request: Request) -> list[str]:
-        lacking = lost_sampling(request, SAMPLING) + lost_media(request, ("image", "file"))
-        if request.output_format is not None and request.output_format.schema is None:
-            lacking.append("structured_json")
-        return lacking
+        return lost_sampling(request, SAMPLING) + lost_media(request, ("image", "file"))
+
+    def stops_taken(self, request: Request, target: Target, *, is_relayed: bool) -> list[str]:
+        """The dialect takes any number, and none that is blank."""
+        return request.stop if target.is_engine else [stop for stop in request.stop if stop.strip()]
 
     def write_request(self, request: Request, target: Target) -> dict[str, Any]:
         return write_messages_request(request, target)

@@ -29,6 +29,7 @@ from modelyard.protocols.neutral.request import (
     ToolChoice,
     ToolResult,
 )
+from modelyard.protocols.neutral.turns import mark_for_cache
 from modelyard.protocols.quirks.signatures import tagged
 
 # Claude Code's first system block. It varies, and so would spoil another backend's prompt cache.
@@ -130,12 +131,13 @@ def read_messages_request(call: Call) -> Request:
         sampling=present(temperature=wire.temperature, top_p=wire.top_p, top_k=wire.top_k),
         metadata=wire.metadata or {},
         stream=call.stream,
-        has_cache_directives=bool(wire.cache_control),
         dropped=list(others),
     )
     if system := _without_billing_header(_read_content(wire.system, request)):
         request.messages.append(Message("system", system))
     request.messages += [Message(each.role, _read_content(each.content, request)) for each in wire.messages]
+    if wire.cache_control:
+        mark_for_cache(request, wire.cache_control, request.messages)
     _read_tools(wire, request)
     config = wire.output_config or _OutputConfig()
     if output := config.format or wire.output_format:

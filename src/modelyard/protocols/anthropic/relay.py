@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from modelyard.protocols.anthropic.draft import MessagesDraft, drop_budget_in_a_foreign_turn
 from modelyard.protocols.anthropic.read_request import BILLING_HEADER
-from modelyard.protocols.body import BAD_JSON, Body
+from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import ConversationRelay
-from modelyard.protocols.errors import Headers
-from modelyard.protocols.json_fields import decoder, named_event, present, raw_member
+from modelyard.protocols.json_fields import decoder, named_event, raw_member
 from modelyard.protocols.quirks.signatures import TAG_PREFIX
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.sse import event_data
@@ -48,46 +48,16 @@ class MessagesRelay(ConversationRelay):
             self.dialect_headers.append((b"anthropic-beta", beta))
         if not self.target.has("reads_billing_header"):
             self._drop_billing_header()
-        if not self.target.takes_effort:
-            self._drop_effort()
-        if "thinking" in self.body:
-            self._fit_thinking()
         try:
             self._drop_unsigned_thinking(raw_member(self.body, "messages"))
         except BAD_JSON:
             return  # the backend will say what is wrong with it
-
-    def reply_headers(self) -> Headers:
-        return self.target.warnings()
 
     def feed(self, data: bytes) -> bytes:
         events = super().feed(data)
         if events.find(b'"content_block_start"') < 0:
             return events
         return b"\n\n".join(map(_with_required_members, events.split(b"\n\n")))
-
-    def _drop_effort(self) -> None:
-        config = self.body.get("output_config")
-        if isinstance(config, dict) and "effort" in config:
-            self.body["output_config"] = {key: value for key, value in config.items() if key != "effort"}
-            self.target.dropped.append("effort")
-
-    def _fit_thinking(self) -> None:
-        """A client that knows the model only by its alias cannot tell which kinds it takes."""
-        thinking = self.body.get("thinking")
-        kind = thinking.get("type") if isinstance(thinking, dict) else None
-        if self.target.reasons and kind not in self.target.refused_thinking:
-            return
-        if self.target.reasons and kind == "enabled":
-            self.body["thinking"] = present(type="adaptive", display=thinking.get("display"))
-            self.target.adjusted.append("thinking")
-        else:
-            self._drop_thinking()
-
-    def _drop_thinking(self) -> None:
-        self.body.remove("thinking")
-        self.body.remove("context_management")  # its edits of past thinking are refused while thinking is off
-        self.target.dropped.append("thinking")
 
     def _drop_billing_header(self) -> None:
         system = self.body.get("system")
@@ -116,12 +86,8 @@ class MessagesRelay(ConversationRelay):
             blocks = zip(replies[place], decoder(list[Raw]).decode(members["content"]), strict=True)
             signed = [raw for block, raw in blocks if not _is_unsigned(block)]
             messages[place] = members | {"content": signed} if signed else None
-        self.body["messages"] = [message for message in messages if message is not None]
-        # With a budget, a turn that is still calling tools must have begun with signed thinking.
-        latest, thinking = max(replies), self.body.get("thinking")
-        is_calling = latest in unsigned and any(block.type == "tool_use" for block in replies[latest])
-        if is_calling and isinstance(thinking, dict) and "budget_tokens" in thinking:
-            self._drop_thinking()
+        self.body["messages"] = Raw(encode_json([message for message in messages if message is not None]))
+        drop_budget_in_a_foreign_turn(MessagesDraft(self.body, self.target, {}))
 
 
 def _with_required_members(event: bytes) -> bytes:

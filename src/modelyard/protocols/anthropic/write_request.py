@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from modelyard.protocols.anthropic.draft import SMALLEST_BUDGET
 from modelyard.protocols.anthropic.write_reply import call_id, thinking_block, tool_use_block
 from modelyard.protocols.json_fields import (
     LONGEST_TOOL_NAME,
@@ -23,6 +24,7 @@ from modelyard.protocols.neutral.request import (
     ToolResult,
 )
 from modelyard.protocols.neutral.turns import arrange
+from modelyard.protocols.quirks.rules import json_in_words
 from modelyard.protocols.quirks.sampling import keep_sampling
 from modelyard.protocols.quirks.signatures import untagged
 from modelyard.protocols.quirks.target import Target
@@ -30,12 +32,15 @@ from modelyard.protocols.quirks.target import Target
 SAMPLING = ("temperature", "top_p", "top_k")
 
 _DEFAULT_MAX_TOKENS = 16384  # the dialect demands a cap, and the others do not
-_SMALLEST_BUDGET = 1024
 _EFFORTS = ("none", "low", "medium", "high", "xhigh", "max")
 
 
 def write_messages_request(request: Request, target: Target) -> dict[str, Any]:
     system, turns = arrange(request.messages)
+    schema = request.output_format and request.output_format.schema
+    if request.output_format is not None and schema is None:  # the dialect has no mode for any object
+        system.append(Text(json_in_words(None)))
+        target.adjusted.append("json_object")
     messages: list[dict[str, Any]] = [
         {"role": turn.role, "content": blocks} for turn in turns if (blocks := _blocks(turn.parts))
     ]
@@ -46,15 +51,14 @@ def write_messages_request(request: Request, target: Target) -> dict[str, Any]:
         max_tokens=request.max_output_tokens or _DEFAULT_MAX_TOKENS,
         system=_blocks(system) or None,
         messages=messages,
-        stop_sequences=request.stop or None,
         stream=request.stream or None,
     )
     if request.tools:
         body["tools"] = [_tool(tool) for tool in request.tools]
         body |= present(tool_choice=_tool_choice(request))
     config: dict[str, Any] = {}
-    if request.output_format is not None:
-        config["format"] = {"type": "json_schema", "schema": request.output_format.schema}
+    if schema is not None:
+        config["format"] = {"type": "json_schema", "schema": schema}
     if request.thinking is not None:
         _write_thinking(request.thinking, body, config, target)
     if request.metadata:
@@ -70,15 +74,11 @@ def _ask_for_caching(block: dict[str, Any]) -> None:
 
 def _sampling(request: Request, body: dict[str, Any], target: Target) -> dict[str, Any]:
     is_thinking = body.get("thinking", {}).get("type") in ("enabled", "adaptive")
-    carried = SAMPLING if target.takes_samplers(None) and not is_thinking else ()
-    sampling = keep_sampling(request, carried, target.dropped)
+    sampling = keep_sampling(request, () if is_thinking else SAMPLING, target.dropped)
     temperature = sampling.get("temperature")
     if isinstance(temperature, int | float) and temperature > 1:
         sampling["temperature"] = 1
         target.adjusted.append("temperature")
-    if temperature is not None and "top_p" in sampling and target.is_claude:
-        del sampling["top_p"]  # Claude takes one or the other
-        target.dropped.append("top_p")
     return sampling
 
 
@@ -92,23 +92,17 @@ def _write_thinking(thinking: Thinking, body: dict[str, Any], config: dict[str, 
     if effort == "none":
         body["thinking"] = {"type": "disabled"}
         return
-    if effort and target.takes_effort:
+    if effort:
         config["effort"] = effort
-    elif effort:
-        target.dropped.append("effort")
     # An effort alone does not make every Claude think.
-    is_implied = effort and target.is_claude and "adaptive" not in target.refused_thinking
-    if is_off or not (thinking.mode or is_implied):
+    if is_off or not (thinking.mode or (effort and target.is_claude)):
         return
-    budget = None if "enabled" in target.refused_thinking else thinking.budget_tokens
+    budget = thinking.budget_tokens
     is_forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
-    is_possible = (
-        body["max_tokens"] > _SMALLEST_BUDGET if budget else "adaptive" not in target.refused_thinking
-    )
-    if is_forced or not is_possible:
+    if is_forced or (budget and body["max_tokens"] <= SMALLEST_BUDGET):
         target.dropped.append("thinking")
     elif budget:
-        budget = min(max(budget, _SMALLEST_BUDGET), body["max_tokens"] - 1)
+        budget = min(max(budget, SMALLEST_BUDGET), body["max_tokens"] - 1)
         body["thinking"] = {"type": "enabled", "budget_tokens": budget}
     else:
         # Recent models hide their thinking unless asked. Responses' `summary` has other values.

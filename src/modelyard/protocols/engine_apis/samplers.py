@@ -1,4 +1,4 @@
-"""Clients made for local engines send many samplers and stop sequences. Hosted APIs refuse most of them."""
+"""Clients made for local engines send many samplers. Hosted APIs refuse most of them."""
 
 from abc import ABC
 
@@ -6,8 +6,6 @@ from msgspec.structs import replace
 
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
-from modelyard.protocols.engine_apis.stopping import Stopping
-from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.quirks.sampling import keep_sampling
 from modelyard.protocols.quirks.target import Target
@@ -22,9 +20,6 @@ LLAMA_NAME_OF = {
     "ban_eos_token": "ignore_eos",
 }
 _HOSTED_SAMPLERS = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
-_MOST_HOSTED_STOPS = 4
-_MOST_STOPS = 256
-_LONGEST_STOP = 256
 
 
 class EngineConversation(Conversation, ABC):
@@ -42,12 +37,7 @@ class EngineConversation(Conversation, ABC):
             if exchange.body is not None and (grammar := exchange.body.get("grammar")):
                 exchange.body["structured_outputs"] = {"grammar": grammar}  # and for this
             return exchange
-        hosted, stops = _for_hosted_api(call, target), call.request.stop
-        if hosted.request.stop == stops:
-            return super().translate(hosted, target)
-        if len(stops) > _MOST_STOPS or max(map(len, stops)) > _LONGEST_STOP:
-            raise invalid_request(f"Send at most {_MOST_STOPS} stop sequences of {_LONGEST_STOP} characters.")
-        return Stopping(self, stops).translate(hosted, target)
+        return super().translate(_for_hosted_api(call, target), target)
 
 
 def stop_sequences(written: list[str] | str) -> list[str]:
@@ -61,12 +51,9 @@ def _is_engine(call: Call, target: Target) -> bool:
 def _for_hosted_api(call: Call, target: Target) -> Call:
     request, dropped = call.request, list(call.request.dropped)
     sampling = keep_sampling(request, _HOSTED_SAMPLERS, dropped)
-    # OpenAI takes four, Anthropic none that is blank, and Responses none at all.
-    takes_stops = ("chat" in target.dialects and target.takes_stop) or "messages" in target.dialects
     hosted = replace(
         request,
         sampling=sampling,
-        stop=[stop for stop in request.stop if takes_stops and stop.strip()][:_MOST_HOSTED_STOPS],
         dropped=[key for key in dropped if key != "grammar"],
         untranslatable=request.untranslatable + (["grammar"] if request.sampling.get("grammar") else []),
     )

@@ -1,6 +1,8 @@
 """Reshapes a conversation into what the strictest chat template accepts."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+from typing import Any
 
 from modelyard.protocols.neutral.request import (
     Media,
@@ -83,12 +85,31 @@ def joined(parts: Sequence[Part]) -> str:
     return "\n\n".join([part.text for part in parts if type(part) is Text and part.text])
 
 
-def plain_thoughts(parts: Sequence[Part], *, is_needed: bool) -> str:
-    """Reasoning that any model may be shown. Where some is needed, an empty text counts as missing."""
+def plain_thoughts(parts: Sequence[Part]) -> str:
+    """Reasoning that any model may be shown."""
     thoughts = [
         part.text for part in parts if type(part) is Reasoning and part.text and part.signature is None
     ]
-    return "\n\n".join(thoughts) or (" " if is_needed else "")
+    return "\n\n".join(thoughts)
+
+
+def mark_for_cache(request: Request, directive: Any, messages: Sequence[Message]) -> None:
+    """A directive on a message, or on a whole request, stands for one on the last part that can take it."""
+    request.has_cache_directives = True
+    for part in (part for message in reversed(messages) for part in reversed(message.parts)):
+        if not isinstance(part, Reasoning) and not (type(part) is Text and not part.text.strip()):
+            part.cache = part.cache or directive
+            return
+
+
+def last_cache_directive(request: Request) -> Any:
+    """None unless the client asked for caching, by a directive or by a cache key."""
+    if not (request.has_cache_directives or request.cache_key):
+        return None
+    parts = (part for message in reversed(request.messages) for part in reversed(message.parts))
+    marked = (it for part in parts for it in (part, *(part.parts if type(part) is ToolResult else ())))
+    directives = (it.cache for it in chain(marked, request.tools) if not isinstance(it, Reasoning))
+    return next(filter(None, directives), {"type": "ephemeral"})
 
 
 def result_text(result: ToolResult) -> str:

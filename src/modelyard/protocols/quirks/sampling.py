@@ -15,11 +15,15 @@ _RELIED_ON: dict[str, tuple[str, tuple[Any, ...]]] = {
     "grammar": ("grammar", ("",)),
     "json_schema": ("json_schema", ({},)),
 }
-_RANDOMNESS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "logit_bias")
-
-
-def without_randomness(carried: Collection[str]) -> list[str]:
-    return [key for key in carried if key not in _RANDOMNESS]
+RANDOMNESS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "logit_bias")
+# Those that some backend takes. A strict provider is sent only the ones that it lists; other members pass.
+KNOWN_OPTIONAL = frozenset(
+    (
+        *RANDOMNESS,
+        *("min_p", "top_a", "typical_p", "tfs", "seed", "repetition_penalty", "repeat_penalty"),
+        *("user", "prompt_cache_key"),
+    )
+)
 
 
 def lost_sampling(request: Request, carried: Collection[str]) -> list[str]:

@@ -1,35 +1,38 @@
 """The backend that a request is being written for: what it takes, and what was changed to suit it."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import quote
 
 from msgspec import Struct
 
 from modelyard.protocols.errors import Headers
 from modelyard.protocols.quirks import model_names
-
-Quirk = Literal[
-    "openai_fields",  # refuses what OpenAI's API lacks, and wants `max_completion_tokens`
-    "openai_tokens",  # its embedding models read OpenAI's token IDs, whatever they are called
-    "refuses_past_reasoning",  # `reasoning_content` in a Chat history
-    "refuses_stream_options",  # and reports a stream's usage unasked
-    "needs_past_reasoning",  # on every assistant message there
-    "renames_past_reasoning",  # reads it as `reasoning`
-    "renames_seed",  # reads it as `random_seed`
-    "stops_thinking_by_effort",  # "none" suits any model, and `chat_template_kwargs` are ignored
-    "lacks_named_tool_choice",  # refuses or ignores an object, but obeys "required"
-    "lacks_json_object",  # but takes a schema
-    "gemini_fields",  # signs its tool calls, and takes a PDF as it takes an image
-    "reasoning_details",  # where OpenRouter puts Gemini's signatures
-    "reads_billing_header",  # Claude Code's first system block
-]
+from modelyard.protocols.quirks.kinds import Quirk
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _COMMON_EFFORTS = ("none", "low", "medium", "high")
 _MOST_WARNINGS = 24
 _LONGEST_FIELD = 64
+_MOST_PROFILES = 256  # a client may choose the name that is sent
+_OPENAI_STOPS = 4
+_OPENAI_FIELDS = (
+    *("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "logit_bias"),
+    *("user", "prompt_cache_key"),
+)
+_IMPLIED: dict[Quirk, tuple[Quirk, ...]] = {
+    "openai_model": ("refuses_past_reasoning", "needs_json_mentioned", "lists_optional_fields"),
+}
+
+
+class Profile(Struct):
+    """All that follows from a backend's traits and its model's name. It is worked out once."""
+
+    quirks: frozenset[Quirk]
+    efforts: tuple[str, ...]
+    refused_thinking: tuple[str, ...]
+    repairs: dict[str, tuple[Any, ...]] = {}  # by dialect, filled in by `rules`
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +48,36 @@ class Traits:
     # It continues a prompt with no chat template, and takes llama.cpp's extensions or ignores them.
     is_engine: bool = False
     is_koboldcpp: bool = False
+    most_stops: int | None = None  # None if it takes any number, or that is unknown
+    profiles: dict[str, Profile] = field(default_factory=dict, init=False, repr=False, compare=False)
 
 
-def calls_tools_on_responses(model: str) -> bool:
-    """On Chat Completions these refuse tools, unless they are told not to reason."""
-    return model_names.is_recent_gpt(model) is not None
+def _profile(traits: Traits, model: str) -> Profile:
+    name = traits.known_as or model.lower()
+    quirks = set(traits.quirks)
+    if not traits.is_engine:  # an engine's model may be given any name
+        quirks |= model_names.quirks_in(model_names.API_QUIRKS, model)
+        quirks |= model_names.quirks_in(model_names.MODEL_QUIRKS, name)
+        if "openai_fields" in quirks and model_names.is_openai(name):  # a deployment's name says nothing
+            quirks |= model_names.quirks_in(model_names.API_QUIRKS, name)
+        if model_names.is_gemini(model) and "reasoning_details" not in quirks:
+            quirks.add("gemini_fields")
+    quirks.update(*(implied for quirk, implied in _IMPLIED.items() if quirk in quirks))
+    if "refuses_past_reasoning" in quirks:
+        quirks.discard("needs_past_reasoning")
+    efforts = traits.efforts or model_names.efforts_of(name)
+    is_known_reasoner = "claude" in quirks or model_names.is_openai(name)
+    facts: dict[Quirk, object] = {
+        "lacks_reasoning": model_names.never_reasons(name)
+        or (traits.lacks_reasoning and not is_known_reasoner),
+        "lists_efforts": efforts,
+        "lists_optional_fields": traits.optional_fields is not None,
+        "mistral_template": model_names.is_mistral(name),
+    }
+    quirks.update(quirk for quirk, holds in facts.items() if holds)
+    return Profile(
+        frozenset(quirks), efforts, model_names.refused_thinking(name) if "claude" in quirks else ()
+    )
 
 
 class Target(Struct):
@@ -63,8 +91,17 @@ class Target(Struct):
     dropped: list[str] = []
     adjusted: list[str] = []
 
+    @property
+    def profile(self) -> Profile:
+        profiles = self.traits.profiles
+        if (profile := profiles.get(self.model)) is None:
+            if len(profiles) >= _MOST_PROFILES:
+                profiles.clear()
+            profile = profiles[self.model] = _profile(self.traits, self.model)
+        return profile
+
     def has(self, quirk: Quirk) -> bool:
-        return quirk in self.traits.quirks
+        return quirk in self.profile.quirks
 
     @property
     def known_as(self) -> str:
@@ -76,60 +113,47 @@ class Target(Struct):
 
     @property
     def is_openai(self) -> bool:
-        return self.has("openai_fields") or self._is_named(model_names.is_openai)
+        return self.has("openai_fields")
 
     @property
     def is_gemini(self) -> bool:
-        is_named = self._is_named(model_names.is_gemini)
-        return self.has("gemini_fields") or (is_named and not self.has("reasoning_details"))
+        return self.has("gemini_fields")
+
+    @property
+    def is_resold_gemini(self) -> bool:
+        return self.has("reasoning_details") and "gemini" in self.known_as
 
     @property
     def is_claude(self) -> bool:
-        return "claude" in self.known_as and not self.is_engine
-
-    @property
-    def takes_past_reasoning(self) -> bool:
-        return not (self.is_openai or self.has("refuses_past_reasoning"))
-
-    @property
-    def needs_past_reasoning(self) -> bool:
-        is_named = model_names.needs_past_reasoning(self.known_as) is not None and not self.is_engine
-        return self.has("needs_past_reasoning") or (is_named and self.takes_past_reasoning)
+        return self.has("claude")
 
     @property
     def reasons(self) -> bool:
         """Coding agents send an effort to every model, and one that cannot reason refuses it."""
-        name = self.known_as
-        if model_names.never_reasons(name):
-            return False
-        return not self.traits.lacks_reasoning or self.is_claude or model_names.is_openai(name) is not None
+        return not self.has("lacks_reasoning")
 
     @property
-    def takes_effort(self) -> bool:
-        """On Messages. Claude's older models think only within a budget."""
-        return self.reasons and not (self.is_claude and model_names.lacks_effort(self.known_as))
+    def optional_fields(self) -> Collection[str] | None:
+        """The samplers and the like that its Chat Completions takes. None if it takes or ignores any."""
+        return _OPENAI_FIELDS if self.is_openai else self.traits.optional_fields
 
     @property
-    def refused_thinking(self) -> tuple[str, ...]:
-        return model_names.refused_thinking(self.known_as) if self.is_claude else ()
+    def limits_stops(self) -> bool:
+        quirks = self.profile.quirks
+        return bool(self.traits.most_stops) or not quirks.isdisjoint(
+            ("refuses_stop", "openai_model", "claude")
+        )
 
-    @property
-    def takes_stop(self) -> bool:
-        """On Chat Completions. OpenAI's and xAI's reasoning models refuse stop sequences."""
-        is_openai_reasoner = self.is_openai and model_names.is_openai(self.known_as) and self.reasons
-        return not is_openai_reasoner and not self._is_named(model_names.is_reasoning_grok)
-
-    def takes_samplers(self, effort: str | None) -> bool:
-        """Recent models refuse a temperature: Claude always, and OpenAI's while they reason."""
-        if self.is_engine:
-            return True
-        if model_names.is_openai(self.known_as):
-            return effort == "none" or not self.reasons
-        return model_names.is_recent_claude(self.known_as) is None
+    def stops_taken(self, stops: list[str], most_if_unknown: int | None = None) -> list[str]:
+        """Those that the backend can apply."""
+        if self.has("refuses_stop"):
+            return []
+        most = _OPENAI_STOPS if self.has("openai_model") else self.traits.most_stops or most_if_unknown
+        return [stop for stop in stops if not (self.is_claude and stop.isspace())][:most]
 
     def nearest_effort(self, effort: str, usual: tuple[str, ...] = _COMMON_EFFORTS) -> str:
         """The least that the model takes and that is no less than was asked; failing that, its most."""
-        taken = self.traits.efforts or model_names.efforts_of(self.known_as) or usual
+        taken = self.profile.efforts or usual
         ranked = [each for each in _EFFORTS if each in taken]
         if effort in taken or effort not in _EFFORTS or not ranked:
             return effort
@@ -137,12 +161,10 @@ class Target(Struct):
         return next((each for each in ranked if _EFFORTS.index(each) > _EFFORTS.index(effort)), ranked[-1])
 
     def warnings(self, also_dropped: Collection[str] = ()) -> Headers:
+        if not (self.adjusted or self.dropped or also_dropped):
+            return []
         changes = dict.fromkeys(self.adjusted, "adjusted")
         changes |= dict.fromkeys([*also_dropped, *self.dropped], "dropped")
         first = list(changes.items())[:_MOST_WARNINGS]
         listed = ",".join(f"warning;{reason};{quote(name[:_LONGEST_FIELD])}" for name, reason in first)
-        return [(b"x-vsr-protocol-warnings", listed.encode())] if listed else []
-
-    def _is_named(self, matches: Callable[[str], object]) -> bool:
-        """An engine's model may be given any name."""
-        return not self.is_engine and bool(matches(self.model))
+        return [(b"x-vsr-protocol-warnings", listed.encode())]

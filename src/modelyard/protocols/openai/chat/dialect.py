@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
+
 from modelyard.protocols.body import Body
 from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
@@ -13,6 +15,7 @@ from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.neutral.turns import lost_media
+from modelyard.protocols.openai.chat.draft import ChatDraft
 from modelyard.protocols.openai.chat.edits import ChatEditor
 from modelyard.protocols.openai.chat.fold_reply import ChatFolder
 from modelyard.protocols.openai.chat.read_reply import ChatReader
@@ -26,6 +29,7 @@ from modelyard.protocols.openai.chat.write_reply import (
 )
 from modelyard.protocols.openai.chat.write_request import write_chat_request, write_completions_request
 from modelyard.protocols.openai.shared import can_stream, read_usage
+from modelyard.protocols.quirks.draft import Draft
 from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.streams.folding import Folder
 from modelyard.protocols.streams.reader import ReplyReader
@@ -35,6 +39,8 @@ from modelyard.protocols.streams.writer import StreamWriter
 
 class Chat(BackendConversation):
     editor: ClassVar[type[WireEditor]] = ChatEditor
+    draft: ClassVar[type[Draft] | None] = ChatDraft
+    stop_member = "stop"
     cache_rules = CacheRules()
     notable_marks = (b'"error"', b'_tokens"', b"[DONE]", b'"finish_reason":"', b'"finish_reason": "')
 
@@ -55,6 +61,20 @@ class Chat(BackendConversation):
 
     def open_reader(self, request: Request) -> ReplyReader:
         return ChatReader(request)
+
+    def open_exchange(self, call: Call, target: Target) -> Exchange:
+        if "responses" in target.dialects and self is CHAT and self._goes_to_responses(call, target):
+            return self.translate(call, replace(target, dialects=["responses"]))
+        return super().open_exchange(call, target)
+
+    def _goes_to_responses(self, call: Call, target: Target) -> bool:
+        if target.has("refuses_chat"):
+            return True
+        if not (target.has("refuses_tools_on_chat") and call.body and "tools" in call.body):
+            return False
+        if call.body.get("reasoning_effort") == "none" and "none" in target.profile.efforts:
+            return False
+        return not self.inexpressible(call, replace(target, dialects=["responses"]))
 
     def relay(self, call: Call, target: Target) -> Exchange:
         return ChatRelay(call, target)
@@ -88,6 +108,7 @@ class Chat(BackendConversation):
 
 class Completions(Chat):
     editor = PromptEditor
+    draft = None
 
     def read_request(self, call: Call) -> Request:
         return read_completions_request(call)

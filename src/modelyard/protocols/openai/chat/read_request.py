@@ -25,6 +25,7 @@ from modelyard.protocols.neutral.request import (
     ToolCall,
     ToolResult,
 )
+from modelyard.protocols.neutral.turns import mark_for_cache
 from modelyard.protocols.openai.shared import Format, read_file, read_format, read_role, read_tool_choice
 from modelyard.protocols.quirks.sampling import thinking_at
 
@@ -78,6 +79,7 @@ class _Message(Struct, gc=False):
     reasoning: Any = None
     tool_calls: list[_Tool] | None = None
     tool_call_id: str | None = None
+    cache_control: Any = None
 
 
 class _Common(Struct):
@@ -99,6 +101,7 @@ class _ChatRequest(_Common):
     parallel_tool_calls: bool | None = None
     reasoning_effort: str | None = None
     modalities: list[str] | None = None
+    cache_control: Any = None
 
 
 class _CompletionsRequest(_Common):
@@ -109,6 +112,11 @@ def read_chat_request(call: Call) -> Request:
     wire = read_body(call, _ChatRequest)
     request = _read_common(call, wire)
     request.messages = [_read_message(message, request) for message in wire.messages]
+    for written, message in zip(wire.messages, request.messages, strict=True):
+        if written.cache_control:
+            mark_for_cache(request, written.cache_control, [message])
+    if wire.cache_control:
+        mark_for_cache(request, wire.cache_control, request.messages)
     for tool in wire.tools or ():
         if (function := tool.function) is None:
             request.untranslatable.append(f"tools.{tool.type}")
@@ -170,7 +178,10 @@ def _read_message(wire: _Message, request: Request) -> Message:
         if call.function is None:
             request.untranslatable.append(f"tool_calls.{call.type}")
         else:
-            parts.append(ToolCall(call.id or "", call.function.name, arguments_text(call.function.arguments)))
+            arguments = arguments_text(call.function.arguments)
+            parts.append(ToolCall(call.id or "", call.function.name, arguments, call.cache_control))
+            if call.cache_control:
+                request.has_cache_directives = True
     return Message(read_role(wire.role, "messages"), parts)
 
 

@@ -1,10 +1,9 @@
 """Writes the request for a Chat Completions backend."""
 
-import hashlib
-import re
 from collections.abc import Sequence
 from typing import Any
 
+from modelyard.protocols.editing.members import blocks
 from modelyard.protocols.json_fields import (
     LONGEST_TOOL_NAME,
     as_json_object,
@@ -14,7 +13,6 @@ from modelyard.protocols.json_fields import (
 from modelyard.protocols.neutral.attachments import quoted, text_in, url_of
 from modelyard.protocols.neutral.request import (
     Media,
-    OutputFormat,
     Part,
     Reasoning,
     Request,
@@ -23,40 +21,40 @@ from modelyard.protocols.neutral.request import (
     ToolCall,
     ToolResult,
 )
-from modelyard.protocols.neutral.turns import arrange, joined, plain_thoughts, result_text
+from modelyard.protocols.neutral.turns import (
+    arrange,
+    joined,
+    last_cache_directive,
+    plain_thoughts,
+    result_text,
+)
+from modelyard.protocols.openai.chat.draft import short_call_id, sign_calls
 from modelyard.protocols.openai.shared import write_effort, write_file, write_function, write_schema
-from modelyard.protocols.quirks.model_names import is_mistral
-from modelyard.protocols.quirks.sampling import keep_sampling, without_randomness
-from modelyard.protocols.quirks.signatures import GEMINI_FORMAT, untagged
+from modelyard.protocols.quirks.sampling import keep_sampling
+from modelyard.protocols.quirks.signatures import untagged
 from modelyard.protocols.quirks.target import Target
 
 _KWARGS = "chat_template_kwargs"
-_LONGEST_CALL_ID = 40
-_is_mistral_id = re.compile("[a-zA-Z0-9]{9}").fullmatch
-_OPENAI_FIELDS = (
-    *("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "logit_bias"),
-    *("user", "prompt_cache_key"),
-)
 
 
 def write_completions_request(request: Request, target: Target) -> dict[str, Any]:
-    return {**_write_common(request, target, None), "prompt": joined(request.messages[0].parts)}
+    return {**_write_common(request, target), "prompt": joined(request.messages[0].parts)}
 
 
 def write_chat_request(request: Request, target: Target) -> dict[str, Any]:
     thinking = request.thinking
     effort = write_effort(thinking, target)
-    body = _write_common(request, target, effort)
+    body = _write_common(request, target)
     body["messages"] = _MessageWriter(request, target).write()
     if request.tools:
         body["tools"] = [{"type": "function", "function": write_function(tool)} for tool in request.tools]
+        if request.has_cache_directives and target.is_claude:
+            for written, tool in zip(body["tools"], request.tools, strict=True):
+                written |= present(cache_control=tool.cache)
         choice = request.tool_choice
         if choice and choice.name:
             name = portable(choice.name, LONGEST_TOOL_NAME)
             body["tool_choice"] = {"type": "function", "function": {"name": name}}
-            if target.has("lacks_named_tool_choice"):
-                body["tools"] = [tool for tool in body["tools"] if tool["function"]["name"] == name]
-                body["tool_choice"] = "required"
         elif choice:
             body["tool_choice"] = choice.mode
         body |= present(parallel_tool_calls=request.parallel_tool_calls)
@@ -78,14 +76,10 @@ def _reasoning(thinking: Thinking, effort: str | None, target: Target) -> dict[s
     return fields
 
 
-def _optional_fields(request: Request, target: Target, effort: str | None) -> dict[str, Any]:
+def _optional_fields(request: Request, target: Target) -> dict[str, Any]:
     """Strict providers refuse the whole request for one sampler that they lack."""
-    taken = _OPENAI_FIELDS if target.is_openai else target.traits.optional_fields
+    taken = target.optional_fields
     fields = request.sampling.copy() if taken is None else keep_sampling(request, taken, target.dropped)
-    if not target.takes_samplers(effort):
-        fields = keep_sampling(request, without_randomness(fields), target.dropped)
-    if "seed" in fields and target.has("renames_seed"):
-        fields["random_seed"] = fields.pop("seed")
     if request.cache_key and "prompt_cache_key" in (taken or ()):
         fields["prompt_cache_key"] = request.cache_key
     elif request.cache_key:
@@ -93,20 +87,15 @@ def _optional_fields(request: Request, target: Target, effort: str | None) -> di
     return fields
 
 
-def _write_common(request: Request, target: Target, effort: str | None) -> dict[str, Any]:
-    body = _optional_fields(request, target, effort)
+def _write_common(request: Request, target: Target) -> dict[str, Any]:
+    body = _optional_fields(request, target)
     body["model"] = target.model
     if request.max_output_tokens is not None:
         body["max_completion_tokens" if target.is_openai else "max_tokens"] = request.max_output_tokens
-    if request.stop:
-        body["stop"] = request.stop
     if request.stream:
         body["stream"] = True
-        if not target.has("refuses_stream_options"):
-            body["stream_options"] = {"include_usage": True}
+        body["stream_options"] = {"include_usage": True}
     if (output := request.output_format) is not None:
-        if output.schema is None and target.has("lacks_json_object"):
-            output = OutputFormat({"type": "object"})
         body["response_format"] = (
             {"type": "json_object"}
             if output.schema is None
@@ -122,12 +111,9 @@ class _MessageWriter:
         self._request = request
         self._messages: list[dict[str, Any]] = []
         self._is_engine = target.is_engine
-        self._is_gemini = target.is_gemini
-        self._is_resold_gemini = target.has("reasoning_details") and "gemini" in target.known_as
-        self._is_mistral = is_mistral(target.known_as) is not None
-        self._takes_reasoning = target.takes_past_reasoning or target.needs_past_reasoning
-        self._reasoning_key = "reasoning" if target.has("renames_past_reasoning") else "reasoning_content"
-        self._needs_reasoning = target.needs_past_reasoning
+        self._target = target
+        self._takes_reasoning = not (target.is_openai or target.has("refuses_past_reasoning"))
+        self._takes_signatures = target.is_gemini or target.is_resold_gemini
         # Resellers of Claude honour these; strict servers refuse them, and the rest cache unasked.
         self._takes_cache = request.has_cache_directives and target.is_claude
         if request.has_cache_directives and not self._takes_cache:
@@ -142,6 +128,12 @@ class _MessageWriter:
                 self._user(turn.parts)
             else:
                 self._assistant(turn.parts)
+        if self._request.cache_key and self._target.is_claude and not self._takes_cache and self._messages:
+            # OpenAI caches unasked. Here an agent would pay in full for its whole history, every turn.
+            last = self._messages[-1]
+            if content := blocks(last["content"]):
+                directive = last_cache_directive(self._request)
+                last["content"] = [*content[:-1], content[-1] | {"cache_control": directive}]
         return self._messages
 
     def _user(self, parts: list[Part]) -> None:
@@ -153,13 +145,10 @@ class _MessageWriter:
             # A tool message holds only text, so pictures follow in the user's.
             media = [each for each in part.parts if type(each) is Media]
             text = result_text(part) or ("The result is attached below." if media else "")
-            content = self._content([Text(text, part.cache)]) if self._takes_cache else text
-            call_id = self._call_id(part.call_id)
+            content = self._marked(text, [*part.parts, part]) if self._takes_cache else text
+            call_id = short_call_id(part.call_id)
             self._messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
             said += media
-        if said and self._is_mistral and type(parts[0]) is ToolResult:
-            # Their templates and API refuse a user message straight after a tool's.
-            self._messages.append({"role": "assistant", "content": "Noted."})
         if said:
             self._messages.append({"role": "user", "content": self._content(said)})
 
@@ -167,27 +156,31 @@ class _MessageWriter:
         message: dict[str, Any] = {"role": "assistant", "content": joined(parts)}
         for part in parts:
             if type(part) is ToolCall:
-                name, call_id = portable(part.name, LONGEST_TOOL_NAME), self._call_id(part.id)
+                name, call_id = portable(part.name, LONGEST_TOOL_NAME), short_call_id(part.id)
                 function = {"name": name, "arguments": as_json_object(part.arguments)}
                 message.setdefault("tool_calls", []).append(
                     {"id": call_id, "type": "function", "function": function}
                 )
-        if self._is_gemini and "tool_calls" in message:
-            message["tool_calls"][0]["extra_content"] = {
-                "google": {"thought_signature": _gemini_signature(parts)}
-            }
-        elif self._is_resold_gemini and "tool_calls" in message:
-            signed = {"data": _gemini_signature(parts), "id": message["tool_calls"][0]["id"], "index": 0}
-            message["reasoning_details"] = [{"type": "reasoning.encrypted", "format": GEMINI_FORMAT} | signed]
-        if self._takes_reasoning and (thoughts := plain_thoughts(parts, is_needed=self._needs_reasoning)):
-            message[self._reasoning_key] = thoughts
+        if self._takes_cache:
+            self._mark_reply(message, parts)
+        if self._takes_signatures and "tool_calls" in message and (signature := _gemini_signature(parts)):
+            sign_calls(message, signature, self._target)
+        if self._takes_reasoning and (thoughts := plain_thoughts(parts)):
+            message["reasoning_content"] = thoughts
         self._messages.append(message)
 
-    def _call_id(self, original: str) -> str:
-        if self._is_mistral and not _is_mistral_id(original):
-            return hashlib.sha256(original.encode()).hexdigest()[:9]
-        # Kimi's ids hold dots and colons, and it needs them back as they were.
-        return original if 0 < len(original) <= _LONGEST_CALL_ID else portable(original, _LONGEST_CALL_ID)
+    def _mark_reply(self, message: dict[str, Any], parts: list[Part]) -> None:
+        if not (directive := _directive_in(parts)):
+            return
+        if message["content"]:
+            message["content"] = self._marked(message["content"], parts)
+        elif "tool_calls" in message:
+            message["tool_calls"][-1]["cache_control"] = directive
+
+    def _marked(self, text: str, parts: Sequence[Part]) -> str | list[dict[str, Any]]:
+        """The text that these parts come to, with their cache directive."""
+        directive = _directive_in(parts)
+        return self._content([Text(text or ("(empty)" if directive else ""), directive)])
 
     def _content(self, parts: Sequence[Part]) -> str | list[dict[str, Any]]:
         """A plain string wherever one will do, since many templates take nothing else."""
@@ -205,15 +198,18 @@ class _MessageWriter:
             return _write_media(media)
         if (text := text_in(media)) is not None:
             return {"type": "text", "text": f"{media.filename}:\n{text}" if media.filename else text}
-        if self._is_gemini:
+        if self._target.is_gemini:
             return {"type": "image_url", "image_url": {"url": url_of(media)}}
         return {"type": "file", "file": write_file(media)}
 
 
-def _gemini_signature(parts: list[Part]) -> str:
-    """Gemini refuses a call without one. The default is Google's own, for calls that another model made."""
+def _directive_in(parts: Sequence[Part]) -> Any:
+    return next((it.cache for it in reversed(parts) if not isinstance(it, Reasoning) and it.cache), None)
+
+
+def _gemini_signature(parts: list[Part]) -> str | None:
     signatures = (untagged("gemini", part.signature) for part in parts if type(part) is Reasoning)
-    return next(filter(None, signatures), "skip_thought_signature_validator")
+    return next(filter(None, signatures), None)
 
 
 def _write_media(media: Media) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.neutral.turns import lost_media
+from modelyard.protocols.openai.responses.draft import ResponsesDraft
 from modelyard.protocols.openai.responses.edits import ResponsesEditor
 from modelyard.protocols.openai.responses.fold_reply import ResponsesFolder
 from modelyard.protocols.openai.responses.read_reply import CLOSING_EVENTS, ResponsesReader
@@ -31,6 +32,7 @@ from modelyard.protocols.streams.writer import StreamWriter
 
 class Responses(BackendConversation):
     editor = ResponsesEditor
+    draft = ResponsesDraft
     cache_rules = CacheRules()
     notable_marks = (b'"error"', *(f'"{name}"'.encode() for name in CLOSING_EVENTS))
 
@@ -44,8 +46,7 @@ class Responses(BackendConversation):
         return ResponsesWriter(call)
 
     def cannot_carry(self, request: Request) -> list[str]:
-        lacking = lost_sampling(request, SAMPLING) + lost_media(request, ("image", "file"))
-        return [*lacking, "stop_sequences"] if request.stop else lacking
+        return lost_sampling(request, SAMPLING) + lost_media(request, ("image", "file"))
 
     def write_request(self, request: Request, target: Target) -> dict[str, Any]:
         return write_responses_request(request, target)

@@ -27,6 +27,7 @@ from modelyard.protocols.neutral.request import (
     ToolCall,
     ToolResult,
 )
+from modelyard.protocols.neutral.turns import mark_for_cache
 from modelyard.protocols.openai.shared import Format, read_file, read_format, read_role, read_tool_choice
 from modelyard.protocols.quirks.sampling import thinking_at
 from modelyard.protocols.quirks.signatures import tagged
@@ -75,6 +76,7 @@ class _Part(Struct, gc=False):
     file_url: str | None = None
     filename: str | None = None
     input_audio: _Audio | None = None
+    cache_control: Any = None
 
 
 class _Tool(Struct, gc=False):
@@ -87,6 +89,7 @@ class _Tool(Struct, gc=False):
     execution: str | None = None
     tools: "list[_Tool] | None" = None
     function: "_Tool | None" = None  # as Chat nests it
+    cache_control: Any = None
 
 
 class _Item(Struct, gc=False):
@@ -102,6 +105,7 @@ class _Item(Struct, gc=False):
     summary: list[_Part] | None = None
     encrypted_content: str | None = None
     tools: list[_Tool] | None = None
+    cache_control: Any = None
 
 
 class _Reasoning(Struct):
@@ -129,6 +133,7 @@ class _ResponsesRequest(Struct):
     store: bool | None = None
     prompt_cache_key: str | None = None
     include: list[str] | None = None
+    cache_control: Any = None
 
 
 def read_responses_request(call: Call) -> Request:
@@ -156,6 +161,10 @@ def read_responses_request(call: Call) -> Request:
     for item in [_Item(role="user", content=wire.input)] if isinstance(wire.input, str) else wire.input or ():
         if (message := _read_item(item, request)) is not None:
             request.messages.append(message)
+            if item.cache_control:
+                mark_for_cache(request, item.cache_control, [message])
+    if wire.cache_control:
+        mark_for_cache(request, wire.cache_control, request.messages)
     request.tools = list({tool.name: tool for tool in request.tools}.values())
     read_tool_choice(wire.tool_choice, request)
     if wire.text is not None:
@@ -182,7 +191,9 @@ def _read_tools(tools: list[_Tool], namespace: str | None, request: Request) -> 
                 inner.description,
                 tool_schema(inner.parameters),
                 inner.strict,
+                wire.cache_control,
             )
+            request.has_cache_directives |= bool(wire.cache_control)
             if namespace:
                 tool.namespace, tool.short_name = namespace, inner.name
             if wire.type == "custom":
@@ -272,4 +283,6 @@ def _read_content(content: str | list[_Part] | None, request: Request) -> list[T
             parts.append(Media("audio", data=unquoted(audio.data), media_type=f"audio/{audio.format}"))
         else:
             request.untranslatable.append(f"content.{wire.type}")
+        if wire.cache_control and parts:
+            parts[-1].cache, request.has_cache_directives = wire.cache_control, True
     return parts

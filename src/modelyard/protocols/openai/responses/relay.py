@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import ConversationRelay
-from modelyard.protocols.errors import GatewayError, Headers, error_from_document
+from modelyard.protocols.errors import GatewayError, error_from_document
 from modelyard.protocols.json_fields import ID_MARK, decoder, named_event, raw_member
 from modelyard.protocols.neutral.events import Event, Failed, StillWorking
 from modelyard.protocols.openai.responses.items import items_in
@@ -44,9 +44,6 @@ class ResponsesRelay(ConversationRelay):
 
     def __init__(self, call: Call, target: Target) -> None:
         super().__init__(call, target)
-        if not self.target.reasons and self.body.get("reasoning"):
-            self.body.remove("reasoning")
-            self.target.dropped.append("reasoning")
         try:
             self._drop_what_is_ours(raw_member(self.body, "input"))
         except BAD_JSON:
@@ -64,9 +61,6 @@ class ResponsesRelay(ConversationRelay):
             for item, raw in zip(items, items_in(array), strict=True)
             if item.type != "reasoning" or not _is_foreign(item)
         ]
-
-    def reply_headers(self) -> Headers:
-        return self.target.warnings()
 
     def watch(self, event: dict[str, Any]) -> None:
         kind, response = event.get("type"), event.get("response")

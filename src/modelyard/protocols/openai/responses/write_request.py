@@ -11,43 +11,40 @@ from modelyard.protocols.json_fields import (
 )
 from modelyard.protocols.neutral.attachments import url_of
 from modelyard.protocols.neutral.request import Media, Part, Reasoning, Request, Text, ToolCall, ToolResult
-from modelyard.protocols.neutral.turns import arrange, joined, plain_thoughts, result_text
+from modelyard.protocols.neutral.turns import (
+    arrange,
+    joined,
+    last_cache_directive,
+    plain_thoughts,
+    result_text,
+)
+from modelyard.protocols.openai.responses.draft import plain_reasoning
 from modelyard.protocols.openai.shared import write_effort, write_file, write_function, write_schema
-from modelyard.protocols.quirks.sampling import keep_sampling, without_randomness
+from modelyard.protocols.quirks.sampling import keep_sampling
 from modelyard.protocols.quirks.signatures import untagged
 from modelyard.protocols.quirks.target import Target
 
 SAMPLING = ("temperature", "top_p", "user", "service_tier", "safety_identifier")
 
 _LONGEST_CALL_ID = 64
-_SMALLEST_OPENAI_CAP = 16
 
 
 def write_responses_request(request: Request, target: Target) -> dict[str, Any]:
     system, turns = arrange(request.messages)
     items: list[dict[str, Any]] = []
-    needs_thoughts = target.needs_past_reasoning
-    takes_thoughts = needs_thoughts or target.is_engine
+    takes_thoughts = target.is_engine or target.has("needs_past_reasoning")
     for turn in turns:
         if turn.role == "user":
             items += _user_items(turn.parts)
             continue
-        if takes_thoughts and (thoughts := plain_thoughts(turn.parts, is_needed=needs_thoughts)):
-            content = [{"type": "reasoning_text", "text": thoughts}]
-            items.append({"type": "reasoning", "id": f"rs_{len(items)}", "summary": [], "content": content})
+        if takes_thoughts and (thoughts := plain_thoughts(turn.parts)):
+            items.append(plain_reasoning(thoughts, len(items)))
         items += _assistant_items(turn.parts)
-    cap = request.max_output_tokens
-    if cap is not None and cap < _SMALLEST_OPENAI_CAP and target.is_openai:
-        cap = _SMALLEST_OPENAI_CAP
-        target.adjusted.append("max_output_tokens")
-    reasoning = _reasoning(request, target)
-    takes_samplers = target.takes_samplers(reasoning.get("reasoning", {}).get("effort"))
-    samplers = SAMPLING if takes_samplers else without_randomness(SAMPLING)
-    body = keep_sampling(request, samplers, target.dropped) | present(
+    body = keep_sampling(request, SAMPLING, target.dropped) | present(
         model=target.model,
         instructions=joined(system) or None,
         input=items,
-        max_output_tokens=cap,
+        max_output_tokens=request.max_output_tokens,
         prompt_cache_key=request.cache_key,
         stream=request.stream or None,
         store=bool(request.store),  # the other dialects keep nothing unless asked
@@ -68,8 +65,13 @@ def write_responses_request(request: Request, target: Target) -> dict[str, Any]:
             else {"type": "json_schema", **write_schema(output)}
         )
         body["text"] = {"format": schema}
-    target.dropped += ["cache_control"] * request.has_cache_directives + ["metadata"] * bool(request.metadata)
-    return body | reasoning
+    if target.is_claude and (directive := last_cache_directive(request)):
+        body["cache_control"] = directive  # on this dialect, resellers read it only here
+    elif request.has_cache_directives:
+        target.dropped.append("cache_control")
+    if request.metadata:
+        target.dropped.append("metadata")
+    return body | _reasoning(request, target)
 
 
 def _reasoning(request: Request, target: Target) -> dict[str, Any]:

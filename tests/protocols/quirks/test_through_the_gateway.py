@@ -1,0 +1,68 @@
+"""The official SDKs, on backends that refuse part of what they send."""
+
+import pytest
+
+from tests.support import sdks
+from tests.support.dialects import API_FORMATS, answers
+from tests.support.gateway import document, routed
+
+ASK = [{"role": "user", "content": "Count."}]
+
+
+def model(backend, provider, name, **fields):
+    refs = [{"provider": provider, "endpoint": backend.endpoint, "api_key": "k"}]
+    return {"name": "m", "provider_model_id": name, "backend_refs": refs, **fields}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("client", "member"), [("chat", "stop"), ("messages", "stop_sequences")])
+@pytest.mark.parametrize(
+    ("provider", "name", "dialect", "taken"),
+    [
+        ("openai", "gpt-5", "chat", None),
+        ("openai", "gpt-4.1", "chat", ["a1", "a2", "a3", "a4"]),
+        ("vllm", "served", "responses", None),
+        ("anthropic", "claude-opus-5", "messages", ["a1", "a2", "a3", "a4"]),
+    ],
+)
+async def test_stops_that_the_backend_cannot_take_are_applied_to_its_reply(
+    serve, backend, client, member, stream, provider, name, dialect, taken
+):
+    backend.script(answers(dialect, text="One, two\n\nthree", step=3))
+    gateway = await serve(document(model(backend, provider, name, api_format=API_FORMATS[dialect])))
+    stops = {member: ["a1", "a2", "a3", "a4", "\n\n"], "extra_body": {"unheard_of": 1}}
+    turn = await sdks.ask(client, gateway.url, ASK, stream=stream, tools=False, **stops)
+    body = backend.requests[0].json
+    assert (turn.text, turn.calls, turn.usage[-1] > 0) == ("One, two", [], True)
+    assert body.get("stop", body.get("stop_sequences")) == taken
+    assert ("unheard_of" in body) is (client == dialect)
+
+
+async def test_stops_are_refused_by_name_where_several_answers_would_have_to_be_cut(serve, backend):
+    gateway = await serve(document(model(backend, "openai", "gpt-5")))
+    reply = await gateway.chat("m", stop="x", n=2)
+    assert (reply.status_code, "multiple_candidates" in reply.text, backend.requests) == (400, True, [])
+
+
+@pytest.mark.parametrize(("name", "tools"), [("gpt-5-pro", False), ("gpt-5.5", True)])
+async def test_a_chat_client_reaches_a_model_that_needs_responses(serve, backend, name, tools):
+    backend.script(answers("responses", text="One", calls=[]))
+    gateway = await serve(document(model(backend, "openai", name)))
+    assert (await sdks.ask("chat", gateway.url, ASK, stream=True, tools=tools)).text == "One"
+    assert "input" in backend.requests[0].json
+
+
+async def test_vllm_is_spoken_to_in_messages(serve, backend):
+    backend.script(answers("messages", text="One", calls=[]))
+    gateway = await serve(document(model(backend, "vllm", "served", api_format="anthropic")))
+    assert (await sdks.ask("chat", gateway.url, ASK, stream=False, tools=False)).text == "One"
+
+
+async def test_the_rules_see_what_a_plugin_added(serve, backend):
+    backend.script(answers("chat", text="One", calls=[]))
+    plugin = {"type": "system_prompt", "configuration": {"system_prompt": "Be brief."}}
+    gateway = await serve(routed([model(backend, "deepseek", "deepseek-v4-pro")], plugins=[plugin]))
+    history = [{"role": "developer", "content": "Count."}, *ASK, {"role": "assistant", "content": "1"}, *ASK]
+    assert (await gateway.chat("auto", messages=history)).status_code == 200
+    first, _, said, _ = backend.requests[0].json["messages"]
+    assert (first, said["reasoning_content"]) == ({"role": "system", "content": "Be brief.\n\nCount."}, " ")
