@@ -224,9 +224,14 @@ async def test_groups_are_listed_for_the_tasks_that_they_serve(serve, tmp_path):
 
 async def test_a_pattern_sends_the_rest_of_the_name_and_each_match_cools_down_alone(serve, backend):
     group = {"models": ["openai/big"], "fallbacks": ["openai/org/small"]}
-    model = provider_model("openai/*", backend, provider_model_id="*")
+    model = provider_model("openai/*", backend, provider_model_id="*", pricing={"prompt_per_1m": 1e6})
     gateway = await serve(document(model, model_groups={"chat": group}))
     backend.script(fails(429, headers={"retry-after": 600}))
     for name in ("chat", "chat", "openai/other"):
         assert (await gateway.chat(name)).status_code == 200
     assert [it.json["model"] for it in backend.requests] == ["big", "org/small", "org/small", "other"]
+    rows = (await gateway.http.get("/router/v1/usage?by=model")).json()["data"]
+    assert {it["model"]: it["cost"] for it in rows} == {
+        "openai/org/small": {"USD": 10},
+        "openai/other": {"USD": 5},
+    }

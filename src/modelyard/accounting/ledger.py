@@ -52,7 +52,7 @@ def make_records(requests: list[Ended], now: float, prices: Prices) -> list[Requ
             record.input_tokens = usage.input_tokens
             record.output_tokens = usage.output_tokens
             record.cached_tokens = usage.cached_tokens
-            if model in priced:
+            if priced:
                 record.cost = prices.of_usage(model, usage)
         if status != 200 or not first or estimate or trace.failed_attempts or trace.shares:
             _add_failures_and_shares(record, trace, prices)

@@ -1,6 +1,6 @@
 """What a call used, and what that cost."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from modelyard.delivery.model import Model
 from modelyard.protocols.neutral.events import Usage
@@ -11,9 +11,11 @@ from modelyard.telemetry.record import Money, ShareRecord, add_money
 class Prices:
     def __init__(self) -> None:
         self.models: dict[str, Model] = {}  # those that have pricing
+        self._alias_of: Callable[[str], str] = str
 
-    def adopt(self, aliases: Mapping[str, Model]) -> None:
+    def adopt(self, aliases: Mapping[str, Model], alias_of: Callable[[str], str] = str) -> None:
         """A model that a reload has removed keeps its price, for the requests that are still running."""
+        self._alias_of = alias_of
         for name, model in aliases.items():
             if model.pricing is None:
                 self.models.pop(name, None)
@@ -21,7 +23,7 @@ class Prices:
                 self.models[name] = model
 
     def of_usage(self, name: str, usage: Usage) -> Money | None:
-        model = self.models.get(name)
+        model = self.models.get(self._alias_of(name))
         if model is None or model.pricing is None:
             return None
         return {model.pricing.currency: max(model.cost(usage) or 0.0, 0.0)}

@@ -53,7 +53,7 @@ async def attempt(
     """
     call, model, backend, began = client.call, candidate.model, replica.backend, loop.time()
     trace = call.trace
-    trace.model, trace.backend = model.name, backend.name
+    trace.model, trace.backend = candidate.matched_name or model.name, backend.name
     try:
         contract = backend.contract(call)
     except GatewayError as error:

@@ -47,7 +47,7 @@ def _once_admitted(admit: Admit, call_model: CallModel) -> CallModel:
     async def call(
         client: ClientSide, to: Candidate, is_last: bool, limit: Deadline, explicit: Deadline
     ) -> None:
-        await admit(to.model.name)
+        await admit(to.name)
         await call_model(client, to, is_last, limit, explicit)
 
     return call

@@ -104,11 +104,11 @@ def _note_failure(
 
 def report_failure(client: ClientSide, model: Model, failure: AttemptFailed) -> None:
     error, trace = failure.error, client.call.trace
-    backend = trace.backend or ""
-    trace.failed_attempts += (FailedAttempt(model.name, backend, error.status, error.message),)
+    name, backend = trace.model or model.name, trace.backend or ""
+    trace.failed_attempts += (FailedAttempt(name, backend, error.status, error.message),)
     if client.started_by is None and (usage := trace.estimate or trace.usage):
         # A provider bills the work that it did, whether or not anyone waited for it.
-        trace.given_up += (Share(model.name, usage),)
+        trace.given_up += (Share(name, usage),)
         trace.estimate = trace.usage = None
     if failure.is_backends_fault:
         said = failure.for_the_log

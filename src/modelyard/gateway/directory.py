@@ -20,6 +20,11 @@ class Directory:
         pattern = closest_pattern(name, self._patterns)
         return self.aliases[pattern] if pattern else None
 
+    def alias_of(self, name: str) -> str:
+        """The pattern that a name stands for, such as `openai/*` for `openai/gpt-5`, or else the name."""
+        model = self.find(name, "text") if self._patterns and name else None
+        return model.name if model and "*" in model.name else name
+
     def find_unnamed(self, call: Call) -> Model | None:
         return self._own.find_unnamed(call)
 

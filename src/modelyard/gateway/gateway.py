@@ -46,6 +46,17 @@ class Snapshot:
     limiter: RateLimiter
 
 
+class _MetricsByAlias(Metrics):
+    """What matched a pattern is counted under the pattern."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.alias_of: Callable[[str], str] = str
+
+    def _label(self, model: str) -> str:
+        return super()._label(self.alias_of(model))
+
+
 class Gateway:
     pipeline: Pipeline  # set by `apply`, together with the snapshot
 
@@ -70,7 +81,7 @@ class Gateway:
         self._conversations = conversations or Memory()
         self._deliver = deliver
         self.other_workers = other_workers
-        self.metrics = Metrics()
+        self.metrics = _MetricsByAlias()
         self.cluster: Member | None = None
         self._prices = Prices()
         self.keyring = Keyring(SqliteKeys())
@@ -118,7 +129,8 @@ class Gateway:
         version = old.version + 1 if old else 1
         self._snapshot = Snapshot(version, config, models, router, limiter)
         self.pipeline = Pipeline(limiter, self.budgets, router, graphs, self._deliver)
-        self._prices.adopt(aliases)
+        self._prices.adopt(aliases, models.alias_of)
+        self.metrics.alias_of = models.alias_of
         self.budgets.adopt(
             self.keyring.store, fails_open=config.document.global_.services.ratelimit.fail_open
         )

@@ -78,7 +78,7 @@ class Pipeline:
         # 4. Charge: the limits of the model that was chosen. Those of a fallback, or of a graph's models,
         # are charged by `Plan.admit` just before each is called.
         if hold and candidates and not graph:
-            await hold.add_chosen(candidates[0].model.name)
+            await hold.add_chosen(candidates[0].name)
         budget = None
         if call.caller.budgets:
             check_currency(candidates, call)

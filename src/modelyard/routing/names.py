@@ -7,6 +7,8 @@ from modelyard.config.specs import Config
 from modelyard.delivery.model import ModelSource
 from modelyard.delivery.plan import Candidate
 
+_LONGEST_MATCH = 300  # what matches a pattern is recorded in usage
+
 
 class ModelNames:
     """Asks the source every time, because local models come and go."""
@@ -27,7 +29,7 @@ class ModelNames:
     def find(self, name: str, task: Task = "text", ref: ModelRef | None = None) -> Candidate | None:
         base = self.bases.get(name)
         model = self._models.find(base or name, task)
-        if model is None:
+        if model is None or (len(name) > _LONGEST_MATCH and name != model.name and not base):
             return None
         lora = (ref and ref.lora_name) or (name if base else None)
         if base or (upstream := self._upstream_patterns.get(model.name)) is None:

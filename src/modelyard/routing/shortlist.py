@@ -72,9 +72,7 @@ async def rank(routing: RoutingOutcome, options: list[Option], current_model: st
         for each in options:
             each.note = f"the {decision.settings.algorithm.type} algorithm may call it"
         return options
-    staying = next((it for it in options if it.name == current_model), None) if current_model else None
-    if staying is None and current_model:  # a LoRA is remembered by its base model
-        staying = next((it for it in options if it.model.name == current_model), None)
+    staying = next((it for it in options if it.candidate and it.candidate.name == current_model), None)
     if staying is None:
         ranked = await _select(decision, options, view)
     else:

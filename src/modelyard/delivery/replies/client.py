@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from modelyard.delivery.model import Model
+from modelyard.delivery.model import Model, header_value
 from modelyard.delivery.plan import Plan
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
@@ -39,7 +39,10 @@ class ClientSide(Struct, eq=False):
         await self.sink.send(status, headers, body)
 
     def _headers(self, media_type: bytes, model: Model, exchange: Exchange) -> Headers:
-        headers = [(b"content-type", media_type), model.name_header, *exchange.reply_headers()]
+        named = model.name_header
+        if (matched := self.call.trace.model) and matched != model.name:
+            named = named[0], header_value(matched)
+        headers = [(b"content-type", media_type), named, *exchange.reply_headers()]
         if self.plan.headers:
             fell_back = model is not self.plan.candidates[0].model or self.candidates_tried > 1
             headers += self.plan.headers

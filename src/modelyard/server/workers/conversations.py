@@ -50,7 +50,7 @@ class SharedMemory(Memory):
         self, digest: bytes, now: float, call: Call, plan: Plan, sink: Sink, inner: Inner
     ) -> None:
         """Written first as planned, since the next turn may reach another process before this one ends."""
-        self._write(digest, now, plan.candidates[0].model.name)
+        self._write(digest, now, plan.candidates[0].name)
         try:
             await inner(sink)
         finally:
