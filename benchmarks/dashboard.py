@@ -21,7 +21,7 @@ from benchmarks.harness.mock import mock_backend
 from benchmarks.harness.processes import LOAD_CORE, free_port, print_table, running
 from benchmarks.harness.workloads import small, streamed
 from modelyard.server.access.owner_token import read_token, sign_in_link
-from modelyard.stores.usage import DAY, RECENT_REQUESTS, UsageStore
+from modelyard.stores.usage import DAY, RECENT_REQUESTS, Sums, UsageStore
 from modelyard.telemetry.record import Totals
 from tests.support.model_files import write_model
 from tests.support.pages import PAGES, launch_chromium
@@ -80,7 +80,7 @@ async def install(home, backend_port, models, rows):
     store, totals = UsageStore(), Totals(requests=3, input_tokens=900, output_tokens=90, cost={"USD": 0.01})
     pairs = [(f"key-{number // models}", f"model-{number % models}") for number in range(rows // 365)]
     for day in range(365):
-        await store.add([(time.time() - day * DAY, *pair, totals) for pair in pairs], [])
+        await store.add([Sums(time.time() - day * DAY, *pair, totals) for pair in pairs], [])
     await store.close()
 
 

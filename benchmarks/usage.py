@@ -22,7 +22,7 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.call import Caller
 from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.stores.usage import DAY, UsageStore
+from modelyard.stores.usage import DAY, Sums, UsageStore
 from modelyard.stores.usage_report import report_series, report_usage
 from modelyard.telemetry.logs import configure_logs, start_logging
 from modelyard.telemetry.record import Totals
@@ -67,28 +67,42 @@ async def cpu_per_request(keys, models, is_priced, log_format):
 
 
 async def query_times(rows):
-    """A year in which each day sees some of the pairs of 1,000 keys and 1,000 models."""
-    store, now, chance = UsageStore(), time.time(), random.Random(0)
-    pairs = [(f"key-{n % 1000}", f"model-{chance.randrange(1000)}") for n in range(2 * rows // 365)]
+    """A year in which each day sees some of the pairs of 1,000 keys and 1,000 models.
+
+    The keys are in 50 teams. Of the rows, a fifth are of 1,000 end users and a tenth of 100 tags.
+    """
+    store, now, chance, daily = UsageStore(), time.time(), random.Random(0), rows * 7 // 3650
+    pairs = [(n % 1000, chance.randrange(1000)) for n in range(2 * daily)]
     totals = Totals(requests=9, input_tokens=9000, output_tokens=900, cost={"USD": 0.05})
     for day in reversed(range(365)):
-        await store.add([(now - day * DAY, *pair, totals) for pair in chance.sample(pairs, rows // 365)], [])
+        sums = [
+            Sums(
+                now - day * DAY, f"key-{key}", f"model-{model}", totals, f"team-{key % 50}", f"d-{model % 10}"
+            )
+            for key, model in chance.sample(pairs, daily)
+        ]
+        labelled = [
+            each._replace(label_kind=kind, label=f"{kind}-{chance.randrange(names)}")
+            for kind, names, share in (("end_user", 1000, 2 / 7), ("tag", 100, 1 / 7))
+            for each in sums[: round(daily * share)]
+        ]
+        await store.add(sums + labelled, [])
     today, table = datetime.now(UTC).date(), []
-    for by, key in [
-        ("model", None),
-        ("key", None),
-        ("day", None),
-        ("key,model", None),
-        ("day,key,model", None),
-        ("day,model", "key-7"),
+    for by, only in [
+        *((by, {}) for by in ("model", "key", "day", "team", "decision", "end_user", "tag")),
+        *((by, {}) for by in ("key,model", "team,model", "day,key,model")),
+        ("day,model", {"key": "key-7"}),
+        ("model", {"team": "team-7"}),
+        ("end_user", {"team": "team-7"}),
+        ("model", {"tag": "tag-7"}),
     ]:
         figures = [
             await milliseconds(
-                report_usage, store, by.split(","), today - timedelta(days - 1), None, key, None, 1000
+                report_usage, store, by.split(","), today - timedelta(days - 1), None, only, 1000
             )
             for days in (30, 365)
         ]
-        table.append([f"By {by}{' of one key' if key else ''}", *figures])
+        table.append([f"By {by}{''.join(f' of one {name}' for name in only)}", *figures])
     series = [await milliseconds(report_series, store, "day", days, "model-7") for days in (30, 365)]
     await store.close()
     return [*table, ["Series of one model", *series]]
@@ -115,7 +129,10 @@ async def run(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--rows", type=int, default=1_000_000, help="Of a day, a key and a model. 0 for none."
+        "--rows",
+        type=int,
+        default=1_000_000,
+        help="Of a day, a key, a model and perhaps a label. 0 for none.",
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:

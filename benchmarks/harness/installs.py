@@ -13,7 +13,7 @@ from benchmarks.harness.peers import provider_model
 from benchmarks.harness.processes import free_port
 from modelyard.base.yaml_output import to_yaml
 from modelyard.stores.keys import SqliteKeys, issue_key
-from modelyard.stores.usage import DAY, Totals, UsageStore
+from modelyard.stores.usage import DAY, Sums, Totals, UsageStore
 from tests.local.install.test_installing import write_channel
 from tests.support.model_files import write_model
 
@@ -70,7 +70,7 @@ def fill_stores(home, count):
         totals = Totals(requests=9, input_tokens=9000, output_tokens=900, cost={"USD": 0.05})
         pairs = [(f"key-{key}", f"model-{model}") for key in range(count) for model in range(10)]
         for day in reversed(range(30)):
-            await usage.add([(time.time() - day * DAY, *pair, totals) for pair in pairs], [])
+            await usage.add([Sums(time.time() - day * DAY, *pair, totals) for pair in pairs], [])
         await keys.close()
         await usage.close()
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from modelyard.stores.database import StoreError
-from modelyard.stores.keys import SqliteKeys, issue_key
+from modelyard.stores.keys import SqliteKeys, issue_key, revoke_key
 from tests.gateway.graphs.models import call, deciding, graph
 from tests.support.accounts import hang_up_at, look, new_key, priced, records
 from tests.support.backend import chunk, stalls, streams
@@ -40,7 +40,7 @@ async def test_a_key_takes_effect_while_serving_and_revoking_the_last_opens_noth
     await becomes(401, gateway, None)
     assert await statuses(gateway, {"x-api-key": secret}, "m") == [200]
     assert not any(secret.encode() in file.read_bytes() for file in home.glob("state/*.db*"))
-    await another_process.revoke("ana")
+    await revoke_key(another_process, "ana")
     await becomes(401, gateway, {"x-api-key": secret})
     await gateway.reload(config)
     for each in (gateway, await serve(config)):

@@ -59,14 +59,14 @@ async def test_the_version_is_the_packages():
     [
         (("keys", "revoke", "anna"), 'Did you mean "ana"?'),
         (("keys", "new", "b", "--currency", "$"), "currency"),
-        (("usage", "--by", "colour"), "--by day, key or model"),
+        (("usage", "--by", "colour"), "--by day, key, model, team"),
         (("usage", "--since", "2020-02-01", "--until", "2020-01-01"), "no days"),
     ],
 )
 async def test_slips_are_explained(arguments, words):
     await modelyard("keys", "new", "ana")
     error = (await modelyard(*arguments)).exception
-    assert (type(error), words in str(error)) == (UserError, True)
+    assert (isinstance(error, UserError), words in str(error)) == (True, True)
 
 
 async def test_csv_is_safe_in_a_spreadsheet_and_has_a_column_for_each_currency(serve, backend):
@@ -133,3 +133,33 @@ async def test_the_shell_completes_commands_and_key_names():
         return subprocess.run(command, env=os.environ | asked, capture_output=True, text=True).stdout.split()
 
     assert (complete("modelyard doc"), complete("modelyard keys revoke a")) == (["doctor"], ["ana"])
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+async def test_a_team_and_its_key_are_managed_and_each_change_is_audited(serve, backend, is_remote):
+    gateway = await serve(document(priced("m", backend), auth={"admin_keys": [{"key": "k", "name": "sam"}]}))
+    at = {"MODELYARD_URL": gateway.url, "MODELYARD_ADMIN_KEY": "k"} if is_remote else {"SUDO_USER": "sam"}
+
+    async def run(line):
+        result = await modelyard(*line.split(), **at)
+        assert result.exit_code == 0, (result.exception, result.output)
+        return result.stdout
+
+    await run("teams new ml --budget 9 --model m*")
+    await run("keys new ana --team ml --expires 30d --rpm 5 --budget 1")
+    assert "0.0000 of 20 USD a week" in await run("teams edit ml --budget 20 --period week")
+    await run("keys edit ana --budget none --private-only --expires 2999-01-31")
+    key = {"x-api-key": (await run("keys rotate ana --overlap 2h")).strip()}
+    row = (await run("keys list --team ml")).splitlines()[1]
+    assert all(it in row for it in (" until ", "5 requests/min, private only", "2999-01-31 00:00 UTC"))
+    await run("keys edit ana --no-private-only")
+    await gateway.service.gateway.keyring.refresh()
+    await gateway.chat("m", headers=key, user="=cmd()\x1b")
+    await gateway.service.gateway.recorder.save()
+    assert (await run("usage --by team,end-user --csv")).splitlines()[1].startswith("ml,'=cmd(),1,")
+    await run("keys edit ana --no-team")
+    await run("teams delete ml")
+    assert "no teams" in await run("teams list")
+    entries = json.loads(await run("audit ml --by sam --json"))["data"]
+    assert [it["action"] for it in entries] == ["team.delete", "team.edit", "team.new"]
+    assert "budget: 1.0 -> none" in await run("audit ana")

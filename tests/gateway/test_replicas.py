@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from modelyard.base.problems import UserError
-from modelyard.stores.keys import SqliteKeys, issue_key
+from modelyard.stores.keys import SqliteKeys, issue_key, revoke_key
 from tests.support.accounts import new_key, priced
 from tests.support.gateway import document, running_gateway
 from tests.support.plugins import ask, plugin, with_plugins
@@ -99,7 +99,7 @@ async def test_keys_and_budgets_hold_across_replicas(replica, valkey, backend):
     assert (await one.chat("m", headers=key)).status_code == 200
     await one.service.gateway.budgets.settle()
     assert (await other.chat("m", headers=key)).json()["error"]["code"] == "insufficient_quota"
-    await one.service.gateway.keyring.store.revoke("ana")
+    await revoke_key(one.service.gateway.keyring.store, "ana")
     await becomes(401, lambda: other.chat("m", headers=key))
 
 

@@ -1,7 +1,19 @@
+import asyncio
+import json
+import shutil
+from hashlib import sha256
+from pathlib import Path
+
 import pytest
 
-from modelyard.stores.keys import Account, SqliteKeys, issue_key
+from modelyard.base.problems import UserError
+from modelyard.stores.audit import report_audit
+from modelyard.stores.keys import Account, NotStored, SqliteKeys, edit_key, issue_key, revoke_key, rotate_key
+from modelyard.stores.teams import add_team, delete_team, edit_team
+from modelyard.stores.terms import KeyTerms
 from modelyard.stores.valkey.keys import ValkeyKeys
+
+RELEASED = Path(__file__).parent / "released"
 
 
 @pytest.fixture
@@ -19,11 +31,14 @@ async def test_a_name_is_free_again_once_its_key_is_revoked(stores):
     one, other = stores
     _, first = await issue_key(one, {"name": "ana", "budget": 2})
     revision = await other.revision()
-    assert not await other.add(first)
-    assert [await other.revoke("ana"), await one.revoke("ana")] == [True, False]
+    with pytest.raises(UserError, match="There is a key"):
+        await issue_key(other, {"name": "ana"})
+    await revoke_key(other, "ana")
+    with pytest.raises(NotStored):
+        await revoke_key(one, "ana")
     assert await other.revision() != revision
     _, second = await issue_key(other, {"name": "ana"})
-    old, new = await one.keys()
+    old, new = (await one.roster()).keys
     assert (old.terms, bool(old.revoked_at), new) == (first.terms, True, second)
 
 
@@ -33,3 +48,76 @@ async def test_spending_adds_up_across_processes(stores):
     await one.spend({account: 1.0})
     assert await other.spend({account: 2.0}) == {account: 3.0}
     assert await one.spend({account: 0.0}) == {account: 3.0}
+
+
+async def test_edits_at_once_lose_neither_a_change_nor_its_entry(stores):
+    one, other = stores
+    await issue_key(one, {"name": "ana"})
+    await asyncio.gather(
+        edit_key(one, "ana", {"budget": 3}),
+        edit_key(other, "ana", {"requests_per_minute": 7}),
+        *(issue_key(store, {"name": f"k{n}"}) for n, store in enumerate(stores * 3)),
+    )
+    roster = await other.roster()
+    assert (roster.keys[0].terms, len(roster.keys)) == (KeyTerms("ana", budget=3, requests_per_minute=7), 7)
+    assert [number for number, _ in await one.audit(None, 100)] == [*range(9, 0, -1)]
+    page = await report_audit(one, "ana", None, None, 2)
+    rest = await report_audit(one, "ana", None, page["data"][-1]["id"], 2)
+    assert (page["has_more"], [it["action"] for it in rest["data"]]) == (True, ["key.new"])
+    assert await one.audit(1, 100) == []
+
+
+async def test_a_rotation_never_lengthens_the_life_of_an_earlier_secret(stores):
+    one, other = stores
+    _, made = await issue_key(one, {"name": "ana"})
+    _, first = await rotate_key(one, "ana", "1h")
+    _, second = await rotate_key(other, "ana", "7d")
+    assert (second.former[0], second.former[1].digest) == (first.former[0], first.digest)
+    _, third = await rotate_key(one, "ana", "0")
+    assert (third.former, third.identity, (await other.roster()).keys) == ((), made.digest, [third])
+
+
+async def test_a_team_is_deleted_only_without_keys(stores):
+    one, other = stores
+    await add_team(one, {"name": "ml", "budget": 5})
+    await issue_key(other, {"name": "ana", "team": "ml", "budget": 1})
+    with pytest.raises(UserError, match="still has keys: ana"):
+        await delete_team(one, "ml")
+    with pytest.raises(UserError, match="same currency"):
+        await edit_team(one, "ml", {"budget_currency": "EUR"})
+    await edit_key(one, "ana", {"team": None})
+    await delete_team(other, "ml")
+    assert (await one.roster()).teams == {}
+
+
+async def test_an_alert_is_claimed_once_until_the_claim_lapses_and_never_once_sent(stores):
+    one, other = stores
+    assert sorted(await asyncio.gather(one.claim("a", 60), other.claim("a", 60))) == [False, True]
+    for alert in "bc":
+        assert await one.claim(alert, 0.001)
+    await one.mark_sent("c")
+    await asyncio.sleep(0.01)
+    assert [await other.claim(alert, 60) for alert in "bc"] == [True, False]
+
+
+async def test_keys_that_the_first_release_stored_open_whole(stores, shared, home):
+    store = stores[0]
+    if shared:
+        valkey = shared()
+        for name, fields in json.loads((RELEASED / "keys-in-valkey.json").read_text()).items():
+            for field, value in fields.items():
+                await valkey.call("HSET", name, field, bytes.fromhex(value))
+    else:
+        (home / "state").mkdir(parents=True)
+        shutil.copy(RELEASED / "keys.db", home / "state")
+    secrets = json.loads((RELEASED / "key-secrets.json").read_text())["valkey" if shared else "sqlite"]
+    gone, ana = (await store.roster()).keys
+    assert [gone.digest, ana.digest] == [sha256(secrets[it].encode()).digest() for it in ("gone", "ana")]
+    assert (bool(gone.revoked_at), ana.revoked_at) == (True, None)
+    assert ana.terms == KeyTerms("ana", models=("m",), requests_per_minute=60, budget=2)
+    account = Account("ana", "USD", "2027-01")
+    assert await store.spend({account: 0}) == {account: pytest.approx(0.018)}
+    await add_team(store, {"name": "ml"})
+    await edit_key(store, "ana", {"team": "ml"})
+    _, rotated = await rotate_key(store, "ana", "1h")
+    assert (await stores[1].roster()).keys == [gone, rotated]

@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
@@ -14,16 +17,24 @@ from modelyard.stores.choice import open_keys, servers_of
 from modelyard.stores.database import StoreError, StoreUnreachable
 from modelyard.stores.key_history import KeyHistory, history_file, read_history, write_history
 from modelyard.stores.keys import KeyStore, StoredKey
+from modelyard.stores.terms import TeamTerms
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class StoredKeys:
-    in_force: tuple[StoredKey, ...] = ()
+    in_force: tuple[StoredKey, ...] = ()  # not revoked, though they may have expired
     # Once true, these stay true: neither a revocation nor a broken store may admit callers with no key.
     had_clients: bool = False
     had_admins: bool = False
+    teams: Mapping[str, TeamTerms] = field(default_factory=dict)
+
+    @cached_property
+    def ends(self) -> list[int]:
+        """The times at which a secret stops working, in order."""
+        expiries = (key.terms.expires_at for key in self.in_force)
+        return sorted([*filter(None, expiries), *(it.ends_at for key in self.in_force for it in key.former)])
 
 
 NO_KEYS = StoredKeys()
@@ -33,11 +44,13 @@ class Keyring:
     def __init__(self, store: KeyStore) -> None:
         self.store = store
         self.keys = NO_KEYS
-        self.watchers: list[Callable[[], None]] = []  # called when `keys` has changed
+        self.watchers: list[Callable[[], None]] = []  # called when `keys` has changed, or a secret has ended
         self._revision: int | None = 0  # None while the store cannot be read
         self._history_file: Path | None = None  # with Valkey
         self._reading = asyncio.Lock()
         self._ticker = Ticker(self._look)
+        self._ends_passed = 0
+        self._clock = Ticker(self._notice_ends)  # apart, so that keys expire while the store hangs
 
     async def choose_store(self, document: Document) -> None:
         """Before `start`. Raises UserError."""
@@ -47,7 +60,7 @@ class Keyring:
             return
         own, self.store = self.store, open_keys(document)
         try:
-            if await own.revision() and not await self.store.revision():
+            if (await own.roster()).keys and not (await self.store.roster()).keys:
                 raise UserError(
                     "This machine has stored keys and Valkey has none, so no key would be asked for. "
                     "First make one there with `modelyard keys new NAME --config FILE`."
@@ -56,28 +69,30 @@ class Keyring:
             await own.close()
         self._history_file = history_file(server)
         history = await asyncio.to_thread(read_history, self._history_file)
-        if history and not await self.store.revision():
+        if history and not (await self.store.roster()).keys:
             log.error(
                 "Valkey has lost its keys, and a key is still needed. Restore its data, or make them anew."
             )
-            self._adopt(StoredKeys(self.keys.in_force, history.had_clients, history.had_admins))
+            self._adopt(replace(self.keys, had_clients=history.had_clients, had_admins=history.had_admins))
 
     async def start(self) -> None:
         """Raises StoreError: a gateway that cannot know its keys must not serve."""
         await self.refresh()
         self._ticker.start()
+        self._clock.start()
 
     async def refresh(self) -> None:
         async with self._reading:
             revision = await self.store.revision()
             if revision != self._revision:
-                keys, old = await self.store.keys(), self.keys
+                (_, keys, teams), old = await self.store.roster(), self.keys
                 self._revision = revision
                 self._adopt(
                     StoredKeys(
                         tuple(key for key in keys if key.revoked_at is None),
                         old.had_clients or any(not key.terms.admin for key in keys),
                         old.had_admins or any(key.terms.admin for key in keys),
+                        teams,
                     )
                 )
                 if keys and self._history_file:
@@ -86,6 +101,7 @@ class Keyring:
 
     async def close(self) -> None:
         await self._ticker.stop()
+        await self._clock.stop()
         await self.store.close()
 
     async def _look(self) -> None:
@@ -97,9 +113,13 @@ class Keyring:
             if self._revision is not None:
                 log.error("Only the keys that were already known are let in. %s", error)
                 self._revision = None
-                self._adopt(StoredKeys(self.keys.in_force, True, self.keys.had_admins))
+                self._adopt(replace(self.keys, had_clients=True))
+
+    async def _notice_ends(self) -> None:
+        if bisect_right(self.keys.ends, time.time()) != self._ends_passed:
+            self._adopt(self.keys)
 
     def _adopt(self, keys: StoredKeys) -> None:
-        self.keys = keys
+        self.keys, self._ends_passed = keys, bisect_right(keys.ends, time.time())
         for watcher in self.watchers:
             watcher()

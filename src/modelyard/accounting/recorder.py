@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
@@ -16,6 +16,7 @@ from modelyard.config.schema.services.observability import Observability, Tracin
 from modelyard.config.specs import Config
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.labels import Labels, labels_of
 from modelyard.protocols.trace import Trace
 from modelyard.stores.database import StoreError
 from modelyard.stores.usage import RECENT_REQUESTS, Sums, UsageStore
@@ -49,11 +50,17 @@ class Recorder:
         self._prices = prices
         self._settings = UsageSettings()
         self._ended: list[Ended] = []
+        self._marked: list[tuple[int, str, Labels | None]] = []  # a place in `_ended`, its team and labels
         self._unlogged: list[RequestRecord] = []
         self._uncounted: list[RequestRecord] = []  # those of them that were meant for a model
         self._tally = Tally()
+        self._labelled: defaultdict[tuple[str, str], list[RequestRecord]] = defaultdict(
+            list
+        )  # by kind and label
         self._latest: deque[RequestRecord] = deque(maxlen=RECENT_REQUESTS)
         self._unsaved: deque[Sums] = deque(maxlen=_MOST_UNSAVED)
+        # Apart, so that a client's labels cannot push other sums out while the store is failing.
+        self._unsaved_labels: deque[Sums] = deque(maxlen=_MOST_UNSAVED)
         self._tracer: Tracer | None = None
         self._saving = asyncio.Lock()
         self._pruned_at = float("-inf")
@@ -92,7 +99,9 @@ class Recorder:
         if trace.model is None and status < 400 and trace.decision is None and trace.error is None:
             self.note_other(request_id, "POST", path, caller, status, None, began)
             return
-        ended = self._ended
+        ended, labels = self._ended, None if call is None else labels_of(call)
+        if labels or caller.team:
+            self._marked.append((len(ended), caller.team, labels))
         ended.append(
             Ended(request_id, path, caller.key_name, asked, stream, status, trace, began, self.now())
         )
@@ -130,6 +139,7 @@ class Recorder:
         if self._settings.enabled:
             self._latest += uncounted
         log_requests(unlogged)
+        self._sum_labelled()
         if self._tracer is not None:
             self._tracer.flush()
 
@@ -139,7 +149,7 @@ class Recorder:
         tally, self._tally, now = self._tally, Tally(), time.time()
         self._counts.add(tally)
         if self._settings.enabled:
-            self._unsaved += [(now, key, model, group) for (key, model, *_), group in tally.groups.items()]
+            self._unsaved += _sums(now, tally)
 
     async def save(self) -> None:
         """Bring the usage store up to date. What it will not take is kept for the next time."""
@@ -148,11 +158,13 @@ class Recorder:
             sums, latest, settings = list(self._unsaved), list(self._latest), self._settings
             if not sums:
                 return
+            labelled = list(self._unsaved_labels)
+            self._unsaved_labels.clear()
             self._unsaved.clear()
             self._latest.clear()
             try:
-                await self.usage.add(sums, latest)
-                sums, latest = [], []
+                await self.usage.add(sums + labelled, latest, settings.max_labels)
+                sums, labelled, latest = [], [], []
                 if time.monotonic() - self._pruned_at > _PRUNE_SECONDS:
                     self._pruned_at = time.monotonic()
                     await self.usage.prune(time.time(), settings.keep_days, settings.max_mb * 2**20)
@@ -162,6 +174,7 @@ class Recorder:
                     log.error("Usage cannot be saved, and is kept in memory for now. %s", error)
                 self._is_failing = True
                 self._unsaved = deque([*sums, *self._unsaved], _MOST_UNSAVED)
+                self._unsaved_labels = deque([*labelled, *self._unsaved_labels], _MOST_UNSAVED)
                 self._latest = deque([*latest, *self._latest], RECENT_REQUESTS)
 
     async def close(self) -> None:
@@ -178,9 +191,29 @@ class Recorder:
     def _record(self) -> None:
         if self._ended:
             records = make_records(self._ended, self.now(), self._prices)
+            for place, team, labels in self._marked:
+                records[place].team = team
+                if labels:
+                    self._label(records[place], labels)
             self._ended.clear()
+            self._marked.clear()
             self._uncounted += records
             self._unlogged += records
+
+    def _label(self, record: RequestRecord, labels: Labels) -> None:
+        record.end_user, record.tags = labels
+        if self._settings.enabled:
+            if labels.end_user:
+                self._labelled["end_user", labels.end_user].append(record)
+            for tag in labels.tags:
+                self._labelled["tag", tag].append(record)
+
+    def _sum_labelled(self) -> None:
+        now = time.time()
+        for (kind, label), records in self._labelled.items():
+            (tally := Tally()).add(records)
+            self._unsaved_labels += _sums(now, tally, kind, label)
+        self._labelled.clear()
 
     def _record_at_once(self, call: Call | None, error: GatewayError | None) -> None:
         """A call or an error cannot wait for the batch: it would keep the request's body in memory."""
@@ -192,6 +225,13 @@ class Recorder:
             self._tracer.note(record, call)
         if len(self._unlogged) >= _BATCH:
             self.digest()
+
+
+def _sums(now: float, tally: Tally, label_kind: str = "", label: str = "") -> list[Sums]:
+    return [
+        Sums(now, key, model, group, team, decision or "", label_kind, label)
+        for (key, team, model, _, decision, _), group in tally.groups.items()
+    ]
 
 
 def _open_tracer(settings: Tracing) -> Tracer:

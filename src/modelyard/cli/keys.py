@@ -1,74 +1,65 @@
 """`modelyard keys`. It works on the document's store, or with --url on a running gateway's."""
 
-from __future__ import annotations
-
 import time
-from collections.abc import Awaitable, Callable
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 
-from modelyard.base.problems import UserError, nearest
+from modelyard.base.problems import UserError
+from modelyard.cli import terms
 from modelyard.cli.control_client import KEY_VARIABLE, ControlClient
-from modelyard.cli.options import ConfigOption, JsonOption, RemoteOption, load_document
+from modelyard.cli.options import ConfigOption, JsonOption, RemoteOption
 from modelyard.cli.output import print_json, print_table, remark
-
-if TYPE_CHECKING:
-    from modelyard.stores.keys import KeyStore
-
-T = TypeVar("T")
+from modelyard.cli.terms import TERMS_HEADER, given_terms, require_a_change, terms_cells, with_store
 
 app = typer.Typer()
-keys = typer.Typer(help="Make, list and revoke named keys.", no_args_is_help=True)
+keys = typer.Typer(help="Make, list, edit, rotate and revoke named keys.", no_args_is_help=True)
 app.add_typer(keys, name="keys")
 
+_KEEP_IT = "Keep it now: only its hash is stored. A running gateway takes it within a second."
 
-class Period(StrEnum):
-    day = "day"
-    week = "week"
-    month = "month"
-    total = "total"
+
+def _complete_name(incomplete: str) -> list[str]:
+    names = (key["name"] for key in _listed(None, None) if not key["revoked_at"])
+    return [name for name in names if name.startswith(incomplete)]
+
+
+_Name = Annotated[str, typer.Argument(help="The key's name.", autocompletion=_complete_name)]
+_Team = Annotated[str | None, typer.Option(help="The team whose budget, limits and models it shares.")]
+_Expires = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="A duration such as 30d, a date or time in UTC, or never.")
+]
 
 
 @keys.command()
 def new(
     name: Annotated[str, typer.Argument(help="What logs and usage will call it.")],
-    model: Annotated[
-        list[str] | None, typer.Option(help="A name that it may ask for. Repeat it.", show_default="any")
-    ] = None,
-    requests_per_minute: Annotated[int, typer.Option("--rpm", min=0, help="Requests a minute.")] = 0,
-    tokens_per_minute: Annotated[int, typer.Option("--tpm", min=0, help="Tokens a minute.")] = 0,
-    budget: Annotated[float | None, typer.Option(min=0, help="What it may spend in each period.")] = None,
-    currency: Annotated[str, typer.Option(help="The budget's.")] = "USD",
-    period: Annotated[Period, typer.Option(help="The budget's, in UTC.")] = Period.month,
-    private_only: Annotated[bool, typer.Option("--private-only", help="Keep it to private models.")] = False,
+    team: _Team = None,
+    expires: _Expires = None,
+    model: terms.ModelsOption = None,
+    rpm: terms.RpmOption = None,
+    tpm: terms.TpmOption = None,
+    budget: terms.BudgetOption = None,
+    currency: terms.CurrencyOption = None,
+    period: terms.PeriodOption = None,
+    private_only: terms.PrivateOption = None,
     admin: Annotated[bool, typer.Option("--admin", help="Also open the dashboard and control API.")] = False,
     url: RemoteOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Make a key and print it. It is never shown again."""
-    terms = {
-        "name": name,
-        "admin": admin,
-        "models": [each.strip() for written in model for each in written.split(",")] if model else None,
-        "private_only": private_only,
-        "requests_per_minute": requests_per_minute,
-        "tokens_per_minute": tokens_per_minute,
-        "budget": budget,
-        "budget_currency": currency.upper(),
-        "budget_period": period.value,
-    }
+    written = given_terms(model, rpm, tpm, budget, currency, period, private_only, team=team, expires=expires)
+    written |= {"name": name, "admin": admin}
     if url:
-        print(ControlClient(url, config).post("keys", terms)["key"])
+        print(ControlClient(url, config).post("keys", written)["key"])
         return
     from modelyard.stores.keys import issue_key
 
-    secret, _ = _with_store(config, lambda store: issue_key(store, terms))
+    secret, _ = with_store(config, lambda store: issue_key(store, written))
     print(secret, flush=True)
-    remark("Keep it now: only its hash is stored. A running gateway takes it within a second.")
+    remark(_KEEP_IT)
     if admin:
         remark(f"Type it into the dashboard, and set {KEY_VARIABLE} to it for commands such as `ps`.")
     elif len(_listed(None, config)) == 1:
@@ -79,81 +70,128 @@ def new(
 
 
 @keys.command("list")
-def list_keys(as_json: JsonOption = False, url: RemoteOption = None, config: ConfigOption = None) -> None:
+def list_keys(
+    team: Annotated[str | None, typer.Option(help="Only the keys of this team.")] = None,
+    as_json: JsonOption = False,
+    url: RemoteOption = None,
+    config: ConfigOption = None,
+) -> None:
     """Show the stored keys. Those in the document are not among them."""
-    listed = _listed(url, config)
+    listed = [key for key in _listed(url, config) if team in (None, key["team"])]
     if as_json:
         print_json(listed)
     elif listed:
-        print_table(("NAME", "KEY", "MODELS", "LIMITS", "SPENT", "MADE", "STATE"), map(_row, listed))
+        _print_keys(listed)
+    elif team:
+        print("That team has no keys. `modelyard teams list` shows the teams.")
     else:
         print("There are no stored keys. Make one with `modelyard keys new NAME`.")
 
 
-def _complete_name(incomplete: str) -> list[str]:
-    return [name for name in _names_in_force(None) if name.startswith(incomplete)]
-
-
-def _names_in_force(config: Path | None) -> list[str]:
-    return [key["name"] for key in _listed(None, config) if not key["revoked_at"]]
-
-
 @keys.command()
-def revoke(
-    name: Annotated[str, typer.Argument(help="The key's name.", autocompletion=_complete_name)],
+def edit(
+    name: _Name,
+    team: _Team = None,
+    no_team: Annotated[bool, typer.Option("--no-team", help="Take it out of its team.")] = False,
+    expires: _Expires = None,
+    model: terms.ModelsOption = None,
+    rpm: terms.RpmOption = None,
+    tpm: terms.TpmOption = None,
+    budget: terms.BudgetOption = None,
+    currency: terms.CurrencyOption = None,
+    period: terms.PeriodOption = None,
+    private_only: terms.PrivateOption = None,
     url: RemoteOption = None,
     config: ConfigOption = None,
 ) -> None:
+    """Change the terms that are given. The secret stays the same."""
+    if no_team and team is not None:
+        raise UserError("Give either --team or --no-team.")
+    changes = given_terms(model, rpm, tpm, budget, currency, period, private_only, team=team, expires=expires)
+    changes |= {"team": None} if no_team else {}
+    require_a_change(changes)
+    if url:
+        _print_keys([ControlClient(url, config).patch(_path(name), changes)])
+        return
+    from modelyard.stores.key_report import describe_keys
+    from modelyard.stores.keys import edit_key
+
+    key = with_store(config, lambda store: edit_key(store, name, changes))
+    _print_keys(with_store(config, lambda store: describe_keys(store, [key])))
+
+
+@keys.command()
+def rotate(
+    name: _Name,
+    overlap: Annotated[
+        str | None,
+        typer.Option(help="How long the old secret still works. 0 for not at all.", show_default="24h"),
+    ] = None,
+    expires: _Expires = None,
+    url: RemoteOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Give a key a new secret and print it. Its terms and spending are kept."""
+    from modelyard.stores.keys import USUAL_OVERLAP, rotate_key
+    from modelyard.stores.terms import readable_time
+
+    length = USUAL_OVERLAP if overlap is None else overlap
+    if url:
+        made = ControlClient(url, config).post(
+            f"{_path(name)}/rotate", {"overlap": length, "expires": expires}
+        )
+        secret, ends = made["key"], [each["ends_at"] for each in made["former_secrets"]]
+    else:
+        secret, key = with_store(config, lambda store: rotate_key(store, name, length, expires))
+        ends = [each.ends_at for each in key.former]
+    print(secret, flush=True)
+    remark(_KEEP_IT)
+    if ends:
+        remark(
+            f"The old secret works until {readable_time(max(ends))}. If it leaked, rotate with --overlap 0."
+        )
+    else:
+        remark("The old secret no longer works.")
+
+
+@keys.command()
+def revoke(name: _Name, url: RemoteOption = None, config: ConfigOption = None) -> None:
     """Refuse a key from now on. Its usage is kept."""
     if url:
-        ControlClient(url, config).delete(f"keys/{quote(name, safe='')}")
-    elif not _with_store(config, lambda store: store.revoke(name)):
-        near = nearest(name, _names_in_force(config))
-        remedy = f'Did you mean "{near}"?' if near else "`modelyard keys list` shows them."
-        raise UserError(f'No stored key named "{name}" is in force. {remedy}')
+        ControlClient(url, config).delete(_path(name))
+    else:
+        from modelyard.stores.keys import revoke_key
+
+        with_store(config, lambda store: revoke_key(store, name))
     print(f"{name} is revoked.")
+
+
+def _path(name: str) -> str:
+    return f"keys/{quote(name, safe='')}"
 
 
 def _listed(url: str | None, config: Path | None) -> list[dict[str, Any]]:
     if url:
         return list(ControlClient(url, config).get("keys")["data"])
-    from modelyard.stores.keys import describe_keys
+    from modelyard.stores.key_report import describe_keys
 
-    return _with_store(config, describe_keys)
+    return with_store(config, describe_keys)
 
 
-def _with_store(config: Path | None, work: Callable[[KeyStore], Awaitable[T]]) -> T:
-    import asyncio
-
-    from modelyard.stores.choice import open_keys
-
-    document = load_document(config)
-
-    async def run() -> T:
-        store = open_keys(document)
-        try:
-            return await work(store)
-        finally:
-            await store.close()
-
-    return asyncio.run(run())
+def _print_keys(listed: list[dict[str, Any]]) -> None:
+    print_table(("NAME", "KEY", "TEAM", *TERMS_HEADER, "MADE", "EXPIRES", "STATE"), map(_row, listed))
 
 
 def _row(key: dict[str, Any]) -> tuple[str, ...]:
-    limits = [
-        f"{most:,} {unit}/min" for unit in ("requests", "tokens") if (most := key[f"{unit}_per_minute"])
-    ]
-    limits += ["private only"] * key["private_only"]
-    spent = "-"
-    if key["budget"] is not None:
-        period = "in all" if key["budget_period"] == "total" else f"a {key['budget_period']}"
-        spent = f"{key['spent']:.4f} of {key['budget']:.12g} {key['budget_currency']} {period}"
+    from modelyard.stores.terms import readable_time
+
+    former = (f"...{each['hint']} until {readable_time(each['ends_at'])}" for each in key["former_secrets"])
     return (
         key["name"],
-        f"...{key['hint']}",
-        ", ".join(key["models"] or ["any"]),
-        ", ".join(limits) or "-",
-        spent,
+        ", ".join([f"...{key['hint']}", *former]),
+        key["team"] or "-",
+        *terms_cells(key),
         time.strftime("%Y-%m-%d", time.localtime(key["created_at"])),
-        "revoked" if key["revoked_at"] else "admin" if key["admin"] else "active",
+        "never" if key["expires_at"] is None else readable_time(key["expires_at"]),
+        "admin" if key["admin"] and key["state"] == "active" else key["state"],
     )

@@ -10,6 +10,7 @@ import typer
 
 from modelyard.base.problems import UserError
 from modelyard.cli import (
+    audit,
     backup,
     config,
     dashboard,
@@ -21,6 +22,7 @@ from modelyard.cli import (
     route,
     serve,
     sharing,
+    teams,
     tune,
     usage,
     weights,
@@ -31,7 +33,8 @@ app = typer.Typer(
     help="One address for all your AI models.", no_args_is_help=True, pretty_exceptions_enable=False
 )
 _FOR_MODELS = (weights, engines, local, tune, sharing)
-for commands in (serve, dashboard, *_FOR_MODELS, nodes, config, route, keys, usage, backup, doctor, kube):
+_FOR_TEAMS = (keys, teams, usage, audit)
+for commands in (serve, dashboard, *_FOR_MODELS, nodes, config, route, *_FOR_TEAMS, backup, doctor, kube):
     app.add_typer(commands.app)
 
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_DIMENSIONS = ("day", "key", "model")
+_DIMENSIONS = ("day", "team", "key", "end_user", "tag", "decision", "model")
+_CHOICES = "day, key, model, team, decision, end-user or tag"
 _MOST_ROWS = 1_000_000
 _TABLE_ROWS = 100
 _COLUMNS = {"REQUESTS": "requests", "ERRORS": "errors", "INPUT": "input_tokens", "OUTPUT": "output_tokens"}
@@ -32,33 +33,51 @@ def _day_option(text: str) -> Any:
 @app.command()
 def usage(
     by: Annotated[
-        list[str] | None, typer.Option(help="day, key or model, or several.", show_default="key,model")
+        list[str] | None, typer.Option(help=f"{_CHOICES}, or several.", show_default="key,model")
     ] = None,
     days: Annotated[int, typer.Option(min=1, max=36500, help="How many, without --since.")] = 30,
     since: Annotated[datetime | None, _day_option("The first day.")] = None,
     until: Annotated[datetime | None, _day_option("The last day.")] = None,
     key: Annotated[str | None, typer.Option(help="Only the key of this name.")] = None,
     model: Annotated[str | None, typer.Option(help="Only this model.")] = None,
+    team: Annotated[str | None, typer.Option(help="Only this team.")] = None,
+    decision: Annotated[str | None, typer.Option(help="Only this routing decision.")] = None,
+    end_user: Annotated[str | None, typer.Option(help="Only this end user.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Only requests with this tag.")] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print all of it as CSV.")] = False,
     as_json: JsonOption = False,
     url: RemoteOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Show requests, tokens and cost by key, model and day (UTC)."""
-    written = {each.strip().lower() for text in by or ["key,model"] for each in text.split(",")}
+    """Show requests, tokens and cost by key, team, model, end user, day (UTC) and more."""
+    written = {
+        each.strip().lower().replace("-", "_") for text in by or ["key,model"] for each in text.split(",")
+    }
+    written = {"end_user" if each == "user" else each for each in written}
     if unknown := written.difference(_DIMENSIONS):
-        raise UserError(f'Usage is not kept by "{min(unknown)}". Give --by day, key or model.')
+        raise UserError(f'Usage is not kept by "{min(unknown)}". Give --by {_CHOICES}.')
     names = [name for name in _DIMENSIONS if name in written]
     last = (until or datetime.now(UTC)).date()
     first = since.date() if since else last - timedelta(min(days, last.toordinal()) - 1)
     client = ControlClient(url, config) if url else None
-    report = _fetch(client, names, first, last, key, model, _MOST_ROWS if as_csv or as_json else _TABLE_ROWS)
+    filters = {
+        "key": key,
+        "model": model,
+        "team": team,
+        "decision": decision,
+        "end_user": end_user,
+        "tag": tag,
+    }
+    only = {name: value for name, value in filters.items() if value is not None}
+    report = _fetch(client, names, first, last, only, _MOST_ROWS if as_csv or as_json else _TABLE_ROWS)
     if as_json:
         print_json(report)
     elif as_csv:
         _print_csv(names, report)
     elif report["data"]:
         _print_table(names, report)
+    elif report["total"]["requests"]:
+        print(f"No request from {report['since']} to {report['until']} has that kind of label.")
     else:
         print(f"No usage is recorded from {report['since']} to {report['until']}.")
     if report["has_more"]:
@@ -71,13 +90,11 @@ def _fetch(
     by: list[str],
     since: date,
     until: date,
-    key: str | None,
-    model: str | None,
+    only: dict[Any, str],
     limit: int,
 ) -> Any:
     if client:
-        filters = {name: value for name, value in (("key", key), ("model", model)) if value is not None}
-        query: dict[str, Any] = {"by": by, "since": since, "until": until, "limit": limit, **filters}
+        query: dict[str, Any] = {"by": by, "since": since, "until": until, "limit": limit, **only}
         return client.get("usage", **query)
     import asyncio
 
@@ -87,7 +104,7 @@ def _fetch(
     async def read() -> Any:
         store = UsageStore()
         try:
-            return await report_usage(store, cast("list[Dimension]", by), since, until, key, model, limit)
+            return await report_usage(store, cast("list[Dimension]", by), since, until, only, limit)
         finally:
             await store.close()
 
@@ -104,6 +121,8 @@ def _print_table(names: list[str], report: dict[str, Any]) -> None:
     rows.append(cells(["total", *[""] * (len(names) - 1)], total))
     print_table([*map(str.upper, names), *_COLUMNS, "COST"], rows)
     print(f"\nFrom {report['since']} to {report['until']}, UTC.")
+    if {"end_user", "tag"}.intersection(names):
+        print("The total counts every request once, with or without a label.")
     if total["estimated"]:
         print(f"Tokens are estimated for {total['estimated']:,} of the requests.")
 

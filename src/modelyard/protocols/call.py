@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from modelyard.base.allowed_names import AllowedNames
 from modelyard.base.limits import Budget, Quota
 from modelyard.protocols.body import Body
 from modelyard.protocols.neutral.request import Request
@@ -24,7 +25,8 @@ class Caller:
     key_name: str = ""  # what logs and usage call the key
     user: str | None = None  # set only from the headers of a trusted peer
     groups: frozenset[str] = frozenset()
-    allowed_models: frozenset[str] | None = None
+    team: str = ""  # the key's
+    allowed_models: AllowedNames | None = None
     private_only: bool = False
     quotas: tuple[Quota, ...] = ()  # the key's own, shared by all who use it
     budget: Budget | None = None  # the key's own

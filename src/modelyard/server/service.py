@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
+from modelyard.accounting.budget_alerts import BudgetAlerts
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
 from modelyard.config.load import Overlay
@@ -16,7 +17,9 @@ from modelyard.server.control import ControlApi
 from modelyard.server.door import Door
 from modelyard.server.http.listener import Entrance, HttpListener, bind, load_certificate
 from modelyard.server.options import ServeOptions
+from modelyard.server.settings_audit import SettingsAudit
 from modelyard.server.state import RouteState
+from modelyard.stores.audit import Actor
 from modelyard.stores.state_locks import serving_from
 from modelyard.telemetry.logs import configure_logs
 
@@ -57,6 +60,7 @@ class Service:
         self.before_opening: Callable[[], None] = lambda: None  # called before any request can come
         self.editing = asyncio.Lock()
         self._reloading = asyncio.Lock()
+        self._settings_audit = SettingsAudit(options.file)
         self._overlay: Overlay | None = None
         self._seen: dict[Path, _Stamp] = {}
 
@@ -90,6 +94,7 @@ class Service:
                 from modelyard.kube.source import following_resources
 
                 await stack.enter_async_context(following_resources(self.apply_file))
+            self._start_reporting(stack)
             self.before_opening()
             for listener in self.listeners:
                 await listener.open()
@@ -123,10 +128,10 @@ class Service:
             return False
         return True
 
-    async def apply_file(self, overlay: Overlay | None = None) -> Config:
+    async def apply_file(self, overlay: Overlay | None = None, *, actor: Actor | None = None) -> Config:
         """An overlay that is accepted also applies to later reloads."""
         async with self._reloading:
-            overlay = overlay or self._overlay
+            is_from_cluster, overlay = overlay is not None, overlay or self._overlay
             config = await asyncio.to_thread(self._load_again, overlay)
             await self.gateway.apply(config)
             self._overlay = overlay
@@ -135,7 +140,18 @@ class Service:
             configure_logs(config.document.logging)
             log.info("Reloaded the config (version %d).", self.gateway.snapshot.version)
             await self.front.reloaded(self)
+            actor = actor or (Actor("", "Kubernetes resources") if is_from_cluster else None)
+            await self._settings_audit.note(self.gateway.keyring.store, config.document, actor)
             return config
+
+    def _start_reporting(self, stack: contextlib.AsyncExitStack) -> None:
+        """Budget alerts, and the audit of edits made while the gateway was down. Both run beside it."""
+        keyring = self.gateway.keyring
+        alerts = BudgetAlerts(keyring, lambda: self.config.document.global_.services.budget_webhook)
+        alerts.start()
+        stack.push_async_callback(alerts.close)
+        noting = asyncio.create_task(self._settings_audit.note(keyring.store, self.config.document))
+        stack.push_async_callback(asyncio.wait, [noting])
 
     def _load(self, overlay: Overlay | None = None) -> Config:
         # Stamped before reading, so that a change made meanwhile is seen as one.

@@ -1,30 +1,53 @@
-"""Usage in SQLite: sums by key, model and time, and the latest requests. Several processes may write.
+"""Usage in SQLite: sums over time, and the latest requests. Several processes may write.
 
-Every sum is stored at several granularities: with and without its key and its model, and for time spans from
-one minute to 64 days. A query reads the coarsest rows that can answer it, so it reads few of them.
+Every sum is stored at several grains, each with only some of its dimensions, and for time spans from one
+minute to 64 days. A query reads the coarsest rows that can answer it, so it reads few of them.
+
+End users and tags are a client's own text. Their sums are further rows, which no other total is made of. A
+key may add only so many names a day, and these rows are the first to go when the file is full.
 """
 
 import json
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import partial
 from itertools import islice
 from operator import add, attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
 from modelyard.base.folders import state_folder
+from modelyard.base.problems import UserError
 from modelyard.stores.database import Database
 from modelyard.telemetry.record import RequestRecord, Totals
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 RECENT_REQUESTS = 1000
+OTHER_LABELS = "(other)"
+
+Dimension = Literal["day", "team", "key", "end_user", "tag", "decision", "model"]
+DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 
 _LONG_SPANS = (64 * DAY, 8 * DAY, DAY)
 _SECONDS_KEPT = {MINUTE: 2 * DAY, HOUR: 90 * DAY}
-_BY_KEY, _BY_MODEL = 1, 2
+# The dimensions of each grain, coarsest first. Its number is stored, so never reuse one.
+_GRAINS = {
+    0: (),
+    2: ("model",),
+    4: ("team", "decision"),
+    1: ("key", "team"),
+    5: ("model", "team", "decision"),
+    3: ("key", "model", "team", "decision"),
+    6: ("end_user",),
+    7: ("key", "model", "team", "decision", "end_user"),
+    8: ("tag",),
+    9: ("key", "model", "team", "decision", "tag"),
+}
+_SERIES_GRAINS = (0, 2)
+_GRAINS_OF_LABEL = {"": (0, 1, 2, 3, 4, 5), "end_user": (6, 7), "tag": (8, 9)}
+_LABEL_GRAINS = (*_GRAINS_OF_LABEL["end_user"], *_GRAINS_OF_LABEL["tag"])
 _COUNTS = [each.name for each in fields(Totals) if each.name != "cost"]
 _counts_of = attrgetter(*_COUNTS)
 _read_records = msgspec.msgpack.Decoder(list[RequestRecord]).decode
@@ -39,16 +62,49 @@ _MIGRATIONS = [
         PRIMARY KEY (span, grain, at, key, model, currency)
     ) WITHOUT ROWID;
     CREATE TABLE recent (counted INTEGER PRIMARY KEY, records BLOB NOT NULL)
+    """,
     """
+    ALTER TABLE totals RENAME TO old;
+    CREATE TABLE totals (
+        span INTEGER, grain INTEGER, at INTEGER, key TEXT, model TEXT, team TEXT, decision TEXT, label TEXT,
+        currency TEXT, requests INTEGER, errors INTEGER, hang_ups INTEGER, cache_hits INTEGER,
+        estimated INTEGER, input_tokens INTEGER, output_tokens INTEGER, cached_tokens INTEGER, timed INTEGER,
+        first_token_ms INTEGER, generating_ms INTEGER, generated_tokens INTEGER, cost REAL,
+        PRIMARY KEY (span, grain, at, key, model, team, decision, label, currency)
+    ) WITHOUT ROWID;
+    INSERT INTO totals
+        SELECT span, new_grain, at, key, model, '', '', '', currency, requests, errors, hang_ups, cache_hits,
+            estimated, input_tokens, output_tokens, cached_tokens, timed, first_token_ms, generating_ms,
+            generated_tokens, cost
+        FROM old CROSS JOIN (
+            SELECT column1 AS old_grain, column2 AS new_grain
+            FROM (VALUES (0, 0), (1, 1), (2, 2), (3, 3), (0, 4), (2, 5))
+        )
+        WHERE grain = old_grain AND (new_grain = grain OR span >= 86400);
+    DROP TABLE old;
+    CREATE TABLE labels (
+        at INTEGER, key TEXT, kind TEXT, label TEXT, PRIMARY KEY (at, key, kind, label)
+    ) WITHOUT ROWID
+    """,
 ]
 _ADD = (
-    f"INSERT INTO totals VALUES ({', '.join('?' * (7 + len(_COUNTS)))}) ON CONFLICT DO UPDATE SET "
+    f"INSERT INTO totals VALUES ({', '.join('?' * (10 + len(_COUNTS)))}) ON CONFLICT DO UPDATE SET "
     + ", ".join(f"{name} = {name} + excluded.{name}" for name in (*_COUNTS, "cost"))
 )
 _SUMS = ", ".join(f"sum({name}) AS {name}" for name in _COUNTS)
 
-Dimension = Literal["day", "key", "model"]
-Sums = tuple[float, str, str, Totals]  # when, the key, the model
+
+class Sums(NamedTuple):
+    """With a label, it is a part of sums that are also added without one."""
+
+    at: float
+    key: str
+    model: str
+    totals: Totals
+    team: str = ""
+    decision: str = ""
+    label_kind: str = ""  # end_user or tag
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,13 +113,12 @@ class UsageQuery:
 
     since: int
     until: int | None = None
-    key: str | None = None
-    model: str | None = None
+    only: Mapping[Dimension, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Row:
-    labels: Mapping[str, Any]  # whichever of `at`, `key` and `model` the query groups by
+    labels: Mapping[str, Any]  # what the query groups by, with `at` for a time
     totals: Totals
 
 
@@ -71,9 +126,13 @@ class UsageStore:
     def __init__(self) -> None:
         self._database = Database(state_folder() / "usage.db", _MIGRATIONS)
 
-    async def add(self, sums: Iterable[Sums], latest: Sequence[RequestRecord]) -> None:
+    async def add(
+        self, sums: Iterable[Sums], latest: Sequence[RequestRecord], most_labels: int = 1000
+    ) -> None:
+        """Past `most_labels` end users or tags of one key in a day, new ones count as `OTHER_LABELS`."""
+
         def write(connection: sqlite3.Connection) -> None:
-            connection.executemany(_ADD, _rows(sums))
+            connection.executemany(_ADD, _rows(_capped(connection, sums, most_labels)))
             if latest:
                 (before,) = connection.execute("SELECT coalesce(max(counted), 0) FROM recent").fetchone()
                 counted = before + len(latest)
@@ -101,8 +160,9 @@ class UsageStore:
 
     async def summary(self, query: UsageQuery, by: Collection[Dimension], limit: int) -> list[Row]:
         """Totals grouped by `by`: the latest day first, then the most requests first."""
-        names = [name for name in ("key", "model") if name in by]
-        order = ", ".join(["requests DESC", *names])
+        names = [name for name in DIMENSIONS[1:] if name in by]
+        _grain_for([*names, *query.only])  # refuses also when there are no rows
+        order = ", ".join(["requests DESC", *map(_column, names)])
 
         def in_all(connection: sqlite3.Connection) -> list[Row]:
             ranges = list(_cover(query.since, query.until))
@@ -120,7 +180,7 @@ class UsageStore:
         return await self._database.read(day_by_day if "day" in by else in_all)
 
     async def prune(self, now: float, keep_days: int, most_bytes: float) -> None:
-        """Deletes expired rows, then the oldest days until the data fits in `most_bytes`.
+        """Deletes expired rows, then the oldest days until the data fits: of labels first, then of all.
 
         Age is measured from the last day of use before today, so a clock that jumps ahead deletes nothing.
         """
@@ -128,43 +188,93 @@ class UsageStore:
         (used,) = await self._database.read(lambda it: it.execute(latest, (DAY, now - DAY)).fetchone())
         believed = now if used is None else min(now, used + 2 * DAY)
 
-        def delete(connection: sqlite3.Connection, span: int, ended_by: float) -> None:
-            connection.execute(
-                "DELETE FROM totals WHERE span = ? AND grain IN (0, 1, 2, 3) AND at <= ?",
-                (span, ended_by - span),
-            )
-
-        def prune(days: int, connection: sqlite3.Connection) -> bool:
+        def prune(grains: Collection[int], days: int, connection: sqlite3.Connection) -> bool:
             for span in (*_SECONDS_KEPT, *_LONG_SPANS):
-                delete(connection, span, believed - min(_SECONDS_KEPT.get(span, days * DAY), days * DAY))
+                ended_by = believed - min(_SECONDS_KEPT.get(span, days * DAY), days * DAY)
+                connection.execute(
+                    f"DELETE FROM totals WHERE span = ? AND grain IN {tuple(grains)} AND at <= ?",
+                    (span, ended_by - span),
+                )
+            connection.execute("DELETE FROM labels WHERE at < ?", (believed - 2 * DAY,))
             pages, free, size = (
                 connection.execute(f"PRAGMA {name}").fetchone()[0]
                 for name in ("page_count", "freelist_count", "page_size")
             )
             return bool((pages - free) * size <= most_bytes)
 
-        days = keep_days
-        while not await self._database.write(partial(prune, days)) and days:
-            days = days * 9 // 10
+        def drop_labels(connection: sqlite3.Connection) -> None:
+            """The spans that have not ended yet, which age alone never takes."""
+            connection.execute(f"DELETE FROM totals WHERE span IN {_LONG_SPANS} AND grain IN {_LABEL_GRAINS}")
+            connection.execute("DELETE FROM labels")
+
+        async def shorten(grains: Collection[int]) -> bool:
+            days = keep_days
+            while not (fits := await self._database.write(partial(prune, grains, days))) and days:
+                days = days * 9 // 10
+            return fits
+
+        if not (
+            await self._database.write(partial(prune, _GRAINS, keep_days)) or await shorten(_LABEL_GRAINS)
+        ):
+            await self._database.write(drop_labels)
+            await shorten(_GRAINS)
 
     async def close(self) -> None:
         await self._database.close()
 
 
-def _rows(sums: Iterable[Sums]) -> Iterator[tuple[Any, ...]]:
-    merged: dict[tuple[int, int, str, str, str], Sequence[float]] = {}
-    for at, key, model, totals in sums:
+def _capped(connection: sqlite3.Connection, sums: Iterable[Sums], most: int) -> Iterator[Sums]:
+    """The names are counted in the file, so the limit holds across processes and restarts."""
+    of_key, counts = "FROM labels WHERE at = ? AND key = ? AND kind = ?", {}
+    for each in sums:
+        place = (int(each.at - each.at % DAY), each.key, each.label_kind)
+        if (
+            each.label
+            and not connection.execute(f"SELECT 1 {of_key} AND label = ?", (*place, each.label)).fetchone()
+        ):
+            if place not in counts:
+                (counts[place],) = connection.execute(f"SELECT count(*) {of_key}", place).fetchone()
+            if counts[place] >= most:
+                yield each._replace(label=OTHER_LABELS)
+                continue
+            counts[place] += 1
+            connection.execute("INSERT INTO labels VALUES (?, ?, ?, ?)", (*place, each.label))
+        yield each
+
+
+def _rows(sums: Iterable[Sums]) -> list[tuple[Any, ...]]:
+    merged: dict[tuple[int, int, *tuple[str, ...]], Sequence[float]] = {}
+    for at, key, model, totals, team, decision, label_kind, label in sums:
         counts: Sequence[float] = _counts_of(totals)
+        minute = int(at - at % MINUTE)
         for currency, cost in totals.cost.items() or [("", 0.0)]:
             values = (*counts, cost)
-            for grain in range(4):
-                labels = key if grain & _BY_KEY else "", model if grain & _BY_MODEL else ""
-                place = (grain, int(at - at % MINUTE), *labels, currency)
+            for grain in _GRAINS_OF_LABEL[label_kind]:
+                kept = _GRAINS[grain]
+                place = (
+                    grain,
+                    minute,
+                    key if "key" in kept else "",
+                    model if "model" in kept else "",
+                    team if "team" in kept else "",
+                    decision if "decision" in kept else "",
+                    label,
+                    currency,
+                )
                 merged[place] = list(map(add, merged[place], values)) if place in merged else values
             counts = [0] * len(counts)  # count the requests once, under the first currency
-    for (grain, at, *rest), numbers in merged.items():
-        for span in _LONG_SPANS if grain & _BY_KEY else (*_LONG_SPANS, HOUR, MINUTE):
-            yield span, grain, at - at % span, *rest, *numbers
+    return [
+        (span, grain, at - at % span, *rest, *numbers)
+        for (grain, at, *rest), numbers in merged.items()
+        for span in ((*_LONG_SPANS, HOUR, MINUTE) if grain in _SERIES_GRAINS else _LONG_SPANS)
+    ]
+
+
+def _grain_for(names: Collection[str]) -> int:
+    for grain, kept in _GRAINS.items():
+        if set(names) <= {"at", *kept}:
+            return grain
+    raise UserError("Usage is kept by end user and by tag, but not by both at once. Leave one of them out.")
 
 
 _Range = tuple[int, int, int | None]  # span length, since, until
@@ -193,22 +303,27 @@ def _select(
     order: str,
     limit: int,
 ) -> list[Row]:
-    wanted = {name: value for name in ("key", "model") if (value := getattr(query, name)) is not None}
-    grain = _BY_KEY * ("key" in (*names, *wanted)) + _BY_MODEL * ("model" in (*names, *wanted))
+    grain = _grain_for([*names, *query.only])
+    wanted = {_column(name): value.encode(errors="replace").decode() for name, value in query.only.items()}
     filters = "".join(f" AND {name} = :{name}" for name in wanted)
     rows = " UNION ALL ".join(
         f"SELECT * FROM totals WHERE span = {span} AND grain = {grain} AND at >= {since:d}"
         f"{'' if until is None else f' AND at < {until:d}'}{filters}"
         for span, since, until in ranges
     )
-    labels = "".join(f"{name}, " for name in names)
+    columns = list(map(_column, names))
+    labels = "".join(f"{name}, " for name in columns)
     found = connection.execute(
         f"SELECT {labels}{_SUMS}, json_group_object(currency, cost) FROM"
         f" (SELECT {labels}currency, {_SUMS}, sum(cost) AS cost FROM ({rows}) GROUP BY {labels}currency)"
-        f" GROUP BY {', '.join(names) or 'NULL'} ORDER BY {order} LIMIT {limit:d}",
+        f" GROUP BY {', '.join(columns) or 'NULL'} ORDER BY {order} LIMIT {limit:d}",
         wanted,
     )
     return [_read_row(names, *row) for row in found]
+
+
+def _column(name: str) -> str:
+    return "label" if name in _GRAINS_OF_LABEL else name
 
 
 def _read_row(names: Sequence[str], *values: Any) -> Row:

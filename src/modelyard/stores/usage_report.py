@@ -1,7 +1,7 @@
 """Usage as the control API and the command line show it. Days are UTC."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
@@ -30,18 +30,20 @@ async def report_usage(
     by: Collection[Dimension],
     since: date | None,
     until: date | None,
-    key: str | None,
-    model: str | None,
+    only: Mapping[Dimension, str | None],
     limit: int,
 ) -> dict[str, Any]:
-    """`since` and `until` are both included. `total` also covers the rows that are over the limit."""
+    """`since` and `until` are both included. `total` counts each request once.
+
+    So it also covers the rows that are over the limit, and requests with no end user or tag to be listed by.
+    """
     today = datetime.now(UTC).date()
     until = min(until or today, today)
     since = since or max(until, _EPOCH) - timedelta(USUAL_DAYS - 1)
     if since > until:
         raise UserError(f"There are no days from {since} to {until}. Give an earlier start.")
     end = None if until == today else ((until - _EPOCH).days + 1) * DAY
-    query = UsageQuery((since - _EPOCH).days * DAY, end, key, model)
+    query = UsageQuery((since - _EPOCH).days * DAY, end, _given(only))
     rows, whole = await store.summary(query, by, limit + 1), await store.summary(query, (), 1)
     return {
         "since": since.isoformat(),
@@ -56,12 +58,19 @@ async def report_series(store: UsageStore, step: str, points: int, model: str | 
     """Totals per step, oldest first, including steps with no requests. The last step is incomplete."""
     span = {"minute": MINUTE, "hour": HOUR, "day": DAY}[step]
     since = (int(time.time()) // span - points + 1) * span
-    found = {row.labels["at"]: row.totals for row in await store.series(UsageQuery(since, model=model), span)}
+    found = {
+        row.labels["at"]: row.totals
+        for row in await store.series(UsageQuery(since, only=_given({"model": model})), span)
+    }
     times = range(since, since + points * span, span)
     return {
         "step_seconds": span,
         "data": [{"at": at, **describe_totals(found.get(at, Totals()))} for at in times],
     }
+
+
+def _given(filters: Mapping[Dimension, str | None]) -> dict[Dimension, str]:
+    return {name: value for name, value in filters.items() if value is not None}
 
 
 def _labels(labels: Any) -> dict[str, Any]:

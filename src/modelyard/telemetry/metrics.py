@@ -35,7 +35,7 @@ class Metrics:
 
     def add(self, tally: Tally) -> None:
         sums = self._sums
-        for (_, name, path, decision, status), group in tally.groups.items():
+        for (_, _, name, path, decision, status), group in tally.groups.items():
             model = self._label(name)
             if group.requests:
                 sums["requests"][path, model, str(status)] += group.requests

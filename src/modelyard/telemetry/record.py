@@ -56,6 +56,9 @@ class RequestRecord(Struct, gc=False):
     failed_attempts: tuple[AttemptRecord, ...] = ()
     shares: tuple[ShareRecord, ...] = ()  # the breakdown of tokens and cost, if several calls were billed
     is_graph: bool = False
+    team: str = ""  # the key's, at the time
+    end_user: str = ""  # this and the tags are the client's own text
+    tags: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)

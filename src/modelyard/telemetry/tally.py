@@ -16,7 +16,7 @@ def _no_counts() -> list[int]:
 
 @dataclass(slots=True)
 class Group(Totals):
-    """The requests that share a key, a model, a path, a decision and a status."""
+    """The requests that share a key, a team, a model, a path, a decision and a status."""
 
     duration_ms: int = 0
     wait_ms: int = 0
@@ -26,13 +26,13 @@ class Group(Totals):
 
 class Tally:
     def __init__(self) -> None:
-        self.groups: defaultdict[tuple[str, str, str, str | None, int], Group] = defaultdict(Group)
+        self.groups: defaultdict[tuple[str, str, str, str, str | None, int], Group] = defaultdict(Group)
         self.failed_attempts: Counter[tuple[str, str]] = Counter()  # by model and backend
 
     def add(self, records: Iterable[RequestRecord]) -> None:
         groups = self.groups
         for record in records:
-            group = groups[record.key, record.model, record.path, record.decision, record.status]
+            group = groups[record.key, record.team, record.model, record.path, record.decision, record.status]
             duration, first = record.duration_ms, record.first_token_ms
             group.requests += 1
             group.duration_ms += duration
@@ -60,7 +60,9 @@ class Tally:
     def _add_shares(self, record: RequestRecord) -> None:
         """A graph is one request, but each model is charged for its own calls."""
         for share in record.shares:
-            group = self.groups[record.key, share.model, record.path, record.decision, record.status]
+            group = self.groups[
+                record.key, record.team, share.model, record.path, record.decision, record.status
+            ]
             group.input_tokens += share.input_tokens
             group.output_tokens += share.output_tokens
             group.cached_tokens += share.cached_tokens

@@ -5,11 +5,12 @@ import contextlib
 import ipaddress
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import psutil
 
 from modelyard.accounting.keyring import Keyring, StoredKeys
+from modelyard.base.allowed_names import AllowedNames
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
@@ -17,7 +18,7 @@ from modelyard.cli.doctor import Finding
 from modelyard.config.specs import Config
 from modelyard.server.access.guard import OPEN_UP, Guard
 from modelyard.server.http.listener import bind, load_certificate
-from modelyard.stores.keys import SqliteKeys, StoredKey
+from modelyard.stores.keys import SqliteKeys
 from modelyard.stores.usage import UsageStore
 
 _LEAST_FREE = 2**30
@@ -47,7 +48,7 @@ def check_keys(config: Config) -> list[Finding]:
         stored = asyncio.run(_read_keys(config))
     except UserError as error:
         return [("error", str(error))]
-    return [*_check_listeners(config, stored), *_check_terms(config, stored.in_force)]
+    return [*_check_listeners(config, stored), *_check_terms(config, stored)]
 
 
 def check_storage() -> Iterator[Finding]:
@@ -88,19 +89,21 @@ def _check_listeners(config: Config, stored: StoredKeys) -> Iterator[Finding]:
         yield "warning", f"There is no admin key, which other machines need for the dashboard. {remedy}"
 
 
-def _check_terms(config: Config, keys: Sequence[StoredKey]) -> Iterator[Finding]:
-    budgeted = [key.terms for key in keys if key.terms.budget is not None]
+def _check_terms(config: Config, stored: StoredKeys) -> Iterator[Finding]:
+    holders = (*(key.terms for key in stored.in_force), *stored.teams.values())
+    budgeted = [(it, AllowedNames.of(it.models or ["*"])) for it in holders if it.budget is not None]
     for model in config.models.values():
-        allowed = [terms for terms in budgeted if terms.models is None or model.name in terms.models]
+        allowed = [terms for terms, names in budgeted if model.name in names]
         is_local = model.is_private or all(backend.origin is None for backend in model.backends)
         if allowed and model.pricing is None and not is_local:
             yield "warning", f'"{model.name}" has no pricing, so it counts against no budget. Give it some.'
         for terms in allowed:
             if model.pricing and terms.budget_currency != model.pricing.currency:
-                fact = (
-                    f'The key "{terms.name}" cannot use "{model.name}", which is priced in another currency.'
+                fact = f'The {terms.kind} "{terms.name}" cannot use "{model.name}"'
+                yield (
+                    "warning",
+                    f"{fact}, which is priced in another currency. Price it in {terms.budget_currency}.",
                 )
-                yield "warning", f"{fact} Price it in {terms.budget_currency}."
 
 
 async def _read_keys(config: Config) -> StoredKeys:

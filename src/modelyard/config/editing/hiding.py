@@ -15,7 +15,7 @@ from modelyard.config.yaml.tree import YamlNode
 # A variable, so that an export that is served as it is has no key rather than one that everyone knows.
 HIDDEN = "${HIDDEN}"
 
-_WORDS = r"keys?|apikeys?|token|secrets?|password|passwd|credentials?|authorization|cookie|dsn"
+_WORDS = r"keys?|apikeys?|token|secrets?|password|passwd|credentials?|authorization|cookie|dsn|webhook"
 _SECRET_NAME = re.compile(rf"(?i:(?:.*[_ -])?(?:{_WORDS}|headers))|.*[a-z](?:Keys?|Token|Secret|Password)")
 _HEADER_NAME = re.compile(r"(?i)x(?:-[a-z]{2,12})+")
 _ONLY_A_VARIABLE = re.compile(r"(?:(?:Bearer|Basic) )?\$\{\w+\}|\$[A-Z_][A-Z_0-9]*")

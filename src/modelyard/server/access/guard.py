@@ -4,19 +4,25 @@ import hashlib
 import ipaddress
 import re
 import socket
+import time
 from base64 import b64decode
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from hmac import compare_digest
+from typing import TypeVar
 
 from modelyard.accounting.keyring import NO_KEYS, StoredKeys
+from modelyard.base.allowed_names import AllowedNames
 from modelyard.config.schema.access import KeySettings, Listener
 from modelyard.config.schema.document import Document
 from modelyard.protocols.call import Caller
 from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.server.access.identity import UserHeaders
-from modelyard.server.access.key_callers import caller_for
+from modelyard.server.access.key_callers import caller_for, secrets_of
 from modelyard.server.route import Need
+from modelyard.stores.terms import readable_time
+
+T = TypeVar("T")
 
 _FORWARDING_HEADERS = frozenset({b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip", b"via"})
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
@@ -44,7 +50,7 @@ def _digest(key: bytes) -> bytes:
     return hashlib.sha256(key).digest()
 
 
-def _key_id(digest: bytes) -> str:
+def key_id_of(digest: bytes) -> str:
     return _digest(digest).hex()[:16]
 
 
@@ -61,14 +67,20 @@ class Guard:
         self._users = UserHeaders(document.global_.services.authz)
         auth = document.auth
         self._anonymous = Caller(
-            allowed_models=None if listener.models is None else frozenset(listener.models),
+            allowed_models=None if listener.models is None else AllowedNames.of(listener.models),
             private_only=listener.private_only,
         )
         self._admins = self._callers(auth.admin_keys)
         clients = self._callers((*auth.inference_keys, *auth.bearer_keys, *listener.api_keys))
+        self._expired: dict[bytes, int] = {}
+        now = time.time()
         for key in stored.in_force:
-            caller = caller_for(key, _key_id(key.digest), self._anonymous)
-            (self._admins if key.terms.admin else clients)[key.digest] = caller
+            caller = caller_for(key, stored.teams, key_id_of(key.identity), self._anonymous)
+            for digest, ends_at in secrets_of(key):
+                if ends_at is not None and ends_at <= now:
+                    self._expired[digest] = ends_at
+                elif caller is not None:
+                    (self._admins if key.terms.admin else clients)[digest] = caller
         self._keys = clients | self._admins
         self._owner = {_digest(owner_token.encode()): self._anonymous} if owner_token else {}
         token = document.cluster.secret
@@ -110,6 +122,8 @@ class Guard:
             try:
                 self._admit_without_key(peer, headers, need)
             except GatewayError:
+                if ended_at := _find_key(self._expired, headers):
+                    raise _has_expired(ended_at) from None
                 if need is Need.NODE or not self._is_owner(peer, headers):
                     raise
             caller = self._anonymous
@@ -198,7 +212,7 @@ class Guard:
         for settings in keys:
             digest = _digest(settings.key.get_secret_value().encode())
             private_only = settings.private_only or self.listener.private_only
-            key_id = _key_id(digest)
+            key_id = key_id_of(digest)
             name = settings.name or f"key-{key_id[:8]}"
             callers[digest] = replace(
                 self._anonymous, key_id=key_id, key_name=name, private_only=private_only
@@ -236,7 +250,7 @@ def _find_password(callers: dict[bytes, Caller], authorization: bytes) -> Caller
     return callers.get(_digest(password)) if password else None
 
 
-def _find_key(callers: dict[bytes, Caller], headers: dict[bytes, bytes]) -> Caller | None:
+def _find_key(callers: dict[bytes, T], headers: dict[bytes, bytes]) -> T | None:
     """Any of the headers will do: some clients send a token of their own beside the key."""
     for name in _KEY_HEADERS:
         if value := headers.get(name):
@@ -263,6 +277,11 @@ def _unlisted_origin(origin: bytes) -> GatewayError:
     return _forbidden(
         f"Pages from {name} may not call this gateway. Add the origin to server.allowed_origins."
     )
+
+
+def _has_expired(ended_at: int) -> GatewayError:
+    message = f"This key expired at {readable_time(ended_at)}. Ask an admin for a current one."
+    return GatewayError(401, "invalid_api_key", message, headers=[(b"www-authenticate", b"Bearer")])
 
 
 def _unauthorized(wanted: str, *, is_wrong: bool, hint: str = "") -> GatewayError:

@@ -32,6 +32,7 @@ from modelyard.server.control import (
 from modelyard.server.control.controlled import Controlled
 from modelyard.server.control.needs import CONTROL_PREFIX
 from modelyard.stores.database import StoreError
+from modelyard.stores.keys import NotStored
 
 
 def build_app(service: Controlled, owner_token: str, closing: AsyncExitStack) -> FastAPI:
@@ -74,6 +75,8 @@ async def _error_response(request: Request, error: Exception) -> Response:
     elif isinstance(error, HTTPException):
         headers = [(name.encode(), value.encode()) for name, value in (error.headers or {}).items()]
         error = GatewayError(error.status_code, None, error.detail, headers=headers)
+    elif isinstance(error, NotStored):
+        error = GatewayError(404, "not_found", str(error))
     elif isinstance(error, ChangedMeanwhile):
         error = GatewayError(409, "config_changed", str(error))
     elif isinstance(error, OSError) and is_disk_full(error):

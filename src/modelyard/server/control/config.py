@@ -16,7 +16,8 @@ from modelyard.config.stored_keys import delete_key, read_keys
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.errors import GatewayError
 from modelyard.server.control.controlled import Controlled
-from modelyard.server.control.dependencies import RunningGateway, RunningService
+from modelyard.server.control.dependencies import Admin, RunningGateway, RunningService
+from modelyard.stores.audit import Actor, entry_for
 
 router = APIRouter(prefix="/config", tags=["config"])
 
@@ -107,9 +108,9 @@ def preview(edit: Edit, service: RunningService, file: _File) -> Review:
 
 
 @router.post("/apply")
-async def apply(edit: Edit, service: RunningService, file: _File) -> Review:
+async def apply(edit: Edit, service: RunningService, file: _File, admin: Admin) -> Review:
     """Validate an edit, write it and serve it. Pass the preview's `revision`."""
-    return await asyncio.shield(_apply(edit, service, file))
+    return await asyncio.shield(_apply(edit, service, file, admin))
 
 
 @router.get("/keys")
@@ -123,7 +124,7 @@ def stored_keys(gateway: RunningGateway) -> dict[str, Any]:
 
 
 @router.delete("/keys/{name}", status_code=204)
-async def forget_key(service: RunningService, name: str) -> None:
+async def forget_key(service: RunningService, admin: Admin, name: str) -> None:
     """Delete a stored key that no model uses."""
     async with service.editing:
         if name not in await asyncio.to_thread(read_keys):
@@ -131,6 +132,7 @@ async def forget_key(service: RunningService, name: str) -> None:
         if users := _users_of_keys(service.gateway).get(name):
             raise GatewayError(409, "key_in_use", f'"{users[0]}" uses this key. Change that model first.')
         await asyncio.to_thread(delete_key, name)
+        await service.gateway.keyring.store.note(entry_for(admin, "provider_key.delete", name, {}))
 
 
 def _users_of_keys(gateway: Gateway) -> dict[str | None, list[str]]:
@@ -180,7 +182,7 @@ def _review(proposal: Proposal, file: DocumentFile) -> Review:
     return Review(summary=proposal.summary, revision=revision, diff=proposal.diff(), problems=problems)
 
 
-async def _apply(edit: Edit, service: Controlled, file: DocumentFile) -> Review:
+async def _apply(edit: Edit, service: Controlled, file: DocumentFile, admin: Actor) -> Review:
     async with service.editing:
         proposal = await asyncio.to_thread(_propose, edit, service, file)
         review = await asyncio.to_thread(_review, proposal, file)
@@ -192,7 +194,7 @@ async def _apply(edit: Edit, service: Controlled, file: DocumentFile) -> Review:
             message = f"The config could not be written, and is as it was: {error.strerror}"
             raise OSError(error.errno, message) from None
         try:
-            await service.apply_file()
+            await service.apply_file(actor=admin)
         except (UserError, OSError) as error:
             await asyncio.to_thread(file.undo, proposal)
             raise UserError(f"The edit was undone. {scrub(str(error), proposal.text)}") from None

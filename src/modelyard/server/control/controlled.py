@@ -6,6 +6,7 @@ from typing import Protocol
 from modelyard.config.specs import Config
 from modelyard.gateway.gateway import Gateway
 from modelyard.server.options import ServeOptions
+from modelyard.stores.audit import Actor
 
 
 class Controlled(Protocol):
@@ -19,4 +20,4 @@ class Controlled(Protocol):
     @property
     def addresses(self) -> list[tuple[str, int]]: ...
 
-    async def apply_file(self) -> Config: ...
+    async def apply_file(self, *, actor: Actor | None = None) -> Config: ...

@@ -8,6 +8,7 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.errors import GatewayError
 from modelyard.server.control.controlled import Controlled
 from modelyard.server.route import Need
+from modelyard.stores.audit import Actor
 
 
 async def _gateway(request: Request) -> Gateway:
@@ -28,6 +29,13 @@ async def _may_read_prompts(request: Request) -> bool:
     return True
 
 
+async def _admin(request: Request) -> Actor:
+    """For routes that need an admin key or the owner's token, which has no name."""
+    incoming = request.state.incoming
+    return Actor(incoming.caller.key_name or "(owner)", f"control API from {incoming.peer}")
+
+
+Admin = Annotated[Actor, Depends(_admin)]
 MayReadPrompts = Annotated[bool, Depends(_may_read_prompts)]
 RunningService = Annotated[Controlled, Depends(_service)]
 RunningGateway = Annotated[Gateway, Depends(_gateway)]

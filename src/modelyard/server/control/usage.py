@@ -24,6 +24,9 @@ async def list_requests(
     key: str | None = None,
     model: str | None = None,
     decision: str | None = None,
+    team: str | None = None,
+    end_user: str | None = None,
+    tag: str | None = None,
     failed: bool | None = None,
     limit: Annotated[int, Query(ge=1, le=RECENT_REQUESTS)] = 100,
 ) -> Response:
@@ -33,6 +36,7 @@ async def list_requests(
         for record in await (await _store(gateway)).recent()
         if key in (None, record.key) and model in (None, record.model, record.requested_model)
         if decision in (None, record.decision) and failed in (None, record.status >= 400)
+        if team in (None, record.team) and end_user in (None, record.end_user) and tag in (None, *record.tags)
     ]
     return _json(
         {"data": [_shown(each, is_admin) for each in wanted[:limit]], "has_more": len(wanted) > limit}
@@ -58,10 +62,16 @@ async def get_usage(
     until: date | None = None,
     key: str | None = None,
     model: str | None = None,
+    team: str | None = None,
+    decision: str | None = None,
+    end_user: str | None = None,
+    tag: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1_000_000)] = 1000,
 ) -> Response:
     """Sums over whole UTC days, by default the last 30. `cost` has an amount for each currency."""
-    return _json(await report_usage(await _store(gateway), by or ["model"], since, until, key, model, limit))
+    only: dict[Dimension, str | None] = {"key": key, "model": model, "team": team, "decision": decision}
+    only |= {"end_user": end_user, "tag": tag}
+    return _json(await report_usage(await _store(gateway), by or ["model"], since, until, only, limit))
 
 
 @router.get("/usage/series")

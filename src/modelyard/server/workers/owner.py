@@ -19,6 +19,7 @@ from modelyard.server.door import Door
 from modelyard.server.http.listener import Entrance, HttpListener, bind
 from modelyard.server.options import ServeOptions
 from modelyard.server.route import Handler, HttpRequest
+from modelyard.server.routes.own_key import OWN_KEY_PATH
 from modelyard.server.service import Front, Service
 from modelyard.server.workers.assignment import assign
 from modelyard.server.workers.channel import Assignment, Order, WorkerReport, WorkerSetup
@@ -31,9 +32,9 @@ log = logging.getLogger(__name__)
 _SECONDS_TO_REPORT = 5.0  # then a worker's last figures are used, before a scrape gives up
 _SECONDS_TO_USE_STORE = 30.0
 _SECONDS_TO_RELOAD = 120.0
-_KEYS = f"{CONTROL_PREFIX}keys"
+_KEYS = (f"{CONTROL_PREFIX}keys", f"{CONTROL_PREFIX}teams")
 _FROM_MEMORY = ("/metrics", f"{CONTROL_PREFIX}backends")
-_ABOUT_ALL = (*_FROM_MEMORY, _KEYS, f"{CONTROL_PREFIX}usage", f"{CONTROL_PREFIX}requests")
+_ABOUT_ALL = (*_FROM_MEMORY, *_KEYS, OWN_KEY_PATH, f"{CONTROL_PREFIX}usage", f"{CONTROL_PREFIX}requests")
 
 
 class Owner(Front):

@@ -10,6 +10,7 @@ from modelyard.config.schema.services.observability import Observability
 from modelyard.config.schema.services.rate_limits import RateLimits
 from modelyard.config.schema.services.stores import check_backend
 from modelyard.config.schema.services.valkey import ResponsesValkey, ValkeyServer
+from modelyard.config.schema.services.webhook import Webhook
 
 
 class ResponseApi(Section):
@@ -45,6 +46,7 @@ class Services(Section):
     response_api: ResponseApi = EMPTY
     authz: AuthzSettings = EMPTY
     ratelimit: RateLimits = EMPTY
+    budget_webhook: Webhook | None = Field(default=None, description="Where budget alerts are sent.")
     management_api: ManagementApi | None = None
     observability: Observability | None = None
     router_replay: ReplayStore = EMPTY

@@ -81,6 +81,11 @@ class UsageSettings(Section):
     enabled: bool = True
     keep_days: int = Field(default=400, ge=1, le=36500)
     max_mb: float = Field(default=512, ge=1)
+    max_labels: int = Field(
+        default=1000,
+        ge=0,
+        description="How many end users, and how many tags, are told apart for one key in a day.",
+    )
 
 
 class Logging(Section):
