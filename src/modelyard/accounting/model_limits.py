@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from modelyard.accounting.rate_limits import tokens_charged
 from modelyard.base.limits import Quota
 from modelyard.config.schema.models.providers import ModelLimits
 from modelyard.config.specs import Config
@@ -86,14 +87,10 @@ class _Capacity:
         if count.exhausts(quota):
             amount = f"{requests} requests" if 0 < requests <= count.requests else f"{tokens} tokens"
             raise NoRoom(self.model, f"is at its limit of {amount} a minute", count.seconds_left)
-        before = _tokens_used(call)
+        before = tokens_charged(call)
         try:
             await work()
         finally:
             if tokens:
                 with contextlib.suppress(StoreError):  # the store has logged it
-                    await counters.correct(meters, _tokens_used(call) - before - held)
-
-
-def _tokens_used(call: Call) -> int:
-    return sum(share.usage.input_tokens + share.usage.output_tokens for share in call.trace.charges)
+                    await counters.correct(meters, tokens_charged(call) - before - held)

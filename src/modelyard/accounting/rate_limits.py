@@ -9,7 +9,7 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from modelyard.base.patterns import matches
 from modelyard.config.specs import Config
@@ -33,12 +33,14 @@ class RateLimiter:
         self.rules = [
             (rule.match, rule.quota(rule.name)) for provider in settings.providers for rule in provider.rules
         ]
+        self.has_model_rules = any(match.model not in ("", "*") for match, _ in self.rules)
+        self._counts_tokens = any(quota.tokens for _, quota in self.rules)
         self._fails_open = settings.fail_open
         self.counters = counters
 
     async def hold(self, call: Call) -> "Hold":
         """Count a call against the limits of its caller and of the name it asked for. Raises GatewayError."""
-        counts_tokens = any(quota.tokens for quota in (*call.caller.quotas, *(it for _, it in self.rules)))
+        counts_tokens = self._counts_tokens or any(quota.tokens for quota in call.caller.quotas)
         if counts_tokens:
             await read_ahead(call)
         meters, tokens = self.meters_as_asked(call), input_tokens_of(call) if counts_tokens else 0
@@ -49,7 +51,8 @@ class RateLimiter:
         await self.take(self.meters_as_asked(call), 0)
 
     def meters_as_asked(self, call: Call) -> list[Meter]:
-        return [Meter(quota, "") for quota in call.caller.quotas] + self.meters(call, call.model)
+        own = [Meter(quota, "") for quota in call.caller.quotas]
+        return own + self.meters(call, call.model) if self.rules else own
 
     def meters(self, call: Call, model: str | None) -> list[Meter]:
         caller = call.caller
@@ -90,15 +93,18 @@ class Hold:
     _readings: list[_Reading]
     _tokens: int  # the estimate that is held on each meter
     _counts_tokens: bool
-    _adding: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _adding: asyncio.Lock | None = None
 
     async def add_chosen(self, model: str) -> None:
         """Count the call against the limits of the model that routing chose. Raises GatewayError."""
-        if model != self._call.model:
+        if self._limiter.has_model_rules and model != self._call.model:
             await self.admit(model)
 
     async def admit(self, model: str) -> None:
         """Count the call on those of a model's meters that do not have it yet. Raises GatewayError."""
+        if not self._limiter.has_model_rules:
+            return
+        self._adding = self._adding or asyncio.Lock()
         async with self._adding:  # a graph's parallel calls are one request
             added = [meter for meter in self._limiter.meters(self._call, model) if meter not in self._meters]
             self._readings += await self._limiter.take(added, self._tokens)
@@ -118,13 +124,23 @@ class Hold:
         try:
             await inner(sink)
         finally:
-            # Each call counts against the model that answered it, and all against the name asked for.
-            limiter, due = self._limiter, Counter(dict.fromkeys(self._meters, -self._tokens))
-            for model, usage in call.trace.charges:
-                charged = {*limiter.meters_as_asked(call), *limiter.meters(call, model)}
-                due.update(dict.fromkeys(charged, usage.input_tokens + usage.output_tokens))
-            for tokens in set(due.values()):
-                await limiter.correct([meter for meter, amount in due.items() if amount == tokens], tokens)
+            if self._limiter.has_model_rules:
+                await self._correct_by_model(call)
+            else:
+                await self._limiter.correct(self._meters, tokens_charged(call) - self._tokens)
+
+    async def _correct_by_model(self, call: Call) -> None:
+        """Each call counts against the model that answered it, and all against the name asked for."""
+        limiter, due = self._limiter, Counter(dict.fromkeys(self._meters, -self._tokens))
+        for share in call.trace.charges:
+            charged = {*limiter.meters_as_asked(call), *limiter.meters(call, share.model)}
+            due.update(dict.fromkeys(charged, share.usage.input_tokens + share.usage.output_tokens))
+        for tokens in set(due.values()):
+            await limiter.correct([meter for meter, amount in due.items() if amount == tokens], tokens)
+
+
+def tokens_charged(call: Call) -> int:
+    return sum(share.usage.input_tokens + share.usage.output_tokens for share in call.trace.charges)
 
 
 def _fits(names: Iterable[str | None], pattern: str) -> bool:
@@ -133,18 +149,17 @@ def _fits(names: Iterable[str | None], pattern: str) -> bool:
 
 def _headers(readings: Sequence[_Reading], tokens: int, requests: int = 1) -> Headers:
     """Of the limit that is nearest to being reached, once this much more is counted."""
-    limits = [
-        (limit, max(limit - used, 0), count.seconds_left)
-        for (quota, _), count in readings
+    nearest: tuple[int, int, float] | None = None
+    for (quota, _), count in readings:
         for limit, used in (
             (quota.requests, count.requests + requests),
             (quota.tokens, count.tokens + tokens),
-        )
-        if limit
-    ]
-    if not limits:
+        ):
+            if limit and (nearest is None or (limit - used) / limit < nearest[1] / nearest[0]):
+                nearest = limit, max(limit - used, 0), count.seconds_left
+    if nearest is None:
         return []
-    limit, remaining, seconds = min(limits, key=lambda each: each[1] / each[0])
+    limit, remaining, seconds = nearest
     return [
         (b"x-ratelimit-limit", b"%d" % limit),
         (b"x-ratelimit-remaining", b"%d" % remaining),

@@ -30,7 +30,9 @@ async def deliver(call: Call, plan: Plan, sink: Sink, call_model: CallModel = ca
     if plan.admit is not None:
         call_model = _once_admitted(plan.admit, call_model)
     try:
-        if plan.fallback is not None and len(plan.candidates) > 1:
+        if plan.fallback is not None and (
+            len(plan.candidates) > 1 or plan.fallback.breaker.honor_retry_after
+        ):
             await _Chain(client, plan.fallback, call_model).run()
         elif (first := plan.candidates[0]).model.capacity is None:
             await call_model(client, first, True, NEVER, NEVER)
@@ -120,26 +122,21 @@ class _Chain:
 
     def _admitted(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         now, breaker = self._now(), self._policy.breaker
-        usable = [each for each in candidates if usable_replicas(each.model, self._client)]
-        if breaker.when_open == "try_last":
-            return sorted(usable, key=lambda each: not each.breaker.admits(breaker, now))
-        return [each for each in usable if each.breaker.admits(breaker, now)]
+        ready: list[Candidate] = []
+        cooling: list[Candidate] = []
+        for each in candidates:
+            if usable_replicas(each.model, self._client):
+                (ready if each.breaker.admits(breaker, now) else cooling).append(each)
+        return ready + cooling if breaker.when_open == "try_last" else ready
 
     async def _try(self, candidate: Candidate, is_last: bool) -> None:
         policy, breaker, began = self._policy, candidate.breaker, self._now()
         if policy.breaker.honor_retry_after and began < breaker.asked_to_wait_until:
             raise NoRoom(candidate.name, "has asked for a pause", breaker.asked_to_wait_until - began)
-        chain = self._chain_deadline()
-        own = deadline(began, policy.per_attempt_timeout, "fallback's per_attempt_timeout")
-        explicit = min(
-            chain if "total_timeout" in policy.written else NEVER,
-            own if "per_attempt_timeout" in policy.written else NEVER,
-        )
+        limit, explicit = (NEVER, NEVER) if policy.is_untimed else self._deadlines(began)
         is_probe = breaker.enter()
         try:
-            await _within_limits(
-                self._call_model, self._client, candidate, is_last, min(chain, own), explicit
-            )
+            await _within_limits(self._call_model, self._client, candidate, is_last, limit, explicit)
         except AttemptFailed as failure:
             if failure.is_backends_fault or self._is_pushback(failure):
                 breaker.note_failure(policy.breaker, self._now(), failure.retry_after)
@@ -156,6 +153,15 @@ class _Chain:
         finally:
             if is_probe:
                 breaker.end_probe()
+
+    def _deadlines(self, began: float) -> tuple[Deadline, Deadline]:
+        """For a response to start: by every timeout, and by the written ones alone."""
+        policy, chain = self._policy, self._chain_deadline()
+        own = deadline(began, policy.per_attempt_timeout, "fallback's per_attempt_timeout")
+        return min(chain, own), min(
+            chain if "total_timeout" in policy.written else NEVER,
+            own if "per_attempt_timeout" in policy.written else NEVER,
+        )
 
     def _is_pushback(self, failure: AttemptFailed) -> bool:
         """What is said to a caller's own provider key must not keep others from the model."""

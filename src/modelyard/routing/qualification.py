@@ -57,7 +57,9 @@ def qualify(candidate: Candidate, view: View, demands: Demands) -> Objection | N
     unspoken: list[str] = []
     for backend in backends:
         try:
-            unspoken = call.dialect.inexpressible(call, backend.contract(call).target())
+            contract = backend.contract(call)
+            is_relayed = call.dialect.name in contract.paths
+            unspoken = [] if is_relayed else call.dialect.inexpressible(call, contract.target())
         except GatewayError as error:
             if demands.is_only_choice:
                 break  # delivery reports it, with its own status

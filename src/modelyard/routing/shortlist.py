@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import groupby
 from operator import attrgetter
 
 from modelyard.config.schema.routing.model_ref import ModelRef
@@ -87,7 +86,10 @@ async def rank(routing: RoutingOutcome, options: list[Option], current_model: st
 async def _select(decision: CompiledDecision, options: list[Option], view: View) -> list[Option]:
     """The selector ranks the lowest tier. Later tiers follow, each shared out by weight."""
     selector = decision.selector
-    first, *later = [list(tier) for _, tier in groupby(sorted(options, key=_tier), _tier)]
+    tiers: dict[int, list[Option]] = {}
+    for each in sorted(options, key=_tier):
+        tiers.setdefault(each.tier, []).append(each)
+    first, *later = tiers.values()
     try:
         ranked = await selector.rank(first, view) if len(first) > 1 or selector.drops_models else first
     except GatewayError:

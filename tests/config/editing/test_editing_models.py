@@ -88,3 +88,17 @@ def test_which_of_two_alike_backends_was_removed_is_not_guessed():
 def test_a_backend_keeps_its_key_under_a_new_name():
     refs = [HIDDEN_KEY, HIDDEN_KEY, HIDDEN_KEY | {"name": "extra"}]
     assert saved(TWO_KEYS, "m", backend_refs=refs) == TWO_KEYS.replace("spare", "extra")
+
+
+def test_a_rename_reaches_into_groups():
+    text = """\
+providers:
+  models:
+    - {name: old, backend_refs: [{endpoint: "127.0.0.1:1"}]}
+    - {name: other, backend_refs: [{endpoint: "127.0.0.1:1"}]}
+model_groups:
+  a: {models: [{model: old, weight: 2}, other]}
+  b: {models: [old]}
+  c: {models: [other], fallbacks: [old]}
+"""
+    assert saved(text, "old", name="next") == text.replace("old", "next")

@@ -16,7 +16,7 @@ from modelyard.config.yaml.environment import REFERENCE
 Tree = dict[str, Any]
 _ADDRESS_KEYS = ("provider", "endpoint", "base_url", "protocol", "region")
 _DEFAULT_KEYS = ("model", "default_model")  # the second is the older shape's
-_REFERENCE_KEYS = {*_DEFAULT_KEYS, "models", "analysis_models", "synthesis_model", "destination"}
+_REFERENCE_KEYS = {*_DEFAULT_KEYS, "models", "fallbacks", "analysis_models", "synthesis_model", "destination"}
 
 
 def resolve_backend(ref: Tree) -> BackendSpec:
@@ -101,6 +101,13 @@ class ModelEditor:
             # A decision's only model stays, to be reported: without it, another model would answer.
             if others := [ref for ref in entries(decision, "modelRefs") if ref.get("model") != name]:
                 decision["modelRefs"] = others
+        groups = section(self.tree, "model_groups")
+        for group in map(section, groups.values()):
+            members = group.get("models") or ()
+            if others := [it for it in members if name not in (it, section(it).get("model"))]:
+                group["models"] = others
+            if name not in groups and name in (group.get("fallbacks") or ()):
+                group["fallbacks"].remove(name)
 
     def make_default(self, name: str) -> None:
         refuse_exposed_variables({"model": name}, {})
@@ -157,6 +164,7 @@ class ModelEditor:
             entries(tree, "listeners"),
             [section(routing, "signals").get("domains") for routing in self._routings()],
             self._decisions(),
+            [*section(tree, "model_groups").values()],
         ]
 
 

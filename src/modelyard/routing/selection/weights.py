@@ -19,13 +19,19 @@ class Shares:
     def rank(self, options: list[Option], *, takes_a_turn: bool) -> list[Option]:
         """Whose turn it is first. A model that is cooling down has no turn, so the rest share its part."""
         weights, credit, now = self._weights, self._credit, asyncio.get_running_loop().time()
-        ready = [it for it in options if weights[it.name] and it.breaker.state(now) != "open"]
-        ready.sort(key=lambda it: -credit[it.name] - weights[it.name])
+        ready, idle, standing = [], [], {}
+        for each in options:
+            if weights[each.name] and each.breaker.state(now) != "open":
+                ready.append(each)
+                standing[each] = credit[each.name] + weights[each.name]
+            else:
+                idle.append(each)
+        ready.sort(key=standing.__getitem__, reverse=True)
         if takes_a_turn:
             for each in ready:
                 credit[each.name] += weights[each.name]
                 credit[ready[0].name] -= weights[each.name]
-        return ready if len(ready) == len(options) else ready + [it for it in options if it not in ready]
+        return ready + idle
 
     def explain(self, options: list[Option]) -> None:
         total = sum(self._weights[each.name] for each in options) or 1
