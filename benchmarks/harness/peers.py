@@ -66,15 +66,20 @@ def litellm(backend_port, models=None):
         for name, each in models.items()
     ]
     with tempfile.TemporaryDirectory() as folder:
-        port, file = free_port(), Path(folder, "config.yaml")
+        file = Path(folder, "config.yaml")
         file.write_text(json.dumps({"model_list": entries, "general_settings": {"master_key": KEY}}))
-        argv = [peer_program("litellm"), "--config", file, "--host", "127.0.0.1", "--port", port]
-        argv += ["--keepalive_timeout", "300"]  # some connections idle for long while it serves the others
-        # It would take the mock's equal events for a model that is stuck.
-        settings = {"REPEATED_STREAMING_CHUNK_LIMIT": "100000", "LITELLM_LOG": "ERROR"}
-        offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
-        with running(argv, port, env=offline | settings, ready_path="/health/liveliness") as server:
+        with litellm_serving(file) as server:
             yield server
+
+
+def litellm_serving(file):
+    port = free_port()
+    argv = [peer_program("litellm"), "--config", file, "--host", "127.0.0.1", "--port", port]
+    argv += ["--keepalive_timeout", "300"]  # some connections idle for long while it serves the others
+    # It would take the mock's equal events for a model that is stuck.
+    settings = {"REPEATED_STREAMING_CHUNK_LIMIT": "100000", "LITELLM_LOG": "ERROR"}
+    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
+    return running(argv, port, env=offline | settings, ready_path="/health/liveliness")
 
 
 _NGINX = """

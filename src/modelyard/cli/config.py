@@ -82,8 +82,7 @@ def migrate(
         print(f"{config} has the present shape already.")
         return
     output = output or config.with_suffix(f".migrated{config.suffix}")
-    if output.exists() and not force:
-        raise UserError(f"{output} exists. Name another file with --output, or replace it with --force.")
+    _refuse_to_replace(output, force=force)
     # The output holds the same secrets, so it is world-readable only if the original is.
     write_atomically(output, rewrite(original, loaded).encode(), private=not config.stat().st_mode & 0o004)
     print(f"Wrote {output}.")
@@ -94,6 +93,46 @@ def migrate(
         raise UserError(
             f"The present shape is stricter. Put these right before serving it:\n{errors}"
         ) from None
+
+
+@config_app.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(help="A LiteLLM proxy's config file.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="File to write.", show_default="standard output")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")] = False,
+) -> None:
+    """Turn a LiteLLM file into a document, and list what was not carried over."""
+    from modelyard.base.files import write_atomically
+    from modelyard.config.importing.conversion import check_result, convert_file
+
+    converted = convert_file(file)
+    if output is None:
+        typer.echo(converted.text.encode(), nl=False)  # a document is UTF-8, whatever the locale
+    elif output.exists() and output.samefile(file):
+        raise UserError(f"{output} is the file that is being imported. Name another with --output.")
+    else:
+        _refuse_to_replace(output, force=force)
+        write_atomically(output, converted.text.encode(), private=converted.is_private)
+    if converted.losses:
+        remark("Not carried over, or changed:")
+        remark(*(f"  {each.located}" for each in converted.losses))
+    if converted.unneeded:
+        remark(f"Not needed here: {', '.join(converted.unneeded)}.")
+    unset, errors = check_result(converted.text, output)
+    if unset:
+        remark(f"Set these variables before serving: {', '.join(unset)}.")
+    if errors:
+        raise UserError("\n".join(["Put these right before serving the new document:", *map(str, errors)]))
+    if output is not None:
+        print(f"Wrote {output}. To serve it where {converted.source.name}'s clients look:")
+        print(f"  modelyard serve --config {output} --host 0.0.0.0 --port {converted.source.port}")
+
+
+def _refuse_to_replace(output: Path, *, force: bool) -> None:
+    if output.exists() and not force:
+        raise UserError(f"{output} exists. Name another file with --output, or replace it with --force.")
 
 
 @config_app.command()

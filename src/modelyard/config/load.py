@@ -12,6 +12,7 @@ from modelyard.base.problems import InvalidFile, Problem
 from modelyard.config.checking import check_sections
 from modelyard.config.compat.older_shape import modernize
 from modelyard.config.compat.wrappers import find_document
+from modelyard.config.importing.formats import format_of
 from modelyard.config.report import Findings, GatewayMode, Report
 from modelyard.config.resolve.groups import compile_groups
 from modelyard.config.resolve.models import resolve_models
@@ -65,6 +66,9 @@ def load_config_text(
     """As `load_config` would if `file`, which need not exist, held `text`."""
     problems: list[Problem] = []
     tree, is_wrapped = find_document(text, file, problems)
+    if source := format_of(tree):
+        remedy = f"Convert it with: modelyard config import {file or 'FILE'} --output modelyard.yaml"
+        raise InvalidFile([Problem("error", f"this is a {source.name} file", remedy, file)])
     findings = Findings(file, partial(describe, tree), gateway, problems=problems)
     report = Report(findings)
     expand_variables(tree, report)
@@ -85,7 +89,7 @@ def load_config_text(
     problems[type_problems:] = [
         problem for problem in problems[type_problems:] if not omissions.explain(problem)
     ]
-    summary = _summarize(problems)
+    summary = summarize(problems)
     if any(problem.severity == "error" for problem in summary):
         raise InvalidFile(summary)
     document, named = compile_groups(document), frozenset(findings.named_models)
@@ -100,7 +104,7 @@ class _LineKeeper:
         return mapping.pop(key)
 
 
-def _summarize(problems: list[Problem]) -> tuple[Problem, ...]:
+def summarize(problems: list[Problem]) -> tuple[Problem, ...]:
     """In the order of the file, with a warning that recurs given once."""
     alike: dict[object, list[Problem]] = defaultdict(list)
     for problem in sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0):

@@ -84,6 +84,9 @@ class Auth(AccessSection):
     inference_keys: tuple[Key, ...] = ()
     bearer_keys: tuple[Key, ...] = ()  # another name for inference_keys
     admin_keys: tuple[Key, ...] = ()
+    require_key: bool = Field(
+        default=False, description="Every client needs a key, even while there are only admin keys."
+    )
 
     def check(self, report: Report) -> None:
         listeners = report.sections(Listener)

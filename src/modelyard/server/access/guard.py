@@ -86,7 +86,7 @@ class Guard:
         token = document.cluster.secret
         self._nodes = {_digest(token.encode()): _CLUSTER} if token else {}
         self._node_bearer = f"Bearer {token}".encode()
-        self.has_inference_keys = bool(clients) or stored.had_clients
+        self.has_inference_keys = bool(clients) or stored.had_clients or auth.require_key
         self._has_admin_keys = bool(self._admins) or stored.had_admins
         self._has_any_key = self.has_inference_keys or any(each.api_keys for each in document.listeners)
         self._trusts_lan = document.security.profile == "trusted_lan"
