@@ -27,6 +27,7 @@ router_settings:
   fallbacks:
     - claude: [spare, any/rescue]
     - spare: [last]
+    - any/frail: [spare]
     - embed: [embed-spare]
 general_settings:
   master_key: os.environ/MASTER_KEY

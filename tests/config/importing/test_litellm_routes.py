@@ -27,6 +27,7 @@ ROUTES = [
     ("ordered", (), [FIRST]),
     ("embed", (), [EMBED]),
     ("ordered", ("first",), [FIRST, ("second", CHAT, "second-model")]),
+    ("any/frail", ("wild",), [("wild", f"/wild{CHAT}", "frail"), SPARE]),
     ("embed", ("embed",), [EMBED, ("embed-spare", f"/other{EMBEDDINGS}", "embed-model")]),
     ("claude", ("claude", "spare", "last"), [CLAUDE, SPARE, LAST, ("wild", f"/wild{CHAT}", "rescue")]),
 ]

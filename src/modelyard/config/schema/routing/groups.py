@@ -51,7 +51,7 @@ def check_groups(groups: dict[str, ModelGroup], report: Report) -> None:
         for index, model in enumerate(own):
             if model in own[:index]:
                 place.at("models", index).error(f'"{model}" is listed twice', "Give it a weight instead.")
-            elif model in groups and not _is_model(model, report):
+            elif model in groups and not _is_also_a_model(model, groups[model], report):
                 place.at("models", index).error(
                     f'"{model}" is a group', "List its models here, or put it under fallbacks."
                 )
@@ -75,8 +75,12 @@ def _check_name(name: str, own_models: list[str], report: Report) -> None:
         report.error(f'"{name}" is also the name of a model', "Rename one, or list the model in this group.")
 
 
-def _is_model(name: str, report: Report) -> bool:
-    return name in report.findings.models or name in report.findings.local_ids
+def _is_also_a_model(name: str, group: ModelGroup, report: Report) -> bool:
+    """A pattern may match any group's name, so it counts only if the group lists that name itself."""
+    findings = report.findings
+    if name in findings.models or name in findings.local_ids:
+        return True
+    return any(member.model == name for member in group.models) and bool(findings.find_alias(name))
 
 
 def _check_model(name: str, report: Report) -> None:
