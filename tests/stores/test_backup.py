@@ -113,6 +113,15 @@ def test_a_damaged_store_spoils_no_backup_and_is_mended_by_one(state, saved, kep
     assert notes(file) == [1]
 
 
+def test_a_backup_of_format_1_is_restored(tmp_path):
+    manifest = {"version": 1, "created_at": "2027-01-02T15:02:00Z", "written_by": "modelyard 0.2.0"}
+    with zipfile.ZipFile(tmp_path / "saved.zip", "w") as archive:
+        archive.writestr("modelyard-backup.json", json.dumps(manifest))
+        archive.writestr("state/history/1.json", "old")
+    assert restore(tmp_path / "saved.zip", tmp_path / "second").manifest.written_by == "modelyard 0.2.0"
+    assert contents(tmp_path / "second") == {"history/1.json": b"old"}
+
+
 def newer(file):
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr("modelyard-backup.json", json.dumps({"version": 2}))

@@ -49,7 +49,8 @@ def convert_file(file: Path) -> Converted:
 
 def check_result(text: str, file: Path | None) -> tuple[list[str], list[Problem]]:
     """The variables that the document needs and that are not set, and its errors that do not come of that."""
-    unset, lines_with_unset = {}, set()
+    unset: dict[str, None] = {}
+    lines_with_unset: set[int] = set()
     for number, line in enumerate(text.splitlines(), 1):
         for match in _VARIABLE.finditer(line):
             if (name := match[1] or match[2]) not in os.environ:

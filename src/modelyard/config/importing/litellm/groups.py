@@ -120,14 +120,13 @@ class Groups:
         )
 
     def _read_aliases(self, router: Settings, module: Settings) -> dict[str, str]:
-        aliases = {}
+        aliases: dict[str, str] = {}
         for section in (module.section("model_alias_map"), router.section("model_group_alias")):
             for alias in section:
-                if isinstance(section.take(alias), dict):
-                    target = section.section(alias).text("model")
-                else:
-                    target = section.text(alias)
-                if "*" in alias or not self._is_served(target := escaped(target or "")):
+                is_long = isinstance(section.take(alias), dict)
+                written = section.section(alias).text("model") if is_long else section.text(alias)
+                target = escaped(written or "")
+                if "*" in alias or not self._is_served(target):
                     section.lose(alias, f'its target "{target}" is not one model of this file')
                 elif alias in self._members and alias != target:
                     section.lose(alias, "a model has this alias's name too", "Rename one.")
