@@ -126,6 +126,8 @@ class Budgets:
         balances, most = self._balances_of(call), _most_cost(call, plan)
         if most:
             await self._hold(request, balances, most)
+        else:
+            _refuse_if_spent(_full(request, balances))
         try:
             await inner(sink)
         finally:
@@ -139,15 +141,11 @@ class Budgets:
         """Raises GatewayError if a budget is spent, or stays held by other requests."""
         give_up_at = time.monotonic() + PATIENCE_SECONDS
         while True:
-            if self.shared and any(balance.set_aside < amount for _, balance in balances):
+            if self.shared and not _is_set_aside(balances, amount):
                 async with self._settling:
-                    self._require(await self._make_room(balances, amount))
-            # The request that started last is the one that may pass a budget, so its graph goes on.
-            full = [
-                (budget, balance)
-                for budget, balance in balances
-                if balance.committed >= budget.amount and balance.latest is not request
-            ]
+                    full = await self._make_room(request, balances, amount)
+            else:
+                full = _full(request, balances)
             if not full:
                 break
             _refuse_if_spent(full)
@@ -170,21 +168,21 @@ class Budgets:
             balance.held = balance.held - amount if balance.running else 0.0
         self._hold_ended.set()
 
-    async def _make_room(self, balances: _Balances, amount: float) -> bool:
-        """Tells the other processes of a hold that is about to be taken, and learns of theirs."""
-        if all(balance.set_aside >= amount for _, balance in balances):
-            return True
+    async def _make_room(self, request: object, balances: _Balances, amount: float) -> _Balances:
+        """Tells the other processes of a hold that is about to be taken. Returns the budgets with no room."""
+        if _is_set_aside(balances, amount):
+            return _full(request, balances)
         wanted = {
             balance: amount + max(budget.amount - balance.committed, 0.0) * _SHARE_SET_ASIDE
             for budget, balance in balances
         }
-        if not (await self._publish(wanted) and await self._read(wanted)):
-            return False
-        if any(balance.committed >= budget.amount for budget, balance in balances):
-            return await self._publish(dict.fromkeys(wanted, 0.0))
-        for budget, balance in balances:
-            balance.set_aside = min(wanted[balance], budget.amount - balance.committed)
-        return True
+        self._require(await self._publish(wanted) and await self._read(wanted))
+        if full := _full(request, balances):
+            await self._publish(dict.fromkeys(wanted, 0.0))
+        else:
+            for budget, balance in balances:
+                balance.set_aside = min(wanted[balance], budget.amount - balance.committed)
+        return full
 
     async def _publish(self, beyond_held: dict[_Balance, float]) -> bool:
         assert self.shared is not None
@@ -266,6 +264,17 @@ def _refuse_if_spent(balances: _Balances) -> None:
             holder = budget.holder[0].upper() + budget.holder[1:]
             message = f"{holder} has spent its budget of {_amount(budget)}. Ask for a larger one{later}."
             raise GatewayError(429, "insufficient_quota", message, headers=[(b"x-should-retry", b"false")])
+
+
+def _full(request: object, balances: _Balances) -> _Balances:
+    """The request that started last is the one that may pass a budget, so its graph goes on."""
+    return [
+        (budget, it) for budget, it in balances if it.committed >= budget.amount and it.latest is not request
+    ]
+
+
+def _is_set_aside(balances: _Balances, amount: float) -> bool:
+    return all(balance.set_aside >= amount for _, balance in balances)
 
 
 def _describe(budget: Budget) -> str:

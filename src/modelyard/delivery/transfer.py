@@ -10,6 +10,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.neutral.estimate import estimate_usage
 from modelyard.protocols.streams.folding import Folder
+from modelyard.protocols.streams.text_meter import tokens_in_reply
 from modelyard.protocols.trace import Trace
 
 
@@ -19,6 +20,7 @@ class Transfer(Struct, eq=False):
     reply: BackendReply | None = None  # once its headers are in
     stream: Stream | None = None  # if the client is sent events as they come
     folder: Folder | None = None  # if the backend streams, and the client is sent a whole reply
+    was_served: bool = True  # the backend did the work, or may have
 
     @property
     def has_whole_answer(self) -> bool:
@@ -32,12 +34,16 @@ class Transfer(Struct, eq=False):
         usage = call.trace.usage
         is_whole = call.trace.was_answered = self.exchange.is_complete
         was_abandoned = was_cancelled and self.request.sent_at is not None
-        events, size = (self.stream.events, self.stream.size) if self.stream else (0, 0)
+        meter = self.stream.sent if self.stream else None
         if rest is None and (folder := self.folder) is not None:
-            events, size = folder.events, folder.size
+            meter = folder.received
             usage = self.exchange.dialect.read_usage(folder.usage) if folder.usage else None
-        if (rest is not None or events or was_abandoned) and not (is_whole and usage):
-            call.trace.estimate = estimate_usage(call, usage, events, size + len(rest or b""))
+        has_events = meter is not None and meter.size > 0
+        self.was_served = rest is not None or has_events or was_abandoned
+        if self.was_served and not (is_whole and usage):
+            is_text = call.dialect.task == "text"
+            made = meter.tokens() if meter and has_events else tokens_in_reply(rest or b"") if is_text else 0
+            call.trace.estimate = estimate_usage(call, usage, made)
 
     def note_speed(self, trace: Trace, speed: Speed, now: float) -> None:
         trace.first_output_at = first = (self.stream and self.stream.first_output_at) or now

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from msgspec import Raw
 
+from modelyard.protocols.billing import read_operation_usage
 from modelyard.protocols.body import BAD_JSON, Body, starts_as_object
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect, parse_request_body
@@ -14,6 +15,7 @@ from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.json_fields import raw_or_none, read_body
 from modelyard.protocols.media.form import Form
+from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.relay import Relay
 
@@ -35,6 +37,7 @@ class Operation(Dialect):
     requires_model = False
     can_stream: ClassVar[bool] = False
     needs_body: ClassVar[bool] = True
+    notable_marks: ClassVar[tuple[bytes, ...]] = (b'"error"', b'"usage"')
 
     def read_call(self, method: str, target: str, headers: dict[bytes, bytes], raw: bytes) -> Call:
         call = FormCall(self, "GET" if method == "HEAD" else method, target, headers, raw)
@@ -51,6 +54,14 @@ class Operation(Dialect):
 
     def relay(self, call: Call, target: Target) -> Exchange:
         return SelectingRelay(call, target)
+
+    def read_usage(self, usage: dict[str, Any]) -> Usage:
+        return read_operation_usage(usage)
+
+    def watch_event(self, event: dict[str, Any], relay: Relay) -> None:
+        super().watch_event(event, relay)
+        if event.get("usage"):
+            relay.usage_member = Body(event)
 
 
 class SelectingRelay(Relay):

@@ -1,14 +1,18 @@
 """The streamed part of one attempt: holding its opening back, keep-alives and back-pressure."""
 
+import asyncio
+import contextlib
+
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.model import Model
 from modelyard.delivery.replies.client import ClientSide
 from modelyard.delivery.replies.keep_alive import KeepAlives
 from modelyard.protocols.exchange import Exchange
+from modelyard.protocols.streams.text_meter import TextMeter
 
 _MOST_HELD = 1024 * 1024
-_END_OF_EVENT = b"}\n"
+_SECONDS_FOR_USAGE = 1.0
 
 
 class Stream:
@@ -17,7 +21,7 @@ class Stream:
     ) -> None:
         self.is_client_behind = False
         self.first_output_at = 0.0
-        self.events = self.size = 0  # of the answer that the client was sent
+        self.sent = TextMeter()  # of the answer that the client was sent
         self._client = client
         self._model = model
         self._exchange = exchange
@@ -33,7 +37,7 @@ class Stream:
         exchange = self._exchange
         await self._wait_for_output(reply)
         await self.stop_keep_alives()
-        self.events, self.size = self._held.count(_END_OF_EVENT), len(self._held)
+        self.sent.add(self._held)
         await self._flush()
         self._pass_on(reply.take())
         reply.push_to(self._pass_on)
@@ -45,6 +49,10 @@ class Stream:
                     reply.heard_at = reply.now()
                 else:
                     await reply.more()
+        except asyncio.CancelledError:
+            if exchange.is_complete:
+                await self._wait_for_usage(reply)
+            raise
         except AttemptFailed:
             # A backend that resets the connection after its closing event has still given a whole answer.
             rest = exchange.finish()
@@ -63,8 +71,7 @@ class Stream:
 
     def _pass_on(self, data: bytes) -> bool:
         events = self._feed(data)
-        self.events += events.count(_END_OF_EVENT)
-        self.size += len(events)
+        self.sent.add(events)
         if events and not self._write(events):
             self.is_client_behind = True
             return False
@@ -85,6 +92,14 @@ class Stream:
                 self.first_output_at = reply.heard_at
                 return
             await reply.more()
+
+    async def _wait_for_usage(self, reply: BackendReply) -> None:
+        """Many clients hang up at `finish_reason`, just before the event that has the true counts."""
+        self._write = lambda data: True
+        with contextlib.suppress(TimeoutError, AttemptFailed):
+            async with asyncio.timeout(_SECONDS_FOR_USAGE):
+                while not reply.is_complete and self._exchange.usage is None and self._exchange.error is None:
+                    await reply.more()
 
     async def _flush(self) -> None:
         if self._client.started_by is None:

@@ -25,7 +25,7 @@ def is_in_container(audio: bytes | memoryview) -> bool:
 
 def to_wav(audio: bytes | memoryview) -> bytes | memoryview:
     """Slow: call it off the event loop."""
-    if seconds := _plain_wav_seconds(audio):
+    if seconds := plain_wav_seconds(audio):
         _check_length(seconds)
         return audio
     try:
@@ -39,7 +39,7 @@ def to_wav(audio: bytes | memoryview) -> bytes | memoryview:
         raise _unreadable(getattr(error, "strerror", None) or str(error)) from error
 
 
-def _plain_wav_seconds(audio: bytes | memoryview) -> float:
+def plain_wav_seconds(audio: bytes | memoryview) -> float:
     """0 unless an engine is sure to read it.
 
     After audio that it cannot read, whisper-server keeps that request's prompt and language for the next.

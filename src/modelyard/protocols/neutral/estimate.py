@@ -1,17 +1,20 @@
-"""Tokens for a call whose backend reported none, or not all. Hanging up must not make an answer free."""
+"""What a call uses, judged from its request and its text. Hanging up must not make an answer free."""
 
 import contextlib
+
+from msgspec import structs
 
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.neutral.events import Usage
+from modelyard.protocols.media.asked import asked_usage
+from modelyard.protocols.neutral.events import Billing, Usage
 from modelyard.protocols.neutral.tokens import estimate_input_tokens
+from modelyard.protocols.streams.text_meter import BYTES_PER_TOKEN
 
-_BYTES_PER_TOKEN = 4
 _DENSEST_TEXT = 2  # times the usual tokens for its size, as in code and numbers
 _LONGEST_ANSWER = 128_000
-_ENVELOPE_BYTES = 300  # what an event or a reply takes without its text, at most
+_SEARCH_TOKENS, _SEARCHES = 50_000, 5  # what a request is taken to bring in if the provider may search
 
 
 def input_tokens_of(call: Call) -> int:
@@ -22,28 +25,36 @@ def input_tokens_of(call: Call) -> int:
             pass  # a backend may understand what we cannot read
     elif call.dialect.task != "embeddings":
         return 0
-    return len(call.raw) // _BYTES_PER_TOKEN
+    return len(call.raw) // BYTES_PER_TOKEN
 
 
 def most_usage(call: Call, longest_answer: int | None) -> Usage:
     """The most that a call can be billed for, by a model whose answers have this many tokens at most."""
-    given, made = round(input_tokens_of(call) * _DENSEST_TEXT), 0
-    if isinstance(call.dialect, Conversation):
-        made = longest_answer or _LONGEST_ANSWER
-        with contextlib.suppress(GatewayError):
-            asked = call.request.max_output_tokens
-            made = (asked if asked and asked > 0 else made) * max(call.request.candidates, 1)
-    return Usage(given, made)
+    if not isinstance(call.dialect, Conversation):
+        usage = asked_usage(call)
+        given = (usage.input_tokens or input_tokens_of(call)) * _DENSEST_TEXT
+        return structs.replace(usage, input_tokens=given)
+    usage = Usage(input_tokens_of(call) * _DENSEST_TEXT, longest_answer or _LONGEST_ANSWER)
+    with contextlib.suppress(GatewayError):
+        request, billing = call.request, Billing()
+        if request.max_output_tokens and request.max_output_tokens > 0:
+            usage.output_tokens = request.max_output_tokens
+        usage.output_tokens *= max(request.candidates, 1)
+        if call.body is not None and type(tier := call.body.get("service_tier")) is str:
+            billing.service_tier = tier
+        if "audio" in request.output_modalities:
+            billing.units["audio_output_tokens"] = usage.output_tokens
+        if any("web_search" in name for name in (*request.dropped, *request.untranslatable)):
+            usage.input_tokens += _SEARCH_TOKENS
+            billing.units["web_searches"] = _SEARCHES
+        usage.billing = billing
+    return usage
 
 
-def estimate_usage(call: Call, reported: Usage | None, events: int, size: int) -> Usage | None:
-    """`events` and `size` are those of what the client was sent. None for a call that has no tokens."""
+def estimate_usage(call: Call, reported: Usage | None, output_tokens: int) -> Usage | None:
+    """`output_tokens` are those of the text that has come. None for a call that has no tokens."""
     known = reported or Usage()
     given, made = known.input_tokens or input_tokens_of(call), known.output_tokens
-    if isinstance(call.dialect, Conversation) and size:
-        events = max(events, 1)
-        # Engines send a token an event; some providers send a sentence.
-        made = max(made, events, (size - events * _ENVELOPE_BYTES) // _BYTES_PER_TOKEN)
-    if not given and not made:
-        return None
-    return Usage(given, made, known.cached_tokens, known.cache_write_tokens, known.reasoning_tokens)
+    if isinstance(call.dialect, Conversation):
+        made = max(made, output_tokens)
+    return structs.replace(known, input_tokens=given, output_tokens=made) if given or made else None

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from modelyard.protocols.billing import read_operation_usage
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.engine_apis.vectors import VectorRelay
@@ -10,6 +11,7 @@ from modelyard.protocols.errors import ContextOverflow, invalid_request
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.json_fields import raw_member
 from modelyard.protocols.model_field import member
+from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.quirks.target import Target
 
 _holds_tokens = re.compile(rb"\[\s*[\[\d-]").match
@@ -21,6 +23,9 @@ _LLAMA_LIMIT = re.compile(r"(?:batch size: |context size \()(\d{1,9})")
 
 class Embeddings(Dialect):
     requires_model = False
+
+    def read_usage(self, usage: dict[str, Any]) -> Usage:
+        return read_operation_usage(usage)
 
     def relay(self, call: Call, target: Target) -> Exchange:
         has_tokens = call.body is not None and _holds_tokens(memoryview(raw_member(call.body, "input")))

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from modelyard.protocols.billing import BILLING_MEMBERS, add_details
 from modelyard.protocols.body import Body
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.json_fields import (
@@ -28,7 +29,7 @@ _ROLES: dict[str, Role] = {
     "assistant": "assistant",
 }
 _EFFORT_BELOW_BUDGET = ((4096, "low"), (16384, "medium"))
-_DETAILS = frozenset(
+_DETAILS = BILLING_MEMBERS.union(
     [f"{kind}_tokens_details" for kind in ("prompt", "completion", "input", "output")]
     + ["prompt_cache_hit_tokens", "cached_tokens", "cache_creation_input_tokens", "reasoning_tokens"]
 )
@@ -157,7 +158,7 @@ def read_usage(usage: dict[str, Any], prompt: str, completion: str) -> Usage:
     if _DETAILS.isdisjoint(usage):
         return Usage(read, written)
     given, made = usage.get(f"{prompt}_details"), usage.get(f"{completion}_details")
-    return Usage(
+    counts = Usage(
         read,
         written,
         count(given, "cached_tokens")
@@ -166,6 +167,7 @@ def read_usage(usage: dict[str, Any], prompt: str, completion: str) -> Usage:
         count(given, "cache_write_tokens") or count(usage, "cache_creation_input_tokens"),
         count(made, "reasoning_tokens") or count(usage, "reasoning_tokens"),
     )
+    return add_details(counts, usage, given, made)
 
 
 def write_usage(usage: Usage, prompt: str, completion: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from modelyard.protocols.body import BAD_JSON, Body, decode_json, encode_json, l
 from modelyard.protocols.errors import OVERLOADED, GatewayError, error_from_document, read_backend_error
 from modelyard.protocols.exchange import cut_short, unreadable_reply
 from modelyard.protocols.streams.sse import EventSplitter, event_data
+from modelyard.protocols.streams.text_meter import TextMeter
 from modelyard.protocols.surrogates import rejoin
 
 Json = dict[str, Any]
@@ -35,6 +36,7 @@ class Folder(ABC):
         self._request, self._streaming_members = request, members
         self.document: Json = {}
         self.events = self.size = 0
+        self.received = TextMeter()
         self._splitter = EventSplitter()
         self._high_surrogate = b""
 
@@ -59,7 +61,8 @@ class Folder(ABC):
         return usage if type(usage) is dict else None
 
     def feed(self, data: bytes) -> None:
-        for event in self._splitter.feed(data).split(b"\n\n"):
+        self.received.add(events := self._splitter.feed(data))
+        for event in events.split(b"\n\n"):
             if (payload := event_data(event)) == b"[DONE]":
                 self.on_done()
             elif payload:
