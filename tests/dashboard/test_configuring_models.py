@@ -61,7 +61,7 @@ async def test_built_in_and_typed_ids_take_the_advanced_settings(page, serve, st
         "qwen3",
     )
     for spec in gateway.service.config.models.values():
-        assert (spec.pricing.prompt_per_1m, spec.reliability.retry_count) == (2.5, 2)
+        assert (spec.pricing.rates().prompt, spec.reliability.retry_count) == (2.5, 2)
         assert {"x", "1.10"} <= spec.card.labels
 
 

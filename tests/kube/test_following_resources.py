@@ -85,7 +85,7 @@ async def test_a_pool_gives_prices_loras_and_reasoning(namespace, gateway, ask):
     await namespace.status(ROUTE, "route", "Ready")
     sent, pricing = await ask(), gateway.service.config.models["large"].pricing
     assert (sent["model"], sent["chat_template_kwargs"]) == ("legal", {"enable_thinking": True})
-    assert (pricing.prompt_per_1m, pricing.completion_per_1m) == (3, 6.1)
+    assert (pricing.rates().prompt, pricing.rates().completion) == (3, 6.1)
 
 
 async def test_a_decisions_retries_and_fallback_take_effect(namespace, ask, backend):

@@ -15,15 +15,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from modelyard.accounting.prices import Prices
+from modelyard.accounting.prices import cost_of, most_cost_of
 from modelyard.accounting.ticker import Ticker
 from modelyard.base.limits import Budget
 from modelyard.delivery.large_bodies import read_ahead
-from modelyard.delivery.plan import Candidate, Inner, Plan, Stage
+from modelyard.delivery.plan import Inner, Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.neutral.estimate import most_usage
 from modelyard.stores.database import StoreError
 from modelyard.stores.holds import SharedHolds
 from modelyard.stores.keys import Account, KeyStore, account_of
@@ -66,11 +65,10 @@ _Balances = Sequence[tuple[Budget, _Balance]]
 
 
 class Budgets:
-    def __init__(self, store: KeyStore, prices: Prices) -> None:
+    def __init__(self, store: KeyStore) -> None:
         self.shared: SharedHolds | None = None  # set at start-up, if other processes spend these budgets
         self._store = store
         self._fails_open = False
-        self._prices = prices
         self._balances: dict[Account, _Balance] = {}
         self._settling = asyncio.Lock()
         self._hold_ended = asyncio.Event()
@@ -117,13 +115,13 @@ class Budgets:
 
     def _add_cost(self, call: Call, balances: _Balances) -> float:
         """A caller's budgets are all in the currency of the call, or it would have been refused."""
-        cost = self._prices.of_call(call.trace) or {}
+        cost = cost_of(call.trace)
         for budget, balance in balances:
             balance.unsettled += cost.get(budget.currency, 0.0)
         return sum(cost.values())
 
     async def _charge(self, request: object, call: Call, plan: Plan, sink: Sink, inner: Inner) -> None:
-        balances, most = self._balances_of(call), _most_cost(call, plan)
+        balances, most = self._balances_of(call), most_cost_of(call, plan)
         if most:
             await self._hold(request, balances, most)
         else:
@@ -236,25 +234,6 @@ class Budgets:
     def _require(self, was_reached: bool) -> None:
         if not was_reached and not self._fails_open:
             raise GatewayError(503, "store_unavailable", "This key's budget cannot be checked now.")
-
-
-def check_currency(candidates: Iterable[Candidate], call: Call) -> None:
-    """Spending in another currency would go uncounted."""
-    for model in (each.model for each in candidates):
-        for budget in call.caller.budgets:
-            if model.pricing is not None and model.pricing.currency != budget.currency:
-                message = (
-                    f'"{model.name}" is priced in {model.pricing.currency}, and {budget.holder} has its '
-                    f"budget in {budget.currency}. Price it in {budget.currency}, or use another key."
-                )
-                raise GatewayError(403, "model_not_allowed", message, param="model")
-
-
-def _most_cost(call: Call, plan: Plan) -> float:
-    """A provider may bill an attempt that is given up, so each model of a fallback counts."""
-    tried = plan.candidates[: plan.fallback.max_attempts if plan.fallback else 1]
-    priced = (each.model for each in tried if each.model.pricing is not None)
-    return sum(model.cost(most_usage(call, model.card.max_output_tokens)) or 0.0 for model in priced)
 
 
 def _refuse_if_spent(balances: _Balances) -> None:

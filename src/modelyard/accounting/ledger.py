@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from modelyard.accounting.prices import Prices
+from modelyard.accounting.prices import cost_of, shares_of
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.trace import Trace
 from modelyard.telemetry.record import HUNG_UP, SAFELY_EXPLAINED, AttemptRecord, RequestRecord
@@ -26,8 +26,8 @@ class Ended(Struct, gc=False):
     ended: float
 
 
-def make_records(requests: list[Ended], now: float, prices: Prices) -> list[RequestRecord]:
-    records, priced, to_unix_time = [], prices.models, time.time() - now
+def make_records(requests: list[Ended], now: float) -> list[RequestRecord]:
+    records, to_unix_time = [], time.time() - now
     for request in requests:
         trace, asked, status, began = request.trace, request.asked_model, request.status, request.began
         model, first, waited = trace.model or "", trace.first_output_at, trace.lease_seconds
@@ -52,10 +52,9 @@ def make_records(requests: list[Ended], now: float, prices: Prices) -> list[Requ
             record.input_tokens = usage.input_tokens
             record.output_tokens = usage.output_tokens
             record.cached_tokens = usage.cached_tokens
-            if priced:
-                record.cost = prices.of_usage(model, usage)
+            record.cost = usage.cost
         if status != 200 or not first or estimate or trace.failed_attempts or trace.shares:
-            _add_failures_and_shares(record, trace, prices)
+            _add_failures_and_shares(record, trace)
         records.append(record)
     return records
 
@@ -66,7 +65,7 @@ def explain(record: RequestRecord, error: GatewayError) -> None:
     record.message = _loggable(error.status, error.message)
 
 
-def _add_failures_and_shares(record: RequestRecord, trace: Trace, prices: Prices) -> None:
+def _add_failures_and_shares(record: RequestRecord, trace: Trace) -> None:
     record.is_estimated = trace.estimate is not None or bool(trace.given_up)
     record.is_cache_hit = bool(trace.model) and trace.backend is None
     if record.status == HUNG_UP and trace.was_answered:
@@ -76,7 +75,7 @@ def _add_failures_and_shares(record: RequestRecord, trace: Trace, prices: Prices
         for model, backend, status, reason in trace.failed_attempts
     )
     if trace.shares or trace.given_up:
-        record.shares, record.cost = prices.of_shares(trace), prices.of_call(trace)
+        record.shares, record.cost = shares_of(trace), cost_of(trace) or None
         record.is_graph = bool(trace.shares)
     for _, usage in trace.given_up:
         record.input_tokens += usage.input_tokens

@@ -1,41 +1,69 @@
-"""What a call used, and what that cost."""
+"""What a call cost, what it can cost at most, and whether a budget could count that."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable
 
-from modelyard.delivery.model import Model
-from modelyard.protocols.neutral.events import Usage
+from modelyard.delivery.plan import Candidate, Plan
+from modelyard.protocols.call import Call
+from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.neutral.estimate import most_usage
 from modelyard.protocols.trace import Trace
 from modelyard.telemetry.record import Money, ShareRecord, add_money
 
+_PRICES_TO_WRITE = {
+    "image": "per_image: ...",
+    "speech": "characters_per_1m: ...",
+    "transcription": "per_audio_minute: ...",
+    "embeddings": "prompt_per_1m: ...",
+}
 
-class Prices:
-    def __init__(self) -> None:
-        self.models: dict[str, Model] = {}  # those that have pricing
-        self._alias_of: Callable[[str], str] = str
 
-    def adopt(self, aliases: Mapping[str, Model], alias_of: Callable[[str], str] = str) -> None:
-        """A model that a reload has removed keeps its price, for the requests that are still running."""
-        self._alias_of = alias_of
-        for name, model in aliases.items():
-            if model.pricing is None:
-                self.models.pop(name, None)
-            else:
-                self.models[name] = model
+def shares_of(trace: Trace) -> tuple[ShareRecord, ...]:
+    return tuple(
+        ShareRecord(name, it.input_tokens, it.output_tokens, it.cached_tokens, it.cost)
+        for name, it in trace.charges
+    )
 
-    def of_usage(self, name: str, usage: Usage) -> Money | None:
-        model = self.models.get(self._alias_of(name))
-        if model is None or model.pricing is None:
-            return None
-        return {model.pricing.currency: max(model.cost(usage) or 0.0, 0.0)}
 
-    def of_shares(self, trace: Trace) -> tuple[ShareRecord, ...]:
-        return tuple(
-            ShareRecord(name, it.input_tokens, it.output_tokens, it.cached_tokens, self.of_usage(name, it))
-            for name, it in trace.charges
-        )
+def cost_of(trace: Trace) -> Money:
+    total: Money = {}
+    for _, usage in trace.charges:
+        if usage.cost:
+            add_money(total, usage.cost)
+    return total
 
-    def of_call(self, trace: Trace) -> Money | None:
-        total: Money = {}
-        for name, usage in trace.charges:
-            add_money(total, self.of_usage(name, usage) or {})
-        return total or None
+
+def most_cost_of(call: Call, plan: Plan) -> float:
+    """A provider may bill an attempt that is given up, so each model of a fallback counts."""
+    most = 0.0
+    for candidate in plan.candidates[: plan.fallback.max_attempts if plan.fallback else 1]:
+        model = candidate.model
+        if model.pricing is not None:
+            usage = most_usage(call, model.card.max_output_tokens)
+            most += model.pricing.most_cost(usage, candidate.lora or call.model or "")
+    return most
+
+
+def check_countable(candidates: Iterable[Candidate], call: Call) -> None:
+    """Refuses a model whose cost would not count against the caller's budgets."""
+    for candidate in candidates:
+        model = candidate.model
+        if (pricing := model.pricing) is None:
+            continue
+        upstream = candidate.lora or call.model or ""
+        if pricing.is_hosted and not pricing.is_known(upstream, call.dialect.task):
+            name = (candidate.matched_name or model.name)[:200]
+            fields = _PRICES_TO_WRITE.get(call.dialect.task, "prompt_per_1m: ..., completion_per_1m: ...")
+            raise _refusal(
+                f'"{name}" has no known price, so a key with a budget cannot use it. Give it '
+                f"`pricing: {{{fields}}}` under providers.models, or run `modelyard prices refresh`."
+            )
+        for budget in call.caller.budgets:
+            if pricing.currency != budget.currency:
+                raise _refusal(
+                    f'"{model.name}" is priced in {pricing.currency}, and {budget.holder} has its '
+                    f"budget in {budget.currency}. Price it in {budget.currency}, or use another key."
+                )
+
+
+def _refusal(message: str) -> GatewayError:
+    return GatewayError(403, "model_not_allowed", message, param="model")

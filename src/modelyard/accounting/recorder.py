@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from modelyard.accounting.ledger import LONGEST_TEXT, Ended, explain, make_records
-from modelyard.accounting.prices import Prices
 from modelyard.accounting.ticker import Ticker
 from modelyard.config.schema.services.observability import Observability, Tracing, UsageSettings
 from modelyard.config.specs import Config
@@ -43,11 +42,10 @@ class Counts(Protocol):
 
 
 class Recorder:
-    def __init__(self, prices: Prices, counts: Counts) -> None:
+    def __init__(self, counts: Counts) -> None:
         self._counts = counts
         self.usage = UsageStore()
         self.now: Callable[[], float] = time.monotonic  # until there is a loop, whose clock is cheaper
-        self._prices = prices
         self._settings = UsageSettings()
         self._ended: list[Ended] = []
         self._marked: list[tuple[int, str, Labels | None]] = []  # a place in `_ended`, its team and labels
@@ -190,7 +188,7 @@ class Recorder:
 
     def _record(self) -> None:
         if self._ended:
-            records = make_records(self._ended, self.now(), self._prices)
+            records = make_records(self._ended, self.now())
             for place, team, labels in self._marked:
                 records[place].team = team
                 if labels:

@@ -7,9 +7,9 @@ from pathlib import Path
 from modelyard.base.problems import Problem
 from modelyard.config.identity import CloudSpec
 from modelyard.config.origin import Origin
+from modelyard.config.prices.model_pricing import ModelPricing
 from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.schema.document import Document
-from modelyard.config.schema.models.providers import Pricing
 from modelyard.config.schema.models.reliability import Reliability
 from modelyard.protocols.quirks.target import Traits
 
@@ -66,7 +66,7 @@ class ModelSpec:
     backends: tuple[BackendSpec, ...]
     card: Card
     reliability: Reliability
-    pricing: Pricing | None = None
+    pricing: ModelPricing | None = None  # None for a model that is free
     is_private: bool = False
 
 

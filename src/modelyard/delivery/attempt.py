@@ -13,6 +13,7 @@ import asyncio
 import math
 
 from modelyard.delivery.backend import Backend, Contract, Lease
+from modelyard.delivery.charging import charge
 from modelyard.delivery.deadlines import NEVER, Timeouts
 from modelyard.delivery.failure import AttemptFailed, Cause, no_response
 from modelyard.delivery.http.reply import BackendReply
@@ -27,6 +28,7 @@ from modelyard.delivery.replies.stream import Stream
 from modelyard.delivery.replies.whole_reply import fold, read_error, read_whole
 from modelyard.delivery.transfer import Transfer
 from modelyard.delivery.watchdog import Watchdog
+from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange, unreadable_reply
 from modelyard.protocols.streams.folding import refuses_streams
@@ -93,12 +95,21 @@ async def attempt(
         trace.usage = exchange.usage
         if rest is None or trace.usage is None:
             transfer.estimate_usage(call, rest, was_cancelled=was_cancelled)
+        if model.pricing is not None or (trace.usage is not None and trace.usage.billing is not None):
+            _charge(transfer, call, candidate, backend)
 
     transfer.note_speed(trace, model.speed, loop.time())
     if client.started_by is None:
         await client.send(model, exchange, status, media_type, rest)
     else:
         await client.sink.end(rest)
+
+
+def _charge(transfer: Transfer, call: Call, candidate: Candidate, backend: Backend) -> None:
+    """A local replica of a hosted model costs only what the document says."""
+    pricing = candidate.model.pricing
+    if not backend.is_local or (pricing is not None and pricing.written):
+        charge(call, pricing, candidate.lora or call.model or "", was_served=transfer.was_served)
 
 
 def _ask_for_a_stream(

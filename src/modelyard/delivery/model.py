@@ -5,7 +5,7 @@ from typing import Protocol
 from urllib.parse import quote
 
 from modelyard.base.task import Task
-from modelyard.config.schema.models.providers import Pricing
+from modelyard.config.prices.model_pricing import ModelPricing
 from modelyard.config.schema.models.reliability import DecisionReliability, Reliability
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import LoadState
@@ -33,7 +33,7 @@ class Model:
         card: Card,
         *,
         reliability: Reliability | None = None,
-        pricing: Pricing | None = None,
+        pricing: ModelPricing | None = None,
         balancer: Balancer | None = None,
         tasks: Iterable[Task] = ("text",),
         owner: str = "modelyard",
@@ -75,16 +75,7 @@ class Model:
 
     def cost(self, usage: Usage) -> float | None:
         """In the currency of its pricing, if it has any."""
-        price = self.pricing
-        if price is None:
-            return None
-        read, written = price.cached_input_per_1m, price.cache_write_per_1m
-        return (
-            (usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens) * price.prompt_per_1m
-            + usage.cached_tokens * (price.prompt_per_1m if read is None else read)
-            + usage.cache_write_tokens * (price.prompt_per_1m if written is None else written)
-            + usage.output_tokens * price.completion_per_1m
-        ) / 1e6
+        return self.pricing.cost(usage) if self.pricing else None
 
 
 class ModelSource(Protocol):

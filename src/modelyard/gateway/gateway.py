@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from modelyard.accounting.budgets import Budgets
 from modelyard.accounting.keyring import Keyring
 from modelyard.accounting.model_limits import ModelLimiter
-from modelyard.accounting.prices import Prices
 from modelyard.accounting.rate_limits import RateLimiter
 from modelyard.accounting.recorder import Counts, Recorder
 from modelyard.base.problems import UserError
@@ -83,10 +82,9 @@ class Gateway:
         self.other_workers = other_workers
         self.metrics = _MetricsByAlias()
         self.cluster: Member | None = None
-        self._prices = Prices()
         self.keyring = Keyring(SqliteKeys())
-        self.budgets = Budgets(self.keyring.store, self._prices)
-        self.recorder = Recorder(self._prices, counts or self.metrics)
+        self.budgets = Budgets(self.keyring.store)
+        self.recorder = Recorder(counts or self.metrics)
         self._providers = Providers(self.yard, checks_health)
         self._model_limiter = ModelLimiter()
         self._snapshot: Snapshot | None = None
@@ -129,7 +127,6 @@ class Gateway:
         version = old.version + 1 if old else 1
         self._snapshot = Snapshot(version, config, models, router, limiter)
         self.pipeline = Pipeline(limiter, self.budgets, router, graphs, self._deliver)
-        self._prices.adopt(aliases, models.alias_of)
         self.metrics.alias_of = models.alias_of
         self.budgets.adopt(
             self.keyring.store, fails_open=config.document.global_.services.ratelimit.fail_open

@@ -4,7 +4,7 @@ Invariants:
 
 - A pipeline is compiled from one config, so a request finishes under the config that it began with.
 - Whatever can refuse a caller does so before routing, which may itself call a model and cost money. Only
-  the limits and the currency of the model that routing chose are checked after it.
+  the limits and the price of the model that routing chose are checked after it.
 - Privacy is settled during routing, and recorded on the call alone (`Call.make_private`). Every later step
   asks on behalf of `call.caller`, and delivery enforces it before each lease.
 - Tokens held against a rate limit are given back exactly once: by `plan` if it fails, and otherwise by the
@@ -17,7 +17,8 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import partial
 
-from modelyard.accounting.budgets import Budgets, check_currency
+from modelyard.accounting.budgets import Budgets
+from modelyard.accounting.prices import check_countable
 from modelyard.accounting.rate_limits import Hold, RateLimiter
 from modelyard.delivery.plan import Candidate, Deliver, Plan
 from modelyard.delivery.replies.sink import Sink
@@ -81,7 +82,7 @@ class Pipeline:
             await hold.add_chosen(candidates[0].name)
         budget = None
         if call.caller.budgets:
-            check_currency(candidates, call)
+            check_countable(candidates, call)
             budget = self.budgets.stage()
 
         stages = (

@@ -10,7 +10,7 @@ from pydantic import Field
 from modelyard.base.problems import InvalidFile, Problem
 from modelyard.config.compat.older_shape import entries
 from modelyard.config.schema.models.cards import Lora
-from modelyard.config.schema.models.providers import Price
+from modelyard.config.schema.models.pricing import Price
 from modelyard.config.yaml.tree import Mapping, Place, Sequence
 from modelyard.kube.fields import Fields, snake, unknown_fields
 from modelyard.kube.kinds import Json

@@ -77,10 +77,10 @@ def test_what_the_backend_calls_the_model(fields, upstream):
 
 
 def test_the_catalogs_price_applies_only_to_its_own_offer_and_yields_to_a_written_one():
-    ref, name = {"provider": "openrouter"}, "qwen/qwen3.8-27b"
-    assert spec_of(ref, catalog=name).pricing.completion_per_1m == 3
-    assert spec_of(ref, catalog=name, provider_model_id="other").pricing is None
-    assert spec_of(ref, catalog=name, pricing={"completion_per_1m": 1}).pricing.completion_per_1m == 1
+    ref, name = {"provider": "compactifai"}, "qwen/qwen3.8-27b"
+    assert spec_of(ref, catalog=name).pricing.rates().completion == 2
+    assert spec_of(ref, catalog=name, provider_model_id="other").pricing.rates() is None
+    assert spec_of(ref, catalog=name, pricing={"completion_per_1m": 1}).pricing.rates().completion == 1
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,8 @@ async def test_the_trace_and_the_headers_give_each_models_share(models):
     gateway = await models.serve(THREE_CALLS, each=prices)
     asked, reply = chat_call(headers={b"x-vsr-debug": b"true"}), Collector()
     await gateway.service.gateway.pipeline.handle(asked, reply)
-    assert sorted(asked.trace.shares, key=lambda each: each.model) == [(name, Usage(5, 2)) for name in "abc"]
+    costs = {name: (it.input_tokens, it.output_tokens, it.cost["USD"]) for name, it in asked.trace.shares}
+    assert costs == {"a": (5, 2, 5e-6), "b": (5, 2, 5e-5), "c": (5, 2, 5e-4)}
     assert (asked.trace.usage, asked.trace.model) == (Usage(15, 6), "c")
     headers = dict(reply.headers)
     names = b"cost", b"response-path", b"selected-model", b"looper-iterations", b"selected-algorithm"

@@ -94,9 +94,9 @@ def _check_terms(config: Config, stored: StoredKeys) -> Iterator[Finding]:
     budgeted = [(it, AllowedNames.of(it.models or ["*"])) for it in holders if it.budget is not None]
     for model in config.models.values():
         allowed = [terms for terms, names in budgeted if model.name in names]
-        is_local = model.is_private or all(backend.origin is None for backend in model.backends)
-        if allowed and model.pricing is None and not is_local:
-            yield "warning", f'"{model.name}" has no pricing, so it counts against no budget. Give it some.'
+        if allowed and model.pricing and model.pricing.names and model.pricing.rates() is None:
+            fact = f'"{model.name}" has no known price, so keys with a budget cannot use it.'
+            yield "warning", f"{fact} Give it pricing."
         for terms in allowed:
             if model.pricing and terms.budget_currency != model.pricing.currency:
                 fact = f'The {terms.kind} "{terms.name}" cannot use "{model.name}"'

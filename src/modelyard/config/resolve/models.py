@@ -7,13 +7,14 @@ from modelyard.config.catalog import CatalogModel
 from modelyard.config.report import Report, choices
 from modelyard.config.resolve.backends import resolve_backends
 from modelyard.config.resolve.cards import check_override, resolve_card
+from modelyard.config.resolve.prices import listed_id, resolve_pricing
 from modelyard.config.resolve.quality import Ratings
 from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.resolve.traits import resolve_traits
 from modelyard.config.schema.access import Listener
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.models.cards import ModelCard
-from modelyard.config.schema.models.providers import Pricing, ProviderModel
+from modelyard.config.schema.models.providers import ProviderModel
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.config.specs import Card, ModelSpec
 from modelyard.kcpps.discovery import list_ids
@@ -80,6 +81,11 @@ def _resolve(
     model: ProviderModel, cards: dict[str, ModelCard], ratings: Ratings, report: Report
 ) -> tuple[ModelSpec, list[ReasoningControls]]:
     """The model, and the reasoning controls that a decision's choice must suit."""
+    card_name = model.catalog or model.name
+    if model.catalog and model.catalog not in catalog.models() and (upstream := listed_id(model.catalog)):
+        model = model.model_copy(
+            update={"catalog": None, "provider_model_id": model.provider_model_id or upstream}
+        )
     entry, family = _entry_and_family(model, report)
     if not model.backend_refs:
         is_served_here = bool(report.sections(Listener))
@@ -96,7 +102,6 @@ def _resolve(
         is_off = family.default_mode == "disabled"
         default_efforts = ("disabled", "none") if is_off else (family.default, family.default_mode)
 
-    card_name = model.catalog or model.name
     own_card = cards.get(card_name)
     card = replace(resolve_card(own_card, entry), quality=ratings.quality(card_name, entry, default_efforts))
     offers = [each.offer for each in backends if each.offer]
@@ -106,9 +111,9 @@ def _resolve(
         card = replace(card, context_window=own.context_window, capabilities=own.capabilities)
     elif entry and offers and not (own_card and own_card.context_window_size):
         card = replace(card, context_window=min(offer.context or entry.context for offer in offers))
-    pricing = model.pricing or next(
-        (Pricing.model_validate(each.pricing) for each in offers if each.pricing), None
-    )
+    pricing = resolve_pricing(model, entry, backends)
+    if card.context_window is None and pricing and (listed := pricing.listed()):
+        card = replace(card, context_window=listed.context)
     specs = tuple(
         replace(
             each.spec,

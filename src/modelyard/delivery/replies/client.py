@@ -12,6 +12,14 @@ from modelyard.protocols.exchange import Exchange
 STREAM_HEADERS = ((b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no"))
 
 
+def cost_headers(cost: dict[str, float]) -> Headers:
+    """None for a cost in several currencies."""
+    if len(cost) != 1:
+        return []
+    [(currency, amount)] = cost.items()
+    return [(b"x-vsr-cost", b"%.8f" % amount), (b"x-vsr-cost-currency", currency.encode())]
+
+
 class ClientSide(Struct, eq=False):
     call: Call
     plan: Plan
@@ -33,9 +41,8 @@ class ClientSide(Struct, eq=False):
     ) -> None:
         headers = self._headers(media_type, model, exchange)
         usage = self.call.trace.usage
-        if model.pricing is not None and usage is not None:
-            headers.append((b"x-vsr-cost", b"%.8f" % (model.cost(usage) or 0)))
-            headers.append((b"x-vsr-cost-currency", model.pricing.currency.encode()))
+        if usage is not None and usage.cost is not None:
+            headers += cost_headers(usage.cost)
         await self.sink.send(status, headers, body)
 
     def _headers(self, media_type: bytes, model: Model, exchange: Exchange) -> Headers:

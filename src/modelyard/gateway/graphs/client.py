@@ -7,9 +7,10 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from modelyard.accounting.prices import cost_of
 from modelyard.delivery.model import Model, header_value
 from modelyard.delivery.plan import Plan
-from modelyard.delivery.replies.client import STREAM_HEADERS
+from modelyard.delivery.replies.client import STREAM_HEADERS, cost_headers
 from modelyard.delivery.replies.keep_alive import KeepAlives
 from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.graphs.flow import Result
@@ -51,7 +52,6 @@ class Client:
         self._sink = sink
         self._deadline = deadline
         self._is_flowing = False
-        self._prices: dict[str, float] = {}  # spent so far, by currency
         self._keep_alives: KeepAlives | None = None
         if call.stream:
             self._writer = self._dialect.open_writer(call)
@@ -62,9 +62,6 @@ class Client:
         trace = self._call.trace
         trace.shares += (Share(model.name, usage),)
         trace.usage = self._total(usage)
-        if model.pricing is not None:
-            currency = model.pricing.currency
-            self._prices[currency] = self._prices.get(currency, 0.0) + (model.cost(usage) or 0.0)
 
     def _lift_deadline(self) -> None:
         if not self._deadline.expired():
@@ -118,10 +115,7 @@ class Client:
             replies = [body, *(self._dialect.write_reply(call, each) for each in answers[1:])]
             body = merge_choices(replies, [each.model for each in results])
         headers = self._headers(b"application/json", selected)
-        if len(self._prices) == 1:
-            [(currency, cost)] = self._prices.items()
-            headers += [(b"x-vsr-cost", b"%.8f" % cost), (b"x-vsr-cost-currency", currency.encode())]
-        await self._sink.send(200, headers, body)
+        await self._sink.send(200, [*headers, *cost_headers(cost_of(call.trace))], body)
 
     async def fail(self, error: GatewayError) -> None:
         await self.fall_silent()

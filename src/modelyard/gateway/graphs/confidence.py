@@ -78,9 +78,9 @@ def _in_order(settings: ConfidenceSettings, panel: Panel) -> list[StepTarget]:
 
 
 def _price(model: Model) -> float:
-    if model.pricing is None:
+    if model.pricing is None or (rates := model.pricing.rates()) is None:
         return 0.0 if is_local(model) else math.inf
-    return model.pricing.prompt_per_1m + model.pricing.completion_per_1m
+    return rates.prompt + rates.completion
 
 
 def _scaled(values: list[float], unknown: float) -> list[float]:

@@ -29,19 +29,19 @@ class TextMeter:
         self._samples: list[tuple[int, bytes]] = []
 
     def add(self, events: bytes) -> None:
-        size = self.size
-        if size >= self._next_sample_at or len(events) > _SAMPLE_BYTES:
+        size = self.size + len(events)
+        if size > self._next_sample_at:
             self._sample(events)
         self.events += events.count(b"}\n")
-        self.size = size + len(events)
+        self.size = size
 
     def _sample(self, events: bytes) -> None:
         start = 0
         while start < len(events):
             end = events.find(b"\n\n", start + _SAMPLE_BYTES) + 1 or len(events)
-            if (at := self.size + start) >= self._next_sample_at:
-                self._samples.append((at, events[start : min(end, start + _LARGEST_SAMPLE)]))
-                self._next_sample_at = at + at // 8
+            if (reached := self.size + end) > self._next_sample_at:
+                self._samples.append((self.size + start, events[start : min(end, start + _LARGEST_SAMPLE)]))
+                self._next_sample_at = reached + reached // 8
             start = end
 
     def tokens(self) -> int:

@@ -76,7 +76,8 @@ class MultiFactorSelector(Selector):
                 return f"takes {seconds * 1000:.0f} ms to a first token, over max_ttft_ms"
         if slo.max_tpot_ms and (percentile(model.speed.per_output_token, rank) or 0) * 1000 > slo.max_tpot_ms:
             return "is slower than max_tpot_ms"
-        if slo.max_cost_per_1m and model.pricing and model.pricing.prompt_per_1m > slo.max_cost_per_1m:
+        rates = model.pricing and model.pricing.rates()
+        if slo.max_cost_per_1m and rates and rates.prompt > slo.max_cost_per_1m:
             return "costs more than max_cost_per_1m"
         if 0 < slo.max_inflight <= (in_flight := max(model.in_flight, self._chosen[model])):
             return f"has {in_flight} requests in flight, and one more would be over max_inflight"

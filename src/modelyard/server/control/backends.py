@@ -41,7 +41,7 @@ def _describe(
         "private": spec.is_private,
         "context_window": model.card.context_window,
         "capabilities": sorted(model.card.capabilities),
-        "pricing": spec.pricing and spec.pricing.model_dump(),
+        "pricing": spec.pricing and spec.pricing.describe(),
         "in_flight": condition.in_flight,
         "breaker": condition.breaker,
         "backends": [

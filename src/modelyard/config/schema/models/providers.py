@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, PositiveInt, SecretStr
 from modelyard.config.catalog import ApiFormat
 from modelyard.config.report import Report
 from modelyard.config.schema.models.headers import ForwardedHeader, HeaderName, HeaderText, HeaderValue
+from modelyard.config.schema.models.pricing import Pricing
 from modelyard.config.schema.models.reasoning import ReasoningSettings
 from modelyard.config.schema.models.reliability import Reliability
 from modelyard.config.schema.section import EMPTY, DocumentPath, Name, Section, shaped
@@ -26,7 +27,6 @@ def _query_value(text: str) -> str:
 
 
 CLOUD_NAME = "^[a-z0-9][a-z0-9.:-]*$"  # a region or a project, which goes into a host name or a path
-Price = Annotated[float, Field(ge=0)]
 
 
 class BackendRef(Section):
@@ -64,14 +64,6 @@ class BackendRef(Section):
     credentials_file: DocumentPath | None = Field(
         default=None, description="A Google credentials file to use in place of the default credentials."
     )
-
-
-class Pricing(Section):
-    currency: Annotated[str, shaped("^[A-Z]{3}$", "this is not a currency. Write one such as USD")] = "USD"
-    prompt_per_1m: Price = 0
-    completion_per_1m: Price = 0
-    cached_input_per_1m: Price | None = None
-    cache_write_per_1m: Price | None = None
 
 
 class ModelLimits(Section):

@@ -93,10 +93,14 @@ class Chat(BackendConversation):
     def watch_event(self, event: dict[str, Any], relay: Relay) -> None:
         if event.get("usage"):
             relay.usage_member = Body(event)
+        elif type(groq := event.get("x_groq")) is dict and groq.get("usage"):
+            relay.usage_member = Body(groq)
         choices = event.get("choices")
         for choice in choices if type(choices) is list else ():
             if type(choice) is not dict:
                 continue
+            if choice.get("usage") and not event.get("usage"):  # where Moonshot puts it
+                relay.usage_member = Body(choice)
             delta = choice["delta"] if type(choice.get("delta")) is dict else {}
             if choice.get("finish_reason"):
                 # With several choices, one's end is not the stream's: that takes [DONE].
