@@ -1,4 +1,4 @@
-"""CPU of each translated pair beside LiteLLM, and how it grows with a body and with a stream.
+"""CPU of translated pairs and repaired requests beside LiteLLM, and its growth with a body and a stream.
 
 The gateways take turns for several rounds, and each figure is the median of its rounds.
 """
@@ -92,6 +92,48 @@ def beside_litellm(pairs, rounds, seconds):
     print_table([*header, "Against a relayed Chat event", "Added to a relayed Chat request"], rows)
 
 
+# Each is relayed in the backend's own dialect: the client, the provider, the model, and what is added.
+REPAIRS = {
+    "DeepSeek: past reasoning filled in": ("chat", "deepseek", "deepseek-v4-pro", {}),
+    "Mistral: call IDs respelt": ("chat", "mistral", "mistral-large-latest", {}),
+    "GPT-5: cap renamed, stop applied": ("chat", "openai", "gpt-5", {"stop": ["END"]}),
+    "Claude: forced tool asked for in words": (
+        "messages",
+        "anthropic",
+        "claude-opus-5-5",
+        {"tool_choice": {"type": "any"}},
+    ),
+    "GPT-4.1: checked, nothing to repair": ("chat", "openai", "gpt-4.1", {}),
+    "Claude: checked, nothing to repair": ("messages", "anthropic", "claude-opus-5-5", {}),
+}
+
+
+def repairs_beside_litellm(rounds, seconds):
+    with mock_backend() as mock:
+        models, theirs = our_models(mock.port), {}
+        for _, provider, name, _ in REPAIRS.values():
+            url = f"http://127.0.0.1:{mock.port}{'' if provider == 'anthropic' else '/v1'}"
+            if name not in theirs:
+                refs = [{"provider": provider, "base_url": url, "api_key": "upstream"}]
+                models["providers"]["models"].append({"name": name, "backend_refs": refs})
+            theirs[name] = {"model": f"{provider}/{name}", "api_base": url, "drop_params": True}
+        with peers.modelyard(models) as ours, peers.litellm(mock.port, theirs) as litellm:
+            rows = []
+            for label, (client, _, name, fields) in REPAIRS.items():
+                body = in_dialect(client, workloads.coding_agent(client)) | fields
+                turns = [(ours, body | {"model": name}), (litellm, body | {"model": name}), (ours, body)]
+                requests = [(server, http_request(PATHS[client], each)) for server, each in turns]
+                figures = [
+                    [measure(*each, clients=CLIENTS, seconds=seconds).cpu_us for each in requests]
+                    for _ in range(rounds)
+                ]
+                own, peer, plain = map(statistics.median, zip(*figures, strict=True))
+                rows.append(
+                    [label, f"{own:,.0f}", f"{peer:,.0f}", f"1/{peer / own:.0f}", f"{own / plain:.2f}×"]
+                )
+    print_table(["CPU µs", "200 KB request", "LiteLLM", "Share", "Against a backend with no rules"], rows)
+
+
 def open_exchange(client, backend, path, raw):
     dialect = GEMINI_GENERATE if client == "gemini" else DIALECTS[client]
     return dialect.open_exchange(dialect.read_call("POST", path, {}, raw), target_for(MODEL, [backend]))
@@ -164,13 +206,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1)
-    parser.add_argument("--only", choices=["peer", "growth"])
+    parser.add_argument("--only", choices=["peer", "repairs", "growth"])
     parser.add_argument("--client", choices=[*NAMES, "gemini"])
     options = parser.parse_args()
     pairs = [pair for pair in PAIRS if options.client in (None, pair[0])]
-    if options.only != "growth":
+    if options.only in (None, "peer"):
         beside_litellm(pairs, options.rounds, options.seconds)
-    if options.only != "peer":
+    if options.only in (None, "repairs"):
+        repairs_beside_litellm(options.rounds, options.seconds)
+    if options.only in (None, "growth"):
         growth(pairs)
 
 

@@ -225,5 +225,5 @@ async def test_a_late_mismatch_is_an_error_and_no_other_model_is_tried(serve, ba
     monkeypatch.setattr(shortlist, "qualify", lambda *_: None)
     models = [speaking("responses", backend, "a"), speaking("chat", backend, "b")]
     gateway = await serve(routed(models, {"enabled": True, "retryable_status_codes": [400, 503]}))
-    reply = await gateway.chat("auto", stop=["\n"])
+    reply = await gateway.chat("auto", seed=1)
     assert (reply.json()["error"]["code"], backend.requests) == ("unsupported_capability", [])

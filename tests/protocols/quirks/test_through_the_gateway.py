@@ -44,10 +44,13 @@ async def test_stops_are_refused_by_name_where_several_answers_would_have_to_be_
     assert (reply.status_code, "multiple_candidates" in reply.text, backend.requests) == (400, True, [])
 
 
-@pytest.mark.parametrize(("name", "tools"), [("gpt-5-pro", False), ("gpt-5.5", True)])
-async def test_a_chat_client_reaches_a_model_that_needs_responses(serve, backend, name, tools):
+@pytest.mark.parametrize(
+    ("name", "tools", "fields"),
+    [("gpt-5-pro", False, {}), ("o3-pro", False, {"api_format": "openai"}), ("gpt-5.5", True, {})],
+)
+async def test_a_chat_client_reaches_a_model_that_needs_responses(serve, backend, name, tools, fields):
     backend.script(answers("responses", text="One", calls=[]))
-    gateway = await serve(document(model(backend, "openai", name)))
+    gateway = await serve(document(model(backend, "openai", name, **fields)))
     assert (await sdks.ask("chat", gateway.url, ASK, stream=True, tools=tools)).text == "One"
     assert "input" in backend.requests[0].json
 

@@ -68,7 +68,7 @@ def resolve_paths(
     return paths
 
 
-def path_for_tools(
+def path_for_responses(
     ref: BackendRef, provider: Provider, model: str, url_path: str, report: Report
 ) -> dict[str, str]:
     """The Responses path, for a model that Chat Completions refuses, always or with tools."""

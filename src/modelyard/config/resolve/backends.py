@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from modelyard.config import catalog
 from modelyard.config.catalog import ApiFormat, CatalogModel, Offer, Provider
 from modelyard.config.report import Report, choices
-from modelyard.config.resolve.addresses import base_url, path_for_tools, resolve_address, resolve_paths
+from modelyard.config.resolve.addresses import base_url, path_for_responses, resolve_address, resolve_paths
 from modelyard.config.resolve.clouds import place_in_cloud
 from modelyard.config.resolve.credentials import auth_scheme, resolve_headers, resolve_key, stored_key
 from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.resolve.traits import known_as
 from modelyard.config.schema.models.providers import BackendRef, ProviderDefaults, ProviderModel
 from modelyard.config.specs import BackendSpec
+from modelyard.protocols.quirks.model_names import is_responses_only
 from modelyard.protocols.quirks.reasoning import Family
 
 _LOCAL_KEYS = {"name", "provider", "weight"}
@@ -103,8 +104,8 @@ def _remote(
             offer.efforts_by_format.get(api_format, offer.efforts) if offer else (),
         )
     paths = placement.paths or resolve_paths(ref, provider, api_format, url_path, report)
-    if model.api_format is None:
-        paths |= path_for_tools(ref, provider, known_as(model) or upstream, url_path, report)
+    if model.api_format is None or is_responses_only(known_as(model) or upstream):
+        paths |= path_for_responses(ref, provider, known_as(model) or upstream, url_path, report)
     if "responses" in paths and not provider.continues_raw_prompts:
         paths.pop("completions", None)  # a provider may have the route, but not for such a model
     headers = resolve_headers(ref, provider, key)

@@ -22,6 +22,7 @@ _MISTRAL = r"(mi|dev|magi|mini|code|math|lean)stral|(mix|pix|vox)tral"
 
 is_openai = re.compile(_OPENAI_MODEL).match
 never_reasons = re.compile(_NEVER_REASONS).match
+is_responses_only = re.compile(_RESPONSES_ONLY).match
 is_gemini = re.compile(r"(models/)?gemini").match
 is_mistral = re.compile(_MISTRAL).search
 
@@ -94,7 +95,7 @@ def refused_thinking(name: str) -> tuple[str, ...]:
 
 def needs_responses(name: str) -> bool:
     """Whether Chat Completions refuses the model, always or with tools."""
-    return any(re.match(pattern, name) for pattern in (_RECENT_GPT, _RESPONSES_ONLY))
+    return bool(is_responses_only(name) or re.match(_RECENT_GPT, name))
 
 
 def _look_up(table: tuple[tuple[str, tuple[str, ...]], ...], name: str) -> tuple[str, ...]:

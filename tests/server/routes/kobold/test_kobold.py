@@ -64,7 +64,8 @@ async def test_stop_sequences_hold_where_the_provider_would_refuse_them(serve, s
     whole = await gateway.http.post("/completion", json={"prompt": "Hi", "stop": stops})
     assert (whole.json()["content"], whole.json()["stopping_word"]) == ("Yes.\nYours.", "\nYou:")
     sent = backend.requests[0].json
-    assert sent.get("stop", sent.get("stop_sequences")) == (None if dialect == "responses" else stops[1:5])
+    taken = {"chat": stops[:4], "responses": None, "messages": stops[1:]}
+    assert sent.get("stop", sent.get("stop_sequences")) == taken[dialect]
 
 
 async def test_llama_server_continues_the_raw_prompt_with_the_same_samplers(machine):
