@@ -36,6 +36,7 @@ class Dialect:
     translates_slowly: ClassVar[bool] = False
     stream_media_type: ClassVar[bytes] = b"text/event-stream"
     key_parameter: ClassVar[str] = ""  # where in the query its clients may put their key
+    nests_parameters: ClassVar[bool] = False  # samplers and caps are not top-level members
     # Members of a streamed event that may hold an error or usage, or close the stream.
     notable_marks: ClassVar[tuple[bytes, ...]] = (b'"error"',)
 

@@ -164,7 +164,7 @@ class RemoveParameters(RequestEdit):
             "untranslatable": [name for name in request.untranslatable if name not in names],
         }
         for name in names & NEUTRAL_WITHOUT.keys():
-            if call.body is not None and name in call.body:
+            if call.dialect.nests_parameters or (call.body is not None and name in call.body):
                 changes |= NEUTRAL_WITHOUT[name]
         return replace(_with_most_answers(request, 1) if "n" in names else request, **changes)
 

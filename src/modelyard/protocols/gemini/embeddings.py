@@ -33,7 +33,24 @@ class _Batch(Struct):
     requests: list[_Request]
 
 
+def _requests_in(call: Call) -> list[_Request]:
+    if call.dialect is GEMINI_BATCH_EMBED:
+        return read_body(call, _Batch).requests
+    return [read_body(call, _Request)]
+
+
 class GeminiEmbeddings(GeminiDialect):
+    def truncates(self, call: Call, *, by_card: bool, is_local: bool) -> bool:
+        return by_card
+
+    def texts(self, call: Call) -> list[str]:
+        return [each.text() for each in _requests_in(call)]
+
+    def replace_texts(self, call: Call, texts: list[str]) -> None:
+        size = _requests_in(call)[0].output_dimensionality
+        requests = [{"content": {"parts": {"text": text}}, "outputDimensionality": size} for text in texts]
+        call.body = Body({"requests": requests} if self is GEMINI_BATCH_EMBED else requests[0])
+
     def translate(self, call: Call, target: Target) -> Exchange:
         if EMBEDDINGS.name not in target.dialects:
             return super().translate(call, target)
@@ -45,8 +62,7 @@ class GeminiEmbeddings(GeminiDialect):
 
 class _ToOpenAi(EmbeddingTranslation):
     def __init__(self, call: Call, target: Target) -> None:
-        self._is_batch = call.dialect is GEMINI_BATCH_EMBED
-        requests = read_body(call, _Batch).requests if self._is_batch else [read_body(call, _Request)]
+        requests = _requests_in(call)
         sizes = {each.output_dimensionality or 0 for each in requests}
         if len(sizes) != 1:
             raise invalid_request(
@@ -61,7 +77,8 @@ class _ToOpenAi(EmbeddingTranslation):
 
     def answer(self, reply: Body) -> tuple[bytes, bytes]:
         vectors = [{"values": each} for each in self.vectors(reply)]
-        return as_json({"embeddings": vectors} if self._is_batch else {"embedding": vectors[0]})
+        is_batch = self.call.dialect is GEMINI_BATCH_EMBED
+        return as_json({"embeddings": vectors} if is_batch else {"embedding": vectors[0]})
 
 
 GEMINI_EMBED = GeminiEmbeddings("gemini_embed", "embeddings")

@@ -12,6 +12,7 @@ from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.gemini.read_contents import ContentsReader
 from modelyard.protocols.gemini.schemas import json_schema_of
 from modelyard.protocols.gemini.shapes import Content, Part, camel_case, either_case, listed
+from modelyard.protocols.gemini.wrapping import wrapped
 from modelyard.protocols.json_fields import (
     ABSENT,
     decoder,
@@ -159,12 +160,18 @@ def _read_config(config: _GenerationConfig, request: Request) -> None:
         request.thinking = _read_thinking(config.thinking_config)
     if config.response_logprobs:
         request.untranslatable.append("responseLogprobs")
+    request.output_format = _read_output_format(config)
+
+
+def _read_output_format(config: _GenerationConfig) -> OutputFormat | None:
     schema = raw_or_none(config.response_json_schema) or json_schema_of(config.response_schema)
-    if config.response_mime_type not in (None, "", "text/plain", "application/json"):
-        message = "responseMimeType must be text/plain or application/json, whose schema may be an enum."
+    media_type = config.response_mime_type or "text/plain"
+    if media_type == "text/x.enum" and schema:
+        return wrapped(schema, as_word=True)
+    if media_type not in ("text/plain", "application/json"):
+        message = "responseMimeType must be text/plain, application/json, or text/x.enum with a schema."
         raise invalid_request(message, "generationConfig.responseMimeType")
-    if schema or config.response_mime_type == "application/json":
-        request.output_format = OutputFormat(schema)
+    return OutputFormat(schema) if schema or media_type == "application/json" else None
 
 
 def _read_thinking(config: _ThinkingConfig) -> Thinking | None:

@@ -9,6 +9,7 @@ from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.gemini.signatures import write_signature
+from modelyard.protocols.gemini.wrapping import is_wrapped, unwrapped
 from modelyard.protocols.json_fields import as_json_object, is_json_object, new_id, on_one_line, present
 from modelyard.protocols.neutral.answer import Answer, fold
 from modelyard.protocols.neutral.events import (
@@ -16,6 +17,7 @@ from modelyard.protocols.neutral.events import (
     Finished,
     ReasoningDelta,
     ReasoningSigned,
+    TextDelta,
     ToolArgumentsDelta,
     ToolCallStarted,
     Usage,
@@ -50,9 +52,12 @@ class EventWriter(StreamWriter):
         self._names = _names(call)
         self._end_of_chunk = encode_json(self._names)[1:]
         self._shows_thoughts = _shows_thoughts(call)
+        self._holds_text = is_wrapped(call.request)
         self._held: list[Event] = []
 
     def text(self, text: str) -> bytes:
+        if self._holds_text and text:
+            return self._hold(TextDelta(text))
         return self.frame % (_CHUNK % (encode_json(text), b"", self._end_of_chunk))
 
     def reasoning(self, text: str) -> bytes:
@@ -105,7 +110,8 @@ def _ending(call: Call, answer: Answer, thoughts: Sequence[Json]) -> Json:
     """A client runs every call that it is given, so one with broken arguments is left out, as Google does."""
     asked = answer.tool_calls
     calls = [part for part in map(_function_call, asked) if part]
-    texts: list[Json] = [{"text": text}] if (text := answer.text) or not calls else []
+    text = unwrapped(answer.text, call.request)
+    texts: list[Json] = [{"text": text}] if text or not calls else []
     reasoning = [part for part in answer.parts if type(part) is Reasoning]
     if reasoning and (calls or any(each.signature for each in reasoning)):
         (calls or texts)[0]["thoughtSignature"] = write_signature(reasoning)

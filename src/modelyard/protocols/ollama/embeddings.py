@@ -7,11 +7,11 @@ import msgspec
 
 from modelyard.protocols.body import Body
 from modelyard.protocols.call import Call
-from modelyard.protocols.engine_apis.vectors import shortened
+from modelyard.protocols.engine_apis.embedding import EmbeddingTranslation
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.model_field import member, read_as
 from modelyard.protocols.ollama.dialect import OllamaDialect, asked_name
-from modelyard.protocols.one_shot import OneShot, as_json
+from modelyard.protocols.one_shot import as_json
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
 from modelyard.protocols.quirks.target import Target
 
@@ -20,20 +20,6 @@ class _Request(msgspec.Struct):
     input: str | list[str] = ""
     prompt: str = ""
     dimensions: int = 0
-
-
-class _Vector(msgspec.Struct):
-    embedding: msgspec.Raw  # thousands of numbers, which nobody here needs to read
-    index: int = 0
-
-
-class _Reply(msgspec.Struct):
-    data: list[_Vector] | None = None
-    usage: Any = None
-    error: Any = None
-
-
-_decode_reply = msgspec.json.Decoder(_Reply).decode
 
 
 class OllamaEmbeddings(OllamaDialect):
@@ -76,25 +62,14 @@ class OllamaEmbeddings(OllamaDialect):
         return EMBEDDINGS.inexpressible(call, target)
 
 
-class _ToOpenAi(OneShot):
+class _ToOpenAi(EmbeddingTranslation):
     def __init__(self, call: Call, client: OllamaEmbeddings, backend_model: str) -> None:
-        texts, self._dimensions = client.texts_and_dimensions(call)
-        body: dict[str, Any] = {"model": backend_model, "input": texts}
-        if self._dimensions > 0:
-            body["dimensions"] = self._dimensions
-        super().__init__(call, EMBEDDINGS, body)
+        super().__init__(call, backend_model, *client.texts_and_dimensions(call))
         self._client = client
         self._began = time.monotonic_ns()
 
-    def parse_reply(self, data: bytes) -> Body:
-        """A batch is megabytes, so its vectors are found in the same pass."""
-        return Body(msgspec.structs.asdict(_decode_reply(data)))
-
     def answer(self, reply: Body) -> tuple[bytes, bytes]:
-        vectors = [each.embedding for each in sorted(reply.get("data"), key=lambda vector: vector.index)]
-        if self._dimensions > 0:
-            vectors = [shortened(each, self._dimensions) for each in vectors]
-        document = self._client.reply(self.call, vectors)
+        document = self._client.reply(self.call, self.vectors(reply))
         if self._client is OLLAMA_EMBED:
             document["total_duration"] = time.monotonic_ns() - self._began
             document["prompt_eval_count"] = self.usage.input_tokens if self.usage else 0

@@ -13,6 +13,7 @@ from modelyard.protocols.body import decode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.tokenizing import Tokenizing
 from modelyard.protocols.errors import ContextOverflow, GatewayError
+from modelyard.protocols.gemini.embeddings import GeminiEmbeddings
 from modelyard.protocols.ollama.embeddings import OllamaEmbeddings
 from modelyard.protocols.openai.embeddings import EMBEDDINGS, Embeddings, size_and_limit
 from modelyard.server.route import HttpRequest
@@ -28,7 +29,9 @@ def answer_embeddings(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
     return embed(incoming.gateway, EMBEDDINGS, incoming.call(), sink)
 
 
-async def embed(gateway: Gateway, dialect: Embeddings | OllamaEmbeddings, call: Call, sink: Sink) -> None:
+async def embed(
+    gateway: Gateway, dialect: Embeddings | GeminiEmbeddings | OllamaEmbeddings, call: Call, sink: Sink
+) -> None:
     try:
         await gateway.pipeline.handle(call, sink)
     except ContextOverflow as refusal:

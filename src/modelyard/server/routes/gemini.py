@@ -1,6 +1,6 @@
 """Google's Gemini API. Listing starts nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from itertools import starmap
 from typing import Any
 
@@ -17,17 +17,17 @@ from modelyard.protocols.gemini.write_reply import token_count_reply
 from modelyard.routing.router import model_not_found
 from modelyard.server.route import HttpRequest, Route, send_json
 from modelyard.server.routes.conversation.token_count import count_tokens
+from modelyard.server.routes.embedding import embed
 from modelyard.server.routes.models import in_batches, json_list, visible_models
 
 _TASKS: tuple[Task, ...] = ("text", "embeddings")
-_OPERATIONS = {
-    "generateContent": GEMINI_GENERATE,
-    "streamGenerateContent": GEMINI_GENERATE,
-    "embedContent": GEMINI_EMBED,
-    "batchEmbedContents": GEMINI_BATCH_EMBED,
-}
 
 _Offer = tuple[Model | None, list[Task]]
+
+
+def _embed(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
+    dialect = GEMINI_EMBED if incoming.dialect is GEMINI_EMBED else GEMINI_BATCH_EMBED
+    return embed(incoming.gateway, dialect, incoming.call(), sink)
 
 
 async def _count_tokens(incoming: HttpRequest, sink: Sink) -> None:
@@ -65,8 +65,10 @@ async def _show_model(incoming: HttpRequest, sink: Sink) -> None:
 
 def _routes(version: str) -> Iterator[Route]:
     model = f"/{version}/models/{{model*}}"
-    for operation, dialect in _OPERATIONS.items():
-        yield Route("POST", f"{model}:{operation}", dialect, runs_in_workers=True)
+    yield Route("POST", f"{model}:generateContent", GEMINI_GENERATE, runs_in_workers=True)
+    yield Route("POST", f"{model}:streamGenerateContent", GEMINI_GENERATE, runs_in_workers=True)
+    yield Route("POST", f"{model}:embedContent", GEMINI_EMBED, _embed, runs_in_workers=True)
+    yield Route("POST", f"{model}:batchEmbedContents", GEMINI_BATCH_EMBED, _embed, runs_in_workers=True)
     yield Route("POST", f"{model}:countTokens", GEMINI_COUNT_TOKENS, _count_tokens)
     if version != "v1":  # where the list is OpenAI's
         yield Route("GET", f"/{version}/models", GEMINI, _list_models)
