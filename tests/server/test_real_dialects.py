@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import anthropic
 import pytest
 
-from tests.support import sdks
+from tests.support import gemini, sdks
 from tests.support.dialects import NAMES, PAIRS, speaking
 from tests.support.gateway import document, routed
 from tests.support.real import running_llama_server
@@ -78,6 +78,17 @@ async def test_a_streamed_tool_call(serve, engine, client, spoken):
     choice = {"type": "any"} if client == "messages" else "required"
     turn = await sdks.ask(client, gateway.url, history, stream=True, tool_choice=choice, **GREEDY)
     assert [call[1:] for call in turn.calls][:1] == [("weather", {"city": "Paris"})]
+
+
+@pytest.mark.parametrize("spoken", NAMES)
+async def test_a_gemini_client_streams_an_answer(serve, engine, spoken):
+    gateway = await serve(document(speaking(spoken, engine)))
+    question, config = FRANCE[0]["content"], {"temperature": 0, "top_k": 64, "max_output_tokens": 8}
+    async with gemini.sdk(gateway) as client:
+        stream = await client.models.generate_content_stream(model="m", contents=question, config=config)
+        chunks = [each async for each in stream]
+    assert "Paris" in "".join(each.text for each in chunks)
+    assert chunks[-1].usage_metadata.prompt_token_count == 16
 
 
 @pytest.mark.parametrize("client", ["responses", "messages"])

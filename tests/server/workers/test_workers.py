@@ -17,6 +17,7 @@ from modelyard.server.access.owner_token import read_token
 from modelyard.server.options import ServeOptions
 from modelyard.server.workers.assignment import assign
 from modelyard.server.workers.owner import Owner
+from tests.support import gemini
 from tests.support.backend import chunk, fails, streams
 from tests.support.clouds import AWS_VARIABLES, bedrock, bedrock_model
 from tests.support.gateway import HELLO, document, events_of, eventually, provider_model, routed, write_config
@@ -121,6 +122,16 @@ async def test_a_worker_signs_for_a_cloud_alone(start, start_backend, monkeypatc
     worker = await pair.connect()
     with paused(pair.owner):
         assert (await chat(worker)).status_code == 200
+
+
+async def test_a_worker_serves_geminis_clients_and_passes_on_a_key_from_the_query(start, backend):
+    key = "a-key-that-is-secret"
+    pair = await start(document(provider_model("org/m:7b", backend), auth={"inference_keys": [key]}))
+    worker = await pair.connect()
+    with paused(pair.owner):
+        assert "Hello there" in (await gemini.post(worker, "org/m:7b", f"generateContent?key={key}")).text
+    assert (await gemini.post(worker, "org/m:7b", f"countTokens?key={key}")).json()["totalTokens"]
+    assert key not in str(pair.server.output)
 
 
 async def test_a_conversation_stays_on_its_model_whichever_process_takes_a_turn(start, start_backend):

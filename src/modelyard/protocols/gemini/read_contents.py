@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
 from typing import Any
 
 from msgspec import Raw
@@ -47,13 +46,20 @@ class ContentsReader:
         self._attachments = 0
 
     def read(self, contents: Iterable[Content]) -> None:
-        # SDKs keep each chunk of a streamed answer as a content of its own.
-        for role, run in groupby(contents, _role_of):
+        answer: list[shapes.Part] = []  # SDKs keep each chunk of a streamed answer as a content of its own
+        for content in contents:
+            role, written = _ROLES.get(content.role) or _rarer_role(content.role), listed(content.parts)
             if role == "assistant":
-                self._add(role, self._answer(part for each in run for part in listed(each.parts)))
-            else:
-                for content in run:
-                    self._add(role, [part for each in listed(content.parts) for part in self._said(each)])
+                answer += written
+                continue
+            if answer:
+                self._add("assistant", self._answer(answer))
+                answer = []
+            parts: list[Part] = []
+            for part in written:
+                parts += self._said(part)
+            self._add(role, parts)
+        self._add("assistant", self._answer(answer))
 
     def _add(self, role: Role, parts: list[Part]) -> None:
         if parts:
@@ -81,7 +87,9 @@ class ContentsReader:
                 rest += self._said(part)
         if thoughts and not restored:
             restored.append(Reasoning("".join(thoughts)))
-        return [*restored, *signed, *([Text("".join(texts))] if texts else ()), *rest]
+        if texts:
+            rest.insert(0, Text("".join(texts)))
+        return restored + signed + rest
 
     def _said(self, part: shapes.Part) -> list[Part]:
         if part.text:
@@ -98,8 +106,10 @@ class ContentsReader:
 
     def _result(self, result: FunctionResponse) -> list[Part]:
         text, is_error = _text_of(result.response)
-        blobs = (each.inline_data or each.file_data for each in result.parts or ())
-        shown: list[Text | Media] = [Text(text), *map(self._media, filter(None, blobs))]
+        shown: list[Text | Media] = [Text(text)]
+        for part in result.parts or ():
+            if blob := part.inline_data or part.file_data:
+                shown.append(self._media(blob))
         call_id = self._calls.take(result.id, result.name)
         # Backends refuse a result whose call was trimmed from the history.
         return [*shown] if call_id is None else [ToolResult(call_id, shown, is_error)]
@@ -116,10 +126,10 @@ class ContentsReader:
         return Media(kind, blob.file_uri, data, media_type, blob.display_name)
 
 
-def _role_of(content: Content) -> Role:
-    role = _ROLES.get(content.role and content.role.lower())
+def _rarer_role(written: str | None) -> Role:
+    role = _ROLES.get(str(written).lower())
     if role is None:
-        raise invalid_request(f'role must be user or model, not "{content.role!s:.40}".', "contents")
+        raise invalid_request(f'role must be user or model, not "{written!s:.40}".', "contents")
     return role
 
 

@@ -11,12 +11,11 @@ from modelyard.protocols.engine_apis.samplers import stop_sequences
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.gemini.read_contents import ContentsReader
 from modelyard.protocols.gemini.schemas import json_schema_of
-from modelyard.protocols.gemini.shapes import Content, Part, camel_case, either_case, listed
+from modelyard.protocols.gemini.shapes import Content, Part, camel_case, either_case, listed, unknown_members
 from modelyard.protocols.gemini.wrapping import wrapped
 from modelyard.protocols.json_fields import (
     ABSENT,
     decoder,
-    other_members,
     present,
     raw_member,
     raw_or_none,
@@ -81,12 +80,14 @@ class _GenerateRequest(Struct):
     tool_config: _ToolConfig | None = None
     generation_config: _GenerationConfig | None = None
     cached_content: str | None = None
+    model: str | None = None  # some clients repeat what the path says
 
 
 def read_generate_request(call: Call) -> Request:
+    assert call.body is not None
     wire = read_body(call, _GenerateRequest)
     contents = listed(wire.contents)
-    request = Request(stream=call.stream, dropped=[*other_members(call, _GenerateRequest)])
+    request = Request(stream=call.stream, dropped=unknown_members(call.body.members, _GenerateRequest))
     if system := wire.system_instruction:
         contents = [Content("system", Part(system) if isinstance(system, str) else system.parts), *contents]
     ContentsReader(request).read(contents)
@@ -100,7 +101,7 @@ def read_generate_request(call: Call) -> Request:
         _read_tool_choice(calling, request)
     if wire.generation_config:
         _read_config(wire.generation_config, request)
-        request.dropped += _unknown_settings(call)
+        request.dropped += _unknown_settings(call.body)
     return request
 
 
@@ -120,10 +121,9 @@ def _decoded(body: Body, key: str, shape: Any = dict[str, Raw]) -> Any:
         raise invalid_request(f"{key} is not valid: {error}.", key) from error
 
 
-def _unknown_settings(call: Call) -> list[str]:
-    assert call.body is not None
-    settings = _decoded(call.body, "generationConfig") | _decoded(call.body, "generation_config")
-    return [f"generationConfig.{key}" for key in settings if key not in _GenerationConfig.__struct_fields__]
+def _unknown_settings(body: Body) -> list[str]:
+    settings = _decoded(body, "generationConfig") | _decoded(body, "generation_config")
+    return [f"generationConfig.{key}" for key in unknown_members(settings, _GenerationConfig)]
 
 
 def _read_tool(tool: dict[str, Raw], request: Request) -> None:

@@ -1,5 +1,8 @@
 """Gemini's JSON is Protocol Buffers': a member has two spellings, and one item may stand for a list."""
 
+from collections.abc import Iterable
+from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 from msgspec import Raw, Struct, defstruct, structs
@@ -18,17 +21,26 @@ def camel_case(name: str) -> str:
 
 
 def either_case(shape: type[S]) -> type[S]:
-    """A shape that also takes each member in camelCase, and gives it under its snake_case name."""
-    fields = [each for each in structs.fields(shape) if "_" in each.name]
-    twins = [(camel_case(each.name), each.type, each.default) for each in fields]
-    spellings = [(camel_case(each.name), each.name) for each in fields]
+    """A shape that takes each member in camelCase or snake_case."""
+    own = [(each.name, each.type, each.default) for each in structs.fields(shape) if "_" in each.name]
+    twins = [(f"{name}_", kind, default) for name, kind, default in own]
+    spellings = {name: camel_case(name) for name, _, _ in own} | {f"{name}_": name for name, _, _ in own}
+    read_twins = attrgetter(*(name for name, _, _ in twins))
 
     def merge(self: Struct) -> None:
-        for camel, snake in spellings:
-            if (value := getattr(self, camel)) is not None and value is not ABSENT:
-                setattr(self, snake, value)
+        if read_twins(self) != unset:  # SDKs write camelCase, and this runs for every part
+            for name, _, default in own:
+                if (value := getattr(self, f"{name}_")) is not default:
+                    setattr(self, name, value)
 
-    return cast(type[S], defstruct(shape.__name__, twins, bases=(shape,), namespace={"__post_init__": merge}))
+    unset = read_twins(SimpleNamespace(**{name: default for name, _, default in twins}))
+    namespace = {"__post_init__": merge}
+    both = defstruct(shape.__name__, own + twins, bases=(shape,), rename=spellings, namespace=namespace)
+    return cast(type[S], both)
+
+
+def unknown_members(keys: Iterable[str], shape: type[Struct]) -> list[str]:
+    return [key for key in keys if key not in shape.__struct_encode_fields__]
 
 
 def listed(value: list[T] | T | None) -> list[T]:
