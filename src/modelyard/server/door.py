@@ -21,6 +21,7 @@ from modelyard.server.http.body_memory import Room
 from modelyard.server.http.compressed import check_coding, expand
 from modelyard.server.route import Handler, HttpRequest, Need, infer, no_route, too_large
 from modelyard.server.routes import ROUTES
+from modelyard.server.routes.gemini import path_meant
 from modelyard.server.state import RouteState
 
 _MB = 1024 * 1024
@@ -65,7 +66,7 @@ class Door:
 
     def admit(self, peer: str, method: str, target: str, headers: dict[bytes, bytes]) -> HttpRequest:
         path, _, query = target.partition("?")
-        methods, params = self._routes.find(path)
+        methods, params = self._routes.find(path if method != "GET" else path_meant(path, query, headers))
         route = methods.get(method)
         request_id = headers.get(b"x-request-id", b"")[:_LONGEST_REQUEST_ID] or _ID_FORMAT % next(_numbers)
         dialect = route.dialect if route else next(iter(methods.values())).dialect if methods else CHAT

@@ -19,7 +19,9 @@ def needs_wrapping(output: OutputFormat) -> bool:
 
 def wrapped(schema: Any, *, as_word: bool = False) -> OutputFormat:
     inner = fields(schema)
-    outer = {key: inner.pop(key) for key in ("$schema", "$defs", "definitions") if key in inner}
+    outer: dict[str, Any] = {
+        key: inner.pop(key) for key in ("$schema", "$defs", "definitions") if key in inner
+    }
     outer |= {"type": "object", "properties": {"value": inner}, "required": ["value"]}
     return OutputFormat(outer | {"additionalProperties": False}, _AS_WORD if as_word else _AS_JSON)
 

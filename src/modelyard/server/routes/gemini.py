@@ -25,6 +25,12 @@ _TASKS: tuple[Task, ...] = ("text", "embeddings")
 _Offer = tuple[Model | None, list[Task]]
 
 
+def path_meant(path: str, query: str, headers: dict[bytes, bytes]) -> str:
+    """OpenAI and Google both list models at `/v1/models`, so the client's kind decides."""
+    is_googles = b"x-goog-api-key" in headers or b"x-goog-api-client" in headers or "&key=" in f"&{query}"
+    return path.replace("/v1/", "/v1beta/", 1) if is_googles and path.startswith("/v1/models") else path
+
+
 def _embed(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
     dialect = GEMINI_EMBED if incoming.dialect is GEMINI_EMBED else GEMINI_BATCH_EMBED
     return embed(incoming.gateway, dialect, incoming.call(), sink)
@@ -70,7 +76,7 @@ def _routes(version: str) -> Iterator[Route]:
     yield Route("POST", f"{model}:embedContent", GEMINI_EMBED, _embed, runs_in_workers=True)
     yield Route("POST", f"{model}:batchEmbedContents", GEMINI_BATCH_EMBED, _embed, runs_in_workers=True)
     yield Route("POST", f"{model}:countTokens", GEMINI_COUNT_TOKENS, _count_tokens)
-    if version != "v1":  # where the list is OpenAI's
+    if version != "v1":  # see `path_meant`
         yield Route("GET", f"/{version}/models", GEMINI, _list_models)
         yield Route("GET", model, GEMINI, _show_model)
 
