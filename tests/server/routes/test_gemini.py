@@ -299,6 +299,8 @@ async def test_the_key_is_taken_from_its_header_or_the_query_and_goes_no_further
     gateway = await serve(
         document(provider_model("m", backend), auth={"inference_keys": [KEY], "admin_keys": ["admin-" + KEY]})
     )
+    client = await connect(gateway, key=KEY)
+    assert (await client.models.generate_content(model="m", contents="Hello")).text == "Hello there"
     for query in (f"alt=sse&key={KEY}", f"key={KEY.replace('+', '%2B')}&alt=sse"):
         assert events_of(await post(gateway.http, "m", f"streamGenerateContent?{query}"))
     for version in ("v1", "v1beta"):
