@@ -70,6 +70,15 @@ class Call:
             self._request = self.dialect.read_request(self)
         return self._request
 
+    def without_history(self, member: str) -> Call:
+        """A copy whose request may lack the history, which is most of the cost of reading it."""
+        if self._request is not None or self.body is None:
+            return self
+        call = copy(self)
+        call.body = self.body.copy()
+        call.body.remove(member)
+        return call
+
     def make_private(self) -> None:
         """From now on the call, and whatever is asked on its behalf, may reach private backends only."""
         self.caller = self.caller.as_private()

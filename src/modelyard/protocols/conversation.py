@@ -81,6 +81,7 @@ class BackendConversation(Conversation):
         relay = self.relay(call, target)
         if call.body is None or self.stop_member not in call.body.members or not target.limits_stops:
             return relay
+        call = call.without_history("messages")
         if self.stops_taken(call.request, target, is_relayed=True) == call.request.stop:
             return relay
         # The request stays as the client wrote it. Only the reply is read and written again, to be cut.

@@ -148,12 +148,15 @@ def test_a_strict_provider_loses_only_what_it_is_known_to_refuse():
         "refusal": None,
         "annotations": [],
         "function_call": None,
+        "reasoning": "Hm.",
     }
     fields = {"seed": 1, "min_p": 0.1, "store": False, "stream_options": {}, "unheard_of": [1]}
     history = [{"role": "developer", "content": marked}, dumped, ASK]
-    got = Sent("chat", "mistral", "m", "chat", {"messages": history, "max_completion_tokens": 5, **fields})
+    got = Sent(
+        "chat", "mistral", "devstral", "chat", {"messages": history, "max_completion_tokens": 5, **fields}
+    )
     assert got.body == {
-        "model": "m",
+        "model": "devstral",
         "messages": [
             {"role": "system", "content": [{"type": "text", "text": "Hi"}]},
             {"role": "assistant", "content": "Sun"},
@@ -353,6 +356,15 @@ def test_llama_server_gets_only_the_patterns_that_it_can_compile(client, pattern
     schema = {"type": "object", "properties": {"pattern": {"type": "string", "pattern": pattern}}}
     function = send(client, "llama-cpp", "m", "chat", tools=tools(schema)).body["tools"][0]["function"]
     assert function["parameters"]["properties"]["pattern"].get("pattern") == kept
+
+
+def test_a_long_broken_pattern_is_loosened():
+    patterns = ["^" + "[" * 100_000, "^" + "{1" * 100_000, "^" + "\\" * 100_001]
+    schema = {"properties": {str(n): {"pattern": each} for n, each in enumerate(patterns)}}
+    assert (
+        "adjusted;tools.weather.pattern"
+        in send("chat", "llama-cpp", "m", "chat", tools=tools(schema)).warnings
+    )
 
 
 # Reasoning

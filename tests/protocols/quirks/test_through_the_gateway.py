@@ -69,3 +69,26 @@ async def test_the_rules_see_what_a_plugin_added(serve, backend):
     assert (await gateway.chat("auto", messages=history)).status_code == 200
     first, _, said, _ = backend.requests[0].json["messages"]
     assert (first, said["reasoning_content"]) == ({"role": "system", "content": "Be brief.\n\nCount."}, " ")
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (
+            "/api/chat",
+            {"model": "m", "messages": ASK, "stream": False, "options": {"temperature": 0.5, "stop": [","]}},
+        ),
+        (
+            "/v1beta/models/m:generateContent",
+            {
+                "contents": [{"parts": [{"text": "Count."}]}],
+                "generationConfig": {"temperature": 0.5, "stopSequences": [","]},
+            },
+        ),
+    ],
+)
+async def test_the_rules_hold_for_ollama_and_gemini_clients(serve, backend, path, body):
+    backend.script(answers("chat", text="One, two", calls=[]))
+    gateway = await serve(document(model(backend, "openai", "gpt-5")))
+    assert '"One"' in (await gateway.http.post(path, json=body)).text
+    assert backend.requests[0].json.keys().isdisjoint(["temperature", "stop"])

@@ -100,9 +100,7 @@ def _drop_samplers_while_thinking(draft: Draft) -> None:
 def _forgive_a_changed_prefix(draft: Draft) -> None:
     """Each turn is routed afresh, so a plugin may give it another system prompt or other tools."""
     thinking = draft.member("thinking") or {"type": "adaptive"}
-    if "block_binding" in thinking or not (
-        draft.mentions(b'"signature"') or draft.mentions(b'"redacted_thinking"')
-    ):
+    if "block_binding" in thinking or not draft.mentions(b'thinking"'):  # plain or redacted
         return
     if thinking["type"] not in ("adaptive", "enabled"):
         _drop_past_thinking(draft)  # the other kinds have no such setting
@@ -123,7 +121,7 @@ def _drop_past_thinking(draft: Draft) -> None:
 
 
 def _give_system_turns_to_the_user(draft: Draft) -> None:
-    if draft.mentions(b'"system"'):
+    if draft.has_role("system"):
         for turn in draft.turns:
             if turn.get("role") == "system":
                 turn.members = {"role": "user", "content": turn.members["content"]}

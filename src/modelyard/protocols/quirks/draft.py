@@ -107,6 +107,20 @@ class Draft(ABC):
                 self._turns = [Body.parse(bytes(it)) if type(it) is Raw else Body({**it}) for it in value]
         return self._turns
 
+    @property
+    def roles(self) -> list[Any]:
+        return [turn.get("role") for turn in self.turns]
+
+    def has_role(self, role: str) -> bool:
+        """May be true in error, while the history has not been decoded."""
+        return self.mentions(encode_json(role)) if self._turns is None else role in self.roles
+
+    def has_member(self, key: str) -> bool:
+        """Whether any turn has it. May be true in error, as `has_role` may."""
+        if self._turns is None:
+            return self.mentions(encode_json(key))
+        return any(key in turn.members for turn in self._turns)
+
     def keep_turns(self) -> None:
         self.body[self.history] = [turn.members for turn in self.turns]
 

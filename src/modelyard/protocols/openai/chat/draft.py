@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from modelyard.protocols.body import Body
@@ -38,7 +39,7 @@ def sign_calls(message: dict[str, Any], signature: str, target: Target) -> None:
 
 
 def _replies(draft: Draft) -> list[Body]:
-    return [turn for turn in draft.turns if turn.get("role") == "assistant"]
+    return [turn for turn, role in zip(draft.turns, draft.roles, strict=True) if role == "assistant"]
 
 
 def _drop_effort(draft: Draft) -> None:
@@ -73,8 +74,9 @@ def _mistral_call_id(original: str) -> str:
 
 
 def _respell_call_ids(draft: Draft, respell: Callable[[str], str]) -> None:
+    respell = cache(respell)  # each comes twice
     for turn in draft.turns:
-        if calls := turn.get("tool_calls"):
+        if "tool_calls" in turn.members and (calls := turn.get("tool_calls")):
             turn["tool_calls"] = [call | {"id": respell(call["id"])} for call in calls]
         elif call_id := turn.get("tool_call_id"):
             turn["tool_call_id"] = respell(call_id)
@@ -84,12 +86,10 @@ def _respell_call_ids(draft: Draft, respell: Callable[[str], str]) -> None:
 def _fit_to_mistrals_template(draft: Draft) -> None:
     if not draft.mentions(b'"tool_call'):
         return
-    fitted: list[Body] = []
-    for turn in draft.turns:
-        if fitted and turn.get("role") == "user" and fitted[-1].get("role") == "tool":
-            fitted.append(Body({"role": "assistant", "content": "Noted."}))
-        fitted.append(turn)
-    draft.turns[:] = fitted
+    roles = draft.roles
+    for at in reversed(range(1, len(roles))):
+        if roles[at] == "user" and roles[at - 1] == "tool":
+            draft.turns.insert(at, Body({"role": "assistant", "content": "Noted."}))
     _respell_call_ids(draft, _mistral_call_id)
 
 
@@ -107,7 +107,7 @@ def _sign_unsigned_calls(draft: Draft) -> None:
 
 
 def _drop_past_reasoning(draft: Draft) -> None:
-    if draft.mentions(b'"reasoning_content"'):
+    if draft.has_member(_REASONING):
         for turn in draft.turns:
             turn.remove(_REASONING)
         draft.keep_turns()
@@ -123,7 +123,7 @@ def _fill_past_reasoning(draft: Draft) -> None:
 
 
 def _rename_past_reasoning(draft: Draft) -> None:
-    if draft.mentions(b'"reasoning_content"'):
+    if draft.has_member(_REASONING):
         for turn in draft.turns:
             if _REASONING in turn:
                 turn["reasoning"] = turn.members.pop(_REASONING)
@@ -131,15 +131,16 @@ def _rename_past_reasoning(draft: Draft) -> None:
 
 
 def _drop_reply_fields(draft: Draft) -> None:
+    refused = (*_REPLY_FIELDS, "reasoning") if draft.target.has("mistral_template") else _REPLY_FIELDS
     for turn in _replies(draft):
         empty = [key for key in ("function_call", "tool_calls") if key in turn and not turn.get(key)]
-        for key in (*empty, *turn.members.keys() & _REPLY_FIELDS):
+        for key in (*empty, *turn.members.keys() & refused):
             turn.remove(key)
     draft.keep_turns()
 
 
 def _call_the_developer_system(draft: Draft) -> None:
-    if draft.mentions(b'"developer"'):
+    if draft.has_role("developer"):
         for turn in draft.turns:
             if turn.get("role") == "developer":
                 turn["role"] = "system"
