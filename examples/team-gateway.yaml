@@ -34,14 +34,12 @@ providers:
 
     - name: claude
       catalog: anthropic/claude-sonnet-5
-      pricing: { prompt_per_1m: 3, completion_per_1m: 15 } # budgets count by these: write what you pay
       backend_refs:
         - { provider: anthropic, api_key_env: ANTHROPIC_API_KEY }
 
     - name: gpt
       catalog: openai/gpt-5.5
       api_format: responses
-      pricing: { prompt_per_1m: 5, completion_per_1m: 30 }
       backend_refs:
         - { provider: openai, api_key_env: OPENAI_API_KEY }
 

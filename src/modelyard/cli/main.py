@@ -19,6 +19,7 @@ from modelyard.cli import (
     kube,
     local,
     nodes,
+    prices,
     route,
     serve,
     sharing,
@@ -34,7 +35,19 @@ app = typer.Typer(
 )
 _FOR_MODELS = (weights, engines, local, tune, sharing)
 _FOR_TEAMS = (keys, teams, usage, audit)
-for commands in (serve, dashboard, *_FOR_MODELS, nodes, config, route, *_FOR_TEAMS, backup, doctor, kube):
+for commands in (
+    serve,
+    dashboard,
+    *_FOR_MODELS,
+    nodes,
+    config,
+    route,
+    *_FOR_TEAMS,
+    backup,
+    prices,
+    doctor,
+    kube,
+):
     app.add_typer(commands.app)
 
 
