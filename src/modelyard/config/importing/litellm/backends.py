@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from modelyard.config.importing.litellm.providers import Upstream
+from modelyard.config.importing.litellm.providers import KnownProvider
 from modelyard.config.importing.litellm.variables import Variables, variable_in
 from modelyard.config.importing.source import Settings
 
@@ -45,31 +45,31 @@ class Params:
         self.holder(key).lose(key, message, remedy)
 
 
-def backend_of(upstream: Upstream, model: str, params: Params) -> dict[str, Any]:
-    backend: dict[str, Any] = {"provider": upstream.provider, "base_url": _address(upstream, params)}
+def backend_of(known: KnownProvider, model: str, params: Params) -> dict[str, Any]:
+    backend: dict[str, Any] = {"provider": known.provider, "base_url": _address(known, params)}
     key = params.value("api_key")
-    if key is None and upstream.key_variable and "tenant_id" not in params:
-        key = params.variables.named(upstream.key_variable)
+    if key is None and known.key_variable and "tenant_id" not in params:
+        key = params.variables.named(known.key_variable)
     if token := params.value("azure_ad_token"):
         key = token
         backend |= {"auth_header": "Authorization", "auth_prefix": "Bearer"}
     backend |= {"api_key_env": name} if (name := variable_in(key)) else {"api_key": key}
-    if adapt := _ADAPTERS.get(upstream.provider):
+    if adapt := _ADAPTERS.get(known.provider):
         adapt(backend, model, params)
     params.holder("api_version").not_needed("api_version")
     _report_cloud_credentials(params)
     return backend | {"extra_headers": _headers(params)}
 
 
-def _address(upstream: Upstream, params: Params) -> str | None:
+def _address(known: KnownProvider, params: Params) -> str | None:
     variables = params.variables
     address = params.value("api_base") or params.value("base_url")
-    if address is None and upstream.address_variable:
-        address = variables.named(upstream.address_variable, upstream.address)
-    elif address is None and upstream.provider == "openai":
+    if address is None and known.address_variable:
+        address = variables.named(known.address_variable, known.address)
+    elif address is None and known.provider == "openai":
         names = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
         address = next((variables.named(name) for name in names if name in variables.defined), None)
-    address = (address or upstream.address).rstrip("/")
+    address = (address or known.address).rstrip("/")
     return re.sub(r"/(chat/completions|embeddings|messages)$", "", address) or None
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from modelyard.config.importing.litellm.backends import Params, backend_of
-from modelyard.config.importing.litellm.providers import split_model, upstream_of
+from modelyard.config.importing.litellm.providers import known_provider, split_model
 from modelyard.config.importing.litellm.variables import Variables, escaped
 from modelyard.config.importing.source import Settings
 
@@ -34,7 +34,7 @@ class Defaults(NamedTuple):
 
 
 @dataclass
-class Deployment:
+class LiteLLMDeployment:
     entry: Settings
     group: str
     model: str  # the provider's name for it
@@ -50,7 +50,7 @@ class Deployment:
     name: str = ""  # of its model here
 
 
-def read_deployment(entry: Settings, defaults: Defaults) -> Deployment | None:
+def read_deployment(entry: Settings, defaults: Defaults) -> LiteLLMDeployment | None:
     """None if it cannot be served here, which is reported."""
     own, info = entry.section("litellm_params"), entry.section("model_info")
     group, layers = entry.text("model_name"), [own]
@@ -67,10 +67,10 @@ def read_deployment(entry: Settings, defaults: Defaults) -> Deployment | None:
         )
         return None
     prefix, model = split_model(written, params.value("custom_llm_provider"))
-    upstream = upstream_of(prefix)
-    if upstream is None or model.count("*") > group.count("*"):
+    known = known_provider(prefix)
+    if known is None or model.count("*") > group.count("*"):
         reason = f"the provider {prefix} is not known here" if prefix else "its provider cannot be told"
-        reason = "its model has a * that its name lacks" if upstream else reason
+        reason = "its model has a * that its name lacks" if known else reason
         own.lose(
             "model",
             f'this deployment of "{group}" is left out: {reason}',
@@ -90,11 +90,11 @@ def read_deployment(entry: Settings, defaults: Defaults) -> Deployment | None:
     if stream_timeout and not (timeout and timeout <= stream_timeout):
         params.lose("stream_timeout", "streams have no shorter timeout than other requests")
     retries = [params.number("num_retries"), params.number("max_retries"), defaults.retries]
-    deployment = Deployment(
+    deployment = LiteLLMDeployment(
         entry,
         escaped(group),
         model,
-        backend_of(upstream, model, params),
+        backend_of(known, model, params),
         {ours: price * 1e6 for key, ours in _PRICES.items() if (price := numbers[key]) is not None},
         {ours: max(int(limit), 1) for key, ours in _LIMITS.items() if (limit := numbers[key])},
         _card(info),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from modelyard.config.importing.litellm.deployments import Defaults, Deployment, read_deployment
+from modelyard.config.importing.litellm.deployments import Defaults, LiteLLMDeployment, read_deployment
 from modelyard.config.importing.litellm.groups import Groups, name_models
 from modelyard.config.importing.litellm.settings import access, advise, observability
 from modelyard.config.importing.litellm.variables import Variables
@@ -83,7 +83,7 @@ def _defaults(files: list[Settings], variables: Variables, router: Settings, mod
     )
 
 
-def _model(deployment: Deployment, *, is_alone: bool) -> dict[str, Any]:
+def _model(deployment: LiteLLMDeployment, *, is_alone: bool) -> dict[str, Any]:
     reliability: dict[str, Any] = {}
     if deployment.timeout:
         reliability["per_try_timeout"] = f"{deployment.timeout:g}s"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from modelyard.base.patterns import closest_pattern
-from modelyard.config.importing.litellm.deployments import Deployment
+from modelyard.config.importing.litellm.deployments import LiteLLMDeployment
 from modelyard.config.importing.litellm.variables import escaped
 from modelyard.config.importing.source import Settings
 
@@ -30,9 +30,9 @@ class _Chain(NamedTuple):
     key: str
 
 
-def name_models(deployments: list[Deployment]) -> dict[str, list[Deployment]]:
+def name_models(deployments: list[LiteLLMDeployment]) -> dict[str, list[LiteLLMDeployment]]:
     """Gives each deployment a name of its own, and returns them by group."""
-    groups: dict[str, list[Deployment]] = {}
+    groups: dict[str, list[LiteLLMDeployment]] = {}
     for each in deployments:
         if "*" in each.group and each.group in groups:
             each.entry.lose(
@@ -58,7 +58,9 @@ def _unused(name: str, taken: set[str]) -> str:
 
 
 class Groups:
-    def __init__(self, members: dict[str, list[Deployment]], router: Settings, module: Settings) -> None:
+    def __init__(
+        self, members: dict[str, list[LiteLLMDeployment]], router: Settings, module: Settings
+    ) -> None:
         self._members = members
         self._patterns = [name for name in members if "*" in name]
         self._algorithm = _algorithm(router)
@@ -90,7 +92,7 @@ class Groups:
             if group["models"] != [name] or group["fallbacks"]
         }
 
-    def _group(self, members: list[Deployment]) -> dict[str, Any]:
+    def _group(self, members: list[LiteLLMDeployment]) -> dict[str, Any]:
         algorithm = self._algorithm if len(members) > 1 else None
         weights = [1] * len(members) if algorithm else _weights(members)
         cooldown = max(
@@ -105,7 +107,7 @@ class Groups:
             "cooldown": None if cooldown is None else f"{cooldown:g}s",
         }
 
-    def _subgroup(self, name: str, tier: list[Deployment], groups: dict[str, dict[str, Any]]) -> str:
+    def _subgroup(self, name: str, tier: list[LiteLLMDeployment], groups: dict[str, dict[str, Any]]) -> str:
         subgroup = _unused(f"{name}-order-{tier[0].order or 0:g}", self._taken)
         groups[subgroup] = self._group(tier)
         return subgroup
@@ -196,14 +198,14 @@ def _algorithm(router: Settings) -> dict[str, Any] | None:
     return _ALGORITHMS.get(strategy)
 
 
-def _tiers(members: list[Deployment]) -> list[list[Deployment]]:
-    def rank(deployment: Deployment) -> float:
+def _tiers(members: list[LiteLLMDeployment]) -> list[list[LiteLLMDeployment]]:
+    def rank(deployment: LiteLLMDeployment) -> float:
         return math.inf if deployment.order is None else deployment.order
 
     return [[*tier] for _, tier in itertools.groupby(sorted(members, key=rank), rank)]
 
 
-def _weights(members: list[Deployment]) -> list[float]:
+def _weights(members: list[LiteLLMDeployment]) -> list[float]:
     """A deployment that lacks what the others are weighed by gets no share, as in LiteLLM."""
     for measure in ("weight", "rpm", "tpm"):
         shares = [each.shares[measure] for each in members]
