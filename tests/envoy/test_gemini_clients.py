@@ -7,14 +7,12 @@ KEY = "a-key-that-is-secret"
 
 
 async def test_envoy_carries_the_request_without_the_key(behind_envoy, backend):
-    gateway = await behind_envoy(
-        document(provider_model("org/m:7b", backend), auth={"inference_keys": [KEY]})
-    )
+    gateway = await behind_envoy(document(provider_model("m", backend), auth={"inference_keys": [KEY]}))
     for operation in OPERATIONS:
         in_query = f"{operation}{'&' if '?' in operation else '?'}key={KEY}"
         for asked, headers in ((operation, {"x-goog-api-key": KEY}), (in_query, None)):
-            assert '"STOP"' in (await post(gateway.http, "org/m:7b", asked, headers)).text
-    assert await gateway.sent_by_envoy("org/m:7b") == 6
+            assert '"STOP"' in (await post(gateway.http, "m", asked, headers)).text
+    assert await gateway.sent_by_envoy("m") == 6
     assert KEY not in str([(each.path, each.headers) for each in backend.requests])
 
 
