@@ -57,13 +57,14 @@ def vllm_router(backend_port, *arguments):
 
 @contextlib.contextmanager
 def litellm(backend_port, models=None):
-    """`models` maps each alias to its `litellm_params`."""
+    """`models` maps each alias to its `litellm_params`, or to a list of them for a group."""
     models = models or {
         ALIAS: {"model": f"openai/{MODEL}", "api_base": f"http://127.0.0.1:{backend_port}/v1"}
     }
     entries = [
         {"model_name": name, "litellm_params": {"api_key": "upstream", **each}}
-        for name, each in models.items()
+        for name, params in models.items()
+        for each in (params if isinstance(params, list) else [params])
     ]
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "config.yaml")

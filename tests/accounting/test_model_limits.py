@@ -5,9 +5,11 @@ import contextlib
 
 import pytest
 
+from modelyard.accounting.prices import most_cost_of
 from tests.support.backend import fails, stalls
 from tests.support.gateway import HELLO, document, eventually, provider_model, routed, running_gateway
 from tests.support.local import Machine
+from tests.support.routing import chat_call
 from tests.support.valkey import running_valkey
 
 GROUPS = {"chat": {"models": ["own"], "fallbacks": ["spare"]}}
@@ -63,6 +65,15 @@ async def test_concurrency_holds_across_a_reload_and_a_hang_up_frees_it(serve, l
 async def test_work_spills_in_a_decision_that_has_no_fallback(serve, limited):
     gateway = await serve(routed(limited(requests_per_minute=1)["providers"]["models"], {"enabled": False}))
     assert [await who(gateway, "auto") for _ in range(2)] == ["own", "spare"]
+
+
+async def test_a_budget_holds_the_cost_of_the_model_that_work_may_spill_to(serve, limited):
+    own, spare = limited(concurrency=1)["providers"]["models"]
+    priced = spare | {"pricing": {"prompt_per_1m": 0, "completion_per_1m": 1e6}}
+    gateway = await serve(routed([own, priced], {"enabled": False}))
+    call = chat_call("Hi")
+    call.request.max_output_tokens = 3
+    assert most_cost_of(call, await gateway.service.gateway.pipeline.plan(call)) == 3
 
 
 async def test_a_busy_local_model_overflows_to_a_hosted_one(serve, backend, tmp_path):

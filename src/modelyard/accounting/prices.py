@@ -6,6 +6,7 @@ from modelyard.delivery.plan import Candidate, Plan
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.estimate import most_usage
+from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.trace import Trace
 from modelyard.telemetry.record import Money, ShareRecord, add_money
 
@@ -34,13 +35,15 @@ def cost_of(trace: Trace) -> Money:
 
 def most_cost_of(call: Call, plan: Plan) -> float:
     """A provider may bill an attempt that is given up, so each model of a fallback counts."""
-    most = 0.0
-    for candidate in plan.candidates[: plan.fallback.max_attempts if plan.fallback else 1]:
+    costs = []
+    usages: dict[int | None, Usage] = {}
+    for candidate in plan.reachable:
         model = candidate.model
         if model.pricing is not None:
-            usage = most_usage(call, model.card.max_output_tokens)
-            most += model.pricing.most_cost(usage, candidate.lora or call.model or "")
-    return most
+            if (longest := model.card.max_output_tokens) not in usages:
+                usages[longest] = most_usage(call, longest)
+            costs.append(model.pricing.most_cost(usages[longest], candidate.lora or call.model or ""))
+    return sum(sorted(costs, reverse=True)[: plan.fallback.max_attempts if plan.fallback else 1])
 
 
 def check_countable(candidates: Iterable[Candidate], call: Call) -> None:

@@ -99,3 +99,9 @@ class Plan(Struct, frozen=True):
     stages: tuple[Stage, ...] = ()  # around the delivery, outermost first
     admit: Admit | None = None
     around_steps: Stage | None = None  # wraps each call that a graph makes
+
+    @property
+    def reachable(self) -> Sequence[Candidate]:
+        """Those that may be sent the call, by fallback or because the first has no room."""
+        moves_on = self.fallback or (self.candidates and self.candidates[0].model.capacity)
+        return self.candidates if moves_on else self.candidates[:1]

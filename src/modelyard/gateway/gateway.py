@@ -45,17 +45,6 @@ class Snapshot:
     limiter: RateLimiter
 
 
-class _MetricsByAlias(Metrics):
-    """What matched a pattern is counted under the pattern."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.alias_of: Callable[[str], str] = str
-
-    def _label(self, model: str) -> str:
-        return super()._label(self.alias_of(model))
-
-
 class Gateway:
     pipeline: Pipeline  # set by `apply`, together with the snapshot
 
@@ -80,7 +69,7 @@ class Gateway:
         self._conversations = conversations or Memory()
         self._deliver = deliver
         self.other_workers = other_workers
-        self.metrics = _MetricsByAlias()
+        self.metrics = Metrics()
         self.cluster: Member | None = None
         self.keyring = Keyring(SqliteKeys())
         self.budgets = Budgets(self.keyring.store)

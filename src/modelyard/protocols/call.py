@@ -11,6 +11,7 @@ from modelyard.base.allowed_names import AllowedNames
 from modelyard.base.limits import Budget, Quota
 from modelyard.protocols.body import Body
 from modelyard.protocols.neutral.request import Request
+from modelyard.protocols.neutral.tokens import estimate_input_tokens
 from modelyard.protocols.trace import Trace
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ class Call:
     trace: Trace = field(default_factory=Trace)
     proxy: object = None  # the proxy in front of the gateway, if it can forward this request itself
     _request: Request | None = field(default=None, init=False, repr=False)
+    _input_tokens: int | None = field(default=None, init=False, repr=False)
 
     @property
     def request(self) -> Request:
@@ -79,6 +81,13 @@ class Call:
         call.body.remove(member)
         return call
 
+    @property
+    def input_tokens(self) -> int:
+        """An estimate for `request`, which routing, limits and budgets all ask for."""
+        if self._input_tokens is None:
+            self._input_tokens = estimate_input_tokens(self.request)
+        return self._input_tokens
+
     def make_private(self) -> None:
         """From now on the call, and whatever is asked on its behalf, may reach private backends only."""
         self.caller = self.caller.as_private()
@@ -86,5 +95,5 @@ class Call:
     def with_request(self, request: Request) -> Call:
         """A copy that reads as `request`. Its body is unchanged."""
         call = copy(self)
-        call._request = request
+        call._request, call._input_tokens = request, None
         return call

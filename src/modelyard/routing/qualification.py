@@ -4,6 +4,7 @@
 named directly or by default, and so also bounds fallback, which sees only those that passed.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -103,7 +104,17 @@ def _fit(candidate: Candidate, view: View, demands: Demands) -> Objection | None
     ceiling = candidate.ref.max_completion_tokens if candidate.ref else None
     if not (card.context_window or card.max_output_tokens or ceiling or demands.known_limits):
         return None
-    asked, local = view.call.request.max_output_tokens, is_local(candidate.model)
+    asked, window = view.call.request.max_output_tokens, card.context_window
+    needs_no_cap = not (ceiling or demands.known_limits) and (asked or 0) <= (
+        card.max_output_tokens or math.inf
+    )
+    if needs_no_cap and (not window or view.input_tokens + (asked or 0) <= window):
+        return None
+    return _fit_tightly(candidate, view, demands, ceiling)
+
+
+def _fit_tightly(candidate: Candidate, view: View, demands: Demands, ceiling: int | None) -> Objection | None:
+    card, asked, local = candidate.model.card, view.call.request.max_output_tokens, is_local(candidate.model)
     output = min(filter(None, (asked, ceiling)), default=0)
     if demands.known_limits:
         if not card.context_window or not (local or card.max_output_tokens):

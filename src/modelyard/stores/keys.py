@@ -11,6 +11,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -101,7 +102,12 @@ class Account(NamedTuple):
 
 
 def account_of(name: str, budget: Budget) -> Account:
-    return Account(name, budget.currency, datetime.now(UTC).strftime(_PERIOD_FORMATS[budget.period]))
+    return Account(name, budget.currency, _period_name(budget.period, int(time.time()) // 86400))
+
+
+@lru_cache(maxsize=16)
+def _period_name(period: str, day: int) -> str:
+    return datetime.fromtimestamp(day * 86400, UTC).strftime(_PERIOD_FORMATS[period])
 
 
 class KeyStore(AuditLog, Protocol):

@@ -1,7 +1,7 @@
 """Counters and histograms since the process began. No label takes its value from a client."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from operator import add
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -29,6 +29,7 @@ class MetricFamily(NamedTuple):
 
 class Metrics:
     def __init__(self) -> None:
+        self.alias_of: Callable[[str], str] = str  # what matched a pattern is counted under the pattern
         self._models: set[str] = set()
         self._sums: defaultdict[str, defaultdict[Labels, float]] = defaultdict(lambda: defaultdict(float))
         self._buckets: defaultdict[str, dict[Labels, list[int]]] = defaultdict(dict)
@@ -72,7 +73,8 @@ class Metrics:
         before = self._buckets[family].get((model,))
         self._buckets[family][model,] = list(map(add, before, counts)) if before else counts
 
-    def _label(self, model: str) -> str:
+    def _label(self, name: str) -> str:
+        model = self.alias_of(name)
         if len(self._models) < _MOST_MODELS:
             self._models.add(model)
         return model if model in self._models else "other"

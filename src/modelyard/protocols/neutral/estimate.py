@@ -9,7 +9,6 @@ from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.media.asked import asked_usage
 from modelyard.protocols.neutral.events import Billing, Usage
-from modelyard.protocols.neutral.tokens import estimate_input_tokens
 from modelyard.protocols.streams.text_meter import BYTES_PER_TOKEN
 
 _DENSEST_TEXT = 2  # times the usual tokens for its size, as in code and numbers
@@ -20,7 +19,7 @@ _SEARCH_TOKENS, _SEARCHES = 50_000, 5  # what a request is taken to bring in if 
 def input_tokens_of(call: Call) -> int:
     if isinstance(call.dialect, Conversation):
         try:
-            return estimate_input_tokens(call.request)
+            return call.input_tokens
         except GatewayError:
             pass  # a backend may understand what we cannot read
     elif call.dialect.task != "embeddings":

@@ -13,6 +13,9 @@ from modelyard.routing.outcome import RoutingOutcome
 async def decide(routing: RoutingOutcome) -> None:
     """Set the decision and confidence. Raises GatewayError if an unknown signal may not be ignored."""
     evaluation, decisions = routing.evaluation, routing.recipe.decisions
+    if len(decisions) == 1 and decisions[0].tree.truth(0, 0) and not evaluation.readings:
+        routing.decision = decisions[0]  # it takes every request, as a group's does
+        return
     for position, decision in enumerate(decisions):
         is_ruled_out = decision.tree.truth(evaluation.true, evaluation.false) is False
         if (not is_ruled_out or decision.settings.private_only) and await matches(decision, routing):

@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.neutral.request import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
-from modelyard.protocols.neutral.tokens import estimate_input_tokens
 from modelyard.protocols.wire_text import OtherContent, embedding_inputs, prompts_in, read_other_content
 
 _LONGEST_FOLLOW_UP = 60
@@ -141,7 +140,7 @@ class View:
 
     @_Once
     def input_tokens(self) -> int:
-        return estimate_input_tokens(self.call.request)
+        return self.call.input_tokens
 
 
 def text_of(message: Message) -> str:
