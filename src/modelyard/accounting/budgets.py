@@ -70,6 +70,8 @@ class Budgets:
         self._store = store
         self._fails_open = False
         self._balances: dict[Account, _Balance] = {}
+        self._minute = 0.0
+        self._by_caller: dict[tuple[str, tuple[Budget, ...]], _Balances] = {}
         self._settling = asyncio.Lock()
         self._hold_ended = asyncio.Event()
         self._is_failing = False
@@ -105,12 +107,14 @@ class Budgets:
             await self.shared.close()
 
     def _balances_of(self, call: Call) -> _Balances:
-        balances = []
-        for budget in call.caller.budgets:
-            account = account_of(budget.account or call.caller.key_name, budget)
-            if account not in self._balances:
-                self._balances[account] = _Balance(account)
-            balances.append((budget, self._balances[account]))
+        """Remembered for the rest of the minute, since naming a period is slow."""
+        if (minute := time.time() // 60) != self._minute:
+            self._minute, self._by_caller = minute, {}
+        name, budgets = caller = call.caller.key_name, call.caller.budgets
+        if (balances := self._by_caller.get(caller)) is None:
+            accounts = ((budget, account_of(budget.account or name, budget)) for budget in budgets)
+            balances = [(budget, self._balances.setdefault(it, _Balance(it))) for budget, it in accounts]
+            self._by_caller[caller] = balances
         return balances
 
     def _add_cost(self, call: Call, balances: _Balances) -> float:

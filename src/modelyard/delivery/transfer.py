@@ -38,7 +38,8 @@ class Transfer(Struct, eq=False):
         if rest is None and (folder := self.folder) is not None:
             meter = folder.received
             usage = self.exchange.dialect.read_usage(folder.usage) if folder.usage else None
-        has_events = meter is not None and meter.size > 0
+        was_refused = self.exchange.error is not None and not self.exchange.has_output
+        has_events = meter is not None and meter.size > 0 and not was_refused
         self.was_served = rest is not None or has_events or was_abandoned
         if self.was_served and not (is_whole and usage):
             is_text = call.dialect.task == "text"

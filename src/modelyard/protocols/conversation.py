@@ -204,6 +204,8 @@ class Translation(Exchange):
 class ConversationRelay(Relay):
     """Also copes with a backend that streams when it was not asked to, or the other way round."""
 
+    _usage_read: Usage | None = None  # of such a reply
+
     def fit(self) -> None:
         _fit(self)
 
@@ -216,8 +218,12 @@ class ConversationRelay(Relay):
             return super().whole_reply(media_type, data)
         dialect = cast(BackendConversation, self.dialect)
         events = _unless_failed(dialect.read_reply(data))
-        super().whole_reply(b"application/json", dialect.write_reply(call, fold(events)))  # for its usage
+        self._usage_read = fold(events).usage
         return self.render(events)
+
+    @property
+    def usage(self) -> Usage | None:
+        return self._usage_read or super().usage
 
     def render(self, events: list[Event]) -> tuple[bytes, bytes]:
         return cast(Conversation, self.dialect).render(self._call, events)

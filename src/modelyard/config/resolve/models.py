@@ -113,7 +113,7 @@ def _resolve(
         card = replace(card, context_window=min(offer.context or entry.context for offer in offers))
     pricing = resolve_pricing(model, entry, backends)
     if card.context_window is None and pricing and (listed := pricing.listed()):
-        card = replace(card, context_window=listed.context)
+        card = replace(card, context_window=listed.context, is_window_looked_up=True)
     specs = tuple(
         replace(
             each.spec,
