@@ -163,3 +163,13 @@ async def test_a_team_and_its_key_are_managed_and_each_change_is_audited(serve, 
     entries = json.loads(await run("audit ml --by sam --json"))["data"]
     assert [it["action"] for it in entries] == ["team.delete", "team.edit", "team.new"]
     assert "budget: 1.0 -> none" in await run("audit ana")
+
+
+async def test_a_restore_brings_back_teams_and_is_audited(tmp_path):
+    await modelyard("teams", "new", "ml")
+    await modelyard("backup", tmp_path / "b.zip")
+    await modelyard("teams", "delete", "ml")
+    await modelyard("restore", tmp_path / "b.zip")
+    entries = json.loads((await modelyard("audit", "--json")).stdout)["data"]
+    assert [it["action"] for it in entries] == ["state.restore", "team.new"]
+    assert json.loads((await modelyard("teams", "list", "--json")).stdout)[0]["name"] == "ml"

@@ -53,7 +53,29 @@ def restore(
     if set_aside:
         print(f"What was there is kept. To go back to it: modelyard restore {set_aside}")
         print("A key that was revoked since the backup works again: check `modelyard keys list`.")
+    if Path("keys.db") in files:
+        _note_restore(file)
     _mention_valkey(files, "Restore that server from its own snapshot.")
+
+
+def _note_restore(file: Path) -> None:
+    """A restore changes every key, and takes the later entries out of the audit log."""
+    import asyncio
+
+    from modelyard.stores.audit import entry_for
+    from modelyard.stores.database import StoreError
+    from modelyard.stores.keys import SqliteKeys
+
+    async def note() -> None:
+        store = SqliteKeys()
+        try:
+            await store.note(entry_for(None, "state.restore", str(file.absolute()), {}))
+        except StoreError as error:
+            remark(f"The restore is not in the audit log. {error}")
+        finally:
+            await store.close()
+
+    asyncio.run(note())
 
 
 def _listed(files: list[Path]) -> str:

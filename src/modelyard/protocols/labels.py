@@ -9,7 +9,7 @@ from modelyard.protocols.call import Call
 
 _USER_HEADERS = (b"x-vsr-end-user", b"x-litellm-end-user-id")
 _TAG_HEADERS = (b"x-vsr-tags", b"x-litellm-tags")
-_HEADERS = frozenset((*_USER_HEADERS, *_TAG_HEADERS))
+_HEADERS = (*_USER_HEADERS, *_TAG_HEADERS)
 _MEMBERS = frozenset(("safety_identifier", "user", "metadata"))
 _LONGEST_LABEL = 128
 _MOST_TAGS = 10
@@ -23,7 +23,7 @@ class Labels(NamedTuple):
 
 def labels_of(call: Call) -> Labels | None:
     headers, members = call.headers, call.body.members if call.body else {}
-    if _MEMBERS.isdisjoint(members) and _HEADERS.isdisjoint(headers) and not call.caller.user:
+    if _MEMBERS.isdisjoint(members) and headers.keys().isdisjoint(_HEADERS) and not call.caller.user:
         return None
     metadata = found if isinstance(found := _value(members.get("metadata")), dict) else {}
     users = (

@@ -18,6 +18,7 @@ from modelyard.server.options import ServeOptions
 from modelyard.server.workers.assignment import assign
 from modelyard.server.workers.owner import Owner
 from tests.support import gemini
+from tests.support.accounts import priced
 from tests.support.backend import chunk, fails, streams
 from tests.support.clouds import AWS_VARIABLES, bedrock, bedrock_model
 from tests.support.gateway import HELLO, document, events_of, eventually, provider_model, routed, write_config
@@ -338,3 +339,21 @@ async def test_a_worker_serves_the_same_route_under_another_prefix_alone(start, 
     with paused(pair.owner):
         reply = await worker.post("/openai/v1/chat/completions", json={"model": "m", "messages": HELLO})
     assert "Hello there" in reply.text
+
+
+@pytest.mark.parametrize("has_valkey", [False, True])
+async def test_a_team_holds_in_every_process(start, backend, cleanup, tmp_path, has_valkey):
+    sections = (await cleanup.enter_async_context(running_valkey(tmp_path))).shared() if has_valkey else {}
+    pair = await start(document(priced("m", backend), auth={"admin_keys": ["root"]}, **sections))
+    worker, owner, admin = await pair.connect(), await pair.connect(to_owner=True), {"x-api-key": "root"}
+    await worker.post("/router/v1/teams", json={"name": "ml", "budget": 1000}, headers=admin)
+    made = await worker.post("/router/v1/keys", json={"name": "ana", "team": "ml"}, headers=admin)
+    key = {"x-api-key": made.json()["key"]}
+    with paused(pair.owner) if has_valkey else contextlib.nullcontext():
+        assert (await chat(worker, headers=key, user="eve")).status_code == 200
+    assert (await chat(owner, headers=key)).status_code == 200
+    assert (await worker.get("/v1/key", headers=key)).json()["team"]["spent"] == 0.018
+    usage = await owner.get("/router/v1/usage?by=end_user&team=ml", headers=admin)
+    assert [(row["end_user"], row["requests"]) for row in usage.json()["data"]] == [("eve", 1)]
+    await owner.patch("/router/v1/teams/ml", json={"models": ["other"]}, headers=admin)
+    assert (await chat(worker, headers=key)).status_code == 403
