@@ -54,7 +54,7 @@ def restore(
         print(f"What was there is kept. To go back to it: modelyard restore {set_aside}")
         print("A key that was revoked since the backup works again: check `modelyard keys list`.")
     if Path("keys.db") in files:
-        _note_restore(file)
+        _note_restore(file.absolute())
     _mention_valkey(files, "Restore that server from its own snapshot.")
 
 
@@ -69,7 +69,7 @@ def _note_restore(file: Path) -> None:
     async def note() -> None:
         store = SqliteKeys()
         try:
-            await store.note(entry_for(None, "state.restore", str(file.absolute()), {}))
+            await store.note(entry_for(None, "state.restore", str(file), {}))
         except StoreError as error:
             remark(f"The restore is not in the audit log. {error}")
         finally:

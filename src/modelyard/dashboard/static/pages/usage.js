@@ -63,7 +63,7 @@ export const usagePage = ({ redraw, refresh }) => {
     async load() {
       const since = new Date(Date.now() - (days - 1) * 86_400_000).toISOString().slice(0, 10);
       const [usage, keys] = await Promise.all([get("usage", { by, since }), getIfAllowed("keys")]);
-      return { ...usage, group: by, keys: keys?.data.filter((it) => !it.revoked_at) ?? [] };
+      return { ...usage, group: by, keys: keys?.data.filter((it) => it.state === "active") ?? [] };
     },
     actions: () =>
       h(
