@@ -98,7 +98,7 @@ class Pipeline:
             fallback=fallback,
             headers=[*(routing.headers if routing else ()), *(hold.headers() if hold else ())],
             stages=tuple(filter(None, stages)),
-            admit=hold.admit if hold and (graph or len(candidates) > 1) else None,
+            admit=hold.admit if hold and self.limiter.has_model_rules else None,
             around_steps=budget if graph else None,
         )
 

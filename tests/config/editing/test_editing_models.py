@@ -90,7 +90,7 @@ def test_a_backend_keeps_its_key_under_a_new_name():
     assert saved(TWO_KEYS, "m", backend_refs=refs) == TWO_KEYS.replace("spare", "extra")
 
 
-def test_a_rename_reaches_into_groups():
+def test_a_rename_or_removal_reaches_into_groups():
     text = """\
 providers:
   models:
@@ -102,3 +102,10 @@ model_groups:
   c: {models: [other], fallbacks: [old]}
 """
     assert saved(text, "old", name="next") == text.replace("old", "next")
+    editor = ModelEditor(DocumentText(text.encode()).tree)
+    editor.remove("old")
+    assert editor.tree["model_groups"] == {
+        "a": {"models": ["other"]},
+        "b": {"models": ["old"]},  # stays, to be reported
+        "c": {"models": ["other"], "fallbacks": []},
+    }
