@@ -48,7 +48,7 @@ def test_one_command_serves_a_model_and_needs_no_network_the_second_time(
     assert answer["model"] == "SmolLM2-135M-Instruct"
     assert answer["usage"]["completion_tokens"] > 0
 
-    config = tmp_path / "kcpps" / "SmolLM2-135M-Instruct.kcpps"
+    config = tmp_path / "home" / "kcpps" / "SmolLM2-135M-Instruct.kcpps"
     edits = {"gendefaults": {"temperature": 0, "max_tokens": 7}, "gendefaultsoverwrite": True}
     config.write_text(json.dumps(json.loads(config.read_text()) | edits))
     log, answer = serve_and_try(tmp_path, LOOPBACK_ONLY)

@@ -16,6 +16,11 @@ def models_folder() -> Path:
     return _folder("models", platformdirs.user_data_path)
 
 
+def store_folder() -> Path:
+    """The user's own `.kcpps` files, which are served from any working folder."""
+    return _folder("kcpps", platformdirs.user_data_path)
+
+
 def state_folder() -> Path:
     """Keys, databases and whatever else must survive a restart."""
     return _folder("state", platformdirs.user_state_path)

@@ -30,10 +30,10 @@ def validate(
     from dataclasses import replace
 
     from modelyard.config.load import load_config
-    from modelyard.kcpps.discovery import read_folder
+    from modelyard.kcpps.discovery import read_folders
 
     loaded = load_config(config, gateway=gateway)
-    local = read_folder(loaded.document.models.config_dir)
+    local = read_folders(loaded.document.models.folders)
     # An invalid .kcpps file disables only its own model, so it is a warning here.
     warnings = [*loaded.warnings, *(replace(problem, severity="warning") for problem in local.problems)]
     remark(*warnings)

@@ -108,13 +108,13 @@ def _resolve_here(kcpps: "Kcpps", document: "Document") -> list[dict[str, Any]]:
     from functools import cache
 
     from modelyard.kcpps.config import MODEL_KEYS
-    from modelyard.kcpps.discovery import read_folder
+    from modelyard.kcpps.discovery import read_folders
     from modelyard.local.assets.index import HashIndex
     from modelyard.local.assets.needs import needs_of
     from modelyard.local.assets.resolver import Found, Resolver
     from modelyard.local.assets.results import result_rows
 
-    configs = cache(lambda: read_folder(document.models.config_dir).configs.values())
+    configs = cache(lambda: read_folders(document.models.folders).configs.values())
     resolver = Resolver(document, HashIndex(), configs)
     needs = needs_of(kcpps, document, "llama_sdcpp", MODEL_KEYS)
     hint = "" if document.cluster.role == "standalone" else " Peers are asked only with --url."
@@ -129,14 +129,14 @@ def _resolve_here(kcpps: "Kcpps", document: "Document") -> list[dict[str, Any]]:
 
 
 def _read(name: str, document: "Document") -> "Kcpps":
-    from modelyard.kcpps.discovery import read_folder
+    from modelyard.kcpps.discovery import read_folders
     from modelyard.kcpps.reading import read_kcpps
 
     is_file_name = name.lower().endswith((".kcpps", ".kcppt"))
     if is_file_name and Path(name).exists():
         return read_kcpps(Path(name))
-    folder = document.models.config_dir
-    listing = read_folder(folder)
+    folder = document.models.folder_for_new()
+    listing = read_folders(document.models.folders)
     for model in (name, name[: -len(".kcpps")]) if is_file_name else (name,):
         if model in listing.invalid:
             raise listing.invalid[model]

@@ -69,7 +69,7 @@ def _find(model: str, config: "Config") -> "Entry":
     if model not in catalog.names:
         guess = nearest(model, catalog.names)
         hint = f'Did you mean "{guess}"?' if guess else "Name another folder with --models."
-        raise UserError(f'There is no model "{model}" in {config.document.models.config_dir}. {hint}')
+        raise UserError(f'There is no model "{model}" in {config.document.models.folder_for_new()}. {hint}')
     return catalog.names[model]
 
 

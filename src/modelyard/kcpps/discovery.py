@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -35,27 +35,22 @@ class Listing:
         return {name: config for name, config in claims if counts[name] == 1 and name not in self.configs}
 
 
-def list_ids(folder: Path) -> list[str]:
+def list_ids(*folders: Path) -> list[str]:
     """Sorted, without opening a file. A folder that is missing or cannot be read has none."""
-    try:
-        return list(dict.fromkeys(path.stem for path in _config_files(folder)))
-    except OSError:
-        return []
+    return list(dict.fromkeys(path.stem for path in _visible_files(folders)[0]))
 
 
 def read_folder(folder: Path, previous: Listing | None = None) -> Listing:
+    return read_folders([folder], previous)
+
+
+def read_folders(folders: Sequence[Path], previous: Listing | None = None) -> Listing:
     """Reads the files that are new or changed since `previous`. An invalid file does not affect others."""
-    try:
-        paths = _config_files(folder)
-    except FileNotFoundError:
-        return Listing()
-    except OSError as error:
-        return Listing(problems=(Problem("error", f"cannot be listed: {error.strerror}", file=folder),))
+    paths, problems = _visible_files(folders)
     known = previous.read if previous else {}
     read: dict[Path, tuple[_Stamp, Kcpps | InvalidFile]] = {}
     configs: dict[str, Kcpps] = {}
     invalid: dict[str, InvalidFile] = {}
-    problems: list[Problem] = []
     for path in paths:
         if path.stem in configs or path.stem in invalid:
             problems.append(Problem("warning", "has the same ID as another file", "Rename one.", path))
@@ -73,10 +68,25 @@ def read_folder(folder: Path, previous: Listing | None = None) -> Listing:
     return Listing(configs, invalid, tuple(problems), read)
 
 
+def _visible_files(folders: Sequence[Path]) -> tuple[list[Path], list[Problem]]:
+    """Sorted by ID. A file hides those with its ID in later folders."""
+    paths: list[Path] = []
+    problems = []
+    for folder in folders:
+        hidden = {path.stem for path in paths}
+        try:
+            paths += [path for path in _config_files(folder) if path.stem not in hidden]
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            problems.append(Problem("error", f"cannot be listed: {error.strerror}", file=folder))
+    return sorted(paths, key=lambda path: (path.stem, path.suffix != SUFFIX)), problems
+
+
 def _config_files(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
         # Skip macOS's "._" AppleDouble files and Emacs's ".#" lock files.
-        paths = [
+        return [
             folder / entry.name
             for entry in entries
             if entry.name.lower().endswith(SUFFIX)
@@ -84,7 +94,6 @@ def _config_files(folder: Path) -> list[Path]:
             and not entry.name.startswith(("._", ".#"))
             and not entry.is_dir()
         ]
-    return sorted(paths, key=lambda path: (path.stem, path.suffix != SUFFIX))
 
 
 def _stamp(path: Path) -> _Stamp:

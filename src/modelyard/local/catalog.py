@@ -12,7 +12,7 @@ from modelyard.base.problems import InvalidFile, Problem
 from modelyard.base.task import Task
 from modelyard.config.specs import Card, Config
 from modelyard.kcpps.config import MODEL_KEYS, Kcpps
-from modelyard.kcpps.discovery import Listing, read_folder
+from modelyard.kcpps.discovery import Listing, read_folders
 from modelyard.kcpps.unload_policy import Family
 from modelyard.kcpps.values import BadValue
 from modelyard.local.assets.needs import NeededAsset, with_paths
@@ -117,7 +117,7 @@ def read_catalog(
 ) -> Catalog:
     """Returns `previous` if nothing changed. Headers not read within `seconds` are left for later. Blocks."""
     models = config.document.models
-    listing = read_folder(models.config_dir, previous.listing)
+    listing = read_folders(models.folders, previous.listing)
     is_unchanged = listing.read == previous.listing.read and listing.problems == previous.listing.problems
     completed = {
         name for name, entry in previous.entries.items() if arrived and not arrived.isdisjoint(entry.needs)
@@ -223,7 +223,7 @@ def _broken_references(config: Config, files: Mapping[str, Kcpps]) -> Iterator[P
     for key, names in mentions.items():
         for name in names:
             if name not in files and name not in models.declared:
-                remedy = f"Correct the name, or add {name}.kcpps to {models.config_dir}."
+                remedy = f"Correct the name, or add {name}.kcpps to {models.folder_for_new()}."
                 yield Problem(
                     "warning", f'there is no model "{name}"', remedy, config.file, key=f"models.{key}"
                 )

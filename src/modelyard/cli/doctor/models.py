@@ -29,7 +29,8 @@ def check_files(config: Config, catalog: Catalog) -> Iterator[Finding]:
         findings += [("error", entry.refusal(task).message) for task in entry.tasks - entry.specs.keys()]
         sound += all(verdict != "error" for verdict, _ in findings)
         yield from findings
-    folder = config.document.models.config_dir
+    models = config.document.models
+    folder = " and ".join(str(each) for each in models.folders if each.is_dir()) or models.folder_for_new()
     if catalog.entries or config.models:
         yield "ok", f"Usable local models in {folder}: {sound}. Provider models: {len(config.models)}."
     else:

@@ -24,8 +24,9 @@ from modelyard.protocols.quirks.reasoning import Family
 def resolve_models(document: Document, report: Report) -> tuple[dict[str, ModelSpec], dict[str, Card]]:
     """The provider models, and the cards for `.kcpps` IDs. Also tells the findings which names exist."""
     findings = report.findings
-    findings.has_nodes, findings.models_folder = document.cluster.role == "master", document.models.config_dir
-    findings.local_ids = frozenset([*list_ids(document.models.config_dir), *document.models.declared])
+    findings.has_nodes = document.cluster.role == "master"
+    findings.models_folder = document.models.config_dir
+    findings.local_ids = frozenset([*list_ids(*document.models.folders), *document.models.declared])
     card_names = {model.catalog or model.name for model in document.providers.models} | findings.local_ids
     card_names |= {lora.name for card in document.routing.model_cards for lora in card.loras}
     if findings.has_nodes:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator
 
+from modelyard.base.folders import store_folder
 from modelyard.config.report import Report
 from modelyard.config.schema.section import DocumentPath, Duration, Section, shaped
 from modelyard.kcpps.unload_policy import Family
@@ -90,6 +91,9 @@ class ModelOverride(Section):
 
 class LocalModels(Section):
     config_dir: DocumentPath = Field(default=Path("kcpps"), validate_default=True)
+    use_store: bool = Field(
+        default=True, description="Also serve the models that this user pulled or added from any folder."
+    )
     startup_model: str | None = None
     # Whether a `.kcpps` may run tools, join a worker pool or name files to be written.
     trust_configs: bool = False
@@ -105,6 +109,18 @@ class LocalModels(Section):
     shared_dir: DocumentPath | None = None
     hash_workers: int = Field(default=1, ge=1)
     concurrent_asset_transfers: int = Field(default=2, ge=1)
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        """Where `.kcpps` files are read. Where two have the same ID, the first folder's is served."""
+        return tuple(
+            dict.fromkeys([self.config_dir, store_folder()] if self.use_store else [self.config_dir])
+        )
+
+    def folder_for_new(self) -> Path:
+        """Where `pull` and `add` write."""
+        is_chosen = "config_dir" in self.model_fields_set or self.config_dir.is_dir()
+        return self.config_dir if is_chosen else self.folders[-1]
 
     def check(self, report: Report) -> None:
         if self.share_runtime_by_launch_arguments:

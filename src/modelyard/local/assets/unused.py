@@ -9,6 +9,7 @@ from pathlib import Path
 
 import filelock
 
+from modelyard.base.folders import store_folder
 from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.config import Kcpps
@@ -51,8 +52,8 @@ def find_unused(document: Document) -> Iterator[Unused]:
 
 
 def _names_in_use(document: Document) -> set[str]:
-    shared, own = shared_dir(document), document.models.config_dir
-    if not own.is_dir():
+    shared, own = shared_dir(document), document.models.folder_for_new()
+    if own == document.models.config_dir and not own.is_dir():
         raise UserError(f"There is no folder {own}. Name your configs with --models or --config.")
     folders = config_folders(shared)
     for folder, note in folders.items():
@@ -61,7 +62,7 @@ def _names_in_use(document: Document) -> set[str]:
                 f"The configs in {folder} have used these downloads, but that folder is missing. "
                 f"Connect its drive or, if it is gone for good, delete {note}."
             )
-    configs = [config for folder in {own, *folders} for config in _configs_in(folder)]
+    configs = [config for folder in {store_folder(), own, *folders} for config in _configs_in(folder)]
     paths = [path for config in configs for path in local_files(config)]
     for model in document.models.declared.values():
         words = (*model.command, *model.env.values())

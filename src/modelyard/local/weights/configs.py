@@ -74,7 +74,7 @@ class ConfigFolder:
     def of(cls, document: Document) -> "ConfigFolder":
         budget = document.models.memory_budget
         stated = budget if budget and budget != "auto" else math.inf
-        return cls(document.models.config_dir, document.backend.mode, budget=stated)
+        return cls(document.models.folder_for_new(), document.backend.mode, budget=stated)
 
     def add(self, files: ModelFiles, context: int | None = None) -> Added:
         """Raises UserError for a file that is not a model to be served.

@@ -81,7 +81,7 @@ class Pulls:
 
     async def _run(self, pull: PullJob, order: PullOrder) -> None:
         config = self._gateway.snapshot.config
-        job = order.model_dump() | {"file": config.file, "folder": config.document.models.config_dir}
+        job = order.model_dump() | {"file": config.file, "folder": config.document.models.folder_for_new()}
         # -P keeps the working folder, which may hold anyone's files, off the import path.
         command = (
             sys.executable,
