@@ -21,8 +21,8 @@ import itertools, os, sys
 renames = itertools.count(1)
 def hook(event, arguments):
     is_edit = event == "os.rename" and any(word in str(arguments[1]) for word in ("config.yaml", "/state/"))
-    is_edit = is_edit and "served-settings" not in str(arguments[1])  # the audit's, also written at the start
-    if is_edit and next(renames) == int(os.environ["KILL_AT"]):
+    is_audit = any(word in str(arguments[1]) for word in ("served-settings", "keys.db"))  # after the edit
+    if is_edit and not is_audit and next(renames) == int(os.environ["KILL_AT"]):
         os.kill(os.getpid(), 9)
 sys.addaudithook(hook)
 """
