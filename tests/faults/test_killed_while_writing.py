@@ -21,7 +21,7 @@ import itertools, os, sys
 renames = itertools.count(1)
 def hook(event, arguments):
     is_edit = event == "os.rename" and any(word in str(arguments[1]) for word in ("config.yaml", "/state/"))
-    is_audit = any(word in str(arguments[1]) for word in ("served-settings", "keys.db"))  # after the edit
+    is_audit = is_edit and any(word in str(arguments[1]) for word in ("served-settings", "keys.db"))
     if is_edit and not is_audit and next(renames) == int(os.environ["KILL_AT"]):
         os.kill(os.getpid(), 9)
 sys.addaudithook(hook)
