@@ -13,7 +13,7 @@ import tracemalloc
 from benchmarks.harness import peers, workloads
 from benchmarks.harness.gemini import gemini_path, gemini_request
 from benchmarks.harness.load import http_request, measure
-from benchmarks.harness.mock import MODEL, mock_backend
+from benchmarks.harness.mock import ASKS_FOR_PARTS, MODEL, mock_backend
 from benchmarks.harness.processes import print_table
 from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.body import encode_json
@@ -134,6 +134,37 @@ def repairs_beside_litellm(rounds, seconds):
     print_table(["CPU µs", "200 KB request", "LiteLLM", "Share", "Against a backend with no rules"], rows)
 
 
+def repaired_event_beside_litellm(rounds):
+    plain = workloads.streamed("chat", EVENTS)
+    odd = plain | {"messages": [{"role": "user", "content": ASKS_FOR_PARTS}]}
+
+    def per_event(server, body):
+        request = http_request(PATHS["chat"], body)
+        return (
+            measure(server, request, clients=STREAMS, seconds=0, expect=b" word", times=EVENTS).cpu_us
+            / EVENTS
+        )
+
+    with mock_backend() as mock:
+        theirs = {"chat": {"model": f"mistral/{MODEL}", "api_base": f"http://127.0.0.1:{mock.port}/v1"}}
+        with peers.modelyard(our_models(mock.port)) as ours, peers.litellm(mock.port, theirs) as litellm:
+            turns = [(ours, odd), (litellm, odd), (ours, plain)]
+            figures = [[per_event(*turn) for turn in turns] for _ in range(rounds)]
+    own, peer, sound = map(statistics.median, zip(*figures, strict=True))
+    print_table(
+        ["CPU µs", "Streamed event", "LiteLLM", "Share", "Against a sound event"],
+        [
+            [
+                "Mistral: parts made text",
+                f"{own:.1f}",
+                f"{peer:,.0f}",
+                f"1/{peer / own:.0f}",
+                f"{own / sound:.2f}×",
+            ]
+        ],
+    )
+
+
 def open_exchange(client, backend, path, raw):
     dialect = GEMINI_GENERATE if client == "gemini" else DIALECTS[client]
     return dialect.open_exchange(dialect.read_call("POST", path, {}, raw), target_for(MODEL, [backend]))
@@ -206,7 +237,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1)
-    parser.add_argument("--only", choices=["peer", "repairs", "growth"])
+    parser.add_argument("--only", choices=["peer", "repairs", "repaired-event", "growth"])
     parser.add_argument("--client", choices=[*NAMES, "gemini"])
     options = parser.parse_args()
     pairs = [pair for pair in PAIRS if options.client in (None, pair[0])]
@@ -214,6 +245,8 @@ def main():
         beside_litellm(pairs, options.rounds, options.seconds)
     if options.only in (None, "repairs"):
         repairs_beside_litellm(options.rounds, options.seconds)
+    if options.only in (None, "repaired-event"):
+        repaired_event_beside_litellm(options.rounds)
     if options.only in (None, "growth"):
         growth(pairs)
 

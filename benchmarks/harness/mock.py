@@ -16,6 +16,7 @@ import uvloop
 from benchmarks.harness.processes import LOAD_CORE, free_port, running
 
 MODEL = "served-model"
+ASKS_FOR_PARTS = "Answer in parts."  # a Chat stream then has its content as lists, as Mistral's may
 _TEXT = "The capital of France is Paris."
 _CAP = re.compile(rb'"max_(?:completion_|output_)?tokens": ?(\d+)')
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -50,7 +51,7 @@ def _chunk(*events):
     return b"%x\r\n%b\r\n" % (len(text), text)
 
 
-def _chat():
+def _chat(content=" word"):
     base = {"id": "chatcmpl-8f2c1a7e5b3d4c6f9a0b1c2d", "created": 1790000000, "model": MODEL}
     usage = {"prompt_tokens": 14, "completion_tokens": 8, "total_tokens": 22}
 
@@ -62,7 +63,7 @@ def _chat():
     return (
         _whole({**base, "object": "chat.completion", "choices": [choice], "usage": usage}),
         _chunk(piece({"role": "assistant", "content": ""})),
-        _chunk(piece({"content": " word"})),
+        _chunk(piece({"content": content})),
         _chunk(piece({}, "stop"), {**piece({}), "choices": [], "usage": usage}, "[DONE]"),
     )
 
@@ -139,6 +140,7 @@ def _messages():
 
 
 _ANSWERS = {b"completions": _chat(), b"responses": _responses(), b"messages": _messages()}
+_EVENT_IN_PARTS = _chat([{"type": "text", "text": " word"}])[2]
 _OTHER = _whole({"status": "ok", "object": "list", "data": [{"id": MODEL, "object": "model"}]})
 _streams = {}
 
@@ -166,6 +168,7 @@ class _Mock(asyncio.Protocol):
             return
         whole, opening, event, closing = self.answers
         if b'"stream":true' in body or b'"stream": true' in body:
+            event = _EVENT_IN_PARTS if ASKS_FOR_PARTS.encode() in body else event
             cap = _CAP.search(body)
             self.transport.write(_STREAM_HEAD + opening)
             _streams[self.transport] = [int(cap[1]) if cap else 8, event, closing]

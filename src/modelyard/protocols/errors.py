@@ -13,24 +13,28 @@ JSON_HEADER = (b"content-type", b"application/json")
 OVERLOADED = 529  # Anthropic's own status, which counts as 503 wherever that is listed
 
 _LONGEST_PLAIN_MESSAGE = 2000
-_OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error"}
+_OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "model_max_prompt_tokens_exceeded"}
 _OVERFLOW_WORDS = re.compile(
-    r"(prompt|input) is too long|maximum (context|prompt) length|exceeds? (the )?([\w']+ ){0,2}context"
-    r"|input token count.{0,20} exceeds|too large to process|exceeded model token limit"
+    r"(prompt|input) (is )?too long|maximum (context|prompt) length|exceeds? (the )?([\w']+ ){0,2}context"
+    r"|(input|prompt) token count.{0,20} exceeds|too large to process|exceeded model token limit"
     r"|(longer|greater|larger) than the ([\w']+ ){0,2}(context|model length)|context window exceeds"
-    r"|exceeds the maximum allowed (input )?length|range of input length",
+    r"|exceeds the maximum allowed (input )?length|range of input length"
+    r"|input tokens exceed the configured limit|prompt exceeds max(imum)? length|too many input tokens"
+    r"|reduce the length of the messages|`inputs` (tokens \+ `max_new_tokens` must be|must have less than)",
     re.I,
 )
-# How Anthropic, OpenAI, vLLM, SGLang, llama.cpp, Mistral and Gemini word the prompt's size,
-# the limit and the output cap.
+# How Anthropic, OpenAI, vLLM, SGLang, llama.cpp, Mistral, Gemini, Copilot, Cerebras, Fireworks and TGI
+# word the prompt's size, the limit and the output cap.
 _OVERFLOW_NUMBERS = (
     r"(?:too long: |context limit: |resulted in |request \(|token count \(|request contains "
-    r"|requested: |The input \(|prompt \(length |Prompt contains |Input length \(?)(\d{1,9})"
+    r"|requested: |The input \(|prompt \(length |Prompt contains |Input length \(?|token count of "
+    r"|Current length is |Given: )(\d{1,9})"
     r"|\b(\d{1,9}) (?:input tokens|in the messages|tokens from the input|in your prompt|of text input)",
     r"(?:(?:context|prompt) length (?:is|of) |\d > |tokens > |context size \(|allowed \(|limit of "
-    r"|token limit: |length \((?=\d+(?: tokens)?\)\.)|model length of |model with )(\d{1,9})",
+    r"|token limit: |length \((?=\d+(?: tokens)?\)\.)|model length of |model with "
+    r"|limit is |context length: |must be <= |must have less than )(\d{1,9})",
     r"(?:\d \+ |is too large: )(\d{1,9})"
-    r"|\b(\d{1,9}) (?:output tokens|(?:tokens )?(?:in|for) the (?:completion|output))",
+    r"|\b(\d{1,9}) (?:output tokens|`max_new_tokens`|(?:tokens )?(?:in|for) the (?:completion|output))",
 )
 
 

@@ -176,9 +176,10 @@ class Client:
 def _events(answer: Answer) -> list[Event]:
     """The event without its usage, which has been counted."""
     events: list[Event] = []
-    for part in answer.parts:
+    for part, _, citations in answer.cited_parts():
         if isinstance(part, Text):
             events += [TextDelta(part.text)] if part.text else []
+            events += citations
         elif isinstance(part, Reasoning):
             events += [ReasoningDelta(part.text)] if part.text else []
             events += [ReasoningSigned(part.signature)] if part.signature else []

@@ -47,7 +47,7 @@ class Messages(BackendConversation):
     draft = MessagesDraft
     stop_member = "stop_sequences"
     cache_rules = CacheRules()
-    notable_marks = (b'"error"', b'"message_')
+    notable_marks = (b'"error"', b'"message_', b'"content_block_start"')
     backend_headers = (VERSION_HEADER,)
 
     def read_request(self, call: Call) -> Request:

@@ -14,6 +14,8 @@ class MessagesFolder(Folder):
     def add(self, event: Json) -> None:
         kind = event.pop("type", None)
         if kind == "message_start":
+            if event["message"].get("id") != self.document.get("id"):
+                self._blocks.clear()  # the backend began again
             self.document = dict(event["message"])
         elif kind == "content_block_start":
             self._blocks[event["index"]] = dict(event["content_block"])

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from modelyard.protocols.body import decode_json
+from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import unreadable_reply
 from modelyard.protocols.json_fields import arguments_text, count, decoder
 from modelyard.protocols.neutral.events import StopReason, Usage
@@ -35,6 +36,11 @@ def merge_usage(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any
     return earlier | {key: value for key, value in later.items() if value or (is_recounted and value == 0)}
 
 
+def restarted() -> GatewayError:
+    """What has been passed on of the first message cannot be taken back, and may end in half a call."""
+    return GatewayError(502, "incomplete_response", "The backend began a new answer in the middle of one.")
+
+
 class _Block(Struct, gc=False):
     """A content block, a delta to one, or a delta to the message."""
 
@@ -47,6 +53,8 @@ class _Block(Struct, gc=False):
     name: str | None = None
     input: Any = None
     partial_json: str | None = None
+    citation: Any = None
+    citations: Any = None
     stop_reason: str | None = None
     stop_sequence: str | None = None
 
@@ -55,6 +63,7 @@ class _Event(Struct, gc=False):
     """An event, or a whole message."""
 
     type: str | None = None
+    id: str | None = None
     index: int | None = None
     delta: _Block | None = None
     content_block: _Block | None = None
@@ -70,6 +79,9 @@ _decode_event = decoder(_Event).decode
 
 
 class MessagesReader(ReplyReader):
+    _message_id: str | None = None
+    _block_start = 0  # in the answer's text
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._open: dict[int | None, _Block] = {}
@@ -82,10 +94,7 @@ class MessagesReader(ReplyReader):
         elif message.content is None:
             self.fail(unreadable_reply("it has no content"))
         else:
-            for index, block in enumerate(message.content):
-                self._start(index, block)
-                self._stop(index)
-            self._note(message.usage, message)
+            self._read_message(message)
 
     def read_event(self, payload: bytes) -> None:
         event = _decode_event(payload)
@@ -96,7 +105,10 @@ class MessagesReader(ReplyReader):
         elif event.type == "content_block_stop":
             self._stop(event.index)
         elif event.type == "message_start" and isinstance(event.message, _Event):
-            self._note(event.message.usage, None)
+            if not self.has_output:
+                self._read_message(event.message)
+            elif event.message.id != self._message_id:
+                self.fail(restarted())
         elif event.type == "message_delta":
             for index in list(self._open):
                 self._stop(index)
@@ -108,9 +120,18 @@ class MessagesReader(ReplyReader):
         elif event.type == "ping":
             self.ping()
 
+    def _read_message(self, message: _Event) -> None:
+        """A stream may open with all of its content, as one does when a program calls a tool."""
+        self._message_id = message.id
+        for index, block in enumerate(message.content or ()):
+            self._start(index, block)
+            self._stop(index)
+        self._note(message.usage, message)
+
     def _start(self, index: int | None, block: _Block) -> None:
         self._stop(index)
-        self._open[index] = block
+        self._open[index], self._block_start = block, self.text_length
+        block.citations = block.citations if type(block.citations) is list else []
         if block.type == "tool_use":
             self.tool_call(index, block.id, block.name or "")
         else:
@@ -126,11 +147,15 @@ class MessagesReader(ReplyReader):
             self.tool_arguments(index, delta.partial_json)
         elif delta.signature and index in self._open:
             self._open[index].signature = delta.signature
+        elif delta.citation and index in self._open:
+            self._open[index].citations.append(delta.citation)
 
     def _stop(self, index: int | None) -> None:
         block = self._open.pop(index, None)
         if block is None:
             return
+        for source in block.citations:
+            self.cite(source, self._block_start, self.text_length)
         if block.type == "tool_use" and not self.arguments_so_far(index):
             self.tool_arguments(index, arguments_text(block.input) or "{}")
         elif block.type == "redacted_thinking":

@@ -1,27 +1,30 @@
 """A Messages client on a Messages backend. Only what one of them would refuse is changed."""
 
+import re
 from typing import Any
 
 from msgspec import Raw, Struct
 
 from modelyard.protocols.anthropic.draft import MessagesDraft, drop_budget_in_a_foreign_turn
 from modelyard.protocols.anthropic.read_request import BILLING_HEADER
+from modelyard.protocols.anthropic.repair import MessagesRepair, end_in_tool_use
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import ConversationRelay
-from modelyard.protocols.json_fields import decoder, named_event, raw_member
+from modelyard.protocols.json_fields import ABSENT, decoder, raw_member
 from modelyard.protocols.quirks.signatures import TAG_PREFIX
 from modelyard.protocols.quirks.target import Target
-from modelyard.protocols.streams.sse import event_data
+from modelyard.protocols.streams.relay import EVERY_EVENT
+from modelyard.protocols.streams.sse import framed
 
 VERSION_HEADER = (b"anthropic-version", b"2023-06-01")
-
-_REQUIRED: dict[str, dict[str, Any]] = {"tool_use": {"input": {}}, "thinking": {"signature": ""}}
+_OUR_CITATION = re.compile(rb'"encrypted_index":\s*"%b"' % TAG_PREFIX.encode())
 
 
 class _Block(Struct, gc=False):
     type: str = ""
     signature: str | None = None
+    citations: Raw = ABSENT
 
 
 class _Turn(Struct, gc=False):
@@ -32,16 +35,12 @@ class _Turn(Struct, gc=False):
 _decode_turns = decoder(list[_Turn]).decode
 
 
-class _Opening(Struct, gc=False):
-    index: int
-    content_block: dict[str, Any]
-
-
 class MessagesRelay(ConversationRelay):
     body: Body
 
     def __init__(self, call: Call, target: Target) -> None:
         super().__init__(call, target)
+        self._repairer = MessagesRepair()
         name, default = VERSION_HEADER
         self.dialect_headers = [(name, call.headers.get(name, default))]
         if beta := call.headers.get(b"anthropic-beta"):
@@ -53,11 +52,26 @@ class MessagesRelay(ConversationRelay):
         except BAD_JSON:
             return  # the backend will say what is wrong with it
 
-    def feed(self, data: bytes) -> bytes:
-        events = super().feed(data)
-        if events.find(b'"content_block_start"') < 0:
-            return events
-        return b"\n\n".join(map(_with_required_members, events.split(b"\n\n")))
+    def _repair_whole(self, reply: Body, data: bytes) -> None:
+        if data.find(b'"tool_use"') < 0:
+            return
+        try:
+            ending = {"stop_reason": reply.get("stop_reason")}
+            if end_in_tool_use(ending) and any(
+                block.type == "tool_use"
+                for block in decoder(list[_Block]).decode(raw_member(reply, "content"))
+            ):
+                reply.members |= ending
+        except BAD_JSON:
+            return
+
+    def _repair(self, event: bytes, document: dict[str, Any]) -> bytes:
+        if self._repairer.is_repeated(document):
+            return b""
+        is_named = b"event:" in event.partition(b"data:")[0]
+        if not is_named:
+            self._marks = EVERY_EVENT  # the SDKs skip an event that has no name
+        return framed(document) if self._repairer.repair(document) or not is_named else event
 
     def _drop_billing_header(self) -> None:
         system = self.body.get("system")
@@ -66,7 +80,7 @@ class MessagesRelay(ConversationRelay):
             self.body["system"] = system[1:]
 
     def _drop_unsigned_thinking(self, array: bytes | Raw) -> None:
-        """Another model wrote it, and Anthropic refuses a signature that is not its own."""
+        """Another model wrote it, and Anthropic refuses a signature or a citation that is not its own."""
         replies = {
             place: turn.content
             for place, turn in enumerate(_decode_turns(array))
@@ -76,7 +90,8 @@ class MessagesRelay(ConversationRelay):
             place
             for place, blocks in replies.items()
             for block in blocks
-            if block.type == "thinking" and _is_unsigned(block)
+            if (block.type == "thinking" and _is_unsigned(block))
+            or (block.citations is not ABSENT and _OUR_CITATION.search(block.citations))
         }
         if not unsigned:
             return
@@ -84,23 +99,18 @@ class MessagesRelay(ConversationRelay):
         for place in unsigned:
             members = Body.parse(bytes(messages[place])).members
             blocks = zip(replies[place], decoder(list[Raw]).decode(members["content"]), strict=True)
-            signed = [raw for block, raw in blocks if not _is_unsigned(block)]
+            signed = [_without_our_citations(raw) for block, raw in blocks if not _is_unsigned(block)]
             messages[place] = members | {"content": signed} if signed else None
         self.body["messages"] = Raw(encode_json([message for message in messages if message is not None]))
         drop_budget_in_a_foreign_turn(MessagesDraft(self.body, self.target, {}))
 
 
-def _with_required_members(event: bytes) -> bytes:
-    """llama-server opens a block without the member that its deltas will fill."""
-    try:
-        opening = decoder(_Opening).decode(event_data(event))
-    except BAD_JSON:
-        return event
-    block = opening.content_block
-    required = _REQUIRED.get(str(block.get("type")), {})
-    if required.keys() <= block.keys():
-        return event
-    return named_event("content_block_start", index=opening.index, content_block=required | block).rstrip()
+def _without_our_citations(block: Raw) -> Raw | dict[str, Any]:
+    if _OUR_CITATION.search(block) is None:
+        return block
+    members = Body.parse(bytes(block))
+    members.remove("citations")
+    return members.members
 
 
 def _is_unsigned(block: _Block) -> bool:

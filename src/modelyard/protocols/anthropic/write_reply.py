@@ -8,7 +8,7 @@ from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.json_fields import as_json_object, named_event, new_id, portable
 from modelyard.protocols.neutral.answer import Answer
-from modelyard.protocols.neutral.events import Finished, StopReason, ToolCallStarted, Usage
+from modelyard.protocols.neutral.events import Citation, Finished, StopReason, ToolCallStarted, Usage
 from modelyard.protocols.neutral.request import Reasoning, Text, ToolCall
 from modelyard.protocols.neutral.tokens import estimate_input_tokens
 from modelyard.protocols.quirks.signatures import TAG_PREFIX, untagged
@@ -29,7 +29,10 @@ _DELTA = (
 
 
 def write_messages_reply(call: Call, answer: Answer) -> bytes:
-    content = [_block(part) for part in answer.parts]
+    content = [
+        _block(part) | ({"citations": list(map(_citation, cited))} if cited else {})
+        for part, _, cited in answer.cited_parts()
+    ]
     ending = {"stop_reason": _REASONS[answer.reason], "stop_sequence": answer.stop_sequence}
     return encode_json(_message(call, content, _usage(call, answer.usage)) | ending)
 
@@ -61,6 +64,11 @@ def _block(part: Text | Reasoning | ToolCall) -> dict[str, Any]:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     return thinking_block(part) if isinstance(part, Reasoning) else tool_use_block(part, part.name)
+
+
+def _citation(citation: Citation) -> dict[str, Any]:
+    source = {"url": citation.url, "title": citation.title or None, "cited_text": citation.quote}
+    return {"type": "web_search_result_location", **source, "encrypted_index": TAG_PREFIX}
 
 
 def _message(call: Call, content: list[dict[str, Any]], usage: dict[str, int]) -> dict[str, Any]:
@@ -106,6 +114,10 @@ class MessagesWriter(StreamWriter):
             return self._start(thinking_block(Reasoning("", signature))) + self._stop()
         return self._start_thinking() + self._stop(signature)
 
+    def cite(self, citation: Citation) -> bytes:
+        start = b"" if self._open_block == "text" else self._start({"type": "text", "text": ""})
+        return start + self._delta(b"citations_delta", b"citation", _citation(citation))
+
     def tool_call(self, call: ToolCallStarted) -> bytes:
         return self._start(_block(ToolCall(call.id, call.name, "{}")))
 
@@ -128,8 +140,8 @@ class MessagesWriter(StreamWriter):
         self._open_block = block["type"]
         return stop + named_event("content_block_start", index=self._index, content_block=block)
 
-    def _delta(self, kind: bytes, member: bytes, text: str) -> bytes:
-        return _DELTA % (self._index, kind, member, encode_json(text))
+    def _delta(self, kind: bytes, member: bytes, value: object) -> bytes:
+        return _DELTA % (self._index, kind, member, encode_json(value))
 
     def _stop(self, signature: str | None = None) -> bytes:
         kind, self._open_block = self._open_block, None

@@ -13,6 +13,7 @@ from modelyard.protocols.gemini.wrapping import is_wrapped, unwrapped
 from modelyard.protocols.json_fields import as_json_object, is_json_object, new_id, on_one_line, present
 from modelyard.protocols.neutral.answer import Answer, fold
 from modelyard.protocols.neutral.events import (
+    Citation,
     Event,
     Finished,
     ReasoningDelta,
@@ -69,6 +70,9 @@ class EventWriter(StreamWriter):
     def sign(self, signature: str) -> bytes:
         return self._hold(ReasoningSigned(signature))
 
+    def cite(self, citation: Citation) -> bytes:
+        return self._hold(citation)
+
     def tool_call(self, call: ToolCallStarted) -> bytes:
         return self._hold(call)
 
@@ -118,6 +122,9 @@ def _ending(call: Call, answer: Answer, thoughts: Sequence[Json]) -> Json:
     usual = "STOP" if len(calls) == len(asked) else "MALFORMED_FUNCTION_CALL"
     content = {"role": "model", "parts": [*thoughts, *texts, *calls]}
     candidate = {"content": content, "finishReason": _REASONS.get(answer.reason, usual), "index": 0}
+    if answer.citations:
+        sources = [{"web": {"uri": each.url, "title": each.title or each.url}} for each in answer.citations]
+        candidate["groundingMetadata"] = {"groundingChunks": sources}
     # An agent that is told of no tokens never compresses its history.
     usage = answer.usage or Usage(estimate_input_tokens(call.request))
     return {"candidates": [candidate], "usageMetadata": _usage(usage)}

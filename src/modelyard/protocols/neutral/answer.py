@@ -1,12 +1,13 @@
 """A whole answer, folded from its events."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
 
 from modelyard.protocols.exchange import cut_short
 from modelyard.protocols.neutral.events import (
+    Citation,
     Event,
     Failed,
     Finished,
@@ -28,6 +29,7 @@ class Answer(Struct):
     reason: StopReason = "end"
     usage: Usage | None = None
     stop_sequence: str | None = None
+    citations: list[Citation] = []
 
     @property
     def text(self) -> str:
@@ -41,11 +43,23 @@ class Answer(Struct):
     def tool_calls(self) -> list[ToolCall]:
         return [part for part in self.parts if type(part) is ToolCall]
 
+    def cited_parts(self) -> Iterator[tuple[AnswerPart, int, list[Citation]]]:
+        """Each part, how much text came before it, and its citations."""
+        start, waiting = 0, self.citations
+        for part in self.parts:
+            if type(part) is not Text:
+                yield part, start, []
+                continue
+            end = start + len(part.text)
+            yield part, start, [each for each in waiting if each.end <= end]
+            start, waiting = end, [each for each in waiting if each.end > end]
+
 
 def fold(events: Iterable[Event]) -> Answer:
     """Raises GatewayError unless the events end in `Finished`."""
     runs: list[tuple[Any, list[str]]] = []  # each part, and the pieces of its text
     growing: type | None = None  # the kind of delta that extends the last run
+    citations: list[Citation] = []
     for event in events:
         if isinstance(event, TextDelta | ReasoningDelta | ToolArgumentsDelta):
             if type(event) is not growing:
@@ -59,10 +73,16 @@ def fold(events: Iterable[Event]) -> Answer:
             if growing is not ReasoningDelta:
                 runs.append((Reasoning(""), []))
             runs[-1][0].signature, growing = event.signature, None
+        elif type(event) is Citation:
+            if growing is not TextDelta:
+                growing = TextDelta
+                runs.append((Text(""), []))
+            citations.append(event)
         elif type(event) is Failed:
             raise event.error
         elif type(event) is Finished:
             for part, pieces in runs:
                 setattr(part, "arguments" if type(part) is ToolCall else "text", "".join(pieces))
-            return Answer([part for part, _ in runs], event.reason, event.usage, event.stop_sequence)
+            parts = [part for part, _ in runs]
+            return Answer(parts, event.reason, event.usage, event.stop_sequence, citations)
     raise cut_short()

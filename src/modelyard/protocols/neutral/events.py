@@ -70,6 +70,19 @@ class ReasoningSigned(Struct, gc=False):
     signature: str
 
 
+class Citation(Struct, gc=False, frozen=True):
+    """A source. It comes at the end of the stretch of text that it belongs to.
+
+    `start` and `end` count characters in all of the answer's text. They are equal if no span was given.
+    """
+
+    url: str
+    title: str
+    start: int
+    end: int
+    quote: str = ""  # from the source
+
+
 class ToolCallStarted(Struct, gc=False):
     id: str
     name: str
@@ -103,6 +116,7 @@ Event = (
     TextDelta
     | ReasoningDelta
     | ReasoningSigned
+    | Citation
     | ToolCallStarted
     | ToolArgumentsDelta
     | StillWorking

@@ -14,7 +14,7 @@ from modelyard.protocols.engine_apis.samplers import EngineConversation
 from modelyard.protocols.json_fields import as_json_object
 from modelyard.protocols.model_field import member, read_as
 from modelyard.protocols.neutral.answer import Answer
-from modelyard.protocols.neutral.events import Finished, StopReason, ToolCallStarted, Usage
+from modelyard.protocols.neutral.events import Citation, Finished, StopReason, ToolCallStarted, Usage
 from modelyard.protocols.neutral.request import Request, ToolCall
 from modelyard.protocols.ollama.dialect import OllamaCall, OllamaDialect, asked_name
 from modelyard.protocols.ollama.read_request import ChatRequest, GenerateRequest
@@ -34,6 +34,7 @@ class OllamaGeneration(OllamaDialect, EngineConversation):
 
     def write_reply(self, call: Call, answer: Answer) -> bytes:
         said = self.said(answer.text, answer.reasoning, answer.tool_calls)
+        said |= _sources(answer.citations)
         return encode_json({**_head(call), **said, **_ending(call, answer.reason, answer.usage, None)})
 
     def acknowledgement(self, call: Call, reason: str) -> dict[str, Any]:
@@ -78,12 +79,17 @@ class _Writer(StreamWriter):
         super().__init__(call)
         self._said = dialect.said
         self._calls: list[tuple[ToolCallStarted, list[str]]] = []
+        self._citations: list[Citation] = []
 
     def text(self, text: str) -> bytes:
         return self._output(text, "")
 
     def reasoning(self, text: str) -> bytes:
         return self._output("", text)
+
+    def cite(self, citation: Citation) -> bytes:
+        self._citations.append(citation)
+        return b""
 
     def tool_call(self, call: ToolCallStarted) -> bytes:
         self._calls.append((call, []))
@@ -97,6 +103,7 @@ class _Writer(StreamWriter):
     def finished(self, end: Finished) -> bytes:
         calls = [ToolCall(call.id, call.name, "".join(pieces)) for call, pieces in self._calls]
         ending = _ending(self.call, end.reason, end.usage, self._first_output_at)
+        ending |= _sources(self._citations)
         last = encode_json({**_head(self.call), **self._said("", "", []), **ending}) + b"\n"
         return self._line("", "", calls) + last if calls else last
 
@@ -114,6 +121,11 @@ class _Writer(StreamWriter):
 
 def _head(call: Call) -> dict[str, Any]:
     return {"model": asked_name(call), "created_at": datetime.now(UTC)}
+
+
+def _sources(citations: list[Citation]) -> dict[str, Any]:
+    """Ollama's API has no place for them, so they get a member of their own."""
+    return {"citations": [{"url": each.url, "title": each.title} for each in citations]} if citations else {}
 
 
 def _write_call(index: int, call: ToolCall) -> dict[str, Any]:

@@ -2,19 +2,24 @@
 
 - no delta is empty, and there is one `Finished`, last;
 - every tool call has an id of its own and some arguments, which follow it with nothing in between;
+- citations follow the stretch of text that they belong to;
 - an answer that called a tool ends for that reason, unless it was cut short.
 """
 
 import secrets
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any, ClassVar
+
+from msgspec.structs import replace
 
 from modelyard.protocols.body import BAD_JSON, leniently
 from modelyard.protocols.errors import GatewayError, error_from_document, read_backend_error
 from modelyard.protocols.exchange import cut_short, unreadable_reply
 from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, is_json_object, portable
 from modelyard.protocols.neutral.events import (
+    Citation,
     Event,
     Failed,
     Finished,
@@ -32,6 +37,14 @@ from modelyard.protocols.streams.sse import EventSplitter, event_data
 from modelyard.protocols.streams.writer import HELD_DELTAS_PER_KEEP_ALIVE
 from modelyard.protocols.surrogates import rejoin
 
+_AT_THE_END = sys.maxsize
+# Where the dialects put a source's address, its title and the words that are cited.
+_SOURCE_MEMBERS = (("url", "source", "file_id"), ("title", "filename", "document_title"), ("cited_text",))
+
+
+def new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
+
 
 class ReplyReader(ABC):
     """Reads one reply, whole or streamed. A reply that fails ends in `Failed`."""
@@ -42,6 +55,8 @@ class ReplyReader(ABC):
     has_output = False
     reason: StopReason | None = None  # set once the backend has said that the answer is whole
     stop_sequence: str | None = None
+    text_length = 0
+    _is_in_text = False
     _is_over = False
     _high_surrogate = b""  # held when a delta ends in the middle of a pair
     _live_call: Hashable | None = None  # the call whose arguments are passed on as they come
@@ -55,6 +70,7 @@ class ReplyReader(ABC):
         # What began while the live call was unfinished, in order. A call is its start and its arguments.
         self._held: list[Event | tuple[ToolCallStarted, list[str]]] = []
         self._held_count = 0
+        self._citations: list[Citation] = []  # waiting for the text to end
 
     @abstractmethod
     def read_event(self, payload: bytes) -> None:
@@ -104,15 +120,33 @@ class ReplyReader(ABC):
 
     def text(self, text: str | None) -> None:
         if text:
+            self.text_length += len(text)
+            self._is_in_text = True
             self._add(TextDelta(text))
 
     def reasoning(self, text: str | None) -> None:
         if text:
+            if self._is_in_text:
+                self._end_text()
             self._add(ReasoningDelta(text))
 
     def sign(self, signature: str | None) -> None:
         if signature:
+            self._end_text()
             self._add(ReasoningSigned(signature))
+
+    def cite(self, source: Any, start: Any = None, end: Any = None, offset: int = 0) -> None:
+        """`source` is a citation in any dialect. Its span counts from `offset` in the answer's text."""
+        if type(source) is not dict:
+            return
+        url, title, quote = (
+            next((source[key] for key in keys if type(source.get(key)) is str), "")
+            for keys in _SOURCE_MEMBERS
+        )
+        has_span = type(start) is int and type(end) is int and 0 <= start <= end and end > 0
+        start, end = (offset + start, offset + end) if has_span else (_AT_THE_END, _AT_THE_END)
+        if url or title:
+            self._citations.append(Citation(url, title, start, end, quote))
 
     def ping(self) -> None:
         self._events.append(StillWorking())
@@ -121,6 +155,7 @@ class ReplyReader(ABC):
         """`key` is whatever tells this call's arguments from another's."""
         started = ToolCallStarted(self._unique(call_id), self._as_offered(name))
         self.has_output = True
+        self._end_text()
         if self._must_hold():
             self._arguments[key] = []
             self._held.append((started, self._arguments[key]))
@@ -149,6 +184,7 @@ class ReplyReader(ABC):
     def end(self) -> None:
         if self._is_over:
             return
+        self._end_text(is_last=True)
         self._is_over = self.has_output = True
         if self._live_call is not None and not self._arguments[self._live_call]:
             self._events.append(ToolArgumentsDelta("{}"))
@@ -178,6 +214,14 @@ class ReplyReader(ABC):
         except BAD_JSON as error:
             # Skipping it would hand over an answer with a hole in it.
             self.fail(unreadable_reply(error))
+
+    def _end_text(self, is_last: bool = False) -> None:
+        if self._citations and (self._is_in_text or is_last):
+            length = self.text_length
+            for each in self._citations:
+                self._add(replace(each, start=min(each.start, length), end=min(each.end, length)))
+            self._citations = []
+        self._is_in_text = False
 
     def _take(self) -> list[Event]:
         events, self._events = self._events, []
@@ -210,7 +254,7 @@ class ReplyReader(ABC):
             messages = self._request.messages
             self._taken_ids = {part.id for each in messages for part in each.parts if type(part) is ToolCall}
         if not call_id or call_id in self._taken_ids:
-            call_id = f"call_{secrets.token_hex(12)}"
+            call_id = new_call_id()
         self._taken_ids.add(call_id)
         return call_id
 

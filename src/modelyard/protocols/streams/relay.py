@@ -1,7 +1,8 @@
 """The exchange for a client and a backend that speak the same dialect: only `model` changes.
 
 A stream's events are decoded until real output has begun. From then on a piece is decoded only if
-it holds one of the dialect's marks; otherwise the name is swapped in the bytes.
+it holds one of the dialect's marks; otherwise the name is swapped in the bytes. A decoded event is
+repaired if it breaks the protocol, and a stream with a fault that may recur has all its events decoded.
 """
 
 import re
@@ -17,6 +18,7 @@ from modelyard.protocols.streams.sse import EventSplitter, event_data
 
 # A quote inside a JSON string is escaped, so this matches members only, never the model's own words.
 _MODEL_MEMBER = re.compile(rb'"model":\s*"(?:[^"\\]|\\.)*"')
+EVERY_EVENT = (b"",)  # as marks
 
 
 class Relay(Exchange):
@@ -30,6 +32,7 @@ class Relay(Exchange):
         self.target = target
         self._call = call
         self._name = call.model
+        self._marks = call.dialect.notable_marks
         self.usage_member: Body | None = None  # holds `usage`, decoded only if someone asks
         if call.body is None:
             self.body = None
@@ -60,6 +63,7 @@ class Relay(Exchange):
         if failure:
             raise error_from_document(502, {"error": failure})
         self.usage_member = reply
+        self._repair_whole(reply, data)
         if self.dialect.task == "image" and type(reply.get("model")) is not str:
             return b"application/json", data  # megabytes with no name in them, or sd-server's own object
         if "model" in members and self._name:
@@ -92,9 +96,20 @@ class Relay(Exchange):
     def keep_alive(self) -> bytes:
         return self.dialect.keep_alive_event()
 
+    def _repair_whole(self, reply: Body, data: bytes) -> None:
+        """Edit a reply that breaks the protocol. `data` is as it came."""
+
+    def _repair(self, event: bytes, document: dict[str, Any]) -> bytes:
+        """What to pass on in place of a decoded event. Raises GatewayError if the answer is beyond repair."""
+        return event
+
+    def _before_done(self) -> bytes:
+        """Whole events that the backend should have sent before `[DONE]`."""
+        return b""
+
     def _is_notable(self, events: bytes) -> bool:
         # Twice as fast as `any`, `in` or one pattern, and it runs for every event.
-        for mark in self.dialect.notable_marks:  # noqa: SIM110
+        for mark in self._marks:  # noqa: SIM110
             if events.find(mark) >= 0:
                 return True
         return False
@@ -103,27 +118,33 @@ class Relay(Exchange):
         passed = []
         for event in events.split(b"\n\n"):
             if not self.has_output or self._is_notable(event):
-                self._watch(event_data(event))
+                event = self._watch(event)
             if self.error is not None:
                 break
             if event:
                 passed.append(self._rename(event))
         return b"\n\n".join([*passed, b""])
 
-    def _watch(self, payload: bytes) -> None:
-        if payload == b"[DONE]":
+    def _watch(self, event: bytes) -> bytes:
+        if (payload := event_data(event)) == b"[DONE]":
             self.is_complete = True
-            return
+            return self._before_done() + event
         try:
-            event: Any = leniently(decode_json, payload)
+            document: Any = leniently(decode_json, payload)
         except BAD_JSON:
-            return
-        if type(event) is not dict:
-            return
-        if event.get("error"):
-            self.error = error_from_document(502, event)
+            return event
+        if type(document) is not dict:
+            return event
+        if document.get("error"):
+            self.error = error_from_document(502, document)
+            return event
+        try:
+            event = self._repair(event, document)
+        except GatewayError as error:
+            self.error = error
         else:
-            self.dialect.watch_event(event, self)
+            self.dialect.watch_event(document, self)
+        return event
 
     def _rename(self, event: bytes) -> bytes:
         if self._served not in event:

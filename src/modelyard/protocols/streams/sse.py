@@ -1,5 +1,8 @@
 """Server-sent events, cut at any byte."""
 
+from typing import Any
+
+from modelyard.protocols.body import encode_json
 from modelyard.protocols.exchange import unreadable_reply
 
 LARGEST_EVENT = 64 * 1024 * 1024
@@ -34,6 +37,12 @@ class EventSplitter:
 
     def holds(self, start: bytes) -> bool:
         return self._pending.startswith(start)
+
+
+def framed(document: dict[str, Any]) -> bytes:
+    """An event that is named for its type, without the blank line after it."""
+    name = "".join(str(document.get("type")).split())
+    return b"event: %b\ndata: %b" % (name.encode(), encode_json(document))
 
 
 def event_data(event: bytes) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.events import (
+    Citation,
     Event,
     Failed,
     Finished,
@@ -47,6 +48,8 @@ class StreamWriter(ABC):
                 written.append(self.tool_call(event))
             elif type(event) is ReasoningSigned:
                 written.append(self.sign(event.signature))
+            elif type(event) is Citation:
+                written.append(self.cite(event))
             elif type(event) is Finished:
                 written.append(self.finished(event))
             elif type(event) is Failed:
@@ -65,6 +68,9 @@ class StreamWriter(ABC):
         return b""
 
     def sign(self, signature: str) -> bytes:
+        return b""
+
+    def cite(self, citation: Citation) -> bytes:
         return b""
 
     def tool_call(self, call: ToolCallStarted) -> bytes:

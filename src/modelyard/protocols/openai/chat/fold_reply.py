@@ -1,9 +1,11 @@
 """Folds a stream of Chat Completions or text completions into its whole reply."""
 
+from collections import defaultdict
 from typing import Any
 
 from modelyard.protocols.body import Body
-from modelyard.protocols.json_fields import arguments_text, is_json_object
+from modelyard.protocols.json_fields import arguments_text
+from modelyard.protocols.openai.chat.call_pieces import CallPieces, StreamedCall
 from modelyard.protocols.openai.chat.read_reply import failure_in
 from modelyard.protocols.streams.folding import Folder, Json, append_text, joined, reported
 
@@ -12,12 +14,29 @@ _NAMES = frozenset({"role", "id", "type", "name", "format", "channel", "signatur
 _OF_STREAMS_ONLY = ("obfuscation", "prompt_progress")
 
 
+class _Calls:
+    def __init__(self) -> None:
+        self._pieces = CallPieces()
+        self._folded: dict[StreamedCall, Json] = {}
+
+    def add(self, message: Json, piece: Json) -> None:
+        function = piece.get("function") or {}
+        name, arguments = function.get("name"), arguments_text(function.get("arguments"))
+        call = self._pieces.add(piece.get("index"), piece.get("id"), name, arguments)
+        if call not in self._folded:
+            message.setdefault("tool_calls", []).append(self._folded.setdefault(call, {}))
+        elif self._folded[call].get("id"):
+            piece.pop("id", None)
+        _extend(self._folded[call], piece)
+
+
 class ChatFolder(Folder):
     def __init__(self, request: Body, *, asks_for_usage: bool, has_one_choice: bool) -> None:
         options = {"stream_options": {"include_usage": True}} if asks_for_usage else {}
         super().__init__(request, {"stream": True, **options})
         self._has_one_choice = has_one_choice
         self._choices: dict[int, Json] = {}
+        self._calls: dict[int, _Calls] = defaultdict(_Calls)
 
     def add(self, event: Json) -> None:
         for piece in event.pop("choices", None) or ():
@@ -36,7 +55,7 @@ class ChatFolder(Folder):
 
     def whole(self) -> Json:
         document = {key: value for key, value in self.document.items() if key not in _OF_STREAMS_ONLY}
-        if document.get("object") == "chat.completion.chunk":
+        if document.get("object") in ("chat.completion.chunk", "chat.completion.done"):
             document["object"] = "chat.completion"
         choices = [joined(self._choices[index]) for index in sorted(self._choices)]
         for choice in choices:
@@ -53,7 +72,7 @@ class ChatFolder(Folder):
             message = choice.setdefault("message", {})
             delta = delta or ({} if message else whole) or {}  # Perplexity repeats all so far as `message`
             for call in delta.pop("tool_calls", None) or ():
-                _add_call(message, call)
+                self._calls[choice["index"]].add(message, call)
             _extend(message, delta)
         if usage := piece.pop("usage", None):  # where Moonshot puts it
             self.document["usage"] = usage
@@ -104,25 +123,6 @@ def _extend_list(items: list[Any], more: list[Any]) -> None:
             _extend(last, item)
         else:
             items.append(item)
-
-
-def _add_call(message: Json, piece: Json) -> None:
-    calls = message.setdefault("tool_calls", [])
-    call = next((each for each in reversed(calls) if each.get("index") == piece.get("index")), None)
-    function = piece.get("function") or {}
-    if call is not None and function.get("name") and call.get("function", {}).get("name"):
-        # Some servers leave the index out or always send 0; others repeat the name.
-        so_far = joined(call["function"].get("arguments")) or ""
-        starts_again = str(function.get("arguments")).startswith("{") and is_json_object(
-            arguments_text(so_far)
-        )
-        if piece["id"] != call.get("id") if piece.get("id") else starts_again:
-            call = None
-    if call is None:
-        calls.append(call := {})
-    elif call.get("id"):
-        piece.pop("id", None)
-    _extend(call, piece)
 
 
 def _whole_message(message: Json) -> Json:

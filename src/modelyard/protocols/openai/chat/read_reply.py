@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from modelyard.protocols.body import BAD_JSON, decode_json
 from modelyard.protocols.exchange import unreadable_reply
-from modelyard.protocols.json_fields import arguments_text, decoder
+from modelyard.protocols.json_fields import ABSENT, arguments_text, decoder
 from modelyard.protocols.neutral.events import StopReason
 from modelyard.protocols.neutral.request import Request
+from modelyard.protocols.openai.chat.call_pieces import CallPieces
+from modelyard.protocols.openai.chat.think_tags import ThinkTags
 from modelyard.protocols.openai.shared import read_usage
 from modelyard.protocols.quirks.signatures import GEMINI_FORMAT, tagged
 from modelyard.protocols.streams.reader import ReplyReader
@@ -55,6 +58,8 @@ class _Delta(Struct, gc=False):
     reasoning: Any = None
     reasoning_details: Any = None
     tool_calls: list[_ToolCall] | None = None
+    extra_content: _Extra | None = None
+    annotations: Any = None
 
 
 class _Choice(Struct, gc=False):
@@ -87,6 +92,9 @@ class _Reply(Struct, gc=False):
     message: Any = None
     x_groq: _Groq | None = None
     base_resp: _Status | None = None
+    # Perplexity repeats all of its sources in every event.
+    citations: Raw = ABSENT
+    search_results: Raw = ABSENT
 
 
 _decode_reply = decoder(_Reply).decode
@@ -99,9 +107,13 @@ class ChatReader(ReplyReader):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._at_index: dict[int | None, tuple[int, str | None]] = {}  # the latest call's key and id
-        self._unnamed: dict[int, list[str]] = {}  # arguments that came before their call's name
-        self._calls = 0
+        self._pieces = CallPieces()
+        self._has_calls = False
+        self._tags = None if request.is_raw_prompt else ThinkTags()
+        self._thinks_apart = False  # so a thought between tags is a second copy
+        self._signatures: dict[str, bool] = {}  # whether each has been passed on
+        self._links = self._search_results = ABSENT
+        self._has_annotations = False
 
     def read_event(self, payload: bytes) -> None:
         self._read(_decode_reply(payload), is_whole=False)
@@ -111,6 +123,11 @@ class ChatReader(ReplyReader):
         self._read(reply, is_whole=True)
         if not reply.choices:
             self.fail(unreadable_reply("it has no choices"))
+
+    def end(self) -> None:
+        self._flush_tags()
+        self._cite_sources()
+        super().end()
 
     def _read(self, reply: _Reply, is_whole: bool) -> None:
         if groq := reply.x_groq:
@@ -122,6 +139,9 @@ class ChatReader(ReplyReader):
             return
         if reply.usage:
             self.usage = read_usage(reply.usage, "prompt_tokens", "completion_tokens")
+        if reply.citations is not ABSENT or reply.search_results is not ABSENT:
+            self._links = max(reply.citations, self._links, key=len)
+            self._search_results = max(reply.search_results, self._search_results, key=len)
         for choice in reply.choices or ():
             if choice.index:
                 continue
@@ -137,49 +157,87 @@ class ChatReader(ReplyReader):
 
     def _read_delta(self, delta: _Delta, is_whole: bool) -> None:
         if (thought := delta.reasoning_content or delta.reasoning) and type(thought) is str:
+            self._thinks_apart = True
             self.reasoning(thought)
         content = delta.content or delta.refusal
         if isinstance(content, list):
             for part in content:
-                self.reasoning(_text_of(part.get("thinking")))
-                self.text(_text_of(part.get("text")))
-        else:
+                self.reasoning(text_of(part.get("thinking")))
+                self.text(text_of(part.get("text")))
+        elif self._tags is None:
             self.text(content)
+        elif content:
+            self._read_tagged(*self._tags.split(content))
+        if type(delta.annotations) is list:
+            self._read_annotations(delta.annotations)
         if type(delta.reasoning_details) is list:
-            self._read_details(delta.reasoning_details, has_calls=bool(delta.tool_calls or self._calls))
+            self._read_details(delta.reasoning_details)
+        if delta.extra_content:
+            self._note_signature(delta.extra_content)
         for call in delta.tool_calls or ():
             if is_whole:
-                self._at_index.clear()
+                self._pieces = CallPieces()
             self._read_call(call, call.function or _Function())
+        if self._signatures and self._has_calls:
+            self._pass_signatures()
 
-    def _read_details(self, details: list[Any], has_calls: bool) -> None:
-        """Only the signature of a call has to go back."""
+    def _read_tagged(self, thought: str, text: str) -> None:
+        if not self._thinks_apart:
+            self.reasoning(thought)
+        self.text(text)
+        if self._tags is not None and self._tags.is_over:
+            self._tags = None
+
+    def _flush_tags(self) -> None:
+        if self._tags is not None:
+            self._read_tagged(*self._tags.flush())
+
+    def _read_annotations(self, annotations: list[Any]) -> None:
+        for annotation in annotations:
+            source = annotation.get("url_citation", annotation) if type(annotation) is dict else None
+            if type(source) is dict:
+                self._has_annotations = True
+                self.cite(source, source.get("start_index"), source.get("end_index"))
+
+    def _cite_sources(self) -> None:
+        """In their order, since the text refers to them by number."""
+        links, results = _listed(self._links), _listed(self._search_results)
+        self._links = self._search_results = ABSENT
+        described = {str(each.get("url")): each for each in results if type(each) is dict}
+        for link in () if self._has_annotations else links or described:
+            self.cite(described.get(link, {"url": link}) if type(link) is str else link)
+
+    def _read_details(self, details: list[Any]) -> None:
         for detail in details:
-            is_geminis = type(detail) is dict and detail.get("format") == GEMINI_FORMAT
-            if is_geminis and type(detail.get("data")) is str and (has_calls or detail.get("id")):
-                self.sign(tagged("gemini", detail["data"]))
+            if type(detail) is dict and detail.get("format") == GEMINI_FORMAT:
+                self._note_signature(_Extra(_Google(text_of(detail.get("data")))))
 
-    def _read_call(self, call: _ToolCall, function: _Function) -> None:
-        key, call_id = self._at_index.get(call.index, (0, None))
+    def _note_signature(self, extra: _Extra) -> None:
+        """It may come before its call, with it or after it. Only the signature of a call has to go back."""
+        if extra.google and extra.google.thought_signature:
+            self._signatures.setdefault(extra.google.thought_signature, False)
+
+    def _pass_signatures(self) -> None:
+        for signature, is_passed in self._signatures.items():
+            if not is_passed:
+                self._signatures[signature] = True
+                self.sign(tagged("gemini", signature))
+
+    def _read_call(self, piece: _ToolCall, function: _Function) -> None:
+        if piece.extra_content:
+            self._note_signature(piece.extra_content)
         arguments = arguments_text(function.arguments)
-        # Some servers leave the index out or always send 0; others repeat the name, or vary the id.
-        is_another = (
-            function.name
-            and self.arguments_so_far(key) is not None
-            and (call.id != call_id if call.id else arguments.startswith("{") and self.is_call_whole(key))
-        )
-        if not key or is_another:
-            self._calls += 1
-            key, call_id = self._at_index[call.index] = self._calls, call.id
-        if self.arguments_so_far(key) is None:
-            self._unnamed.setdefault(key, []).append(arguments)
-            if not function.name:
+        call = self._pieces.add(piece.index, piece.id, function.name, arguments)
+        if self.arguments_so_far(call) is None:
+            if not call.name:
                 return
-            if google := call.extra_content and call.extra_content.google:
-                self.sign(tagged("gemini", google.thought_signature))
-            self.tool_call(key, call_id or call.id, function.name)
-            arguments = "".join(self._unnamed.pop(key))
-        self.tool_arguments(key, arguments)
+            self._has_calls = True
+            self._flush_tags()
+            self._cite_sources()
+            self._pass_signatures()
+            self.tool_call(call, call.id, call.name)
+            arguments = "".join(call.arguments)
+        self.tool_arguments(call, arguments)
 
     def _read_ending(self, written: str, stopped_by: Any) -> None:
         reason = written.partition(":")[0].lower()  # Gemini adds its own name for it
@@ -188,7 +246,11 @@ class ChatReader(ReplyReader):
         elif reason == "stop" and stopped_by in self._request.stop:
             self.reason, self.stop_sequence = "stop_sequence", stopped_by
         elif self.reason is None or reason in _REASONS:
-            self.reason = _REASONS.get(reason, "end")
+            self.reason = stop_reason(written)
+
+
+def stop_reason(finish_reason: str) -> StopReason:
+    return _REASONS.get(finish_reason.partition(":")[0].lower(), "end")
 
 
 def failure_in(finish_reason: str) -> str | None:
@@ -197,7 +259,16 @@ def failure_in(finish_reason: str) -> str | None:
     return f'The backend gave up on the answer, with finish_reason "{finish_reason[:100]}".'
 
 
-def _text_of(value: Any) -> str | None:
+def text_of(value: Any) -> str:
+    """A string, or the text in a list of parts."""
     if isinstance(value, list):
         return "".join(str(each.get("text") or "") for each in value if isinstance(each, dict))
-    return value if isinstance(value, str) else None
+    return value if isinstance(value, str) else ""
+
+
+def _listed(member: Raw) -> list[Any]:
+    try:
+        value = decode_json(member)
+    except BAD_JSON:
+        return []
+    return value if type(value) is list else []

@@ -7,7 +7,7 @@ from modelyard.protocols.body import decode_json, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.json_fields import new_id
 from modelyard.protocols.neutral.answer import Answer
-from modelyard.protocols.neutral.events import Finished, StopReason, ToolCallStarted, Usage
+from modelyard.protocols.neutral.events import Citation, Finished, StopReason, ToolCallStarted, Usage
 from modelyard.protocols.openai.shared import write_usage
 from modelyard.protocols.streams.writer import StreamWriter
 
@@ -18,11 +18,17 @@ _REASONS: dict[StopReason, str] = {
 }
 
 
+def finish_reason(reason: StopReason) -> str:
+    return _REASONS.get(reason, "stop")
+
+
 def write_chat_reply(call: Call, answer: Answer) -> bytes:
     calls = [_tool_call(each.id, each.name, each.arguments) for each in answer.tool_calls]
     message: dict[str, Any] = {"role": "assistant", "content": answer.text or (None if calls else "")}
     if reasoning := answer.reasoning:
         message["reasoning_content"] = reasoning
+    if answer.citations:
+        message["annotations"] = list(map(_annotation, answer.citations))
     if calls:
         message["tool_calls"] = calls
     return _whole(_envelope(call, "chat.completion"), {"message": message}, answer)
@@ -33,7 +39,7 @@ def write_completions_reply(call: Call, answer: Answer) -> bytes:
 
 
 def _whole(reply: dict[str, Any], choice: dict[str, Any], answer: Answer) -> bytes:
-    reason = _REASONS.get(answer.reason, "stop")
+    reason = finish_reason(answer.reason)
     reply["choices"] = [{"index": 0, **choice, "logprobs": None, "finish_reason": reason}]
     if answer.usage is not None:
         reply["usage"] = _usage(answer.usage)
@@ -46,6 +52,16 @@ def _envelope(call: Call, kind: str) -> dict[str, Any]:
 
 def _tool_call(call_id: str, name: str, arguments: str) -> dict[str, Any]:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _annotation(citation: Citation) -> dict[str, Any]:
+    return {"type": "url_citation", "url_citation": url_citation(citation)}
+
+
+def url_citation(citation: Citation, offset: int = 0) -> dict[str, Any]:
+    """As both of OpenAI's dialects have it. `offset` is how much text came before the part that holds it."""
+    span = {"start_index": max(citation.start - offset, 0), "end_index": max(citation.end - offset, 0)}
+    return {"url": citation.url, "title": citation.title or citation.url, **span}
 
 
 def _usage(usage: Usage) -> dict[str, Any]:
@@ -66,7 +82,7 @@ class CompletionsWriter(StreamWriter):
         return self._chunk(text)
 
     def finished(self, end: Finished) -> bytes:
-        reason = _REASONS.get(end.reason, "stop").encode()
+        reason = finish_reason(end.reason).encode()
         written = b'%b%b,"finish_reason":"%b"}]}\n\n' % (self._choice, self._nothing, reason)
         options = self.call.body and self.call.body.get("stream_options")
         if end.usage is not None and isinstance(options, dict) and options.get("include_usage"):
@@ -83,6 +99,10 @@ class ChatWriter(CompletionsWriter):
     _nothing = b"{}"
     _call_index = -1
 
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._annotations: list[dict[str, Any]] = []  # OpenAI's SDK takes them only in one delta
+
     def opening(self) -> bytes:
         return self._chunk({"role": "assistant"})
 
@@ -91,6 +111,14 @@ class ChatWriter(CompletionsWriter):
 
     def reasoning(self, text: str) -> bytes:
         return self._chunk({"reasoning_content": text})
+
+    def cite(self, citation: Citation) -> bytes:
+        self._annotations.append(_annotation(citation))
+        return b""
+
+    def finished(self, end: Finished) -> bytes:
+        cited = self._chunk({"annotations": self._annotations}) if self._annotations else b""
+        return cited + super().finished(end)
 
     def tool_call(self, call: ToolCallStarted) -> bytes:
         self._call_index += 1

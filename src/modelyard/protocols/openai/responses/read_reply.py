@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from modelyard.protocols.body import encode_json
 from modelyard.protocols.exchange import unreadable_reply
 from modelyard.protocols.json_fields import arguments_text, decoder
 from modelyard.protocols.neutral.request import Request
@@ -15,6 +16,7 @@ from modelyard.protocols.streams.reader import ReplyReader
 class _Part(Struct, gc=False):
     text: str | None = None
     refusal: str | None = None
+    annotations: Any = None
 
 
 class _Item(Struct, gc=False):
@@ -26,6 +28,10 @@ class _Item(Struct, gc=False):
     content: list[_Part] | str | None = None
     summary: list[_Part] | None = None
     encrypted_content: str | None = None
+    input: Any = None
+    action: Any = None
+    operation: Any = None
+    server_label: Any = None
 
 
 class _Response(Struct, gc=False):
@@ -42,6 +48,8 @@ class _Event(Struct, gc=False):
     item_id: str | None = None
     output_index: int | None = None
     summary_index: int | None = None
+    content_index: int | None = None
+    annotation: Any = None
     item: _Item | None = None
     arguments: Any = None
     response: _Response | None = None
@@ -57,6 +65,11 @@ _REASONING_DELTAS = (
     "response.reasoning_text.delta",
     "response.reasoning.delta",
 )
+# Either side may run these. One that no message or output follows is waiting for the client.
+_OTHER_CALLS = (
+    *("custom_tool_call", "apply_patch_call", "local_shell_call", "shell_call", "computer_call"),
+    *("tool_search_call", "mcp_approval_request"),
+)
 CLOSING_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -65,7 +78,10 @@ class _Progress(Struct, gc=False, eq=False):
 
     has_text: bool = False
     is_signed: bool = False
+    is_done: bool = False
+    last_delta: str = ""
     summary_index: int = 0
+    text_start: int = 0  # in the answer's text
 
 
 class ResponsesReader(ReplyReader):
@@ -75,6 +91,8 @@ class ResponsesReader(ReplyReader):
         super().__init__(request)
         self._items: dict[str | int, _Progress] = {}  # under every name that the backend has used for each
         self._latest = _Progress()
+        self._cited: set[tuple[int, bytes]] = set()
+        self._unanswered: list[_Item] = []
 
     def read_document(self, data: bytes) -> None:
         response = decoder(_Response).decode(data)
@@ -93,6 +111,8 @@ class ResponsesReader(ReplyReader):
             self._read_item(event.item, progress, is_done=kind == "response.output_item.done")
         elif kind == "response.function_call_arguments.done":
             self._complete_arguments(self._find(event.item_id, event.output_index), event.arguments)
+        elif event.annotation and not event.content_index:
+            self._annotate(event.annotation, self._find(event.item_id, event.output_index).text_start)
         elif kind in CLOSING_EVENTS:
             self._close(event.response or _Response(), kind)
         elif kind == "error" or event.error:
@@ -101,7 +121,7 @@ class ResponsesReader(ReplyReader):
             self.ping()
 
     def _find(self, *names: str | int | None) -> _Progress:
-        known = [name for name in names if name is not None]
+        known = [name for name in names if name not in (None, "")]  # xAI's hosted calls have an empty id
         if known:
             self._latest = (
                 next((self._items[name] for name in known if name in self._items), None) or _Progress()
@@ -112,6 +132,9 @@ class ResponsesReader(ReplyReader):
     def _extend(self, kind: str, delta: str, event: _Event) -> None:
         progress = self._items.get(event.item_id or "") or self._find(event.item_id, event.output_index)
         if kind in _TEXT_DELTAS:
+            if not progress.has_text:
+                progress.text_start = self.text_length
+            progress.last_delta = delta or progress.last_delta
             self.text(delta)
         elif kind in _REASONING_DELTAS:
             if event.summary_index and event.summary_index != progress.summary_index:
@@ -123,6 +146,9 @@ class ResponsesReader(ReplyReader):
             progress.has_text = True
 
     def _read_item(self, item: _Item, progress: _Progress, is_done: bool) -> None:
+        if is_done and not progress.is_done:
+            progress.is_done = True
+            self._note_unanswered(item)
         if item.type == "function_call" and item.name:
             if self.arguments_so_far(progress) is None:
                 self.tool_call(progress, item.call_id or item.id, item.name)
@@ -133,14 +159,56 @@ class ResponsesReader(ReplyReader):
                 [_Part(item.content)] if isinstance(item.content, str) else item.content or item.summary or []
             )
             texts = [] if progress.has_text else [part.text or part.refusal or "" for part in parts]
-            progress.has_text = True
+            if not progress.has_text:
+                progress.has_text, progress.text_start = True, self.text_length
             if item.type == "message":
-                self.text("".join(texts))
+                self.text("".join(texts) or self._rest_of_text(parts, progress))
+                self._read_annotations(parts, progress.text_start)
                 return
             self.reasoning("\n\n".join(texts))
             if not progress.is_signed:
                 progress.is_signed = True
                 self.sign(tagged("encrypted", item.encrypted_content))
+
+    def _rest_of_text(self, parts: list[_Part], progress: _Progress) -> str:
+        """What a finished message holds beyond its deltas, if they were its beginning."""
+        whole = "".join(part.text or part.refusal or "" for part in parts)
+        sent, last, progress.last_delta = self.text_length - progress.text_start, progress.last_delta, ""
+        return whole[sent:] if last and whole.endswith(last, 0, sent) else ""
+
+    def _read_annotations(self, parts: list[_Part], offset: int) -> None:
+        for part in parts:
+            for annotation in part.annotations if type(part.annotations) is list else ():
+                self._annotate(annotation, offset)
+            offset += len(part.text or part.refusal or "")
+
+    def _annotate(self, annotation: Any, offset: int) -> None:
+        if type(annotation) is not dict:
+            return
+        start, end = (annotation.get(key, annotation.get("index")) for key in ("start_index", "end_index"))
+        identity = offset, encode_json([annotation.get("url"), annotation.get("file_id"), start, end])
+        if identity not in self._cited:
+            self._cited.add(identity)
+            self.cite(annotation, start, end, offset)
+
+    def _note_unanswered(self, item: _Item) -> None:
+        if item.type in _OTHER_CALLS:
+            self._unanswered.append(item)
+        elif item.type == "message" or str(item.type).endswith("_output"):
+            self._unanswered.clear()
+
+    def _call_as_function(self, item: _Item) -> None:
+        name, arguments = (
+            str(item.type).removesuffix("_call"),
+            item.action or item.operation or item.arguments,
+        )
+        if item.type == "custom_tool_call":
+            name, arguments = item.name or name, {"input": item.input}
+        elif item.type == "mcp_approval_request":
+            arguments = {"server_label": item.server_label, "name": item.name, "arguments": item.arguments}
+        key = _Progress()
+        self.tool_call(key, item.call_id or item.id, name)
+        self.tool_arguments(key, arguments_text(arguments))
 
     def _complete_arguments(self, call: _Progress, arguments: Any) -> None:
         whole, sent = arguments_text(arguments), "".join(self.arguments_so_far(call) or ())
@@ -159,6 +227,8 @@ class ResponsesReader(ReplyReader):
             progress = self._items.get(item.call_id or "") or self._items.get(item.id or "")
             if progress or is_first_sight or (item.type == "function_call" and item.call_id):
                 self._read_item(item, progress or _Progress(), is_done=True)
+        for item in self._unanswered:
+            self._call_as_function(item)
         if kind == "response.incomplete" or response.status == "incomplete":
             is_filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
             self.reason = "filtered" if is_filtered else "length"

@@ -28,6 +28,7 @@ from modelyard.protocols.neutral.request import (
     ToolResult,
 )
 from modelyard.protocols.neutral.turns import mark_for_cache
+from modelyard.protocols.openai.responses.compaction import INSTRUCTION, TRIGGER, asks_to_compact, summary_in
 from modelyard.protocols.openai.shared import Format, read_file, read_format, read_role, read_tool_choice
 from modelyard.protocols.quirks.sampling import thinking_at
 from modelyard.protocols.quirks.signatures import tagged
@@ -171,6 +172,10 @@ def read_responses_request(call: Call) -> Request:
         read_format(wire.text.format, request)
         if wire.text.verbosity:
             request.dropped.append("text.verbosity")
+    if asks_to_compact(call.body):
+        # The answer must be the summary, and leaving the tools out makes room for it.
+        request.tools, request.tool_choice, request.parallel_tool_calls = [], None, None
+        request.output_format = None
     return request
 
 
@@ -242,6 +247,10 @@ def _read_item(item: _Item, request: Request) -> Message | None:
 
 
 def _read_rarer_item(kind: str, item: _Item, request: Request) -> Message | None:
+    if kind == TRIGGER:
+        return Message("user", [Text(INSTRUCTION)])
+    if kind == "compaction" and (summary := summary_in(item.encrypted_content)):
+        return Message("user", [Text(summary)])
     if kind == "tool_search_call" and item.call_id:
         return Message("assistant", [ToolCall(item.call_id, _SEARCH, arguments_text(item.arguments))])
     if kind in ("additional_tools", "tool_search_output"):

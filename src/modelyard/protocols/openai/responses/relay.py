@@ -15,12 +15,16 @@ from modelyard.protocols.conversation import ConversationRelay
 from modelyard.protocols.errors import GatewayError, error_from_document
 from modelyard.protocols.json_fields import ID_MARK, decoder, named_event, raw_member
 from modelyard.protocols.neutral.events import Event, Failed, StillWorking
+from modelyard.protocols.openai.responses.compaction import summary_in
 from modelyard.protocols.openai.responses.items import items_in
 from modelyard.protocols.openai.responses.read_reply import CLOSING_EVENTS, ResponsesReader
+from modelyard.protocols.openai.responses.repair import ResponsesRepair
 from modelyard.protocols.openai.responses.write_reply import ResponseObject, ResponsesWriter, failure
 from modelyard.protocols.openai.shared import write_usage
 from modelyard.protocols.quirks.signatures import TAG_PREFIX
 from modelyard.protocols.quirks.target import Target
+from modelyard.protocols.streams.relay import EVERY_EVENT
+from modelyard.protocols.streams.sse import framed
 
 _SEQUENCE = re.compile(rb'"sequence_number":\s*(\d{1,9})')
 _OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress", "keepalive")
@@ -41,9 +45,11 @@ class ResponsesRelay(ConversationRelay):
     _writer: ResponsesWriter | None = None  # set once the client's stream has been opened from here
     _mender: ResponsesReader | None = None
     _last_sent = b""
+    _announced_search: dict[str, Any] | None = None
 
     def __init__(self, call: Call, target: Target) -> None:
         super().__init__(call, target)
+        self._repairer = ResponsesRepair()
         try:
             self._drop_what_is_ours(raw_member(self.body, "input"))
         except BAD_JSON:
@@ -53,11 +59,12 @@ class ResponsesRelay(ConversationRelay):
         """A provider refuses reasoning that is not its own, and looks up any id that it is given."""
         items = _decode_items(array)
         if not any(
-            ID_MARK in (item.id or "") or (item.type == "reasoning" and _is_foreign(item)) for item in items
+            ID_MARK in (item.id or "") or (item.type in ("reasoning", "compaction") and _is_foreign(item))
+            for item in items
         ):
             return
         self.body["input"] = [
-            _without_id(raw) if ID_MARK in (item.id or "") else raw
+            _as_sent(item, raw)
             for item, raw in zip(items, items_in(array), strict=True)
             if item.type != "reasoning" or not _is_foreign(item)
         ]
@@ -76,6 +83,23 @@ class ResponsesRelay(ConversationRelay):
             self._response = self._response or response or None
         elif not str(kind).endswith(".added"):
             self.has_output = True
+
+    def _repair(self, event: bytes, document: dict[str, Any]) -> bytes:
+        has_changed = self._mender is None and self._repairer.repair(document)
+        if type(item := document.get("item")) is dict and item.get("type") == "tool_search_call":
+            # OpenAI gives it another `call_id` once it is done, which its own SDK refuses.
+            announced, self._announced_search = self._announced_search, None
+            if document.get("type") == "response.output_item.added" and not announced and item.get("call_id"):
+                self._announced_search = document
+                return b""
+            if announced and announced.get("output_index") == document.get("output_index"):
+                announced["item"]["call_id"] = item.get("call_id")
+            return b"\n\n".join(map(framed, filter(None, (announced, document))))
+        if not has_changed:
+            return event
+        if self._repairer.needs_every_event:
+            self._marks = EVERY_EVENT
+        return framed(document)
 
     def feed(self, data: bytes) -> bytes:
         events = super().feed(data)
@@ -139,6 +163,12 @@ def _is_foreign(reasoning: _Item) -> bool:
     if reasoning.encrypted_content:
         return reasoning.encrypted_content.startswith(TAG_PREFIX)
     return not reasoning.id or ID_MARK in reasoning.id
+
+
+def _as_sent(item: _Item, raw: Raw) -> Raw | dict[str, Any]:
+    if item.type == "compaction" and (summary := summary_in(item.encrypted_content)):
+        return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": summary}]}
+    return _without_id(raw) if ID_MARK in (item.id or "") else raw
 
 
 def _without_id(raw: Raw) -> dict[str, Any]:

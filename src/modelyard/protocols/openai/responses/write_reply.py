@@ -1,6 +1,7 @@
 """Writes Responses replies, whole and streamed."""
 
 import time
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Raw
@@ -17,8 +18,20 @@ from modelyard.protocols.json_fields import (
     raw_member,
 )
 from modelyard.protocols.neutral.answer import Answer, AnswerPart
-from modelyard.protocols.neutral.events import Finished, StopReason, ToolCallStarted, Usage
+from modelyard.protocols.neutral.events import (
+    Citation,
+    Event,
+    Failed,
+    Finished,
+    StillWorking,
+    StopReason,
+    TextDelta,
+    ToolCallStarted,
+    Usage,
+)
 from modelyard.protocols.neutral.request import Reasoning, Text, ToolCall
+from modelyard.protocols.openai.chat.write_reply import url_citation
+from modelyard.protocols.openai.responses.compaction import compaction_item
 from modelyard.protocols.openai.shared import write_usage
 from modelyard.protocols.quirks.signatures import untagged
 from modelyard.protocols.streams.writer import HELD_DELTAS_PER_KEEP_ALIVE, StreamWriter
@@ -81,11 +94,12 @@ class ResponseObject:
             raw = on_one_line(raw_member(call.body, key))
             self.members[key] = default if raw == b"null" else Raw(raw)
 
-    def item(self, part: AnswerPart, status: str) -> dict[str, Any]:
+    def item(self, part: AnswerPart, status: str, annotations: Sequence[Any] = ()) -> dict[str, Any]:
         """The next output item."""
         item: dict[str, Any]
         if isinstance(part, Text):
-            prefix, item = "msg", {"type": "message", "role": "assistant", "content": [_text_part(part.text)]}
+            content = [_text_part(part.text, annotations)]
+            prefix, item = "msg", {"type": "message", "role": "assistant", "content": content}
         elif isinstance(part, Reasoning):
             prefix, item = (
                 "rs",
@@ -123,8 +137,12 @@ def status_for(reason: StopReason) -> str:
     return "incomplete" if reason in _INCOMPLETE else "completed"
 
 
-def _text_part(text: str) -> dict[str, Any]:
-    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+def _text_part(text: str, annotations: Sequence[Any] = ()) -> dict[str, Any]:
+    return {"type": "output_text", "text": text, "annotations": list(annotations), "logprobs": []}
+
+
+def _annotation(citation: Citation, offset: int) -> dict[str, Any]:
+    return {"type": "url_citation", **url_citation(citation, offset)}
 
 
 def _summary_part(text: str) -> dict[str, Any]:
@@ -144,15 +162,24 @@ def _freeform_input(arguments: str) -> str:
 
 def write_responses_reply(call: Call, answer: Answer) -> bytes:
     response = ResponseObject(call)
-    for part in answer.parts:
+    for part, offset, citations in answer.cited_parts():
         is_open = part is answer.parts[-1] and not (isinstance(part, Reasoning) and part.signature)
-        response.output.append(response.item(part, status_for(answer.reason) if is_open else "completed"))
+        status = status_for(answer.reason) if is_open else "completed"
+        response.output.append(response.item(part, status, [_annotation(each, offset) for each in citations]))
     response.end(answer.reason, answer.usage)
+    return encode_json(response.members)
+
+
+def write_compaction_reply(call: Call, answer: Answer) -> bytes:
+    response = ResponseObject(call)
+    response.output.append(compaction_item(answer.text, answer.reason))
+    response.end("end", answer.usage)
     return encode_json(response.members)
 
 
 class ResponsesWriter(StreamWriter):
     _sequence = -1
+    _earlier_text = 0  # characters in the items that are done
     _part: AnswerPart | None = None  # the open item; its text is still in `_pieces`
     _delta_head = b""  # a delta event, up to its text; empty while deltas are held back
 
@@ -161,6 +188,7 @@ class ResponsesWriter(StreamWriter):
         self.response = ResponseObject(call)
         self._pieces: list[str] = []
         self._place: dict[str, Any] = {}
+        self._annotations: list[dict[str, Any]] = []
 
     def opening(self) -> bytes:
         return self._lifecycle("created") + self._lifecycle("in_progress")
@@ -180,6 +208,15 @@ class ResponsesWriter(StreamWriter):
         assert isinstance(self._part, Reasoning)
         self._part.signature = signature
         return start + self._stop()
+
+    def cite(self, citation: Citation) -> bytes:
+        start = b"" if type(self._part) is Text else self._start(Text(""))
+        added: dict[str, Any] = {
+            "annotation_index": len(self._annotations),
+            "annotation": _annotation(citation, self._earlier_text),
+        }
+        self._annotations.append(added["annotation"])
+        return start + self._event("output_text.annotation.added", **self._place, **added)
 
     def tool_call(self, call: ToolCallStarted) -> bytes:
         return self._start(ToolCall(call.id, call.name, ""))
@@ -236,12 +273,14 @@ class ResponsesWriter(StreamWriter):
         part, text, place = self._part, "".join(self._pieces), self._place
         if part is None:
             return b""
-        self._part, self._pieces = None, []
+        annotations = self._annotations
+        self._part, self._pieces, self._annotations = None, [], []
         setattr(part, "arguments" if isinstance(part, ToolCall) else "text", text)
-        item, written = self.response.item(part, status), b""
+        item, written = self.response.item(part, status, annotations), b""
         if isinstance(part, Text):
+            self._earlier_text += len(text)
             written += self._event("output_text.done", **place, text=text, logprobs=[])
-            written += self._event("content_part.done", **place, part=_text_part(text))
+            written += self._event("content_part.done", **place, part=_text_part(text, annotations))
         elif isinstance(part, Reasoning) and text:
             written += self._event("reasoning_summary_text.done", **place, text=text)
             written += self._event("reasoning_summary_part.done", **place, part=_summary_part(text))
@@ -259,3 +298,33 @@ class ResponsesWriter(StreamWriter):
     def _event(self, stage: str, /, **members: Any) -> bytes:
         self._sequence += 1
         return named_event(f"response.{stage}", **members, sequence_number=self._sequence)
+
+
+class CompactionWriter(ResponsesWriter):
+    """Holds the answer back, and gives its text as one `compaction` item."""
+
+    _held = 0
+
+    def write(self, events: Iterable[Event]) -> bytes:
+        passed: list[Event] = []
+        for event in events:
+            if isinstance(event, Finished | Failed | StillWorking):
+                passed.append(event)
+                continue
+            if type(event) is TextDelta:
+                self._pieces.append(event.text)
+            if self._held % HELD_DELTAS_PER_KEEP_ALIVE == 0:
+                passed.append(StillWorking())
+            self._held += 1
+        return super().write(passed)
+
+    def finished(self, end: Finished) -> bytes:
+        try:
+            item = compaction_item("".join(self._pieces), end.reason)
+        except GatewayError as error:
+            return self.failed(error)
+        self.response.output.append(item)
+        written = [
+            self._event(f"output_item.{stage}", output_index=0, item=item) for stage in ("added", "done")
+        ]
+        return b"".join(written) + super().finished(Finished("end", end.usage))
