@@ -1,31 +1,22 @@
-"""`modelyard route`."""
+"""`modelyard route preview`."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from modelyard.base.problems import UserError
 from modelyard.cli.options import USUAL_FILE, ConfigFile, JsonOption
-from modelyard.cli.output import aligned, print_json, remark
+from modelyard.cli.output import aligned
+from modelyard.cli.route.rehearsal import with_router
 
 if TYPE_CHECKING:
     from modelyard.routing.explain import Preview
-    from modelyard.routing.router import Router
-
-T = TypeVar("T")
-
-app = typer.Typer()
-route_app = typer.Typer(help="See where requests would go, without sending any.", no_args_is_help=True)
-app.add_typer(route_app, name="route")
 
 
-@route_app.command()
 def preview(
     text: Annotated[str | None, typer.Argument(help="The user's message.")] = None,
     config: ConfigFile = USUAL_FILE,
@@ -51,69 +42,10 @@ def preview(
         raise UserError('The request must be a JSON object, such as {"model": "auto", "messages": [...]}.')
     body |= {"model": model} if model else {}
     caller = Caller(user=user, groups=frozenset(group or ()))
-    seen = _with_router(config, lambda router: explain.preview(router, body, caller))
+    seen = with_router(config, lambda router: explain.preview(router, body, caller))
     print(json.dumps(seen, indent=2) if as_json else "\n".join(_describe(seen)))
     if seen["error"]:
         raise typer.Exit(1)
-
-
-@route_app.command()
-def probe(
-    probes: Annotated[
-        Path, typer.Argument(help="A YAML file of requests and the decisions they should get.")
-    ],
-    config: ConfigFile = USUAL_FILE,
-    as_json: JsonOption = False,
-) -> None:
-    """Run a probes file, and exit with 1 if any probe gets the wrong decision."""
-    from dataclasses import asdict
-
-    from modelyard.routing.probes import read_probes, run_probes
-
-    wanted = read_probes(probes)
-    results = _with_router(config, lambda router: run_probes(router, wanted))
-    misses = [each for each in results if not each.passed]
-    notes = [each for each in results if each.passed and each.differences]
-    passed = len(results) - len(misses)
-    if as_json:
-        lists = {"misses": list(map(asdict, misses)), "notes": list(map(asdict, notes))}
-        print_json({"passed": passed, "total": len(results), **lists})
-    else:
-        for each in notes:
-            print(f"note {each.id}: {'; '.join(each.differences)}")
-        for each in misses:
-            wrong = f"expected {each.expected or 'no decision'}, got {each.actual or 'no decision'}"
-            print(f"MISS {each.id}: {'; '.join([wrong, *each.differences])}")
-        print(f"{passed} of {len(results)} probes got the expected decision.")
-    if misses:
-        raise typer.Exit(1)
-
-
-def _with_router(file: Path, work: Callable[[Router], Awaitable[T]]) -> T:
-    import asyncio
-
-    from modelyard.config.load import load_config
-    from modelyard.gateway.gateway import Gateway
-    from modelyard.protocols.errors import GatewayError
-
-    config = load_config(file)
-    if config.warnings:
-        remark(f"{file} has warnings; `modelyard config validate` lists them.")
-    if config.document.cluster.role == "master":
-        remark("Nodes are not asked, so their models are missing. POST /router/v1/route/preview sees them.")
-
-    async def run() -> T:
-        async with AsyncExitStack() as stack:
-            gateway = Gateway()
-            stack.push_async_callback(gateway.stop)
-            router = await gateway.rehearse(config)
-            stack.push_async_callback(router.close)
-            return await work(router)
-
-    try:
-        return asyncio.run(run())
-    except GatewayError as error:
-        raise UserError(error.message) from error
 
 
 def _describe(seen: Preview) -> Iterator[str]:

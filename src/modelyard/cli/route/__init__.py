@@ -1,0 +1,14 @@
+"""`modelyard route`. Each command has a module of its own."""
+
+import typer
+
+from modelyard.cli.route.preview import preview
+from modelyard.cli.route.probe import probe
+
+app = typer.Typer()
+route_app = typer.Typer(
+    help="See where requests would go, and learn where they should.", no_args_is_help=True
+)
+app.add_typer(route_app, name="route")
+for command in (preview, probe):
+    route_app.command()(command)

@@ -1,0 +1,1 @@
+"""Learns from graded answers which model is worth its cost for a prompt."""

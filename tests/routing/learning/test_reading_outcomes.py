@@ -1,0 +1,54 @@
+import gzip
+
+import pytest
+
+from modelyard.base.problems import InvalidFile
+from modelyard.routing.learning.outcomes import GradedPrompt, Outcome, encode_line, read_outcomes
+
+GRADED = [
+    GradedPrompt("Caf\u00e9\u2028or tea?\n", {"small": Outcome(0.5, 0.001), "big": None}, group="food"),
+    GradedPrompt("2 + 2", {"big": Outcome(score=True)}),
+]
+CLEAN = b"".join(map(encode_line, GRADED))
+BOM = b"\xef\xbb\xbf"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        BOM + CLEAN.replace(b"\n", b"\r\n"),
+        b"\n" + CLEAN.replace(b"\n", b"\n \n"),
+        b"".join(BOM + encode_line(each) for each in GRADED),
+        gzip.compress(BOM + CLEAN),
+        b"".join(gzip.compress(encode_line(each)) for each in GRADED),
+    ],
+    ids=["clean", "no last newline", "windows", "blank lines", "joined", "gzip", "joined gzip"],
+)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
+    (file := tmp_path / "outcomes.jsonl").write_bytes(content)
+    assert read_outcomes(file) == GRADED
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"prompt": "cut sh', "truncated"),
+        (b'{"outcomes": {}}', "prompt"),
+        (b'{"prompt": "a", "outcomes": {"m": {"score": 85}}}', "<= 1.0.*score"),
+        (b'{"prompt": "a", "outcomes": {"m": {"score": 1, "cost": -1}}}', ">= 0.0.*cost"),
+        (b'{"prompt": "a", "version": 2}', "version"),
+        (b'{"prompt": "caf\xe9"}', "Save the file as UTF-8"),
+    ],
+)
+def test_a_faulty_line_is_named(tmp_path, line, cause):
+    (file := tmp_path / "outcomes.jsonl").write_bytes(CLEAN + b"\n" + line)
+    with pytest.raises(InvalidFile, match=f"outcomes.jsonl:4: .*{cause}"):
+        read_outcomes(file)
+
+
+def test_a_cut_gzip_file_is_reported(tmp_path):
+    (file := tmp_path / "outcomes.jsonl.gz").write_bytes(gzip.compress(CLEAN)[:-12])
+    with pytest.raises(InvalidFile, match="gzip data is damaged"):
+        read_outcomes(file)
