@@ -74,8 +74,10 @@ class ModelPricing:
         tier = billing.service_tier if billing else None
         if (rates := self.rates(upstream, usage.input_tokens, tier)) is None:
             return None
-        cost = rates.cost(usage)
-        for model, work in billing.side_work if billing else ():
+        if billing is None:
+            return rates.cost(usage)
+        cost = 0.0
+        for model, work in ((billing.served_by, usage), *billing.side_work):
             cost += (self._rates_of_other(model, work) or rates).cost(work)
         return cost
 

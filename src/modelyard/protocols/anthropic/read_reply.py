@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from modelyard.protocols.billing import add_tier, add_units, billing_of
 from modelyard.protocols.body import decode_json
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import unreadable_reply
@@ -20,14 +21,34 @@ _REASONS: dict[str, StopReason] = {
     "pause_turn": "length",
     "refusal": "filtered",
 }
+_LEFT_OUT_OF_THE_COUNTS = ("compaction", "advisor_message")
 
 
 def read_usage(usage: dict[str, Any]) -> Usage:
     read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
     thought = count(usage.get("output_tokens_details"), "thinking_tokens")
-    return Usage(
+    counts = Usage(
         count(usage, "input_tokens") + read + written, count(usage, "output_tokens"), read, written, thought
     )
+    if written or "server_tool_use" in usage:
+        for_an_hour = min(count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"), written)
+        searches = count(usage.get("server_tool_use"), "web_search_requests")
+        add_units(counts, {"cache_write_1h_tokens": for_an_hour, "web_searches": searches})
+    if usage.get("speed") == "fast":
+        add_tier(counts, "fast")
+    if type(iterations := usage.get("iterations")) is list:
+        billing_of(counts).side_work = tuple(
+            (
+                each["model"] if type(each.get("model")) is str else None,
+                read_usage(each | {"iterations": None}),
+            )
+            for each in iterations
+            if type(each) is dict and each.get("type") in _LEFT_OUT_OF_THE_COUNTS
+        )
+        last = iterations[-1] if iterations and type(iterations[-1]) is dict else {}
+        if last.get("type") == "fallback_message" and type(last.get("model")) is str:
+            billing_of(counts).served_by = last["model"]
+    return counts
 
 
 def merge_usage(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class Billing(Struct):
 
     units: dict[Unit, float] = {}
     service_tier: str | None = None
+    served_by: str | None = None  # the model that the provider fell back to
     stated_cost: float | None = None  # the provider's own figure, in US dollars
     # Work that the counts leave out, such as compaction or an advisor, and its model if that is another.
     side_work: "tuple[tuple[str | None, Usage], ...]" = ()

@@ -8,6 +8,7 @@ repaired if it breaks the protocol, and a stream with a fault that may recur has
 import re
 from typing import Any
 
+from modelyard.protocols.billing import add_from_reply
 from modelyard.protocols.body import BAD_JSON, Body, decode_json, encode_json, leniently
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError, error_from_document
@@ -45,11 +46,13 @@ class Relay(Exchange):
 
     @property
     def usage(self) -> Usage | None:
+        if (reply := self.usage_member) is None:
+            return None
         try:
-            usage = self.usage_member and self.usage_member.get("usage")
+            usage = reply.get("usage")
         except BAD_JSON:
             return None
-        return self.dialect.read_usage(usage) if isinstance(usage, dict) else None
+        return add_from_reply(self.dialect.read_usage(usage), reply) if isinstance(usage, dict) else None
 
     def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
         try:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from modelyard.protocols.billing import add_tier
 from modelyard.protocols.body import BAD_JSON, decode_json
 from modelyard.protocols.exchange import unreadable_reply
 from modelyard.protocols.json_fields import ABSENT, arguments_text, decoder
@@ -70,6 +71,7 @@ class _Choice(Struct, gc=False):
     finish_reason: str | None = None
     stop_reason: Any = None  # vLLM names the stop sequence here
     matched_stop: Any = None  # and SGLang here
+    usage: dict[str, Any] | None = None  # where Moonshot puts it
 
 
 class _Groq(Struct, gc=False):
@@ -92,6 +94,7 @@ class _Reply(Struct, gc=False):
     message: Any = None
     x_groq: _Groq | None = None
     base_resp: _Status | None = None
+    service_tier: Any = None
     # Perplexity repeats all of its sources in every event.
     citations: Raw = ABSENT
     search_results: Raw = ABSENT
@@ -137,8 +140,8 @@ class ChatReader(ReplyReader):
         if reply.error or reply.object == "error":
             self.report(reply.error or reply.message)
             return
-        if reply.usage:
-            self.usage = read_usage(reply.usage, "prompt_tokens", "completion_tokens")
+        if usage := reply.usage or (reply.choices and reply.choices[0].usage):
+            self.usage = add_tier(read_usage(usage, "prompt_tokens", "completion_tokens"), reply.service_tier)
         if reply.citations is not ABSENT or reply.search_results is not ABSENT:
             self._links = max(reply.citations, self._links, key=len)
             self._search_results = max(reply.search_results, self._search_results, key=len)

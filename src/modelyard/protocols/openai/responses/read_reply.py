@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from modelyard.protocols.billing import OutputItem, add_hosted_tools, add_tier
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.exchange import unreadable_reply
 from modelyard.protocols.json_fields import arguments_text, decoder
@@ -19,8 +20,7 @@ class _Part(Struct, gc=False):
     annotations: Any = None
 
 
-class _Item(Struct, gc=False):
-    type: str | None = None
+class _Item(OutputItem, gc=False):
     id: str | None = None
     call_id: str | None = None
     name: str | None = None
@@ -38,6 +38,7 @@ class _Response(Struct, gc=False):
     status: str | None = None
     output: list[_Item] | None = None
     incomplete_details: dict[str, Any] | None = None
+    service_tier: Any = None
     usage: dict[str, Any] | None = None
     error: Any = None
 
@@ -218,6 +219,7 @@ class ResponsesReader(ReplyReader):
     def _close(self, response: _Response, kind: str) -> None:
         if response.usage:
             self.usage = read_usage(response.usage, "input_tokens", "output_tokens")
+            add_hosted_tools(add_tier(self.usage, response.service_tier), response.output or [])
         if response.error or kind in ("response.failed", "response.cancelled"):
             self.report(response.error or "The backend gave up on the answer, and did not say why.")
             return
