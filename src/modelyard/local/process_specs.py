@@ -101,7 +101,6 @@ class KcppsSpec(ProcessSpec):
         config_key = _digest(
             config.runtime_key, family, override.binary_path, override.extra_args, override.env
         )
-        idle = config.idle_unload_seconds
         is_pinned = config.id in models.pinned
         self.footprint = Footprint(
             key=_digest(config_key, engine.scope, vars(settings), models.trust_configs),
@@ -113,7 +112,7 @@ class KcppsSpec(ProcessSpec):
             placement=_placement(config, tasks),
             policy=config.unload_policy,
             is_pinned=is_pinned,
-            idle_seconds=idle if idle is not None else 0.0 if is_pinned else models.idle_unload,
+            idle_seconds=_idle_seconds(config.idle_unload_seconds, is_pinned, document),
         )
 
     def contract(self, call: Call) -> Contract:
@@ -205,7 +204,7 @@ class DeclaredSpec(ProcessSpec):
         self.footprint = Footprint(
             *(key, key, name, "declared", _lanes(self.tasks), _seats("declared", self.tasks)),
             is_pinned=is_pinned,
-            idle_seconds=0.0 if is_pinned else document.models.idle_unload,
+            idle_seconds=_idle_seconds(declared.idle_unload, is_pinned, document),
         )
 
     def contract(self, call: Call) -> Contract:
@@ -262,6 +261,10 @@ def _can_be_killed(binary: Binary) -> bool:
         return False
     with binary.path.open("rb") as program:
         return program.read(2) != b"#!"
+
+
+def _idle_seconds(own: float | None, is_pinned: bool, document: Document) -> float:
+    return own if own is not None else 0.0 if is_pinned else document.models.idle_unload
 
 
 def _lanes(tasks: frozenset[Task]) -> frozenset[Lane]:

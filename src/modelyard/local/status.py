@@ -1,6 +1,7 @@
 """What the yard is doing, as plain data. Sizes are in bytes."""
 
 import asyncio
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -105,7 +106,7 @@ def _describe(runtime: Runtime, process: EngineProcess, now: float) -> RuntimeSt
         pinned=footprint.is_pinned,
         age_seconds=now - runtime.started_at,
         idle_seconds=idle,
-        unloads_in_seconds=max(footprint.idle_seconds - idle, 0.0)
-        if is_idle and footprint.idle_seconds
+        unloads_in_seconds=max(runtime.idle_limit - idle, 0.0)
+        if is_idle and runtime.idle_limit < math.inf
         else None,
     )

@@ -152,7 +152,9 @@ class Yard:
                 return _model(name or entry.name_for(task), entry, RunningBackend(spec, self))
         return None
 
-    async def load(self, name: str, unload_first: Collection[Lane] = ()) -> None:
+    async def load(
+        self, name: str, unload_first: Collection[Lane] = (), *, idle_unload: float | None = None
+    ) -> None:
         """Load every lane of a config, or the image lane for an image ID. It goes on if the caller leaves."""
         await self.refresh()
         entry = self.entry(name)
@@ -165,7 +167,7 @@ class Yard:
             for each in self.supervisor.processes
             if is_on_lanes(each.footprint, unload_first) and not entry.owns(each.footprint)
         ]
-        await asyncio.shield(self._in_background(self._load(specs, in_the_way)))
+        await asyncio.shield(self._in_background(self._load(specs, in_the_way, idle_unload)))
 
     def load_in_background(self, specs: Collection[ProcessSpec]) -> None:
         self._in_background(self._load(specs))
@@ -220,11 +222,15 @@ class Yard:
             except UserError as error:
                 raise load_failed(spec.footprint, str(error)) from None
 
-    async def lease(self, spec: ProcessSpec, tasks: Iterable[Task]) -> Lease:
+    async def lease(
+        self, spec: ProcessSpec, tasks: Iterable[Task], idle_unload: float | None = None
+    ) -> Lease:
         """Fetch, queue and load as needed. It becomes the last used model for these tasks."""
         if spec.needs:
             await self.fetch(spec)
         lease = await self.supervisor.lease(spec)
+        if idle_unload is not None:
+            lease.unload_when_idle_for(idle_unload)
         for task in tasks:
             self._last_used.by_task[task] = spec.footprint.config_id
         return lease
@@ -305,14 +311,19 @@ class Yard:
         specs = [spec for entry in self.catalog.entries.values() for spec in entry.processes]
         self._speed_warnings = await asyncio.to_thread(survey_engines, specs)
 
-    async def _load(self, specs: Collection[ProcessSpec], in_the_way: Collection[Runtime] = ()) -> None:
+    async def _load(
+        self,
+        specs: Collection[ProcessSpec],
+        in_the_way: Collection[Runtime] = (),
+        idle_unload: float | None = None,
+    ) -> None:
         for spec in specs:
             await self.fetch(spec)
             if in_the_way or len(specs) > 1:  # nothing makes way for a config that will be refused
                 await self.supervisor.examine(spec)
         await self.supervisor.unload(in_the_way)
         for spec in specs:
-            (await self.lease(spec, spec.tasks)).release()
+            (await self.lease(spec, spec.tasks, idle_unload)).release()
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def forget(task: asyncio.Task[None]) -> None:

@@ -62,6 +62,8 @@ class Call:
     timeout: float | None = None  # the listener's, if it was set explicitly
     trace: Trace = field(default_factory=Trace)
     proxy: object = None  # the proxy in front of the gateway, if it can forward this request itself
+    # Seconds that a local model then stays loaded while idle, in place of its own time. May be 0 or math.inf.
+    idle_unload: float | None = None
     _request: Request | None = field(default=None, init=False, repr=False)
     _input_tokens: int | None = field(default=None, init=False, repr=False)
 

@@ -110,6 +110,20 @@ def test_idle_time_counts_from_the_end_of_the_last_request():
     assert yard.loaded == set()
 
 
+@pytest.mark.parametrize(
+    ("asked", "is_pinned", "gone_after"), [(0, False, 0), (2, False, 2), (30, False, 30), (0, True, 5)]
+)
+def test_a_request_may_set_the_idle_time_but_not_shorten_a_pinned_models(asked, is_pinned, gone_after):
+    yard = Simulation()
+    request = yard.ask(load("A", idle_seconds=5, is_pinned=is_pinned), seconds=20)
+    yard.run(3)
+    request.runtime.asked_idle_seconds = asked
+    yard.run(19 + gone_after)
+    assert yard.loaded == {"A"}
+    yard.run(1)
+    assert yard.loaded == set()
+
+
 def test_a_budget_keeps_what_fits_and_evicts_the_least_recently_used():
     yard = Simulation({"A": 4, "B": 4, "C": 4}, budget=MemoryBudget(10))
     yard.use(A, B, A, C)

@@ -69,6 +69,9 @@ class DeclaredModel(Section):
     )
     served_as: str | None = None  # what the engine calls the model, if it checks
     context_size: int | None = Field(default=None, gt=0)
+    idle_unload: Duration | None = Field(
+        default=None, description="Its own idle time, in place of models.idle_unload; 0 is never."
+    )
 
     def check(self, report: Report) -> None:
         if not any(PORT_PLACEHOLDER in text for text in (*self.command, *self.env.values())):

@@ -81,6 +81,9 @@ class EngineLease(PoolLease):
                     unwanted.pop_all()
                     return reply
 
+    def unload_when_idle_for(self, seconds: float) -> None:
+        self._runtime.asked_idle_seconds = seconds
+
     def release(self) -> None:
         if self._turns and self._turn:
             self._turns.leave(self._turn)
@@ -195,7 +198,7 @@ class Supervisor:
     def leave(self, runtime: Runtime, *, was_borrowed: bool) -> None:
         self.scheduler.leave(runtime, asyncio.get_running_loop().time(), was_borrowed=was_borrowed)
         if not runtime.users and (
-            self.scheduler.queued or runtime.is_retired or runtime.footprint.idle_seconds
+            self.scheduler.queued or runtime.is_retired or runtime.idle_limit < math.inf
         ):
             self._step()
 

@@ -260,8 +260,8 @@ class Scheduler:
             due = runtime.cut_at if runtime.phase == "ready" else math.inf
         elif runtime.is_retired:
             due = now
-        elif runtime.phase == "ready" and footprint.idle_seconds and footprint.key not in self.batches:
-            due = runtime.last_used + footprint.idle_seconds
+        elif runtime.phase == "ready" and footprint.key not in self.batches:
+            due = runtime.last_used + runtime.idle_limit
         else:
             return
         if due <= now:

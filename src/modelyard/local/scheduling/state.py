@@ -66,6 +66,15 @@ class Runtime:
     is_wanted_out: bool = False  # by a load that has waited long enough; undone if its clients leave
     is_retired: bool = False  # for good
     cut_at: float = math.inf  # when an operator's unload stops waiting for running requests
+    asked_idle_seconds: float | None = None  # by the latest request that named a time; 0 is at once
+
+    @property
+    def idle_limit(self) -> float:
+        """The idle seconds after which it is unloaded. No request shortens a pinned model's."""
+        own, asked = self.footprint.idle_seconds or math.inf, self.asked_idle_seconds
+        if asked is None:
+            return own
+        return max(asked, own) if self.footprint.is_pinned else asked
 
     @property
     def takes_work(self) -> bool:
