@@ -77,7 +77,7 @@ class Relay(Exchange):
         events = self._splitter.feed(data)
         if self.error is not None:
             return b""
-        if self.has_output and not self._is_notable(events):
+        if self.has_output and self._marks is not EVERY_EVENT and not self._is_notable(events):
             if events.find(self._served) >= 0:
                 return events.replace(self._served, self._asked)
             if events.find(b'"model"') < 0:
@@ -120,7 +120,9 @@ class Relay(Exchange):
     def _read(self, events: bytes) -> bytes:
         passed = []
         for event in events.split(b"\n\n"):
-            if not self.has_output or self._is_notable(event):
+            if not event:
+                continue
+            if not self.has_output or self._marks is EVERY_EVENT or self._is_notable(event):
                 event = self._watch(event)
             if self.error is not None:
                 break

@@ -11,7 +11,6 @@ from modelyard.protocols.streams.sse import event_data
 _MARKS = (b'"error"', b'_tokens"', b'"finish_reason":"', b'"finish_reason": "')
 # These come with a bracket besides that of `choices`, so one search rules them all out for plain text.
 _LIST_MARKS = (b"[DONE]", b'"name"', b'"content":[', b'"content": [', b'"url_citation"')
-_WHOLE_MARKS = (b"think", b'"function"', b'"content":[', b'"content": [')
 
 
 class ChatRelay(ConversationRelay):
@@ -34,12 +33,8 @@ class ChatRelay(ConversationRelay):
         return asked not in ("none", "raw", "deepseek-legacy")
 
     def _repair_whole(self, reply: Body, data: bytes) -> None:
-        if data.find(b'"stop"') >= 0:
-            for mark in _WHOLE_MARKS:
-                if data.find(mark) >= 0:
-                    break
-            else:
-                return
+        if data.find(b"[") == data.rfind(b"[") and data.find(b"think") < 0 <= data.find(b'"stop"'):
+            return  # plain text: it has no list besides `choices`
         try:
             choices = reply.get("choices")
         except BAD_JSON:
@@ -56,6 +51,8 @@ class ChatRelay(ConversationRelay):
             repairer = self._repairer = ChatRepair(splits_thoughts=self._splits_thoughts, choices=choices)
         if repairer.repair(document):
             event = b"data: " + encode_json(document)
+            self._marks = EVERY_EVENT  # the next is likely to need it too
+            return event
         self._marks = EVERY_EVENT if repairer.needs_every_event else _MARKS
         self._choices_at = event.find(b"[")
         return event

@@ -148,11 +148,18 @@ class _ChoiceRepair:
     def _repair_content(self, choice: Json, delta: Json, ends: bool) -> None:
         content, thought = delta.get("content"), ""
         if type(content) is list:
-            parts = [part for part in content if type(part) is dict]
-            if others := [part for part in parts if not part.keys() & {"text", "thinking"}]:
-                choice["content_parts"] = others
-            thought = "".join(text_of(part.get("thinking")) for part in parts)
-            self._set(delta, "content", content := text_of(parts))
+            text = ""
+            for part in content:
+                if type(part) is not dict:
+                    continue
+                if "thinking" in part:
+                    thought += text_of(part["thinking"])
+                if "text" in part:
+                    text += text_of(part["text"])
+                elif "thinking" not in part:
+                    choice.setdefault("content_parts", []).append(part)
+            content = delta["content"] = text
+            self._has_changed = True
         if (tags := self._tags) is not None:
             tagged, text = tags.split(content) if type(content) is str else ("", "")
             is_apart = thought or delta.get("reasoning_content") or delta.get("reasoning")
