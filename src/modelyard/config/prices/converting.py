@@ -17,7 +17,7 @@ from modelyard.config.prices.table import (
     ListedModel,
     ListedProvider,
     Match,
-    Period,
+    PricePeriod,
     Steps,
     TableFile,
 )
@@ -86,8 +86,8 @@ def _steps(prices: types.ModelPrice) -> Steps:
     ]
 
 
-def _period(prices: types.ModelPrice, constraint: Any) -> Period:
-    period = Period(_steps(prices))
+def _period(prices: types.ModelPrice, constraint: Any) -> PricePeriod:
+    period = PricePeriod(_steps(prices))
     if isinstance(constraint, types.StartDateConstraint):
         period.since = constraint.start_date
     elif constraint is not None:

@@ -7,15 +7,15 @@ from typing import TypeVar
 from modelyard.base.task import Task
 from modelyard.config.prices.rates import CACHE_READ, COMPLETION, PROMPT, Prices, Rates
 from modelyard.config.prices.sellers import CLAUDE_CACHE, TOOL_PRICES, tier_factor
-from modelyard.config.prices.table import ListedModel, Period, PriceTable, Steps
+from modelyard.config.prices.table import ListedModel, PricePeriod, PriceTable, Steps
 from modelyard.protocols.neutral.events import Usage
 
 _MOST_REMEMBERED = 1000  # a pattern's clients choose the names
 _LONGEST_NAME = 200
-_ALWAYS = Period([])
+_ALWAYS = PricePeriod([])
 
 T = TypeVar("T")
-_Schedule = list[tuple[Period, list[tuple[int, Rates]]]]
+_Schedule = list[tuple[PricePeriod, list[tuple[int, Rates]]]]
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,9 @@ class ModelPricing:
         if self.written == {PROMPT: 0, COMPLETION: 0}:
             return [(_ALWAYS, [(0, Rates({}))])]  # declared free, cache and tools included
         listed = self.listed(upstream)
-        periods = listed.periods if listed else [Period([(0, dict(self.offered))])] if self.offered else []
+        periods = (
+            listed.periods if listed else [PricePeriod([(0, dict(self.offered))])] if self.offered else []
+        )
         factor = tier_factor(self.seller, service_tier) if service_tier else 1.0
         if self.currency == "USD" and periods:
             of_tier = listed.service_tiers.get(service_tier or "") if listed else None

@@ -38,7 +38,7 @@ class Match(Struct, omit_defaults=True):
         return name in self.names or (self.pattern is not None and bool(re.search(self.pattern, name)))
 
 
-class Period(Struct, omit_defaults=True):
+class PricePeriod(Struct, omit_defaults=True):
     """Prices in US dollars. Of the periods that apply at a moment, the last one holds."""
 
     steps: Steps
@@ -56,7 +56,7 @@ class Period(Struct, omit_defaults=True):
 class ListedModel(Struct, omit_defaults=True):
     id: str
     match: Match
-    periods: list[Period]
+    periods: list[PricePeriod]
     context: int | None = None
     is_retired: bool = False
     service_tiers: dict[str, Steps] = {}  # the prices that differ in each
