@@ -16,7 +16,7 @@ from modelyard.config.prices.table import (
     BUNDLED_FILE,
     ListedModel,
     ListedProvider,
-    Match,
+    ModelMatch,
     PricePeriod,
     Steps,
     TableFile,
@@ -101,12 +101,12 @@ def _price(price: Any, start: int) -> float:
     return float(next((tier.price for tier in reversed(price.tiers) if tier.start <= start), price.base))
 
 
-def _match(logic: Any) -> Match:
+def _match(logic: Any) -> ModelMatch:
     """Most names are plain, and need no pattern to be compiled."""
     clauses = logic.or_ if isinstance(logic, types.ClauseOr) else [logic]
     names = [each.equals.lower() for each in clauses if isinstance(each, types.ClauseEquals)]
     patterns = [_pattern(each) for each in clauses if not isinstance(each, types.ClauseEquals)]
-    return Match(names, "|".join(patterns) or None)
+    return ModelMatch(names, "|".join(patterns) or None)
 
 
 def _pattern(clause: Any) -> str:

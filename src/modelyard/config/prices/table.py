@@ -28,7 +28,7 @@ BUNDLED_FILE = Path(__file__).with_name("table.json.gz")
 Steps = list[tuple[int, dict[str, float]]]
 
 
-class Match(Struct, omit_defaults=True):
+class ModelMatch(Struct, omit_defaults=True):
     """The names of a model, in lower case."""
 
     names: list[str] = []
@@ -55,7 +55,7 @@ class PricePeriod(Struct, omit_defaults=True):
 
 class ListedModel(Struct, omit_defaults=True):
     id: str
-    match: Match
+    match: ModelMatch
     periods: list[PricePeriod]
     context: int | None = None
     is_retired: bool = False
@@ -65,7 +65,7 @@ class ListedModel(Struct, omit_defaults=True):
 class ListedProvider(Struct, omit_defaults=True):
     address: str  # a pattern for its URLs
     models: msgspec.Raw
-    makes: Match | None = None  # the models that are its own, whoever serves them
+    makes: ModelMatch | None = None  # the models that are its own, whoever serves them
     resells: list[str] = []  # providers whose models it serves at their prices
 
 
