@@ -11,7 +11,7 @@ import threading
 import zlib
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 from huggingface_hub import constants
@@ -37,6 +37,7 @@ class MockHub:
     refusals: list = field(default_factory=list)  # the statuses of the next look-ups of a file
     # Each is a part of a path, and the headers of the 429 that the next request for such a path gets.
     rate_limits: list = field(default_factory=list)
+    download_counts: dict = field(default_factory=dict)  # by name
     stall: threading.Event | None = None  # a cut connection stays open until this is set
     requests: list = field(default_factory=list)
     downloads: list = field(default_factory=list)  # (path, first byte, Authorization header)
@@ -59,6 +60,24 @@ def _commit(files):
     return hashlib.sha1(repr({name: zlib.crc32(it) for name, it in files.items()}).encode()).hexdigest()
 
 
+def _search(hub, query):
+    """`GET /api/models`. With `expand`, an entry has its IDs and only the fields that were asked for."""
+    assert (query["filter"], query["sort"]) == (["gguf"], ["downloads"])
+    words, owner = query["search"][0].lower().split(), query.get("author", [None])[0]
+    found = [
+        {"downloads": hub.download_counts.get(name, 0), "gated": name in hub.gated and "manual", "id": name}
+        for name, files in hub.repositories.items()
+        if all(word in name.lower() for word in words)
+        and owner in (None, name.partition("/")[0])
+        and any(file.endswith(".gguf") for file in files)
+    ]
+    found.sort(key=lambda each: -each["downloads"])
+    return [
+        {"_id": _commit({each["id"]: b""})[:24], **{key: each[key] for key in ("id", *query["expand"])}}
+        for each in found[: int(query["limit"][0])]
+    ]
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server.hub, unquote(urlsplit(self.path).path)
@@ -70,6 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
         is_allowed = name not in hub.tokens or self.headers["Authorization"] == f"Bearer {hub.tokens[name]}"
         if hub.rate_limits and hub.rate_limits[0][0] in path:
             self._reply(429, hub.rate_limits.pop(0)[1])
+        elif path == "/api/models":
+            self._reply(200, {}, json.dumps(_search(hub, parse_qs(urlsplit(self.path).query))).encode())
         elif area == "storage/" or (area == "api/resolve-cache/" and is_allowed):
             self._send_file(hub, file, files[file])
         elif files is None or not (is_allowed or name in hub.gated):
@@ -77,7 +98,10 @@ class _Handler(BaseHTTPRequestHandler):
         elif area == "api/models/" and revision and files is hub.repositories[name]:
             self._reply(404, {"X-Error-Code": "RevisionNotFound"})
         elif area == "api/models/":
-            siblings = [{"rfilename": each} for each in files]
+            with_sizes = "blobs" in parse_qs(urlsplit(self.path).query)
+            siblings = [
+                {"rfilename": each, **({"size": len(files[each])} if with_sizes else {})} for each in files
+            ]
             self._reply(
                 200, {}, json.dumps({"id": name, "sha": _commit(files), "siblings": siblings}).encode()
             )

@@ -76,9 +76,10 @@ def _model(filename, repository, convert):
 
 
 def _convert(repository, target):
-    from modelyard.local.weights.convert.conversion import prepare_conversion
+    from modelyard.local.weights.convert.conversion import Conversion, settings_files
 
-    conversion = prepare_conversion(repository)
+    repository.download(settings_files(repository), silent)
+    conversion = Conversion(repository.snapshot, repository.name)
     repository.download(conversion.weight_files, silent)
     conversion.run(target, silent)
 

@@ -31,6 +31,11 @@ def cache_folder() -> Path:
     return _folder("cache", platformdirs.user_cache_path)
 
 
+def saved_document() -> Path:
+    """Where edits go when no config file is named. Once it exists, it stands in for no file."""
+    return state_folder() / "config.yaml"
+
+
 def with_home(path: str | Path) -> Path:
     """Expands `~`. As in a shell, `~name` stays as it is if there is no such user."""
     try:

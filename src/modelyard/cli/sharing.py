@@ -83,14 +83,14 @@ def prune(
     config: ConfigOption = None,
     models: ModelsOption = None,
 ) -> None:
-    """List the downloads in models.shared_dir that no config names."""
+    """List what was downloaded or converted, and no model uses."""
     from modelyard.base.sizes import readable_size
     from modelyard.local.assets.unused import find_unused
 
     total = 0
     for unused in find_unused(load_document(config, models)):
         if delete and not unused.delete():
-            remark(f"{unused.folder} is being written, and stays.")
+            remark(*(f"{file} is being written, and stays." for file in unused.sizes))
             continue
         for file, size in unused.sizes.items():
             total += size

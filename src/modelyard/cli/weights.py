@@ -1,5 +1,6 @@
 """`modelyard pull` and `add`."""
 
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from modelyard.base.problems import UserError
+from modelyard.cli.library import app as library_app
 from modelyard.cli.options import ConfigOption, ModelsOption, load_document
 from modelyard.cli.output import printable, remark
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from modelyard.local.weights.configs import Added
 
 app = typer.Typer()
+app.add_typer(library_app)
 
 _NameOption = Annotated[str | None, typer.Option(help="The ID that clients will ask for.")]
 _LEAST_CONTEXT = 256  # engines round a smaller one up to this
@@ -42,7 +45,10 @@ ContextOption = Annotated[
 
 @app.command()
 def pull(
-    repository: Annotated[str, typer.Argument(metavar="OWNER/REPO[:QUANT]", show_default=False)],
+    repository: Annotated[
+        str,
+        typer.Argument(metavar="OWNER/REPO[:QUANT]", help="Or a name such as qwen3:8b.", show_default=False),
+    ],
     name: _NameOption = None,
     context: ContextOption = None,
     update: Annotated[bool, typer.Option("--update", help="Look for a newer commit.")] = False,
@@ -55,7 +61,9 @@ def pull(
 
 @app.command()
 def add(
-    paths: Annotated[list[Path] | None, typer.Argument(metavar="FILE|FOLDER...", show_default=False)] = None,
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE|FOLDER|PROVIDER/MODEL...", show_default=False)
+    ] = None,
     library: Annotated[
         str | None, typer.Option("--from", metavar="ollama|lmstudio|hf", help="Add that program's models.")
     ] = None,
@@ -65,13 +73,15 @@ def add(
     config: ConfigOption = None,
     models: ModelsOption = None,
 ) -> None:
-    """Write a .kcpps for each model that you already have. The files stay where they are."""
+    """Add models that you already have, whose files stay where they are, or hosted ones."""
     from modelyard.local.weights.configs import ConfigFolder
     from modelyard.local.weights.libraries import scan_library
     from modelyard.local.weights.scan import scan_path
 
     if not paths and not library:
         raise UserError("Name a file or a folder, or use --from ollama, lmstudio or hf.")
+    if paths and not library and not (paths := _add_hosted(paths, name, config, context or mmproj)):
+        return
     folder = ConfigFolder.of(load_document(config, models))
     if library:
         scans = [scan_library(library, path) for path in paths or ()] or [scan_library(library)]
@@ -92,6 +102,25 @@ def add(
     if not usable:
         raise UserError("\n".join(skipped) or "No GGUF or whisper.cpp model was found there.")
     remark(*(f"Skipped: {reason}" for reason in skipped))
+
+
+def _add_hosted(paths: list[Path], name: str | None, config: Path | None, local_option: object) -> list[Path]:
+    """Adds those that name a provider's model, and returns the others."""
+    absent = [path for path in paths if not os.path.lexists(path)]
+    if not absent:
+        return paths
+    from modelyard.config.editing.hosted import add_hosted, is_hosted_name
+
+    hosted = [path for path in absent if is_hosted_name(path.as_posix())]
+    if hosted and local_option:
+        raise UserError(f"{hosted[0].as_posix()} is hosted. Leave out --context and --mmproj.")
+    if hosted and name and len(paths) > 1:
+        raise UserError(f"--name is for one model, and there are {len(paths)}.")
+    for path in hosted:
+        added = add_hosted(path.as_posix(), config, name)
+        lines = [f"{added.id} (hosted by {added.provider}): in {added.file}", *added.notes]
+        print(*map(printable, lines), sep="\n  ", flush=True)
+    return [path for path in paths if path not in hosted]
 
 
 def pull_into(

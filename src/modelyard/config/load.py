@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from modelyard.base.folders import state_folder
+from modelyard.base.folders import saved_document
 from modelyard.base.problems import InvalidFile, Problem
 from modelyard.config.checking import check_sections
 from modelyard.config.compat.older_shape import modernize
@@ -25,11 +25,6 @@ from modelyard.config.yaml.tree import Mapping, describe
 
 # Edits a document's tree once its variables are expanded.
 Overlay = Callable[[Mapping], None]
-
-
-def saved_document() -> Path:
-    """Where the dashboard's edits go when no file is named. Once it exists, it stands in for no file."""
-    return state_folder() / "config.yaml"
 
 
 def load_config(

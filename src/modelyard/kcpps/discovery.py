@@ -37,7 +37,7 @@ class Listing:
 
 def list_ids(*folders: Path) -> list[str]:
     """Sorted, without opening a file. A folder that is missing or cannot be read has none."""
-    return list(dict.fromkeys(path.stem for path in _visible_files(folders)[0]))
+    return list(dict.fromkeys(path.stem for path in visible_files(folders)[0]))
 
 
 def read_folder(folder: Path, previous: Listing | None = None) -> Listing:
@@ -46,7 +46,7 @@ def read_folder(folder: Path, previous: Listing | None = None) -> Listing:
 
 def read_folders(folders: Sequence[Path], previous: Listing | None = None) -> Listing:
     """Reads the files that are new or changed since `previous`. An invalid file does not affect others."""
-    paths, problems = _visible_files(folders)
+    paths, problems = visible_files(folders)
     known = previous.read if previous else {}
     read: dict[Path, tuple[_Stamp, Kcpps | InvalidFile]] = {}
     configs: dict[str, Kcpps] = {}
@@ -68,7 +68,7 @@ def read_folders(folders: Sequence[Path], previous: Listing | None = None) -> Li
     return Listing(configs, invalid, tuple(problems), read)
 
 
-def _visible_files(folders: Sequence[Path]) -> tuple[list[Path], list[Problem]]:
+def visible_files(folders: Sequence[Path]) -> tuple[list[Path], list[Problem]]:
     """Sorted by ID. A file hides those with its ID in later folders."""
     paths: list[Path] = []
     problems = []

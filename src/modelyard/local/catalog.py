@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from modelyard.base.folders import state_folder
 from modelyard.base.problems import InvalidFile, Problem
 from modelyard.base.task import Task
 from modelyard.config.specs import Card, Config
@@ -16,6 +17,7 @@ from modelyard.kcpps.discovery import Listing, read_folders
 from modelyard.kcpps.unload_policy import Family
 from modelyard.kcpps.values import BadValue
 from modelyard.local.assets.needs import NeededAsset, with_paths
+from modelyard.local.assets.sources import note_config_folder
 from modelyard.local.engines.engine import Engine
 from modelyard.local.engines.model_files import embedding_context
 from modelyard.local.engines.table import engine_for
@@ -124,6 +126,8 @@ def read_catalog(
     }
     if is_unchanged and not (is_new_config or completed or previous.awaits_headers):
         return previous
+    if listing.configs and models.config_dir.is_dir():
+        note_config_folder(state_folder(), models.config_dir)  # so that `rm` and `prune` spare its files
     files = {
         name: file for name, file in listing.configs.items() if not _NOT_TEXT.search(file.image_id or name)
     }

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from modelyard.config.load import Overlay, load_config, saved_document
+from modelyard.base.folders import saved_document
+from modelyard.config.load import Overlay, load_config
 from modelyard.config.report import GatewayMode
 from modelyard.config.schema.access import Listener, split_address
 from modelyard.config.specs import Config

@@ -75,9 +75,9 @@ def test_a_download_under_way_stays(document, fetch):
         assert (next(find_unused(document)).delete(), download.exists()) == (False, True)
 
 
-def test_nothing_is_judged_without_all_the_configs(document, fetch):
+def test_nothing_is_judged_without_all_the_configs(tmp_path, document, fetch):
     with pytest.raises(UserError, match="There is no folder"):
-        list(find_unused(document))
+        list(find_unused(document_with(tmp_path, config_dir="misspelt")))
     file, _ = fetch("cut")
     file.write_text(file.read_text()[:-5])
     with pytest.raises(UserError, match="Mend or remove it first"):

@@ -284,7 +284,7 @@ def test_references_as_people_paste_them(reference, wanted, revision):
 
 
 @pytest.mark.parametrize(
-    "reference", ["llama3:8b", "./a.gguf", "../a", "a/b/c", "a/..", "", "a/b/tree/x%2F..%2Fy"]
+    "reference", ["model.gguf", "./a.gguf", "../a", "a/b/c", "a/..", "", "a/b/tree/x%2F..%2Fy"]
 )
 def test_what_is_not_a_reference_is_explained(reference):
     with pytest.raises(UserError, match="Write OWNER/REPO"):

@@ -15,18 +15,18 @@ from typing import Any
 from filelock import FileLock
 
 from modelyard.base.files import replacing, write_atomically
-from modelyard.base.folders import state_folder
+from modelyard.base.folders import saved_document, state_folder
 from modelyard.base.problems import InvalidFile, Problem, UserError
 from modelyard.config.compat.wrappers import config_map_entries, inside_helm_values
 from modelyard.config.editing.hiding import hide_text, scrub
 from modelyard.config.editing.history import History
 from modelyard.config.editing.spans import Unreadable, parse
-from modelyard.config.load import load_config_text, read_file, saved_document
+from modelyard.config.load import load_config_text, read_file
 from modelyard.config.stored_keys import ProviderKey, read_keys, write_keys
 
 _BOM = "\ufeff"
 _FIRST_TEXT = """\
-# Written by modelyard's dashboard, and read whenever no --config is given.
+# Written by modelyard, and read whenever no --config is given.
 # Relative paths start at the folder that modelyard is run in.
 version: v0.3
 """

@@ -51,11 +51,7 @@ class SharedFolder:
 
     def note_user(self, config_folder: Path) -> None:
         """Records that a config folder uses this one, so that `prune` keeps the files of its configs."""
-        path = os.fsencode(config_folder.absolute())
-        note = self.root / _CONFIG_FOLDERS / hashlib.sha256(path).hexdigest()[:16]
-        with suppress(OSError):  # a read-only shared folder is still usable
-            if not note.exists():
-                write_atomically(note, path)
+        note_config_folder(self.root, config_folder)
 
     def held(self, digest: str) -> list[Path]:
         """The finished downloads of this hash, which are found even if the index was lost."""
@@ -98,6 +94,14 @@ class SharedFolder:
         return self.root / "sha256" / digest[:2] / digest
 
 
+def note_config_folder(root: Path, config_folder: Path) -> None:
+    path = os.fsencode(config_folder.absolute())
+    note = root / _CONFIG_FOLDERS / hashlib.sha256(path).hexdigest()[:16]
+    with suppress(OSError):  # a read-only folder is still usable
+        if not note.exists():
+            write_atomically(note, path)
+
+
 def config_folders(shared: Path) -> dict[Path, Path]:
-    """The config folders that have used this shared folder, each with the file that records it."""
+    """The config folders that were noted in this folder, each with the file that records it."""
     return {Path(os.fsdecode(note.read_bytes())): note for note in shared.glob(f"{_CONFIG_FOLDERS}/[!.]*")}

@@ -12,12 +12,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.config import MODEL_KEYS
 from modelyard.kcpps.discovery import SUFFIX, list_ids, read_folder
 from modelyard.kcpps.unload_policy import Family
+from modelyard.local.assets.sources import note_config_folder
 from modelyard.local.machine.hardware import Hardware, detect_hardware
 from modelyard.local.weights.footprint import AGENT_CONTEXT, choose_context, fits_at_all
 from modelyard.local.weights.header import GgufHeader, read_header
@@ -86,9 +88,10 @@ class ConfigFolder:
         if context:
             _check_context(context, files.model, header)
             files = replace(files, settings={**files.settings, "contextsize": context})
+        note_config_folder(state_folder(), self._folder)  # so that `rm` and `prune` spare its files
         known = self._known.setdefault(identity, {})
         if file := known.get(context) if context else next(iter(known.values()), None):
-            return Added(file.stem, file, kind, is_new=False)
+            return Added(file.stem, file, kind, is_new=False, notes=files.notes)
         if context and known and files.name.casefold() in self._taken:
             files = replace(
                 files, name=f"{files.name}-{f'{context // 1024}k' if context % 1024 == 0 else context}"

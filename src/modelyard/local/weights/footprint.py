@@ -76,7 +76,7 @@ def choose_context(header: GgufHeader, hardware: Hardware, beside: int = 0, budg
         _LARGEST_EMBEDDING_CONTEXT if header.is_embedding else _AMPLE_CONTEXT,
     )
     least = min(most, _SMALLEST_USEFUL_CONTEXT)
-    on_gpus = sum(max(gpu.total * USABLE_VRAM - _KEPT_FREE_PER_GPU, 0) for gpu in hardware.gpus)
+    on_gpus = usable_vram(hardware)
     anywhere = min(hardware.ram_total * USABLE_RAM + (on_gpus if hardware.vram_total else 0), budget)
     fits_on_gpus = estimate_footprint(header, least).total + beside <= on_gpus
 
@@ -95,6 +95,10 @@ def choose_context(header: GgufHeader, hardware: Hardware, beside: int = 0, budg
 
     steps = [*range(least, most, _CONTEXT_STEP), most]
     return steps[max(bisect.bisect_left(steps, True, key=costs_speed) - 1, 0)]
+
+
+def usable_vram(hardware: Hardware) -> float:
+    return sum(max(gpu.total * USABLE_VRAM - _KEPT_FREE_PER_GPU, 0) for gpu in hardware.gpus)
 
 
 def fits_at_all(header: GgufHeader, hardware: Hardware, context: int, beside: int = 0) -> bool:

@@ -190,6 +190,40 @@ def fetch_into_cache(origins: Sequence[HubOrigin], progress: Progress, index: Ha
     return repository.download(names, progress, index)
 
 
+@dataclass(frozen=True)
+class ListedRepository:
+    name: str
+    downloads: int  # in the last 30 days
+    is_gated: bool
+
+
+def list_repositories(words: str, owner: str | None = None, limit: int = 10) -> list[ListedRepository]:
+    """Those with GGUF files and with the words in their names, the most downloaded first."""
+    try:
+        found = client.HfApi().list_models(
+            search=words,
+            author=owner,
+            filter="gguf",
+            sort="downloads",
+            limit=limit,
+            expand=["downloads", "gated"],
+        )
+        return [ListedRepository(each.id, each.downloads or 0, bool(each.gated)) for each in found]
+    except (httpx2.HTTPError, errors.OfflineModeIsEnabled, ValueError, KeyError, TypeError) as error:
+        reason = f"HTTP {error.response.status_code}" if isinstance(error, errors.HfHubHTTPError) else error
+        raise UserError(
+            f"{constants.ENDPOINT} cannot be searched ({reason}). Try again, or pull by OWNER/REPO."
+        ) from error
+
+
+def file_sizes(name: str) -> dict[str, int]:
+    """Empty for a repository that may not be read."""
+    ask = partial(client.HfApi().model_info, name, files_metadata=True, timeout=_LISTING_TIMEOUT)
+    with _explained(name), suppress(errors.RepositoryNotFoundError):
+        return {each.rfilename: each.size or 0 for each in ask().siblings or ()}
+    return {}
+
+
 def _url_of(origin: HubOrigin) -> str:
     return client.hf_hub_url(origin.repository, origin.path, revision=origin.revision)
 

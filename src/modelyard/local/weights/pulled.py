@@ -17,6 +17,18 @@ class Reference(msgspec.Struct, frozen=True):
     wanted: str = ""  # a quant or a file
     revision: str = ""  # a branch, tag or commit
 
+    def __str__(self) -> str:
+        return (
+            self.repository
+            + f"@{self.revision}" * bool(self.revision)
+            + f":{self.wanted}" * bool(self.wanted)
+        )
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it is a name such as `qwen3:8b`, whose repository is yet to be found."""
+        return "/" not in self.repository
+
     def means(self, other: "Reference") -> bool:
         ours, theirs = ((it.repository.lower(), it.wanted.lower(), it.revision) for it in (self, other))
         return ours == theirs
@@ -28,6 +40,7 @@ class PullRecord(msgspec.Struct, frozen=True):
     name: str
     shards: list[str]
     projector: str | None = None
+    chosen: Reference | None = None  # what a short name was taken to mean
 
     @property
     def is_on_disk(self) -> bool:

@@ -26,7 +26,12 @@ _PREFERRED = (
     *("Q5_K_M", "Q5_K", "Q5", "Q6", "Q8", "F16", "BF16"),
     *("Q3", "IQ3", "F32", "Q2", "IQ2", "TQ2", "IQ1", "TQ1", "Q1"),
 )
+_BY_EXACTNESS = ("Q8_0", "Q6", "Q5_K_M", "Q5", *_PREFERRED[:8])  # more than eight bits gain nothing
 _PREFERRED_PROJECTORS = ("F16", "BF16", "Q8", "F32")
+
+
+class NoSuchQuant(UserError):
+    pass
 
 
 def quant_of(name: str) -> str:
@@ -97,7 +102,7 @@ def choose_model(repository: str, models: Sequence[str], wanted: str | None) -> 
     )
     if not matches:
         offered = ", ".join(sorted({quant_of(name) or name for name in models}))
-        raise UserError(f"{repository} has no {wanted}. It has: {offered}.")
+        raise NoSuchQuant(f"{repository} has no {wanted}. It has: {offered}.")
     if len({(base_name(Path(name).parent.name), base_name(name)) for name in matches}) > 1:
         raise UserError(
             f"{repository} holds several models. Name one, as in {repository}:{matches[0]}. "
@@ -118,6 +123,13 @@ def choose_projector(files: Sequence[str], model: str) -> str | None:
     own = [name for name in nearest if base_name(name) == base_name(model)]
     is_one_models = len({*map(base_name, nearest)} - {*NAMELESS}) <= 1
     return min(own or (nearest if is_one_models else ()), key=projector_rank, default=None)
+
+
+def by_quality(models: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Those of four to eight bits, the most exact first; and all of them, the usual choice first."""
+    usual = sorted(models, key=lambda name: _rank(name, _PREFERRED))
+    good = [name for name in usual if _rank(name, _BY_EXACTNESS)[0] < len(_BY_EXACTNESS)]
+    return sorted(good, key=lambda name: _rank(name, _BY_EXACTNESS)), usual
 
 
 def projector_rank(name: str) -> tuple[int, str]:

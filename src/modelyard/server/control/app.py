@@ -18,6 +18,7 @@ from modelyard.server.control import (
     config,
     decisions,
     keys,
+    library,
     local,
     nodes,
     owner,
@@ -52,7 +53,7 @@ def build_app(service: Controlled, owner_token: str, closing: AsyncExitStack) ->
     app.state.pulls = pulls.Pulls(service.gateway)
     closing.push_async_callback(app.state.pulls.close)
     areas = (config, providers, backends, decisions, pulls, nodes, local, replays, routing, sharing)
-    for area in (*areas, keys, usage, summary, owner):
+    for area in (*areas, library, keys, usage, summary, owner):
         name = area.__name__.rpartition(".")[2]
         app.include_router(
             area.router, prefix=CONTROL_PREFIX.rstrip("/"), tags=None if area.router.tags else [name]

@@ -10,6 +10,7 @@ _VIEWS = frozenset(
         "backends",
         "catalog",
         "docs",
+        "library",
         "models",
         "nodes",
         "openapi.json",

@@ -10,7 +10,7 @@ import gguf
 from safetensors import SafetensorError
 
 from modelyard.base.problems import UserError
-from modelyard.base.progress import Progress, silent
+from modelyard.base.progress import Progress
 from modelyard.local.weights.convert import bert, llama
 from modelyard.local.weights.convert.output import QUANTS, PlannedTensor, write_gguf
 from modelyard.local.weights.convert.source import SourceModel, Unconvertible
@@ -82,13 +82,12 @@ class Conversion:
             ) from error
 
 
-def prepare_conversion(repository: Repository, quant: str | None = None) -> Conversion:
-    """Downloads only the small files, which are enough to refuse most models."""
+def settings_files(repository: Repository) -> list[str]:
+    """The small files, which are enough to refuse most models."""
     if "config.json" not in repository.files or not _WEIGHTS & set(repository.files):
         suffixes = ", ".join(sorted({Path(name).suffix for name in repository.files} - {""})) or "no"
         raise UserError(
             f"{repository.name} has neither a GGUF nor a config.json with model.safetensors"
             f" (it has {suffixes} files). Pull a GGUF repository of this model."
         )
-    repository.download(list(filter(_SETTINGS_FILES.fullmatch, repository.files)), silent)
-    return Conversion(repository.snapshot, repository.name, quant)
+    return list(filter(_SETTINGS_FILES.fullmatch, repository.files))

@@ -1,0 +1,1 @@
+"""The models that a user has: listing, describing and removing them."""

@@ -1,0 +1,1 @@
+from tests.support.hub import hub_fixture  # noqa: F401
