@@ -71,4 +71,4 @@ def test_a_node_takes_every_dialect_that_an_engine_speaks():
 def test_every_api_format_has_paths_and_a_dialect():
     assert DIALECT_PATHS.keys() == set(get_args(ApiFormat))
     preferred = {next(iter(paths)) for paths in DIALECT_PATHS.values()}
-    assert preferred == BACKEND_DIALECTS.keys() - {"completions"}
+    assert preferred == BACKEND_DIALECTS.keys() - {"completions", "fim", "llama_infill"}

@@ -108,6 +108,7 @@ async def test_naming_an_outside_model_is_refused(serve, backend, outside, guard
         ("/completion", {"prompt": TEXT}),
         ("/api/generate", {"prompt": TEXT}),
         ("/tokenize", {"content": TEXT}),
+        ("/infill", {"input_prefix": TEXT, "input_suffix": "."}),
         ("/api/extra/tokencount", {"prompt": TEXT}),
         ("/v1/images/generations", {"prompt": TEXT}),
         ("/sdapi/v1/txt2img", {"prompt": TEXT}),
@@ -119,7 +120,7 @@ async def test_naming_an_outside_model_is_refused(serve, backend, outside, guard
 async def test_no_other_route_reaches_an_outside_model(serve, backend, outside, path, body):
     gateway = await serve(guarded("listener", backend, outside))
     response = await gateway.http.post(path, json={"model": "outside", **body})
-    assert "There is no route" not in response.text
+    assert "modelyard does not serve" not in response.text
     assert not outside.requests
 
 

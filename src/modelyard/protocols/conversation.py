@@ -18,6 +18,7 @@ from modelyard.protocols.neutral.answer import Answer, fold
 from modelyard.protocols.neutral.events import Event, Failed, StillWorking, Usage
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.quirks.draft import Draft
+from modelyard.protocols.quirks.fill_in import filling_dialect
 from modelyard.protocols.quirks.rules import apply_rules
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.reader import ReplyReader
@@ -26,6 +27,7 @@ from modelyard.protocols.streams.stopping import Stopper
 from modelyard.protocols.streams.writer import StreamWriter
 
 _USUAL_STOPS = 4  # as many as every hosted API takes
+_FOR_RAW_PROMPTS = ("completions", "fim", "llama_infill")
 
 
 class Conversation(Dialect, ABC):
@@ -56,6 +58,12 @@ class Conversation(Dialect, ABC):
 
     def translate(self, call: Call, target: Target) -> Exchange:
         dialect, lacking = _best_dialect(call.request, target)
+        if dialect is None and "fill_in_the_middle" in lacking:
+            message = (
+                f'Model "{call.model}" cannot fill in the middle. Choose a code model on llama.cpp, Ollama, '
+                "Mistral or DeepSeek. On other engines, its name must show its family, as qwen2.5-coder does."
+            )
+            raise GatewayError(400, "unsupported_capability", message)
         if dialect is None:
             return super().translate(call, target)
         if lacking:
@@ -243,8 +251,12 @@ def _unless_failed(events: list[Event]) -> list[Event]:
 def _best_dialect(request: Request, target: Target) -> tuple[BackendConversation | None, list[str]]:
     """The backend's favourite among those that lose least of the request, and what that one loses."""
     dialects: Mapping[str, BackendConversation] = target.conversations
-    names = [name for name in target.dialects if name in dialects and name != "completions"]
-    if request.is_raw_prompt and target.is_engine and "completions" in target.dialects:
+    names = [name for name in target.dialects if name in dialects and name not in _FOR_RAW_PROMPTS]
+    if request.is_raw_prompt and request.suffix is not None:
+        if (filling := filling_dialect(target)) is None:
+            return None, ["fill_in_the_middle"]
+        names = [filling]
+    elif request.is_raw_prompt and target.is_engine and "completions" in target.dialects:
         names.insert(0, "completions")
     elif "responses" in names and target.has("refuses_chat"):
         names = ["responses"]

@@ -105,6 +105,9 @@ def error_from_document(status: int, document: dict[str, Any]) -> GatewayError:
         return ContextOverflow(
             message, fields.get("n_prompt_tokens", prompt), fields.get("n_ctx", limit), output
         )
+    if message.startswith("Infill is not supported by this model"):
+        # llama-server's 501 would be retried, and count against a healthy engine.
+        return GatewayError(400, "unsupported_capability", f"{message.strip()} Choose a code model.")
     if status == 502 and code in ("400", "413", "422"):
         status = int(code)  # vLLM opens its stream before it checks the request
     return GatewayError(status, code, message, param=param, kind=kind)

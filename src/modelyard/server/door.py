@@ -14,6 +14,7 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.call import ANONYMOUS
 from modelyard.protocols.compression import coding_of
 from modelyard.protocols.errors import GatewayError, Headers
+from modelyard.protocols.ollama.dialect import OLLAMA
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.access.guard import Guard
 from modelyard.server.control.needs import CONTROL_PREFIX, need_for
@@ -22,6 +23,7 @@ from modelyard.server.http.compressed import check_coding, expand
 from modelyard.server.route import Handler, HttpRequest, Need, infer, no_route, too_large
 from modelyard.server.routes import ROUTES
 from modelyard.server.routes.gemini import path_meant
+from modelyard.server.routes.ollama.unserved import remedy_for
 from modelyard.server.state import RouteState
 
 _MB = 1024 * 1024
@@ -91,7 +93,9 @@ class Door:
             infer,
         )
         if b"origin" in headers:
-            incoming.reply_headers += self.guard.cors_headers(headers[b"origin"])
+            incoming.reply_headers += self.guard.cors_headers(
+                headers[b"origin"], is_inference=not path.startswith(CONTROL_PREFIX)
+            )
         try:
             if route is None:
                 if url := _absolute_form(target):  # RFC 9112 has its host count, and not the header's
@@ -142,7 +146,11 @@ class Door:
             if method == "GET" and _offers_websocket(headers):
                 # Clients that can do without, such as Codex, turn to HTTP on this status alone.
                 raise GatewayError(426, "websocket_unsupported", "WebSockets are not served. Use plain HTTP.")
-            raise no_route(method, path, methods)
+            if remedy := remedy_for(path):
+                incoming.dialect = OLLAMA
+            elif path.startswith("/v1/") and self._routes.find(path.removeprefix("/v1"))[0]:
+                remedy = "Take /v1 off the end of this client's base URL."
+            raise no_route(method, path, methods, remedy)
 
 
 def _move_key(query: str, name: str, headers: dict[bytes, bytes]) -> str:

@@ -29,6 +29,7 @@ class Need(Enum):
     INFER = auto()
     OPERATE = auto()  # look, load and unload
     CONFIGURE = auto()  # write config, keys or files, or read the document or prompts
+    MANAGE_MODELS = auto()  # pull, copy and remove models by name; with no keys, this machine may
     BE_HERE = auto()  # no key, but only from this machine
     NODE = auto()  # the cluster token, in every profile
 
@@ -166,12 +167,11 @@ def too_large(largest: int, limit_key: str) -> GatewayError:
     return GatewayError(413, "requesttoo_large", message)
 
 
-def no_route(method: str, path: str, methods: Iterable[str]) -> GatewayError:
+def no_route(method: str, path: str, methods: Iterable[str], remedy: str = "") -> GatewayError:
     if allowed := ", ".join(sorted(methods)):
         message = f"{path[:200]} does not take {method}. Use {allowed}."
         return GatewayError(405, "method_not_allowed", message, headers=[(b"allow", allowed.encode())])
-    hint = "OpenAI clients need a base URL that ends in /v1, and Anthropic clients one that does not."
-    return GatewayError(404, "not_found", f"There is no route {method} {path[:200]}. {hint}")
+    return GatewayError(404, "not_found", f"modelyard does not serve {method} {path[:200]}. {remedy}".strip())
 
 
 def _pattern(path: str) -> re.Pattern[str]:

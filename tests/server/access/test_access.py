@@ -40,7 +40,12 @@ def verdict(*args, **kwargs):
         ({}, HERE, {"host": "other.example"}, 403, 403, 401),
         ({"server": {"allowed_hosts": ["Box.lan"]}}, HERE, {"host": "box.lan:8080"}, 200, 200, 401),
         ({}, HERE, {"host": "localhost:8080", "origin": "http://localhost:8080"}, 200, 200, 401),
-        ({}, HERE, {"host": "localhost:8080", "origin": "http://localhost:3000"}, 403, 403, 401),
+        ({}, HERE, {"host": "localhost:8080", "origin": "http://localhost:3000"}, 200, 403, 401),
+        ({}, HERE, {"origin": "app://obsidian.md"}, 200, 403, 401),
+        ({}, HERE, {"origin": "vscode-file://vscode-app"}, 200, 403, 401),
+        ({}, HERE, {"origin": "http://localhost.example"}, 403, 403, 401),
+        ({}, HERE, {"origin": "https://127.0.0.1.example"}, 403, 403, 401),
+        (KEYS, HERE, {"origin": "app://obsidian.md"}, 401, 401, 401),
         ({}, HERE, {"origin": "null"}, 403, 403, 401),
         (
             {"server": {"allowed_origins": ["https://ui.example/"]}},

@@ -44,6 +44,8 @@ class Provider(_Entry, frozen=True):
     headers: dict[str, str] = {}
     paths: dict[ApiFormat, str] = {}  # appended to the URL's path in place of the usual suffix
     absolute_paths: dict[ApiFormat, str] = {}  # the whole path, with no query
+    # The paths of further dialects, below the address without its closing `/v1` or `/beta`.
+    other_paths: dict[str, str] = {}
     api_version_query: bool = False
     transport: Transport = "chat_template_kwargs"  # how it carries reasoning controls
     continues_raw_prompts: bool = False  # its /completions continues any model's prompt

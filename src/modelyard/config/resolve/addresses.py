@@ -50,6 +50,8 @@ def resolve_paths(
     ref: BackendRef, provider: Provider, api_format: ApiFormat, url_path: str, report: Report
 ) -> dict[str, str]:
     paths = {dialect: (url_path or "/v1") + suffix for dialect, suffix in DIALECT_PATHS[api_format].items()}
+    root = url_path.removesuffix("/v1").removesuffix("/beta")
+    paths |= {dialect: root + path for dialect, path in provider.other_paths.items()}
     preferred = next(iter(paths))
     if api_format in provider.paths:
         paths[preferred] = url_path + provider.paths[api_format]

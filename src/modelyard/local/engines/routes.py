@@ -65,7 +65,7 @@ KOBOLDCPP: Routes = {
     "music_ui": "/musicui",
 }
 
-LLAMA_TEXT: Routes = {**_TEXT, "llama_completion": "/completion", **_LLAMA_TOKENS}
+LLAMA_TEXT: Routes = {**_TEXT, "llama_completion": "/completion", "llama_infill": "/infill", **_LLAMA_TOKENS}
 LLAMA_EMBEDDINGS: Routes = {**_EMBEDDINGS, **_LLAMA_TOKENS}
 LLAMA_RERANK: Routes = {**_RERANK, **_LLAMA_TOKENS}
 
@@ -106,6 +106,7 @@ OPENAI_COMPATIBLE: Routes = {
     **_TRANSLATIONS,
     **_OPENAI_IMAGES,
 }
+DECLARED_LLAMA: Routes = {**OPENAI_COMPATIBLE, "llama_infill": "/infill"}
 
 EVERY_ENGINE: Routes = {
     **KOBOLDCPP,

@@ -38,5 +38,9 @@ class EnginePromptEditor(PromptEditor):
         return ("max_length", "n_predict")
 
 
+class InfillEditor(EnginePromptEditor):
+    leading_text = "input_prefix"
+
+
 class KoboldEditor(EnginePromptEditor):
     leading_text = "memory"  # KoboldCpp never trims it away

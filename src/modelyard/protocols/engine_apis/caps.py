@@ -9,6 +9,7 @@ _CAP_NAME_OF = {
     "chat": "max_tokens",
     "completions": "max_tokens",
     "llama_completion": "n_predict",
+    "llama_infill": "n_predict",
     "kobold_generate": "max_length",
     "kobold_stream": "max_length",
 }

@@ -12,17 +12,20 @@ from modelyard.protocols.engine_apis.samplers import EngineConversation, stop_se
 from modelyard.protocols.json_fields import count, other_members
 from modelyard.protocols.model_field import Operation, read_as
 from modelyard.protocols.neutral.answer import Answer
-from modelyard.protocols.neutral.events import Finished, Usage
+from modelyard.protocols.neutral.events import Finished, StopReason, Usage
 from modelyard.protocols.neutral.request import Message, OutputFormat, Request, Text
 from modelyard.protocols.streams.relay import Relay
 from modelyard.protocols.streams.writer import StreamWriter
 
-_STOP_TYPES = {"length": "limit", "stop_sequence": "word"}
+STOP_TYPES: dict[StopReason, str] = {"length": "limit", "stop_sequence": "word"}
 _BANNED = -100
 
 
-class _Request(Struct):
+class _Prompt(Struct):
     prompt: str | list[Any] | dict[str, Any]
+
+
+class _Settings(Struct):
     n_predict: int | None = None
     max_tokens: int = 0
     stop: list[str] | str = []
@@ -39,14 +42,21 @@ class LlamaCompletion(Operation, EngineConversation):
     notable_marks = (b'"error"', b'"stop":true')
 
     def read_request(self, call: Call) -> Request:
-        wire = read_as(_Request, call)
+        prompt, request = read_as(_Prompt, call).prompt, self.read_settings(call)
+        del request.sampling["prompt"]
+        request.messages = [Message("user", [Text(str(prompt))])]
+        request.untranslatable = [] if isinstance(prompt, str) else ["a prompt that is not a string"]
+        return request
+
+    def read_settings(self, call: Call) -> Request:
+        """A request with no prompt yet. Members that are not known here count as samplers."""
+        wire = read_as(_Settings, call)
         longest = wire.max_tokens if wire.n_predict is None else wire.n_predict
-        is_text, sampling = isinstance(wire.prompt, str), other_members(call, _Request)
+        sampling = other_members(call, _Settings)
         if biases := dict(wire.logit_bias):
             # Only llama-server takes pairs, and `false` for a token that must never come.
             sampling["logit_bias"] = {str(key): _BANNED if it is False else it for key, it in biases.items()}
         return Request(
-            messages=[Message("user", [Text(str(wire.prompt))])],
             is_raw_prompt=True,
             output_format=OutputFormat(wire.json_schema) if wire.json_schema else None,
             max_output_tokens=longest if longest > 0 else None,
@@ -54,7 +64,6 @@ class LlamaCompletion(Operation, EngineConversation):
             sampling=sampling,
             candidates=max(wire.n, wire.n_cmpl),
             stream=call.stream,
-            untranslatable=[] if is_text else ["a prompt that is not a string"],
         )
 
     def write_reply(self, call: Call, answer: Answer) -> bytes:
@@ -89,7 +98,7 @@ def _last_piece(call: Call, text: str, end: Finished) -> bytes:
             "content": text,
             "stop": True,
             "model": call.model,
-            "stop_type": _STOP_TYPES.get(end.reason, "eos"),
+            "stop_type": STOP_TYPES.get(end.reason, "eos"),
             "stopping_word": end.stop_sequence or "",
             "tokens_evaluated": usage.input_tokens,
             "tokens_predicted": usage.output_tokens,

@@ -84,10 +84,17 @@ class Thinking(Struct, gc=False):
     display: str | None = None  # how much of it to show: Messages' `display`, Responses' `summary`
 
 
+class SourceFile(Struct, gc=False):
+    text: str
+    filename: str = "tmp"
+
+
 class Request(Struct, kw_only=True):
     messages: list[Message] = field(default_factory=list)
     # The lone user message is a finished prompt, to be continued without a chat template where possible.
     is_raw_prompt: bool = False
+    suffix: str | None = None  # of a raw prompt: the answer is to fill the gap between the two
+    related_files: list[SourceFile] = field(default_factory=list)  # shown to a model that fills a gap
     tools: list[Tool] = field(default_factory=list)
     tool_choice: ToolChoice | None = None
     parallel_tool_calls: bool | None = None

@@ -19,6 +19,8 @@ _BASE64_BYTES_PER_TOKEN = {"audio": 1500, "video": 1500, "file": 100}
 def estimate_input_tokens(request: Request) -> int:
     """Counts system text, history, tools and the output schema."""
     tokens = sum(_PER_MESSAGE + _of_parts(message.parts) for message in request.messages)
+    if request.suffix is not None:
+        tokens += _of_text(request.suffix) + sum(_of_text(file.text) for file in request.related_files)
     for tool in request.tools:
         tokens += (
             _PER_TOOL + _of_text(tool.name) + _of_text(tool.description or "") + _of_schema(tool.parameters)

@@ -91,16 +91,17 @@ class GenerateRequest(_Generation):
     context: list[int] = []
 
     def neutral(self) -> Request:
-        for name in ("suffix", "template", "context"):
+        for name in ("template", "context"):
             if getattr(self, name):
                 remedy = 'Use /api/chat, or write the whole prompt yourself and set "raw": true.'
                 raise invalid_request(f"{name} is not supported. {remedy}", name)
         check_image_count(len(self.images))
         messages = [Message("user", [*_content(self.prompt, self.images)])]
-        if self.system and not self.raw:
+        if self.system and not (self.raw or self.suffix):
             messages.insert(0, Message("system", [Text(self.system)]))
         request = self._request(messages)
-        request.is_raw_prompt = self.raw and not self.images
+        request.is_raw_prompt = bool(self.suffix) or (self.raw and not self.images)
+        request.suffix = self.suffix or None
         return request
 
 

@@ -25,6 +25,7 @@ Quirk = Literal[
     "refuses_stream_options",  # and reports a stream's usage unasked
     "refuses_storage_fields",  # `store` and `metadata`
     "renames_seed",  # reads it as `random_seed`
+    "takes_suffix",  # its text completions fill in the middle
     # Reasoning.
     "lacks_reasoning",
     "lists_efforts",  # and refuses the others

@@ -32,6 +32,11 @@ _PRIVATE_NETWORKS = tuple(
     map(ipaddress.ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7", "fe80::/10"))
 )
 _HOST = re.compile(rb"(?:\[([0-9a-f:.]+)\]|([^:]*))(?::\d*)?")
+# Pages that this machine serves, and desktop apps. No web site can give a page one of these origins.
+_LOCAL_ORIGIN = re.compile(
+    rb"https?://(([a-z0-9-]+\.)*localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])(:\d+)?"
+    rb"|(app|file|tauri|vscode-file|vscode-webview)://[!-~]*"
+)
 
 OPEN_UP = "Start with --lan, set auth.inference_keys, or set security.profile: trusted_lan."
 
@@ -131,8 +136,9 @@ class Guard:
             return self._users.read(caller, headers, is_trusted=peer.vouches_for_users)
         return caller
 
-    def cors_headers(self, origin: bytes) -> Headers:
-        if origin.lower() in self._origins or b"*" in self._origins:
+    def cors_headers(self, origin: bytes, *, is_inference: bool = True) -> Headers:
+        is_listed = origin.lower() in self._origins or b"*" in self._origins
+        if is_listed or (is_inference and _LOCAL_ORIGIN.fullmatch(origin.lower())):
             return [
                 (b"access-control-allow-origin", origin),
                 (b"access-control-expose-headers", b"*"),
@@ -173,7 +179,8 @@ class Guard:
         else:
             is_keyless = peer.is_loopback and is_direct and not (self._has_admin_keys or self._has_any_key)
             # A plain reverse proxy comes from loopback too, so being there never allows more than this.
-            if need is not Need.OPERATE or not (is_waived or is_keyless):
+            may_operate = need is Need.OPERATE and (is_waived or is_keyless)
+            if not (may_operate or (need is Need.MANAGE_MODELS and is_keyless)):
                 raise self._lacks_admin_key(peer.is_here and is_direct, headers)
         self._check_browser(headers, is_inference=need is Need.INFER)
 

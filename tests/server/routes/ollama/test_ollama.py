@@ -113,7 +113,7 @@ async def test_errors_come_in_ollamas_format(serve, backend, ollama_client):
         ("chat", {"messages": [{"role": "robot"}]}),
         ("chat", {"messages": HELLO, "format": "yaml"}),
         ("chat", {"messages": HELLO, "options": {"temperature": "warm"}}),
-        ("generate", {"prompt": "def f(", "suffix": ")"}),
+        ("generate", {"prompt": "Hi", "template": "{{ .Prompt }}"}),
         ("embed", {"input": [1]}),
     ],
 )

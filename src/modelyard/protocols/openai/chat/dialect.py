@@ -30,11 +30,25 @@ from modelyard.protocols.openai.chat.write_reply import (
 from modelyard.protocols.openai.chat.write_request import write_chat_request, write_completions_request
 from modelyard.protocols.openai.shared import can_stream, read_usage
 from modelyard.protocols.quirks.draft import Draft
+from modelyard.protocols.quirks.fill_in import filling_dialect, layout_for
 from modelyard.protocols.quirks.target import Target, Traits
 from modelyard.protocols.streams.folding import Folder
 from modelyard.protocols.streams.reader import ReplyReader
 from modelyard.protocols.streams.relay import Relay
 from modelyard.protocols.streams.writer import StreamWriter
+
+# Mistral refuses any other.
+_FIM_MEMBERS = (
+    "model",
+    "prompt",
+    "suffix",
+    "stream",
+    "stop",
+    "max_tokens",
+    "temperature",
+    "top_p",
+    "random_seed",
+)
 
 
 class Chat(BackendConversation):
@@ -117,6 +131,18 @@ class Completions(Chat):
     def read_request(self, call: Call) -> Request:
         return read_completions_request(call)
 
+    def open_exchange(self, call: Call, target: Target) -> Exchange:
+        if self._must_rewrite_suffix(call, target):
+            return self.translate(call, target)
+        return super().open_exchange(call, target)
+
+    def _must_rewrite_suffix(self, call: Call, target: Target) -> bool:
+        """llama-server and KoboldCpp would ignore it, and answer as if nothing followed the gap."""
+        if call.body is None or "suffix" not in call.body.members or call.request.suffix is None:
+            return False
+        is_elsewhere = filling_dialect(target) not in (self.name, None)
+        return is_elsewhere or target.traits.is_koboldcpp or layout_for(target) is not None
+
     def write_reply(self, call: Call, answer: Answer) -> bytes:
         return write_completions_reply(call, answer)
 
@@ -128,6 +154,29 @@ class Completions(Chat):
 
     def write_request(self, request: Request, target: Target) -> dict[str, Any]:
         return write_completions_request(request, target)
+
+
+class FillInTheMiddle(Completions):
+    """Mistral's `/v1/fim/completions`: asked as a text completion, and answered as a chat."""
+
+    def read_request(self, call: Call) -> Request:
+        request = read_completions_request(call)
+        if "random_seed" in request.sampling:
+            request.sampling["seed"] = request.sampling.pop("random_seed")
+        return request
+
+    def write_reply(self, call: Call, answer: Answer) -> bytes:
+        return write_chat_reply(call, answer)
+
+    def open_writer(self, call: Call) -> StreamWriter:
+        return ChatWriter(call)
+
+    def write_request(self, request: Request, target: Target) -> dict[str, Any]:
+        body = write_completions_request(request, target)
+        if "seed" in body:
+            body["random_seed"] = body.pop("seed")
+        target.dropped += (name for name in body if name not in (*_FIM_MEMBERS, "stream_options"))
+        return {name: value for name, value in body.items() if name in _FIM_MEMBERS}
 
 
 def raw_messages(call: Call) -> object | None:
@@ -146,3 +195,4 @@ def _asks_for_one_choice(body: Body) -> bool:
 
 CHAT = Chat("chat", "text")
 COMPLETIONS = Completions("completions", "text")
+FIM = FillInTheMiddle("fim", "text")

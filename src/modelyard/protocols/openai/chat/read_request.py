@@ -30,7 +30,7 @@ from modelyard.protocols.openai.shared import Format, read_file, read_format, re
 from modelyard.protocols.quirks.sampling import thinking_at
 
 # They ask for something in the reply that only a backend of the same dialect can give.
-_UNTRANSLATABLE = ("logprobs", "top_logprobs", "functions", "web_search_options", "suffix", "echo")
+_UNTRANSLATABLE = ("logprobs", "top_logprobs", "functions", "web_search_options", "echo")
 
 
 class _Source(Struct, gc=False):
@@ -106,6 +106,7 @@ class _ChatRequest(_Common):
 
 class _CompletionsRequest(_Common):
     prompt: str | list[Any] | None = None
+    suffix: str | None = None
 
 
 def read_chat_request(call: Call) -> Request:
@@ -142,6 +143,7 @@ def read_completions_request(call: Call) -> Request:
         request.untranslatable.append("prompt as tokens")
     request.candidates *= max(len(parts), 1)
     request.messages, request.is_raw_prompt = [Message("user", parts)], True
+    request.suffix = wire.suffix or None
     return request
 
 

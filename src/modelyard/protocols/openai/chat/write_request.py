@@ -30,6 +30,7 @@ from modelyard.protocols.neutral.turns import (
 )
 from modelyard.protocols.openai.chat.draft import short_call_id, sign_calls
 from modelyard.protocols.openai.shared import write_effort, write_file, write_function, write_schema
+from modelyard.protocols.quirks.fill_in import layout_for
 from modelyard.protocols.quirks.sampling import keep_sampling
 from modelyard.protocols.quirks.signatures import untagged
 from modelyard.protocols.quirks.target import Target
@@ -38,7 +39,15 @@ _KWARGS = "chat_template_kwargs"
 
 
 def write_completions_request(request: Request, target: Target) -> dict[str, Any]:
-    return {**_write_common(request, target), "prompt": joined(request.messages[0].parts)}
+    body, prompt = _write_common(request, target), joined(request.messages[0].parts)
+    if request.suffix is None:
+        return {**body, "prompt": prompt}
+    if request.related_files:
+        target.dropped.append("input_extra")
+    if layout := layout_for(target):
+        return {**body, "prompt": layout.format(prefix=prompt, suffix=request.suffix)}
+    # Ollama takes an empty suffix for none, and would answer the prompt as a chat.
+    return {**body, "prompt": prompt, "suffix": request.suffix or "\n"}
 
 
 def write_chat_request(request: Request, target: Target) -> dict[str, Any]:

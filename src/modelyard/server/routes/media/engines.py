@@ -5,9 +5,11 @@ from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.loading import ask_if_loaded, load, unload
 from modelyard.protocols.body import Body
 from modelyard.protocols.engine_apis.completion import LLAMA_COMPLETION
+from modelyard.protocols.engine_apis.infill import LLAMA_INFILL
 from modelyard.protocols.engine_apis.tokenizing import KOBOLD_DETOKENIZE, Tokenizing
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.protocols.model_field import Operation
+from modelyard.protocols.openai.chat.dialect import COMPLETIONS, FIM
 from modelyard.server.route import HttpRequest, Need, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, model_if_any
 
@@ -21,6 +23,13 @@ async def _on_chosen_model(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     chosen_model(incoming, call)
     await incoming.gateway.pipeline.handle(call, sink)
+
+
+async def _complete(incoming: HttpRequest, sink: Sink) -> None:
+    """`/completions` is llama.cpp's, and also where OpenAI's SDKs go if their base URL lacks `/v1`."""
+    if b"x-stainless-lang" in incoming.headers:
+        incoming.dialect = COMPLETIONS
+    await _on_chosen_model(incoming, sink)
 
 
 async def _tokenize(incoming: HttpRequest, sink: Sink) -> None:
@@ -87,7 +96,10 @@ ROUTES = [
     Route("POST", "/v1/chat/completions/batch", Operation("chat_batch", "text"), _on_chosen_model),
     Route("POST", "/invocations", Operation("invocations", "text"), _on_chosen_model),
     Route("POST", "/completion", LLAMA_COMPLETION, _on_chosen_model),
-    Route("POST", "/completions", LLAMA_COMPLETION, _on_chosen_model),
+    Route("POST", "/completions", LLAMA_COMPLETION, _complete),
+    Route("POST", "/infill", LLAMA_INFILL, _on_chosen_model),
+    Route("POST", "/v1/fim/completions", FIM, runs_in_workers=True),
+    Route("POST", "/beta/completions", COMPLETIONS, runs_in_workers=True),  # DeepSeek's clients fill in here
     Route("POST", "/tokenize", Tokenizing("llama_tokenize"), _tokenize),
     Route("POST", "/detokenize", Tokenizing("llama_detokenize"), _detokenize),
     Route("POST", "/api/extra/detokenize", KOBOLD_DETOKENIZE, _detokenize),
