@@ -1,3 +1,3 @@
-from modelyard.cli.main import main
+from modelyard.cli.startup.entry import main
 
 main()

@@ -11,6 +11,7 @@ import typer
 
 from modelyard.base.hosts import listener_url
 from modelyard.base.problems import UserError
+from modelyard.cli.connect.address import ADMIN_KEY_VARIABLE, URL_VARIABLE, USUAL_URL, read_address
 from modelyard.cli.options import load_document
 
 if TYPE_CHECKING:
@@ -18,13 +19,9 @@ if TYPE_CHECKING:
 
     from modelyard.config.schema.document import Document
 
-KEY_VARIABLE = "MODELYARD_ADMIN_KEY"
-_USUAL_URL = "http://127.0.0.1:8080"
-_THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
-
 UrlOption = Annotated[
     str | None,
-    typer.Option("--url", envvar="MODELYARD_URL", help="The running gateway.", show_default=_USUAL_URL),
+    typer.Option("--url", envvar=URL_VARIABLE, help="The running gateway.", show_default=USUAL_URL),
 ]
 
 
@@ -33,14 +30,10 @@ class ControlClient:
         import httpx2
 
         document = load_document(config) if config else None
-        written = url or (_url_of(document) if document else _USUAL_URL)
-        self.url = (written if "://" in written else f"http://{written}").rstrip("/").removesuffix("/v1")
-        try:
-            self._is_local = httpx2.URL(self.url).host in _THIS_MACHINE
-        except httpx2.InvalidURL as error:
-            raise UserError(f'"{written}" is not a URL: {error}. Write one such as {_USUAL_URL}.') from None
+        address = read_address(url or (_url_of(document) if document else None))
+        self.url, self._is_local = address.url, address.is_local
         keys = document.auth.admin_keys if document else ()
-        self._key = os.environ.get(KEY_VARIABLE, "").strip() or (
+        self._key = os.environ.get(ADMIN_KEY_VARIABLE, "").strip() or (
             keys[0].key.get_secret_value() if keys else ""
         )
         self._http = httpx2.Client(
@@ -90,6 +83,8 @@ class ControlClient:
         if response.status_code == 401 and not self._key and (token := self.owner_token()):
             self._key = token
             response, _ = self._send(method, path, **content)
+        if response.status_code == 204:
+            return None
         try:
             answer = response.json()
             if response.is_success:
@@ -101,8 +96,8 @@ class ControlClient:
             ) from None
         if response.status_code in (401, 403):
             message += (
-                f"\nRun this on the gateway's machine as its user, or give an admin key in {KEY_VARIABLE}, "
-                "or the document that holds one with --config."
+                f"\nRun this on the gateway's machine as its user, or give an admin key in "
+                f"{ADMIN_KEY_VARIABLE}, or the document that holds one with --config."
             )
         raise UserError(message)
 

@@ -87,7 +87,11 @@ def install_if_no_engine(document: "Document") -> None:
     from modelyard.local.survey import lacks_gguf_engine
 
     if lacks_gguf_engine(document):
-        _install("llama.cpp", lambda installer: installer.install_fastest())
+        install_llama_cpp()
+
+
+def install_llama_cpp() -> None:
+    _install("llama.cpp", lambda installer: installer.install_fastest())
 
 
 def _install(engine: str, how: Callable[["Installer"], "Binary"], mirror: str | None = None) -> "Binary":

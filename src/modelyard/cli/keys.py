@@ -9,7 +9,8 @@ import typer
 
 from modelyard.base.problems import UserError
 from modelyard.cli import terms
-from modelyard.cli.control_client import KEY_VARIABLE, ControlClient
+from modelyard.cli.connect.address import ADMIN_KEY_VARIABLE
+from modelyard.cli.control_client import ControlClient
 from modelyard.cli.options import ConfigOption, JsonOption, RemoteOption
 from modelyard.cli.output import print_json, print_table, remark
 from modelyard.cli.terms import TERMS_HEADER, given_terms, require_a_change, terms_cells, with_store
@@ -61,7 +62,7 @@ def new(
     print(secret, flush=True)
     remark(_KEEP_IT)
     if admin:
-        remark(f"Type it into the dashboard, and set {KEY_VARIABLE} to it for commands such as `ps`.")
+        remark(f"Type it into the dashboard, and set {ADMIN_KEY_VARIABLE} to it for commands such as `ps`.")
     elif len(_listed(None, config)) == 1:
         remark(
             "From now on clients need a key, on this machine too, and the dashboard needs an admin key.",

@@ -1,14 +1,9 @@
 """The `modelyard` command. Commands import what they need when they run, so that `--help` is quick."""
 
-import gc
-import io
-import os
-import sys
 from typing import Annotated
 
 import typer
 
-from modelyard.base.problems import UserError
 from modelyard.cli import (
     audit,
     backup,
@@ -28,14 +23,26 @@ from modelyard.cli import (
     usage,
     weights,
 )
+from modelyard.cli.chat import command as chat
 from modelyard.cli.doctor import command as doctor
+from modelyard.cli.launch import command as launch
+from modelyard.cli.service import command as service
+from modelyard.cli.startup.help import CommandsByTask
+from modelyard.cli.startup.process import run_command
 
 app = typer.Typer(
-    help="One address for all your AI models.", no_args_is_help=True, pretty_exceptions_enable=False
+    cls=CommandsByTask,
+    help="One address for all your AI models.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
 )
 _FOR_MODELS = (weights, engines, local, tune, sharing)
 _FOR_TEAMS = (keys, teams, usage, audit)
+# `TASKS` in startup/help.py gives each command its place in `--help`.
 for commands in (
+    chat,
+    launch,
+    service,
     serve,
     dashboard,
     *_FOR_MODELS,
@@ -69,17 +76,4 @@ def _options(
 
 
 def main() -> None:
-    # Imports create many objects and little garbage. At the default threshold, GC took a third of a command.
-    gc.set_threshold(100_000)
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it looks for them in every installed package
-    # FastAPI imports pydantic.v1 if it can, only to reject its models. Blocking that saves start-up time.
-    sys.modules["pydantic.v1"] = None  # type: ignore[assignment]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # on Windows, a pipe cannot take every character
-    try:
-        app(prog_name="modelyard")
-    except (UserError, OSError) as error:
-        print(error, file=sys.stderr)
-        sys.exit(1)
-    finally:
-        gc.freeze()  # skips the full collection at exit
+    run_command(lambda: app(prog_name="modelyard"))

@@ -1,8 +1,11 @@
 """Results go to standard output, and remarks on them to standard error."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def print_json(value: object) -> None:
@@ -24,6 +27,11 @@ def aligned(rows: Iterable[Sequence[object]]) -> Iterator[str]:
 def remark(*lines: object) -> None:
     for line in lines:
         print(printable(str(line)), file=sys.stderr)
+
+
+def printable_lines(text: str) -> str:
+    """As `printable`, for prose: lines stay apart, and emoji and scripts keep their joiners."""
+    return _CONTROLS.sub("", text)
 
 
 def printable(text: str) -> str:

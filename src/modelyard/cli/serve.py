@@ -22,6 +22,8 @@ from modelyard.cli.weights import ContextOption, pull_into
 
 app = typer.Typer()
 
+LanOption = Annotated[bool, typer.Option("--lan", help="Serve other machines, with keys made for you.")]
+
 
 @app.command()
 def serve(
@@ -29,7 +31,7 @@ def serve(
     host: HostOption = None,
     port: PortOption = None,
     models: ModelsOption = None,
-    lan: Annotated[bool, typer.Option("--lan", help="Serve other machines, with keys made for you.")] = False,
+    lan: LanOption = False,
     pull: Annotated[
         list[str] | None,
         typer.Option(metavar="OWNER/REPO[:QUANT]", help="First get this model, and an engine if need be."),

@@ -1,0 +1,136 @@
+"""Makes a model ready on a gateway: pulls it if it is missing, and installs an engine if that is."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from modelyard.base.problems import UserError
+from modelyard.cli.connect.client import GatewayClient, Refusal
+from modelyard.cli.output import remark
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.1
+
+
+def with_model(client: GatewayClient, model: str, use: Callable[[str], T]) -> tuple[str, T]:
+    """Calls `use` again after getting what the gateway lacked. Also returns the name that it is served as."""
+    try:
+        return model, _with_engine(client, model, use)
+    except Refusal as refusal:
+        # A provider may not know a model that the gateway does.
+        if refusal.code != "model_not_found" or _entry(client, model):
+            raise
+        model = _pulled_before(client, model) or _pull(client, model, refusal)
+    return model, _with_engine(client, model, use)
+
+
+def prepare_model(client: GatewayClient, model: str) -> dict[str, Any]:
+    """Loads the model, so that a fault shows before the user types. Returns its entry of `/v1/models`."""
+
+    def load(name: str) -> dict[str, Any]:
+        entry = _entry(client, name)
+        try:
+            if entry is None:  # a pattern or an unlisted model may still answer to the name
+                _as_operator(client, "route/preview", {"model": name, "text": "Hello"})
+            elif entry.get("owned_by") == "local" and entry["status"]["value"] != "loaded":
+                remark(f"Loading {name}...")
+                _as_operator(client, "load", {"model": name})
+        except Refusal as refusal:
+            if refusal.status not in (401, 403):  # those may still chat
+                raise
+        return entry or {"id": name}
+
+    return with_model(client, model, load)[1]
+
+
+def _as_operator(client: GatewayClient, route: str, body: object) -> None:
+    """A client of its own keeps the owner's token out of `client`, whose key an agent is given."""
+    GatewayClient(client.address).ask(f"/router/v1/{route}", body)
+
+
+def _entry(client: GatewayClient, model: str) -> dict[str, Any] | None:
+    try:
+        return dict(client.ask(f"/v1/models/{quote(model, errors='replace')}"))
+    except Refusal as refusal:
+        if refusal.status != 404:
+            raise
+        return None
+
+
+def _with_engine(client: GatewayClient, model: str, use: Callable[[str], T]) -> T:
+    try:
+        return use(model)
+    except Refusal as refusal:
+        if not client.address.is_local or "`modelyard engine install llama.cpp`" not in str(refusal):
+            raise
+    from modelyard.cli.engines import install_llama_cpp
+
+    with contextlib.redirect_stdout(sys.stderr):
+        install_llama_cpp()
+    return use(model)
+
+
+def _pull(client: GatewayClient, reference: str, not_found: Refusal) -> str:
+    """The gateway pulls, so the model lands in the folder that it serves, on whichever machine."""
+    from modelyard.cli.control_client import ControlClient
+    from modelyard.cli.progress import showing_progress
+
+    control = ControlClient(client.address.url, None)
+    try:
+        job = control.post("pulls", {"reference": reference})
+        with showing_progress() as progress:
+            try:
+                while job["state"] == "running":
+                    progress(job["step"], job["done"], job["total"] or 0)
+                    time.sleep(_POLL_SECONDS)
+                    job = _job(control.get("pulls")["data"], job["id"])
+            except KeyboardInterrupt:
+                control.delete(f"pulls/{job['id']}")
+                raise
+        if job["error"]:
+            raise UserError(job["error"])
+    except UserError as error:
+        raise UserError(f"{not_found}\nPulling it failed: {error}") from None
+    remark(f"{reference} is served as {job['model']}.")
+    _remember(client, reference, job["model"])
+    return str(job["model"])
+
+
+def _job(jobs: list[dict[str, Any]], number: int) -> dict[str, Any]:
+    cancelled = {"state": "failed", "error": "The pull was cancelled."}
+    return next((job for job in jobs if job["id"] == number), cancelled)
+
+
+def _pulled_before(client: GatewayClient, reference: str) -> str | None:
+    """Saves asking for the pull again, which takes a second. The date tells a later model of that name."""
+    model, created = _read_names().get(f"{client.address.url} {reference}", (None, None))
+    entry = _entry(client, model) if model else None
+    return model if entry and entry["created"] == created else None
+
+
+def _remember(client: GatewayClient, reference: str, model: str) -> None:
+    from modelyard.base.files import write_atomically
+
+    if entry := _entry(client, model):
+        names = _read_names() | {f"{client.address.url} {reference}": (model, entry["created"])}
+        with contextlib.suppress(OSError):
+            write_atomically(_names_file(), json.dumps(names).encode())
+
+
+def _read_names() -> dict[str, Any]:
+    try:
+        return dict(json.loads(_names_file().read_bytes()))
+    except (OSError, ValueError):
+        return {}
+
+
+def _names_file() -> Path:
+    from modelyard.base.folders import cache_folder
+
+    return cache_folder() / "pulled-names-v1.json"

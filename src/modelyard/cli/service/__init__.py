@@ -1,0 +1,1 @@
+"""Keeping the gateway running as this user."""

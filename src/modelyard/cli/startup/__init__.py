@@ -1,0 +1,1 @@
+"""How a command starts, and how it describes itself."""

@@ -1,0 +1,17 @@
+import socket
+
+import pytest
+
+from modelyard.cli.connect.address import read_address
+from modelyard.cli.connect.background import stop_gateway
+
+
+@pytest.fixture
+def free_address(tmp_path, monkeypatch):
+    """The commands' address, where nothing listens yet. They run in an empty folder."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = read_address(f"127.0.0.1:{listener.getsockname()[1]}")
+    monkeypatch.setenv("MODELYARD_URL", address.url)
+    monkeypatch.chdir(tmp_path)
+    yield address
+    stop_gateway(address)
