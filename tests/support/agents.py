@@ -22,6 +22,7 @@ from tests.support.real import CACHE
 PACKAGES = {
     "codex": "@openai/codex@0.177.4",
     "claude": "@anthropic-ai/claude-code@2.1.358",
+    "opencode": "opencode-ai@1.19.5",
     "gemini": "@google/gemini-cli@0.72.0",
 }
 # The programs themselves, in the packages for this platform. No install script is needed to run them.
@@ -29,6 +30,7 @@ _BINARIES = {
     "codex": "@openai/codex-linux-*/vendor/*/*/codex",
     "claude": "@anthropic-ai/claude-code-linux-*/claude",
     "gemini": ".bin/gemini",
+    "opencode": "opencode-linux-*/bin/opencode",
 }
 
 CODEX_CONFIG = """
@@ -49,18 +51,23 @@ GEMINI_SETTINGS = {
 }
 
 
-def run_agent(agent, folder, model, turns):
-    """`turns` are the model's: each a list of `[tool, arguments]` calls, or the closing text."""
+def run_agent(agent, folder, model, turns, launch=None):
+    """`turns` are the model's: each a list of `[tool, arguments]` calls, or the closing text.
+
+    With `launch`, `modelyard launch` is given those arguments and sets the agent up. The gateway then has a
+    key, a context size and a second model, "side".
+    """
     if not all(map(shutil.which, ("npm", "unshare", "ip"))):
         unavailable("coding agents are tested on Linux, with npm, unshare and ip")
     if subprocess.run([*LOOPBACK_ONLY, "true"], capture_output=True).returncode:
         unavailable("this user may not make a network namespace")
     job = {
         "agent": agent,
-        "binary": str(_installed(agent)),
+        "binary": str(_installed(agent) if agent in PACKAGES else _installed_aider()),
         "folder": str(folder),
         "model": model,
         "turns": turns,
+        "launch": launch,
     }
     command = [*LOOPBACK_ONLY, sys.executable, "-m", __name__, json.dumps(job)]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
@@ -84,6 +91,10 @@ def _installed(agent):
             if installed.returncode:
                 unavailable(f"npm could not install {PACKAGES[agent]}: {installed.stderr[-500:]}")
     return min((prefix / "node_modules").glob(_BINARIES[agent]))
+
+
+def _installed_aider():
+    return os.environ.get("MODELYARD_TEST_AIDER") or unavailable("set MODELYARD_TEST_AIDER to its program")
 
 
 def _calls(calls):
@@ -126,10 +137,18 @@ def _command(job, url, home):
     return ["--print", task, "--allowedTools", "Bash,Read"], settings
 
 
+def _launched(job, url, folder):
+    (program := folder / "bin" / job["agent"]).parent.mkdir()
+    program.symlink_to(job["binary"])
+    path = os.pathsep.join([str(program.parent), str(Path(shutil.which("node")).parent), os.defpath])
+    settings = {"MODELYARD_URL": url, "MODELYARD_HOME": os.environ["MODELYARD_HOME"], "PATH": path}
+    return [sys.executable, "-m", "modelyard", "launch", job["agent"], *job["launch"]], settings
+
+
 async def _serve_and_run(job):
     folder, turns = Path(job["folder"]), list(job["turns"])
     home, work = folder / "agent-home", folder / "work"
-    home.mkdir()
+    home.mkdir(exist_ok=True)
     work.mkdir(exist_ok=True)
 
     async def model(served):
@@ -138,10 +157,17 @@ async def _serve_and_run(job):
 
     backend = await ScriptedBackend(model).start()
     config = document(provider_model(job["model"], backend, provider_model_id="served"))
+    if job["launch"]:
+        config["providers"]["models"].append(provider_model("side", backend))
+        config["routing"] = {"modelCards": [{"name": job["model"], "context_window_size": 65536}]}
+        config["auth"] = {"inference_keys": ["the-key"]}
     async with running_gateway(folder / "config.yaml", config) as gateway:
-        arguments, settings = _command(job, gateway.url, home)
+        if job["launch"]:
+            arguments, settings = _launched(job, gateway.url, folder)
+        else:
+            arguments, settings = _command(job, gateway.url, home)
+            arguments.insert(0, job["binary"])
         process = await asyncio.create_subprocess_exec(
-            job["binary"],
             *arguments,
             cwd=work,
             env={"HOME": str(home), "PATH": os.defpath, **settings},

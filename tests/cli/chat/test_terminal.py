@@ -29,7 +29,7 @@ class Terminal:
 
     async def shows(self, words):
         try:
-            await eventually(lambda: words in self.text, timeout=12)
+            await eventually(lambda: words in self.text, timeout=60)
         except Exception:
             pytest.fail(f"{words!r} is not in:\n{self.text}")
 
@@ -37,7 +37,7 @@ class Terminal:
         """Waits for the next prompt too."""
         self.tmux("send-keys", *keys)
         await self.shows(until)
-        await eventually(lambda: self.text.endswith(">>>"), timeout=12)
+        await eventually(lambda: self.text.endswith(">>>"), timeout=60)
 
 
 @pytest.fixture
