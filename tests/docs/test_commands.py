@@ -29,6 +29,8 @@ def commands_in(file):
 def unknown_words(line):
     command = MODELYARD
     for word in re.sub(r'"[^"]*"|[\[\]]', "", line).split():
+        if word == "--":  # the rest is another program's
+            return
         if word.startswith("-"):
             options = [name for it in command.params for name in (*it.opts, *it.secondary_opts)]
             if word.partition("=")[0] not in (*options, "--help"):

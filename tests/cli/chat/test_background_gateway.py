@@ -22,6 +22,8 @@ async def test_commands_share_one_gateway_until_it_is_stopped(free_address, back
     assert [each.returncode for each in both] == [0, 0], both
     assert sum("Started a gateway" in each.stderr for each in both) == 1
     assert "Did you mean" in (await modelyard("run", "hosted?", "Hi")).stderr
+    write_config(home / "state" / "config.yaml", document(provider_model("just-added", backend)))
+    assert (await modelyard("run", "just-added", "Hi")).stderr == ""
     assert "Stopped" in (await modelyard("stop")).stdout
     assert not GatewayClient(free_address).is_ready()
     assert "No gateway is running" in (await modelyard("stop")).stdout

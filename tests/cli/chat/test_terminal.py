@@ -1,60 +1,83 @@
-"""The chat, with real keys in a real terminal."""
+"""The chat, with real keys on a pseudo-terminal, whose screen pyte draws."""
 
+import asyncio
+import contextlib
 import os
-import shutil
-import subprocess
-import tempfile
+import pty
+import termios
 
+import pyte
 import pytest
 
 from tests.support.backend import chunk, responds, says, sse, streams
 from tests.support.commands import MODELYARD
 from tests.support.gateway import document, eventually, provider_model
-from tests.support.needs import unavailable
+
+ROWS, COLUMNS = 12, 70
+KEYS = {
+    "Enter": "\r",
+    "M-Enter": "\x1b\r",
+    "Up": "\x1b[A",
+    "C-a": "\1",
+    "C-c": "\3",
+    "C-d": "\4",
+    "C-e": "\5",
+}
 
 
 class Terminal:
-    def __init__(self, socket):
-        self._socket = socket
+    def __init__(self, descriptor, process):
+        self._descriptor, self.process = descriptor, process
+        self._screen = pyte.HistoryScreen(COLUMNS, ROWS, history=1000)
+        self._screen.write_process_input = self.press
+        self._stream = pyte.ByteStream(self._screen)
 
-    def tmux(self, *words):
-        command = ["tmux", "-u", "-S", self._socket, "-f", "/dev/null", *words]
-        # Importing readline exports the size of the terminal that runs the tests.
-        variables = {name: it for name, it in os.environ.items() if name not in ("LINES", "COLUMNS")}
-        return subprocess.run(command, capture_output=True, text=True, env=variables).stdout
+    def read(self):
+        with contextlib.suppress(OSError):
+            self._stream.feed(os.read(self._descriptor, 65536))
+
+    def press(self, *keys):
+        os.write(self._descriptor, "".join(KEYS.get(key, key) for key in keys).encode())
 
     @property
     def text(self):
-        return self.tmux("capture-pane", "-p", "-S", "-").strip()
+        gone = ("".join(row[at].data for at in range(COLUMNS)) for row in self._screen.history.top)
+        return "\n".join(line.rstrip() for line in (*gone, *self._screen.display)).strip()
 
-    async def shows(self, words):
+    async def shows(self, words, ending=""):
         try:
-            await eventually(lambda: words in self.text, timeout=60)
-        except Exception:
+            await eventually(lambda: words in (text := self.text) and text.endswith(ending), timeout=60)
+        except TimeoutError:
             pytest.fail(f"{words!r} is not in:\n{self.text}")
 
     async def type(self, *keys, until):
         """Waits for the next prompt too."""
-        self.tmux("send-keys", *keys)
-        await self.shows(until)
-        await eventually(lambda: self.text.endswith(">>>"), timeout=60)
+        self.press(*keys)
+        await self.shows(until, ">>>")
 
 
 @pytest.fixture
 async def terminal(serve, backend):
-    if not shutil.which("tmux"):
-        unavailable("needs tmux")
     gateway = await serve(document(provider_model("m", backend), provider_model("other", backend)))
-    with tempfile.TemporaryDirectory() as folder:
-        terminal = Terminal(f"{folder}/tmux")
-        terminal.tmux(
-            "new-session", "-d", "-x", "70", "-y", "12", *MODELYARD, "run", "m", "--url", gateway.url
-        )
-        try:
-            await terminal.shows(">>>")
-            yield terminal
-        finally:
-            terminal.tmux("kill-session")
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (ROWS, COLUMNS))
+    process = await asyncio.create_subprocess_exec(
+        *("setsid", "--ctty", "env", "--default-signal=INT", *MODELYARD, "run", "m"),
+        **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
+        env={"MODELYARD_HOME": os.environ["MODELYARD_HOME"], "MODELYARD_URL": gateway.url, "TERM": "xterm"},
+    )
+    terminal, loop = Terminal(ours, process), asyncio.get_running_loop()
+    loop.add_reader(ours, terminal.read)
+    try:
+        await terminal.shows(">>>")
+        yield terminal
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+        loop.remove_reader(ours)
+        os.close(ours)
+        os.close(theirs)
 
 
 def sent(backend):
@@ -79,7 +102,7 @@ async def test_markdown_taller_than_the_screen_is_drawn_once_below_the_thinking(
 
 async def test_editing_history_and_stopping_an_answer(terminal, backend):
     backend.script(streams(chunk({"content": "Once upon"}), then="stall"), says("Second."), says("Third."))
-    terminal.tmux("send-keys", "story", "C-a", "A ", "Enter")
+    terminal.press("story", "C-a", "A ", "Enter")
     await terminal.shows("Once upon")
     await terminal.type("C-c", until="Stopped.")
     await terminal.type("/speed", "Enter", until="Speed is shown")
@@ -91,8 +114,8 @@ async def test_editing_history_and_stopping_an_answer(terminal, backend):
     await terminal.type("/model other", "Enter", until="Chatting with other")
     await terminal.type('"""a', "Enter", 'b"""', "Enter", until="other: first token")
     assert sent(backend) == ["Be brief", "a\nb"]
-    terminal.tmux("send-keys", "C-d")
-    await eventually(lambda: not terminal.text)
+    terminal.press("C-d")
+    assert await terminal.process.wait() == 0
 
 
 async def test_a_full_context_or_a_failure_does_not_end_the_chat(terminal, backend):

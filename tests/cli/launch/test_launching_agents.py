@@ -27,7 +27,7 @@ def launch(agent, folder, own_files, *arguments, turns=()):
 
 @pytest.mark.agent
 def test_claude_code(tmp_path):
-    settings = {"model": "opus", "env": {"ANTHROPIC_BASE_URL": ELSEWHERE, "ANTHROPIC_AUTH_TOKEN": "theirs"}}
+    settings = {"model": "theirs", "env": {"ANTHROPIC_BASE_URL": ELSEWHERE, "ANTHROPIC_AUTH_TOKEN": "theirs"}}
     own = {".claude/settings.json": json.dumps(settings)}
     result = json.loads(launch("claude", tmp_path, own, "-p", "Hi", "--output-format", "json")["out"])
     assert result["result"] == "All done."
@@ -46,7 +46,8 @@ def test_codex(tmp_path):
 @pytest.mark.agent
 def test_gemini_cli(tmp_path):
     settings = """{"$schema": "https://example.com/a", // signed in with Google
-      "security": {"auth": {"selectedType": "oauth-personal"}}, "privacy": {"usageStatisticsEnabled": false}}"""
+      "security": {"auth": {"selectedType": "oauth-personal"}},
+      "privacy": {"usageStatisticsEnabled": false}}"""
     own = {".gemini/settings.json": settings, ".gemini/GEMINI.md": "Always rhyme."}
     search = [["google_web_search", {"query": "weather"}]]  # which it asks one of its side models
     seen = launch("gemini", tmp_path, own, "--skip-trust", "--prompt", "Hi", turns=[search])
@@ -94,7 +95,7 @@ async def test_the_only_model_is_chosen_and_the_agent_gets_the_rest(claude, serv
     assert variables.keys().isdisjoint(theirs)
 
 
-async def test_what_is_missing_is_named(claude, serve, backend, monkeypatch):
+async def test_what_is_missing_is_named(claude, free_address, serve, backend, monkeypatch):
     gateway = await serve(document(*(provider_model(name, backend) for name in ("one", "two", "any-*"))))
     monkeypatch.setenv("MODELYARD_URL", gateway.url)
     assert "npm install -g @openai/codex" in (await modelyard("launch", "codex")).stderr

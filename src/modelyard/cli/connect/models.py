@@ -16,6 +16,7 @@ from modelyard.cli.output import remark
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
+_SECONDS_TO_NOTICE = 1.5
 
 
 def with_model(client: GatewayClient, model: str, use: Callable[[str], T]) -> tuple[str, T]:
@@ -26,7 +27,7 @@ def with_model(client: GatewayClient, model: str, use: Callable[[str], T]) -> tu
         # A provider may not know a model that the gateway does.
         if refusal.code != "model_not_found" or _entry(client, model):
             raise
-        model = _pulled_before(client, model) or _pull(client, model, refusal)
+        model = _pulled_before(client, model) or _just_added(client, model) or _pull(client, model, refusal)
     return model, _with_engine(client, model, use)
 
 
@@ -76,6 +77,16 @@ def _with_engine(client: GatewayClient, model: str, use: Callable[[str], T]) -> 
     return use(model)
 
 
+def _just_added(client: GatewayClient, model: str) -> str | None:
+    """A gateway takes a moment to notice what `add` wrote. Pulling by that name might get another model."""
+    deadline = time.monotonic() + _SECONDS_TO_NOTICE
+    while time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        if _entry(client, model):
+            return model
+    return None
+
+
 def _pull(client: GatewayClient, reference: str, not_found: Refusal) -> str:
     """The gateway pulls, so the model lands in the folder that it serves, on whichever machine."""
     from modelyard.cli.control_client import ControlClient
@@ -96,7 +107,11 @@ def _pull(client: GatewayClient, reference: str, not_found: Refusal) -> str:
         if job["error"]:
             raise UserError(job["error"])
     except UserError as error:
-        raise UserError(f"{not_found}\nPulling it failed: {error}") from None
+        from modelyard.config.editing.hosted import is_hosted_name
+
+        # It is not added unasked: a name such as openai/gpt-oss-20b may have meant a private, local copy.
+        hosted = f"\nFor the hosted model, run `modelyard add {reference}`." * is_hosted_name(reference)
+        raise UserError(f"{not_found}\nPulling it failed: {error}{hosted}") from None
     remark(f"{reference} is served as {job['model']}.")
     _remember(client, reference, job["model"])
     return str(job["model"])

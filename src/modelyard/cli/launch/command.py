@@ -53,7 +53,7 @@ def launch(
     if context and context < _LEAST_USEFUL_CONTEXT:
         remark(
             f"{name} has a context of {context:,} tokens, and a coding agent can fill that with its first "
-            "prompt. For a larger one, pull or add the model again with --context 64k."
+            "prompt. Pull or add it again with --context 64k, and launch with the name that this prints."
         )
     target = Target(client.address.url, client.key or "no-key-needed", name, side_model or name, context)
     start = AGENTS[agent].start(target)
