@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from modelyard.accounting.prices import cost_of, shares_of
+from modelyard.accounting.prices import cost_of, saving_of, shares_of
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.trace import Trace
 from modelyard.telemetry.record import HUNG_UP, SAFELY_EXPLAINED, AttemptRecord, RequestRecord
@@ -53,6 +53,8 @@ def make_records(requests: list[Ended], now: float) -> list[RequestRecord]:
             record.output_tokens = usage.output_tokens
             record.cached_tokens = usage.cached_tokens
             record.cost = usage.cost
+            if trace.alternatives:
+                record.saved = saving_of(trace, usage)
         if status != 200 or not first or estimate or trace.failed_attempts or trace.shares:
             _add_failures_and_shares(record, trace)
         records.append(record)

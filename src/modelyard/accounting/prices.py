@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from modelyard.delivery.plan import Candidate, Plan
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.estimate import most_usage
 from modelyard.protocols.neutral.events import Usage
-from modelyard.protocols.trace import Trace
+from modelyard.protocols.trace import Pricing, Trace
 from modelyard.telemetry.record import Money, ShareRecord, add_money
 
 _PRICES_TO_WRITE = {
@@ -31,6 +33,26 @@ def cost_of(trace: Trace) -> Money:
         if usage.cost:
             add_money(total, usage.cost)
     return total
+
+
+def alternatives_of(candidates: Iterable[Candidate]) -> list[tuple[str, Pricing, str]]:
+    return [(each.name, each.model.pricing, each.lora or "") for each in candidates if each.model.pricing]
+
+
+def saving_of(trace: Trace, usage: Usage) -> Money | None:
+    """How much more the same tokens would have cost on the dearest model that could have been chosen.
+
+    Currencies cannot be compared, so only models in that of the call's own cost count.
+    """
+    currency, paid = next(iter(usage.cost.items())) if usage.cost else ("", 0.0)
+    currency = currency if paid else trace.alternatives[0][1].currency
+    if usage.billing is not None:
+        usage = replace(usage, billing=replace(usage.billing, stated_cost=None))
+    dearest = paid
+    for name, pricing, upstream in trace.alternatives:
+        if name != trace.model and pricing.currency == currency:
+            dearest = max(dearest, pricing.cost(usage, upstream) or 0.0)
+    return {currency: dearest - paid} if dearest > paid else None
 
 
 def most_cost_of(call: Call, plan: Plan) -> float:

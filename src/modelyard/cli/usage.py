@@ -21,6 +21,7 @@ app = typer.Typer()
 
 _DIMENSIONS = ("day", "team", "key", "end_user", "tag", "decision", "model")
 _CHOICES = "day, key, model, team, decision, end-user or tag"
+_AMOUNTS = ("cost", "dearest_cost")
 _MOST_ROWS = 1_000_000
 _TABLE_ROWS = 100
 _COLUMNS = {"REQUESTS": "requests", "ERRORS": "errors", "INPUT": "input_tokens", "OUTPUT": "output_tokens"}
@@ -113,31 +114,39 @@ def _fetch(
 
 def _print_table(names: list[str], report: dict[str, Any]) -> None:
     def cells(labels: list[str], row: dict[str, Any]) -> list[str]:
-        cost = " + ".join(f"{amount:,.4f} {currency}" for currency, amount in sorted(row["cost"].items()))
-        return [*labels, *(f"{row[name]:,}" for name in _COLUMNS.values()), cost or "-"]
+        counts = (f"{row[name]:,}" for name in _COLUMNS.values())
+        return [*labels, *counts, *(_money(row[name]) for name in amounts.values())]
 
     total = report["total"]
+    amounts = {"COST": "cost"} | ({"ON DEAREST": "dearest_cost"} if "decision" in names else {})
     rows = [cells([row[name] or "-" for name in names], row) for row in report["data"]]
     rows.append(cells(["total", *[""] * (len(names) - 1)], total))
-    print_table([*map(str.upper, names), *_COLUMNS, "COST"], rows)
+    print_table([*map(str.upper, names), *_COLUMNS, *amounts], rows)
     print(f"\nFrom {report['since']} to {report['until']}, UTC.")
+    if total["dearest_cost"] != total["cost"]:
+        dearest = _money(total["dearest_cost"])
+        print(f"On each decision's dearest model, the same tokens would have cost {dearest}.")
     if {"end_user", "tag"}.intersection(names):
         print("The total counts every request once, with or without a label.")
     if total["estimated"]:
         print(f"Tokens are estimated for {total['estimated']:,} of the requests.")
 
 
+def _money(amounts: dict[str, float]) -> str:
+    return " + ".join(f"{amount:,.4f} {currency}" for currency, amount in sorted(amounts.items())) or "-"
+
+
 def _print_csv(names: list[str], report: dict[str, Any]) -> None:
     """Each currency gets its own column, so that summing a column never mixes currencies."""
-    numbers = [name for name in report["total"] if name != "cost"]
-    currencies = sorted(report["total"]["cost"])
+    numbers = [name for name in report["total"] if name not in _AMOUNTS]
+    amounts = [(name, currency) for name in _AMOUNTS for currency in sorted(report["total"]["cost"])]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*names, *numbers, *(f"cost_{currency}" for currency in currencies)])
+    writer.writerow([*names, *numbers, *(f"{name}_{currency}" for name, currency in amounts)])
     writer.writerows(
         [
             *(_as_text(row[name]) for name in names),
             *(row[name] for name in numbers),
-            *(f"{row['cost'].get(currency, 0):.8f}" for currency in currencies),
+            *(f"{row[name].get(currency, 0):.8f}" for name, currency in amounts),
         ]
         for row in report["data"]
     )

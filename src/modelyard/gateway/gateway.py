@@ -27,6 +27,7 @@ from modelyard.gateway.providers import Providers
 from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
 from modelyard.routing.conversations import Memory
+from modelyard.routing.learning.keeping import PromptKeeper
 from modelyard.routing.router import Router, build_router
 from modelyard.stores.choice import open_counters, open_holds, servers_of
 from modelyard.stores.keys import SqliteKeys
@@ -74,6 +75,7 @@ class Gateway:
         self.keyring = Keyring(SqliteKeys())
         self.budgets = Budgets(self.keyring.store)
         self.recorder = Recorder(counts or self.metrics)
+        self._keeper = PromptKeeper()
         self._providers = Providers(self.yard, checks_health)
         self._model_limiter = ModelLimiter()
         self._snapshot: Snapshot | None = None
@@ -115,7 +117,10 @@ class Gateway:
             self.cluster.adopt(config)
         version = old.version + 1 if old else 1
         self._snapshot = Snapshot(version, config, models, router, limiter)
-        self.pipeline = Pipeline(limiter, self.budgets, router, graphs, self._deliver)
+        keeping = config.document.logging.prompts
+        self._keeper.adopt(keeping)
+        keeper = self._keeper if keeping.enabled else None
+        self.pipeline = Pipeline(limiter, self.budgets, router, graphs, self._deliver, keeper)
         self.metrics.alias_of = models.alias_of
         self.budgets.adopt(
             self.keyring.store, fails_open=config.document.global_.services.ratelimit.fail_open
@@ -141,7 +146,7 @@ class Gateway:
         )
 
     async def stop(self) -> None:
-        for each in (self.budgets, self.keyring, self.recorder):
+        for each in (self.budgets, self.keyring, self.recorder, self._keeper):
             await each.close()
         await self._providers.close()
         await self._model_limiter.close()

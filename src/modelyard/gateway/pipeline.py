@@ -18,13 +18,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from modelyard.accounting.budgets import Budgets
-from modelyard.accounting.prices import check_countable
+from modelyard.accounting.prices import alternatives_of, check_countable
 from modelyard.accounting.rate_limits import Hold, RateLimiter
 from modelyard.delivery.plan import Candidate, Deliver, Plan
 from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.graphs.table import Graphs
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
+from modelyard.routing.learning.keeping import PromptKeeper
 from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.router import Router
 
@@ -36,6 +37,7 @@ class Pipeline:
     router: Router
     graphs: Graphs
     deliver: Deliver
+    keeper: PromptKeeper | None = None  # only where the operator chose to keep prompts
 
     async def handle(self, call: Call, sink: Sink) -> None:
         """Raises GatewayError only if the sink has been given nothing."""
@@ -59,6 +61,8 @@ class Pipeline:
             # 3. Edit: the router applies the decision's plugins before it qualifies and ranks the models,
             # so that each is judged on what it would be sent.
             routed = await self.router.route(call)
+            if self.keeper is not None:
+                self.keeper.note(call, routed)
             if isinstance(routed, RoutingOutcome):
                 return await self._complete(call, routed.candidates, routed, hold)
             if hold is None and not caller.budgets:
@@ -84,6 +88,8 @@ class Pipeline:
         if call.caller.budgets:
             check_countable(candidates, call)
             budget = self.budgets.stage()
+        if routing and len(routing.options) > 1 and not graph:
+            call.trace.alternatives = alternatives_of(it.candidate for it in routing.options if it.candidate)
 
         stages = (
             hold.stage() if hold else None,  # corrects the token count, whatever happens inside

@@ -1,6 +1,7 @@
 """What happened to one call, noted along the way for logs, metrics and usage."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -22,6 +23,13 @@ class Share(NamedTuple):
     usage: Usage
 
 
+class Pricing(Protocol):
+    @property
+    def currency(self) -> str: ...
+
+    def cost(self, usage: Usage, upstream: str) -> float | None: ...
+
+
 class Trace(Struct):
     """Holds no prompt text."""
 
@@ -40,6 +48,8 @@ class Trace(Struct):
     was_answered: bool = False
     was_stopped: bool = False  # the client had the engine end its answer early
     error: GatewayError | None = None  # why the client got no whole answer
+    # The priced models that its decision could have chosen: each one's name, prices and upstream name.
+    alternatives: Sequence[tuple[str, Pricing, str]] = ()
 
     @property
     def charges(self) -> tuple[Share, ...]:

@@ -48,7 +48,8 @@ _GRAINS = {
 _SERIES_GRAINS = (0, 2)
 _GRAINS_OF_LABEL = {"": (0, 1, 2, 3, 4, 5), "end_user": (6, 7), "tag": (8, 9)}
 _LABEL_GRAINS = (*_GRAINS_OF_LABEL["end_user"], *_GRAINS_OF_LABEL["tag"])
-_COUNTS = [each.name for each in fields(Totals) if each.name != "cost"]
+_AMOUNTS = ("cost", "saved")  # by currency
+_COUNTS = [each.name for each in fields(Totals) if each.name not in _AMOUNTS]
 _counts_of = attrgetter(*_COUNTS)
 _read_records = msgspec.msgpack.Decoder(list[RequestRecord]).decode
 
@@ -69,13 +70,13 @@ _MIGRATIONS = [
         span INTEGER, grain INTEGER, at INTEGER, key TEXT, model TEXT, team TEXT, decision TEXT, label TEXT,
         currency TEXT, requests INTEGER, errors INTEGER, hang_ups INTEGER, cache_hits INTEGER,
         estimated INTEGER, input_tokens INTEGER, output_tokens INTEGER, cached_tokens INTEGER, timed INTEGER,
-        first_token_ms INTEGER, generating_ms INTEGER, generated_tokens INTEGER, cost REAL,
+        first_token_ms INTEGER, generating_ms INTEGER, generated_tokens INTEGER, cost REAL, saved REAL,
         PRIMARY KEY (span, grain, at, key, model, team, decision, label, currency)
     ) WITHOUT ROWID;
     INSERT INTO totals
         SELECT span, new_grain, at, key, model, '', '', '', currency, requests, errors, hang_ups, cache_hits,
             estimated, input_tokens, output_tokens, cached_tokens, timed, first_token_ms, generating_ms,
-            generated_tokens, cost
+            generated_tokens, cost, 0
         FROM old CROSS JOIN (
             SELECT column1 AS old_grain, column2 AS new_grain
             FROM (VALUES (0, 0), (1, 1), (2, 2), (3, 3), (0, 4), (2, 5))
@@ -88,8 +89,8 @@ _MIGRATIONS = [
     """,
 ]
 _ADD = (
-    f"INSERT INTO totals VALUES ({', '.join('?' * (10 + len(_COUNTS)))}) ON CONFLICT DO UPDATE SET "
-    + ", ".join(f"{name} = {name} + excluded.{name}" for name in (*_COUNTS, "cost"))
+    f"INSERT INTO totals VALUES ({', '.join('?' * (11 + len(_COUNTS)))}) ON CONFLICT DO UPDATE SET "
+    + ", ".join(f"{name} = {name} + excluded.{name}" for name in (*_COUNTS, *_AMOUNTS))
 )
 _SUMS = ", ".join(f"sum({name}) AS {name}" for name in _COUNTS)
 
@@ -247,8 +248,8 @@ def _rows(sums: Iterable[Sums]) -> list[tuple[Any, ...]]:
     for at, key, model, totals, team, decision, label_kind, label in sums:
         counts: Sequence[float] = _counts_of(totals)
         minute = int(at - at % MINUTE)
-        for currency, cost in totals.cost.items() or [("", 0.0)]:
-            values = (*counts, cost)
+        for currency in totals.cost | totals.saved or [""]:
+            values = (*counts, totals.cost.get(currency, 0.0), totals.saved.get(currency, 0.0))
             for grain in _GRAINS_OF_LABEL[label_kind]:
                 kept = _GRAINS[grain]
                 place = (
@@ -314,8 +315,9 @@ def _select(
     columns = list(map(_column, names))
     labels = "".join(f"{name}, " for name in columns)
     found = connection.execute(
-        f"SELECT {labels}{_SUMS}, json_group_object(currency, cost) FROM"
-        f" (SELECT {labels}currency, {_SUMS}, sum(cost) AS cost FROM ({rows}) GROUP BY {labels}currency)"
+        f"SELECT {labels}{_SUMS}, json_group_object(currency, json_array(cost, saved)) FROM"
+        f" (SELECT {labels}currency, {_SUMS}, sum(cost) AS cost, sum(saved) AS saved"
+        f" FROM ({rows}) GROUP BY {labels}currency)"
         f" GROUP BY {', '.join(columns) or 'NULL'} ORDER BY {order} LIMIT {limit:d}",
         wanted,
     )
@@ -328,5 +330,7 @@ def _column(name: str) -> str:
 
 def _read_row(names: Sequence[str], *values: Any) -> Row:
     totals = Totals(*values[len(names) : -1])
-    totals.cost = {currency: amount for currency, amount in json.loads(values[-1]).items() if currency}
+    amounts = json.loads(values[-1]).items()
+    totals.cost = {currency: cost for currency, (cost, _) in amounts if currency}
+    totals.saved = {currency: saved for currency, (_, saved) in amounts if saved}
     return Row(dict(zip(names, values, strict=False)), totals)

@@ -22,6 +22,10 @@ def describe_totals(totals: Totals) -> dict[str, Any]:
         "first_token_ms": round(totals.first_token_ms / totals.timed, 1) if totals.timed else None,
         "tokens_per_second": rate and round(rate, 1),
         "cost": {currency: round(amount, 10) for currency, amount in totals.cost.items()},
+        "dearest_cost": {
+            currency: round(amount + totals.saved.get(currency, 0.0), 10)
+            for currency, amount in totals.cost.items()
+        },
     }
 
 

@@ -59,6 +59,7 @@ class RequestRecord(Struct, gc=False):
     team: str = ""  # the key's, at the time
     end_user: str = ""  # this and the tags are the client's own text
     tags: tuple[str, ...] = ()
+    saved: Money | None = None  # how much more its tokens would have cost on its decision's dearest model
 
 
 @dataclass(slots=True)
@@ -76,6 +77,7 @@ class Totals:
     generating_ms: int = 0
     generated_tokens: int = 0
     cost: Money = field(default_factory=dict)
+    saved: Money = field(default_factory=dict)
 
 
 def add_money(total: Money, more: Money) -> None:

@@ -54,6 +54,8 @@ class Tally:
                 group.cached_tokens += record.cached_tokens
                 if record.cost:
                     add_money(group.cost, record.cost)
+            if record.saved:
+                add_money(group.saved, record.saved)
             if record.status >= 400 or record.is_estimated or record.is_cache_hit or record.failed_attempts:
                 self._add_rare_counts(record, group)
 

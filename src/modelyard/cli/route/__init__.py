@@ -2,6 +2,7 @@
 
 import typer
 
+from modelyard.cli.route.collect import collect
 from modelyard.cli.route.preview import preview
 from modelyard.cli.route.probe import probe
 
@@ -10,5 +11,5 @@ route_app = typer.Typer(
     help="See where requests would go, and learn where they should.", no_args_is_help=True
 )
 app.add_typer(route_app, name="route")
-for command in (preview, probe):
+for command in (preview, probe, collect):
     route_app.command()(command)

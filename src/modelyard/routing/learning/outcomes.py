@@ -2,9 +2,9 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
@@ -13,6 +13,8 @@ from modelyard.base.problems import InvalidFile, Problem
 _GZIP_MAGIC = b"\x1f\x8b"
 _MOST_PROBLEMS = 10
 _SHAPE = 'Each line is like {"prompt": "...", "outcomes": {"MODEL": {"score": 1, "cost": 0.002}}}.'
+
+T = TypeVar("T")
 
 
 class Outcome(msgspec.Struct, omit_defaults=True):
@@ -37,20 +39,24 @@ def encode_line(graded: GradedPrompt) -> bytes:
 
 def read_outcomes(file: Path) -> list[GradedPrompt]:
     """The lines of a plain or gzipped file. Raises InvalidFile, which names each faulty line."""
-    decoder, graded, problems = msgspec.json.Decoder(GradedPrompt), [], []
-    for number, line in _lines(file):
+    return read_json_lines(file, msgspec.json.Decoder(GradedPrompt).decode, _SHAPE)
+
+
+def read_json_lines(file: Path, decode: Callable[[str], T], remedy: str) -> list[T]:
+    values, problems = [], []
+    for number, line in numbered_lines(file):
         try:
-            graded.append(decoder.decode(line))
+            values.append(decode(line))
         except msgspec.DecodeError as error:
-            problems.append(Problem("error", str(error).replace("`$.", "`"), _SHAPE, file, number))
+            problems.append(Problem("error", str(error).replace("`$.", "`"), remedy, file, number))
             if len(problems) == _MOST_PROBLEMS:
                 break
     if problems:
         raise InvalidFile(problems)
-    return graded
+    return values
 
 
-def _lines(file: Path) -> Iterator[tuple[int, str]]:
+def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:
     content = file.read_bytes()
     try:
         content = gzip.decompress(content) if content.startswith(_GZIP_MAGIC) else content

@@ -88,8 +88,23 @@ class UsageSettings(Section):
     )
 
 
+class KeptPrompts(Section):
+    refuses_unknown_keys = True  # a misspelt limit would keep more than was meant
+
+    enabled: bool = Field(
+        default=False, description="Whether prompts are kept on disk, for `modelyard route collect`."
+    )
+    keep_days: float = Field(
+        default=7, gt=0, le=3650, description="How long a prompt is kept after it was last asked."
+    )
+    max_prompts: int = Field(
+        default=10_000, ge=1, le=1_000_000, description="How many are kept before the oldest go."
+    )
+
+
 class Logging(Section):
     mode: Literal["normal", "startup_only", "quiet"] = "normal"
     format: Literal["readable", "json"] = "readable"
     backend_logs_to_disk: bool = False
     usage: UsageSettings = EMPTY
+    prompts: KeptPrompts = EMPTY

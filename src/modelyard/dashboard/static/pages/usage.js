@@ -18,6 +18,7 @@ import {
 const GROUPS = [
   ["model", "By model"],
   ["key", "By key"],
+  ["decision", "By decision"],
   ["day", "By day"],
 ];
 const PERIODS = [
@@ -54,7 +55,7 @@ const KEYS = [
 ];
 
 export const usagePage = ({ redraw, refresh }) => {
-  const labelOf = (it) => it.day ?? it.key ?? it.model;
+  const labelOf = (it) => it.day ?? it.key ?? it.decision ?? it.model;
   const list = filteredTable("rows", labelOf, redraw);
   let [by, days] = ["model", 30];
   const figure = (title, text) => h("section.card.chart", h("h2", title), h("div.figure", h("b", text)));
@@ -85,6 +86,7 @@ export const usagePage = ({ redraw, refresh }) => {
         ["Tokens out", (it) => compact(it.output_tokens), "number wide"],
         ["First token", (it) => duration(it.first_token_ms && it.first_token_ms / 1000), "number wide"],
         ["Cost", (it) => costs(it.cost), "number"],
+        ...(group === "decision" ? [["On dearest model", (it) => costs(it.dearest_cost), "number"]] : []),
       ];
       return [
         h(
@@ -99,8 +101,13 @@ export const usagePage = ({ redraw, refresh }) => {
           : empty(
               "usage",
               "No usage in this period",
-              "Requests, tokens and cost are summed here by model, key and UTC day.",
+              "Requests, tokens and cost are summed here by model, key, decision and UTC day.",
             ),
+        costs(total.dearest_cost) !== costs(total.cost) &&
+          notice(
+            "info",
+            `On each decision's dearest model, the same tokens would have cost ${costs(total.dearest_cost)}.`,
+          ),
         total.estimated > 0 &&
           notice("info", `Tokens and cost are estimated for ${count(total.estimated)} of these requests.`),
         has_more && notice("info", "These are the busiest 1,000. modelyard usage lists them all."),

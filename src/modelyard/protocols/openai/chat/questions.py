@@ -3,15 +3,20 @@
 from typing import Any
 
 
-def write_question(instructions: str, text: str, **options: Any) -> dict[str, Any]:
+def write_question(instructions: str | None, text: str, **options: Any) -> dict[str, Any]:
     messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
-    return {"messages": messages, **options}
+    return {"messages": messages[1:] if instructions is None else messages, **options}
 
 
 def json_format(name: str, schema: dict[str, Any]) -> dict[str, Any]:
     """The option that holds the answer to a schema."""
     described = {"name": name, "strict": True, "schema": schema}
     return {"response_format": {"type": "json_schema", "json_schema": described}}
+
+
+def was_cut_short(reply: Any) -> bool:
+    """Raises LookupError or TypeError if the reply has no choice."""
+    return bool(reply["choices"][0].get("finish_reason") == "length")
 
 
 def read_answer(reply: Any) -> str:
