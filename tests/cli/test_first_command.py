@@ -1,4 +1,4 @@
-"""`modelyard serve --pull`, as the README has it, and the curl line that it prints."""
+"""`modelyard serve --pull`, and the curl line that it prints."""
 
 import json
 import platform
