@@ -39,7 +39,7 @@ def validate(
     remark(*warnings)
     counts = (
         ("provider model", len(loaded.models)),
-        ("local model", len(local.configs)),
+        ("local model", len({*local.configs, *loaded.document.models.declared})),
         ("warning", len(warnings)),
     )
     print(f"{config} is valid:", ", ".join(f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in counts) + ".")
@@ -97,13 +97,13 @@ def migrate(
 
 @config_app.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(help="A LiteLLM proxy's config file.")],
+    file: Annotated[Path, typer.Argument(help="The config file of a LiteLLM proxy or of llama-swap.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="File to write.", show_default="standard output")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")] = False,
 ) -> None:
-    """Turn a LiteLLM file into a document, and list what was not carried over."""
+    """Turn a LiteLLM or llama-swap file into a document, and list what was not carried over."""
     from modelyard.base.files import write_atomically
     from modelyard.config.importing.conversion import check_result, convert_file
 

@@ -10,6 +10,7 @@ from modelyard.config.origin import Origin
 from modelyard.config.prices.model_pricing import ModelPricing
 from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.schema.document import Document
+from modelyard.config.schema.models.parameters import ModelParameters
 from modelyard.config.schema.models.reliability import Reliability
 from modelyard.protocols.quirks.target import Traits
 
@@ -70,6 +71,8 @@ class ModelSpec:
     reliability: Reliability
     pricing: ModelPricing | None = None  # None for a model that is free
     is_private: bool = False
+    parameters: ModelParameters | None = None
+    is_listed: bool = True
 
 
 @dataclass(frozen=True)

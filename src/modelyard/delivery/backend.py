@@ -17,6 +17,7 @@ from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.call import Call
+from modelyard.protocols.editing.model_parameters import ParameterEdit
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Edit, Exchange
 from modelyard.protocols.quirks.target import Target, Traits
@@ -37,6 +38,7 @@ class Contract:
     takes_stream_options: bool = False
     forwards: Callable[[bytes], bool] = goes_to_private  # which of the client's headers it is sent
     traits: Traits = field(default_factory=Traits)
+    parameters: ParameterEdit | None = None  # run first
 
     def target(self) -> Target:
         return target_for(self.model, self.paths, self.traits)

@@ -17,6 +17,7 @@ from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replicas.rotation import Rotation
 from modelyard.delivery.replicas.speed import Speed
 from modelyard.protocols.call import Call
+from modelyard.protocols.editing.model_parameters import ParameterEdit
 from modelyard.protocols.neutral.events import Usage
 
 
@@ -49,6 +50,8 @@ class Model:
         self.rotation = Rotation(name, replicas, self.reliability, balancer)
         self.breaker = Breaker()
         self.capacity: Capacity | None = None  # set if it has limits of its own
+        self.parameters: ParameterEdit | None = None
+        self.is_listed = True
         self.speed = Speed()
         self.in_flight = 0
         self.retrying: set[object] = set()  # deliveries whose retry has no response yet

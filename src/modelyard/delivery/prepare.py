@@ -30,6 +30,11 @@ def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contra
         headers.update(exchange.dialect_headers)
     if call.stream and contract.takes_stream_options:
         exchange.ask_for_usage()
+    # From the least specific to the most, so an alias overrides its engine, and a decision overrides both.
+    if contract.parameters is not None:
+        contract.parameters.apply(call, exchange)
+    if candidate.model.parameters is not None:
+        candidate.model.parameters.apply(call, exchange)
     for edit in candidate.edits:
         edit(exchange)
     if candidate.ref is not None and replica.reasoning is not None:

@@ -30,4 +30,4 @@ class Directory:
 
     def listed(self, task: Task) -> Iterable[Model]:
         yield from (model for model in self._own.listed(task) if model.name not in self.aliases)
-        yield from (model for model in self.aliases.values() if task in model.tasks)
+        yield from (model for model in self.aliases.values() if task in model.tasks and model.is_listed)

@@ -15,6 +15,7 @@ from modelyard.delivery.replicas.health import check_forever
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.local_alias import LocalAlias
 from modelyard.local.yard import Yard
+from modelyard.protocols.editing.model_parameters import ParameterEdit
 
 
 class Providers:
@@ -80,6 +81,9 @@ class Providers:
         model = kind(
             spec.name, replicas, spec.card, reliability=spec.reliability, pricing=spec.pricing, owner=owner
         )
+        model.is_listed = spec.is_listed
+        if given := spec.parameters:
+            model.parameters = ParameterEdit(given.remove, given.defaults, given.set)
         if old is not None and tuple(replicas) == old.replicas:
             model.breaker, model.speed = old.breaker, old.speed
         return model

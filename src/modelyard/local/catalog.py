@@ -18,11 +18,12 @@ from modelyard.kcpps.unload_policy import Family
 from modelyard.kcpps.values import BadValue
 from modelyard.local.assets.needs import NeededAsset, with_paths
 from modelyard.local.assets.sources import note_config_folder
+from modelyard.local.declared import DeclaredSpec
 from modelyard.local.engines.engine import Engine
 from modelyard.local.engines.model_files import embedding_context
 from modelyard.local.engines.table import engine_for
 from modelyard.local.machine.memory import model_header
-from modelyard.local.process_specs import DeclaredSpec, KcppsSpec, ProcessSpec
+from modelyard.local.process_specs import KcppsSpec, ProcessSpec
 from modelyard.local.scheduling.state import Footprint
 from modelyard.local.weights.header import GgufHeader
 from modelyard.protocols.errors import GatewayError
@@ -220,7 +221,7 @@ def _card(file: Kcpps, context: int | None, header: GgufHeader | None) -> Card:
 def _broken_references(config: Config, files: Mapping[str, Kcpps]) -> Iterator[Problem]:
     models = config.document.models
     mentions = {
-        "startup_model": filter(None, [models.startup_model]),
+        "startup_model": models.startup_models,
         "pinned": models.pinned,
         "overrides": models.overrides,
     }

@@ -1,23 +1,22 @@
-"""A `ProcessSpec` says how to run one engine process: for a config, one of its lanes, or a declared model."""
+"""A `ProcessSpec` says how to run one engine process: here, for a config or one of its lanes."""
 
 import hashlib
 import os
-import shutil
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from modelyard.base.folders import with_home
 from modelyard.base.problems import UserError
 from modelyard.base.task import Task
+from modelyard.config.origin import Origin
 from modelyard.config.schema.document import Document
-from modelyard.config.schema.local import PORT_PLACEHOLDER, DeclaredModel, EngineSettings, ModelOverride
+from modelyard.config.schema.local import EngineSettings, ModelOverride
 from modelyard.delivery.backend import Contract
 from modelyard.kcpps.config import LANE_OF, Kcpps
 from modelyard.kcpps.unload_policy import Family, Lane
 from modelyard.local.assets.needs import NeededAsset, needs_of
-from modelyard.local.engines import routes
 from modelyard.local.engines.command import checking
 from modelyard.local.engines.engine import (
     LOOPBACK,
@@ -25,7 +24,6 @@ from modelyard.local.engines.engine import (
     Engine,
     Launch,
     Setup,
-    environment_for,
     hidden_loopback,
 )
 from modelyard.local.engines.flags import known_flags
@@ -40,7 +38,7 @@ from modelyard.local.scheduling.state import Footprint, Placement, Seat
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 
-_GRACE_SECONDS = 9.0  # so that a swap waits under 10 s for an engine that ignores the request
+GRACE_SECONDS = 9.0  # so that a swap waits under 10 s for an engine that ignores the request
 _QUEUE_PATHS = {"llama.cpp": "/slots"}
 _SLOT_FLAGS = ("--slot-save-path", "--metrics")
 
@@ -54,7 +52,7 @@ class Startup:
     headers: Mapping[bytes, bytes]
     hides_window: bool = True
     stop_command: tuple[str, ...] = ()
-    grace: float = _GRACE_SECONDS
+    grace: float = GRACE_SECONDS
     cache_key: str | None = None  # set if its slots can be saved; equal only where they can be restored
 
 
@@ -64,6 +62,8 @@ class ProcessSpec(ABC):
     engine_name: str
     needs: tuple[NeededAsset, ...] = ()  # fetched before it joins the queue
     probe_remedy = "Update the engine."  # for an engine that lacks its health route
+    is_ready_once_listening = False
+    path_prefix = ""  # of all its routes
 
     @abstractmethod
     def contract(self, call: Call) -> Contract: ...
@@ -86,6 +86,11 @@ class ProcessSpec(ABC):
     def host(self) -> str:
         return LOOPBACK
 
+    def choose_origin(self) -> Origin:
+        """Where the next process will listen. Blocks. Raises OSError and GatewayError."""
+        with socket.create_server((self.host, 0)) as free:
+            return Origin(self.host, free.getsockname()[1])
+
 
 class KcppsSpec(ProcessSpec):
     def __init__(
@@ -98,21 +103,21 @@ class KcppsSpec(ProcessSpec):
         self._models = models
         self.needs = needs_of(config, document, family, tasks)
         settings, override = self._settings, self._override
-        config_key = _digest(
+        config_key = digest_of(
             config.runtime_key, family, override.binary_path, override.extra_args, override.env
         )
         is_pinned = config.id in models.pinned
         self.footprint = Footprint(
-            key=_digest(config_key, engine.scope, vars(settings), models.trust_configs),
+            key=digest_of(config_key, engine.scope, vars(settings), models.trust_configs),
             config_key=config_key,
             config_id=config.id,
             family=family,
-            lanes=_lanes(tasks),
-            seats=_seats(family, tasks),
+            lanes=lanes_of(tasks),
+            seats=seats_of(family, tasks),
             placement=_placement(config, tasks),
             policy=config.unload_policy,
             is_pinned=is_pinned,
-            idle_seconds=_idle_seconds(config.idle_unload_seconds, is_pinned, document),
+            idle_seconds=idle_seconds_of(config.idle_unload_seconds, is_pinned, document),
         )
 
     def contract(self, call: Call) -> Contract:
@@ -133,7 +138,7 @@ class KcppsSpec(ProcessSpec):
                 context = self.engine.context_size(self.config)
                 extra_args = (*self._settings.extra_args, *self._override.extra_args)
                 estimate = estimate_config(self.config, self.tasks, context, self.engine.name, extra_args)
-        return _on_visible_gpus(estimate, self._override.env)
+        return on_visible_gpus(estimate, self._override.env)
 
     def prepare(self, port: int, scratch: Path, slots: Path | None) -> Startup:
         with checking(self.config):
@@ -154,7 +159,7 @@ class KcppsSpec(ProcessSpec):
                 Probes(self.engine.probe_path, True, _QUEUE_PATHS.get(self.engine.name)),
                 self.engine.headers,
                 self._settings.hide_window,
-                grace=0.0 if _can_be_killed(binary) else _GRACE_SECONDS,
+                grace=0.0 if _can_be_killed(binary) else GRACE_SECONDS,
                 cache_key=self._cache_key(binary) if saves_slots else None,
             )
 
@@ -186,51 +191,8 @@ class KcppsSpec(ProcessSpec):
         """The footprint covers the flags; a file replaced under the same name shows in its size and time."""
         assets = (asset for group in self.config.assets.values() for asset in group)
         files = [binary.path, *filter(None, (find_file(self.config, asset) for asset in assets))]
-        return _digest(
+        return digest_of(
             self.footprint.key, [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
-        )
-
-
-class DeclaredSpec(ProcessSpec):
-    def __init__(self, name: str, declared: DeclaredModel, document: Document) -> None:
-        self._declared = declared
-        self._contract = Contract(
-            declared.served_as or name, routes.OPENAI_COMPATIBLE, traits=routes.ENGINE_TRAITS
-        )
-        self.tasks = frozenset(declared.tasks)
-        self.engine_name = Path(declared.command[0]).name
-        self.probe_remedy = f"Set models.declared.{name}.health_path to a route that answers 200 with no key."
-        key, is_pinned = _digest(name, declared), name in document.models.pinned
-        self.footprint = Footprint(
-            *(key, key, name, "declared", _lanes(self.tasks), _seats("declared", self.tasks)),
-            is_pinned=is_pinned,
-            idle_seconds=_idle_seconds(declared.idle_unload, is_pinned, document),
-        )
-
-    def contract(self, call: Call) -> Contract:
-        return self._contract
-
-    def estimate(self) -> Estimate:
-        memory = self._declared.memory
-        return _on_visible_gpus(Estimate(memory or 0, is_stated=memory is not None), self._declared.env)
-
-    def prepare(self, port: int, scratch: Path, slots: Path | None) -> Startup:
-        declared = self._declared
-
-        def filled(text: str) -> str:
-            return text.replace(PORT_PLACEHOLDER, str(port))
-
-        variables = {name: filled(value) for name, value in declared.env.items()}
-        program = _find_program(declared, variables.get("PATH"))
-        if program is None:
-            remedy = f"Correct models.declared.{self.footprint.config_id}.command."
-            raise load_failed(self.footprint, f"there is no program {declared.command[0]}. {remedy}")
-        environment = environment_for(Binary(self.engine_name, program, "configured"), **variables)
-        return Startup(
-            Launch((str(program), *map(filled, declared.command[1:])), environment, declared.working_dir),
-            Probes(declared.health_path, answers_while_busy=False),
-            headers={},
-            stop_command=tuple(map(filled, declared.stop_command)),
         )
 
 
@@ -241,18 +203,10 @@ def load_failed(footprint: Footprint, reason: str) -> GatewayError:
     return GatewayError(503, "model_load_failed", f'Model "{footprint.config_id}" cannot be loaded: {reason}')
 
 
-def _on_visible_gpus(estimate: Estimate, variables: Mapping[str, str]) -> Estimate:
+def on_visible_gpus(estimate: Estimate, variables: Mapping[str, str]) -> Estimate:
     if variables.keys().isdisjoint(GPU_VARIABLES):
         return estimate
     return replace(estimate, visible_vram=detect_hardware({**os.environ, **variables}).vram_total)
-
-
-def _find_program(declared: DeclaredModel, search_path: str | None) -> Path | None:
-    written = declared.command[0]
-    is_bare_name = Path(written).name == written
-    place = written if is_bare_name else str(declared.working_dir / with_home(written))
-    found = shutil.which(place, path=search_path)
-    return Path(found).absolute() if found else None
 
 
 def _can_be_killed(binary: Binary) -> bool:
@@ -263,18 +217,18 @@ def _can_be_killed(binary: Binary) -> bool:
         return program.read(2) != b"#!"
 
 
-def _idle_seconds(own: float | None, is_pinned: bool, document: Document) -> float:
+def idle_seconds_of(own: float | None, is_pinned: bool, document: Document) -> float:
     return own if own is not None else 0.0 if is_pinned else document.models.idle_unload
 
 
-def _lanes(tasks: frozenset[Task]) -> frozenset[Lane]:
+def lanes_of(tasks: frozenset[Task]) -> frozenset[Lane]:
     return frozenset(LANE_OF[task] for task in tasks)
 
 
-def _seats(family: str, tasks: frozenset[Task]) -> frozenset[Seat]:
+def seats_of(family: str, tasks: frozenset[Task]) -> frozenset[Seat]:
     if family == "kobold":
-        return frozenset({"kobold", *backends_of(_lanes(tasks))})
-    return frozenset({"transcription"} if tasks == {"transcription"} else backends_of(_lanes(tasks)))
+        return frozenset({"kobold", *backends_of(lanes_of(tasks))})
+    return frozenset({"transcription"} if tasks == {"transcription"} else backends_of(lanes_of(tasks)))
 
 
 def _placement(config: Kcpps, tasks: frozenset[Task]) -> Placement:
@@ -283,5 +237,5 @@ def _placement(config: Kcpps, tasks: frozenset[Task]) -> Placement:
     return "pool" if config.run_separate else "shared"
 
 
-def _digest(*identity: object) -> str:
+def digest_of(*identity: object) -> str:
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]

@@ -12,7 +12,7 @@ from modelyard.base.task import Task
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.local import Limits
 from modelyard.config.specs import Card, Config
-from modelyard.delivery.backend import Backend, Lease, LoadState
+from modelyard.delivery.backend import Backend, LoadState
 from modelyard.delivery.model import Model
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.kcpps.unload_policy import LANES, Family, Lane
@@ -26,7 +26,7 @@ from modelyard.local.process_specs import ProcessSpec, load_failed
 from modelyard.local.revisions import revisions_of
 from modelyard.local.running.engine_process import EngineLog
 from modelyard.local.running.prompt_cache import PromptCacheFiles
-from modelyard.local.running.supervisor import Supervisor
+from modelyard.local.running.supervisor import EngineLease, Supervisor
 from modelyard.local.scheduling.eviction import is_on_lanes
 from modelyard.local.scheduling.state import MemoryBudget, Runtime
 from modelyard.local.status import Status, take_status
@@ -80,8 +80,8 @@ class Yard:
         if self._watcher is None:
             log.info("Local models run on %s unless they name a backend_mode, %s.", self._family, reason)
             self._watcher = self._in_background(self._watch())
-            if first := catalog.names.get(config.document.models.startup_model or ""):
-                self.load_in_background(first.processes)
+            first = (catalog.names.get(name) for name in config.document.models.startup_models)
+            self._in_background(self._load_in_turn([*filter(None, first)]))
 
     async def stop(self) -> None:
         """Stop every engine and wait for it."""
@@ -224,7 +224,7 @@ class Yard:
 
     async def lease(
         self, spec: ProcessSpec, tasks: Iterable[Task], idle_unload: float | None = None
-    ) -> Lease:
+    ) -> EngineLease:
         """Fetch, queue and load as needed. It becomes the last used model for these tasks."""
         if spec.needs:
             await self.fetch(spec)
@@ -235,7 +235,7 @@ class Yard:
             self._last_used.by_task[task] = spec.footprint.config_id
         return lease
 
-    def borrow(self, spec: ProcessSpec) -> Lease | None:
+    def borrow(self, spec: ProcessSpec) -> EngineLease | None:
         return self.supervisor.borrow(spec)
 
     async def revisions(self, entries: Iterable[Entry]) -> dict[Entry, str]:
@@ -325,6 +325,11 @@ class Yard:
         for spec in specs:
             (await self.lease(spec, spec.tasks, idle_unload)).release()
 
+    async def _load_in_turn(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            with contextlib.suppress(GatewayError):  # it has been logged, and the rest may yet load
+                await self._load(entry.processes)
+
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def forget(task: asyncio.Task[None]) -> None:
             self._background.discard(task)
@@ -346,7 +351,8 @@ class Yard:
     def _is_listed(self, name: str, entry: Entry, task: Task) -> bool:
         config = entry.config
         if config is None:
-            return task in entry.tasks
+            declared = self.document.models.declared.get(entry.id)
+            return task in entry.tasks and not (declared and declared.unlisted)
         if task != "image":
             is_image_id = name != entry.id and name == config.image_id
             return not is_image_id and (config.is_listed_as_text if task == "text" else task in entry.tasks)

@@ -30,6 +30,7 @@ class Need(Enum):
     OPERATE = auto()  # look, load and unload
     CONFIGURE = auto()  # write config, keys or files, or read the document or prompts
     MANAGE_MODELS = auto()  # pull, copy and remove models by name; with no keys, this machine may
+    REACH_ENGINE = auto()  # as CONFIGURE, but a browser may give the key as a password
     BE_HERE = auto()  # no key, but only from this machine
     NODE = auto()  # the cluster token, in every profile
 

@@ -179,9 +179,7 @@ def test_includes_credentials_and_the_files_own_variables_are_followed(imported,
 def test_what_is_lost_is_listed_with_its_line_and_no_secret(imported):
     document, losses, _ = imported(
         deployment("odd", "watsonx/granite", api_key="SECRET"),
-        deployment(
-            "m", "bedrock/x", aws_region_name="us-east-1", aws_secret_access_key="SECRET", temperature=0
-        ),
+        deployment("m", "bedrock/x", aws_region_name="us-east-1", aws_secret_access_key="SECRET", num_ctx=8),
         deployment("n", novelty="SECRET"),
         guardrails=[{"guardrail_name": "pii"}],
         general_settings={"database_url": "postgres://u:SECRET@db"},
@@ -194,7 +192,7 @@ def test_what_is_lost_is_listed_with_its_line_and_no_secret(imported):
     assert [each["name"] for each in document["providers"]["models"]] == ["m", "n"]
     for words in (
         'litellm.yaml:6: model_list[0].litellm_params.model: this deployment of "odd" is left out',
-        *("Set AWS_SECRET_ACCESS_KEY", "temperature", "novelty", "guardrails: REQUESTS ARE NOT CHECKED"),
+        *("Set AWS_SECRET_ACCESS_KEY", "num_ctx", "novelty", "guardrails: REQUESTS ARE NOT CHECKED"),
         *("database_url", 'the fallback "odd"', "langfuse", "max_budget"),
     ):
         assert words in losses

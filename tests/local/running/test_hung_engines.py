@@ -6,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from modelyard.local import declared
 from modelyard.local import process_specs as parts
 from modelyard.local.machine import hardware
 from modelyard.local.running import engine_process as run
@@ -53,7 +54,7 @@ def serial(work):
 @pytest.fixture
 def probes_are_always_answered(monkeypatch):
     """Treat a declared engine like the built-in ones."""
-    monkeypatch.setattr(parts, "Probes", lambda path, answers_while_busy: watchdog.Probes(path, True))
+    monkeypatch.setattr(declared, "Probes", lambda path, answers_while_busy: watchdog.Probes(path, True))
 
 
 def suspend(gateway):

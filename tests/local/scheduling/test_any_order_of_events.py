@@ -1,6 +1,7 @@
 """Whatever happens in whatever order: no two configs in one seat, no request cut, nobody starved."""
 
 import contextlib
+from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,8 +22,11 @@ LOADS = [
     load("R", placement="pool"),
     load("E", "embeddings", placement="standalone_embeddings"),
     load("F", "embeddings", placement="standalone_embeddings", policy=parse_unload_policy("config:A")),
+    replace(load("G"), seats=frozenset(), claims=frozenset({"group g"})),
+    replace(load("H"), seats=frozenset(), claims=frozenset({"group g", "address"})),
+    load("K", "image", claims=frozenset({"address"}), policy=parse_unload_policy("config:G")),
 ]
-SIZES = dict(zip("ABCIJPQREF", (4, 5, 9, 2, 4, 3, 3, 1, 1, 2), strict=True))
+SIZES = dict(zip("ABCIJPQREFGHK", (4, 5, 9, 2, 4, 3, 3, 1, 1, 2, 1, 2, 3), strict=True))
 SWAP_WAIT, LONGEST_REQUEST, POOL_SIZE, BUDGET = 5, 4, 2, 10
 # Each other model may have one whole turn first, and running out of memory may double that.
 LONGEST_WAIT = 2 * len(LOADS) * (LOAD_SECONDS + SWAP_WAIT + LONGEST_REQUEST + STOP_SECONDS)
@@ -47,6 +51,7 @@ class Checked(Simulation):
     def on_start(self, runtime):
         new, others = runtime.footprint, [each.footprint for each in self.alive]
         assert new.key not in {each.key for each in others}
+        assert not any(each.claims & new.claims for each in others)
         alike = [each for each in others if each.placement == new.placement]
         if new.placement != "shared":
             assert len(alike) < (POOL_SIZE if new.placement == "pool" else 1)

@@ -13,7 +13,7 @@ from modelyard.config.importing.source import Import, Settings
 from modelyard.config.load import load_config_text, read_file, summarize
 from modelyard.config.yaml.tree import Mapping
 
-_VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)\}|api_key_env: (\w+)")
+_VARIABLE = re.compile(r"(?<!\$)\$\{(?!PORT\})(\w+)\}|api_key_env: (\w+)")
 
 
 class Converted(NamedTuple):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from modelyard.config.importing.source import Settings
 
-_OUR_KEYS = ("providers", "routing", "recipes", "model_groups")
+_OUR_KEYS = ("providers", "recipes", "model_groups")
 
 
 class SourceFormat(NamedTuple):
@@ -18,7 +18,8 @@ class SourceFormat(NamedTuple):
 
 def _is_litellm(tree: Mapping[str, Any]) -> bool:
     sections = ("model_list", "litellm_settings", "router_settings", "general_settings", "proxy_config")
-    return tree.keys() == {"include"} or not tree.keys().isdisjoint(sections)
+    is_like_it = tree.keys() == {"include"} or not tree.keys().isdisjoint(sections)
+    return is_like_it and "routing" not in tree
 
 
 def _convert_litellm(root: "Settings") -> dict[str, Any]:
@@ -27,7 +28,24 @@ def _convert_litellm(root: "Settings") -> dict[str, Any]:
     return convert(root)
 
 
-FORMATS = (SourceFormat("LiteLLM", _is_litellm, _convert_litellm, 4000),)
+def _is_llama_swap(tree: Mapping[str, Any]) -> bool:
+    def has_any(section: str, key: str) -> bool:
+        entries = tree[section].values() if isinstance(tree.get(section), dict) else ()
+        return any(isinstance(each, dict) and isinstance(each.get(key), str) for each in entries)
+
+    return has_any("models", "cmd") or has_any("peers", "proxy") or "healthCheckTimeout" in tree
+
+
+def _convert_llama_swap(root: "Settings") -> dict[str, Any]:
+    from modelyard.config.importing.llama_swap.document import convert
+
+    return convert(root)
+
+
+FORMATS = (
+    SourceFormat("LiteLLM", _is_litellm, _convert_litellm, 4000),
+    SourceFormat("llama-swap", _is_llama_swap, _convert_llama_swap, 8080),
+)
 
 
 def format_of(tree: Mapping[str, Any]) -> SourceFormat | None:

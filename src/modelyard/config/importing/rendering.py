@@ -8,7 +8,7 @@ from typing import Any
 from modelyard.base.yaml_output import to_yaml
 
 _WIDTH = 110
-_PLAIN = re.compile(r"[\w/][\w./:@+-]*(?<!:)", re.ASCII)
+_PLAIN = re.compile(r"(?:--?(?=[A-Za-z]))?[\w/][\w./:@+-]*(?<!:)", re.ASCII)
 
 
 class Shared(dict[str, Any]):
@@ -19,8 +19,18 @@ class Shared(dict[str, Any]):
         self.anchor = anchor
 
 
+class Verbatim(dict[str, Any]):
+    """A mapping of the user's own values, of which the empty ones are kept too."""
+
+
 class _Written(str):
     """YAML that is ready."""
+
+
+def variable_in(value: str | None) -> str | None:
+    """The variable's name, if the value is one variable and nothing else."""
+    match = re.fullmatch(r"\$\{(\w+)\}", value or "")
+    return match[1] if match else None
 
 
 def render(document: dict[str, Any]) -> str:
@@ -43,7 +53,7 @@ def _prepared(value: Any, occurrences: list[Shared], anchors: dict[str, str]) ->
     """Without empty entries, and with anchors and aliases in place."""
     if isinstance(value, list):
         return [_prepared(each, occurrences, anchors) for each in value]
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or isinstance(value, Verbatim):
         return value
     entries = ((key, _prepared(each, occurrences, anchors)) for key, each in value.items())
     kept = {key: each for key, each in entries if each not in (None, [], {})}
@@ -76,13 +86,26 @@ def _lines(value: dict[str, Any] | list[Any], indent: int) -> Iterator[str]:
         start = f"{margin}-" if key is None else f"{margin}{_flow(key)}:"
         line = f"{start} {_flow(each)}"
         is_short = indent > 0 and len(line) <= _WIDTH and not _is_list_of_models(key, indent)
-        if not isinstance(each, dict | list) or is_short:
+        if not isinstance(each, dict | list) or is_short or not each:
             yield line
+        elif key == "command" and isinstance(each, list):
+            yield from (f"{start} [", *_arguments(each, indent + 2), f"{margin}  ]")
         elif key is None:
             first, *rest = _lines(each, indent + 2)
             yield from (f"{start} {first.lstrip()}", *rest)
         else:
             yield from (start, *_lines(each, indent + 2))
+
+
+def _arguments(arguments: list[Any], indent: int) -> Iterator[str]:
+    """A line for each flag, with its values."""
+    line = " " * indent
+    for argument in arguments:
+        if line.strip() and str(argument).startswith("-"):
+            yield line.rstrip()
+            line = " " * indent
+        line += f"{_flow(argument)}, "
+    yield line.rstrip()
 
 
 def _is_list_of_models(key: str | None, indent: int) -> bool:

@@ -124,7 +124,17 @@ def _resolve(
         )
         for each in backends
     )
-    return ModelSpec(model.name, specs, card, model.reliability, pricing, model.private), controls
+    spec = ModelSpec(
+        model.name,
+        specs,
+        card,
+        model.reliability,
+        pricing,
+        model.private,
+        model.parameters,
+        not model.unlisted,
+    )
+    return spec, controls
 
 
 def _entry_and_family(model: ProviderModel, report: Report) -> tuple[CatalogModel | None, Family | None]:

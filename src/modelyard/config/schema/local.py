@@ -1,6 +1,8 @@
 """Settings for the models and engines on this machine."""
 
+import ipaddress
 import re
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -8,11 +10,16 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator
 
 from modelyard.base.folders import store_folder
+from modelyard.base.task import Task
+from modelyard.config.origin import split_url
 from modelyard.config.report import Report
-from modelyard.config.schema.section import DocumentPath, Duration, Section, shaped
+from modelyard.config.schema.models.parameters import ModelParameters
+from modelyard.config.schema.section import DocumentPath, Duration, Name, Section, shaped
 from modelyard.kcpps.unload_policy import Family
 
 PORT_PLACEHOLDER = "${PORT}"
+NO_HEALTH_PATH = "none"
+_LOCAL_DOMAINS = (".localhost", ".local", ".lan", ".internal", ".home.arpa")
 _SIZE_PATTERN = r"^([0-9]{1,9}(?:\.[0-9]+)?) ?([KkMmGgTt])(?:i?[Bb])?$"
 _LISTENER_FLAGS = {"--host", "--port", "--listen-ip", "--listen-port", "--uds"}
 
@@ -44,6 +51,22 @@ def _require_list(value: Any) -> Any:
     return value
 
 
+def check_engine_url(url: str) -> str:
+    """A declared model counts as private, so its address must not be on the internet."""
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("this is not a URL. Write one such as http://127.0.0.1:8999")
+    host = split_url(url.replace(PORT_PLACEHOLDER, "1"))[0].host
+    try:
+        is_near = not ipaddress.ip_address(host).is_global
+    except ValueError:
+        is_near = "." not in host or host.endswith(_LOCAL_DOMAINS)
+    if not is_near:
+        raise ValueError(
+            "an engine must be on this machine or its network. List others under providers.models"
+        )
+    return url
+
+
 # In bytes.
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
 Budget = Annotated[
@@ -59,25 +82,58 @@ class DeclaredModel(Section):
     command: Arguments = Field(min_length=1)
     env: dict[str, str] = Field(default_factory=dict)
     working_dir: DocumentPath = Field(default=Path(), validate_default=True)
-    health_path: Annotated[str, shaped(r"^/\S*$", "this is not a path. Write one such as /health")] = (
+    health_path: Annotated[str, shaped(r"^(/\S*|none)$", "this is not a path. Write one such as /health")] = (
         "/health"
     )
     stop_command: Arguments = ()
     memory: Size | None = None
-    tasks: tuple[Literal["text", "embeddings", "image", "transcription", "speech"], ...] = Field(
-        default=("text",), min_length=1
+    serves: tuple[Literal["text", "embeddings", "rerank", "image", "transcription", "speech"], ...] = Field(
+        default=("text",), min_length=1, alias="tasks"
     )
     served_as: str | None = None  # what the engine calls the model, if it checks
     context_size: int | None = Field(default=None, gt=0)
     idle_unload: Duration | None = Field(
         default=None, description="Its own idle time, in place of models.idle_unload; 0 is never."
     )
+    url: Annotated[str, AfterValidator(check_engine_url)] | None = Field(
+        default=None, description="Where it listens, if that is not ${PORT} on 127.0.0.1."
+    )
+    stop_timeout: Duration | None = Field(
+        default=None, description="How long it may take to stop before it is killed."
+    )
+    swap_group: Name | None = Field(
+        default=None, description="It swaps with the models of this group alone, and runs beside all others."
+    )
+    unloads: tuple[Name, ...] = Field(
+        default=(), description="Models and swap groups that are unloaded before it loads."
+    )
+    unlisted: bool = Field(default=False, description="Whether to leave it out of lists of models.")
+    parameters: ModelParameters | None = Field(
+        default=None, description="Request parameters to remove, fill in or set for this model."
+    )
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        """Reranking is served on the embeddings lane."""
+        return tuple("embeddings" if each == "rerank" else each for each in self.serves)
+
+    @property
+    def has_fixed_port(self) -> bool:
+        return self.url is not None and PORT_PLACEHOLDER not in self.url
 
     def check(self, report: Report) -> None:
-        if not any(PORT_PLACEHOLDER in text for text in (*self.command, *self.env.values())):
+        groups = report.section(LocalModels).swap_groups if self.unloads else {}
+        for index, name in enumerate(self.unloads):
+            if name not in groups and name not in report.findings.local_ids:
+                report.at("unloads", index).warning(
+                    f'there is no local model or swap group "{name}"', "Correct the name, or remove it."
+                )
+        if not self.has_fixed_port and not any(
+            PORT_PLACEHOLDER in text for text in (*self.command, *self.env.values())
+        ):
             report.at("command").error(
                 "the engine is never told which port to listen on",
-                f"Put {PORT_PLACEHOLDER} in the command or in env.",
+                f"Put {PORT_PLACEHOLDER} in the command or in env, or set url to where it listens.",
             )
         if self.memory is None and report.section(LocalModels).memory_budget is not None:
             report.error("models.memory_budget needs to know this model's size", "Set memory, such as 8GB.")
@@ -97,7 +153,9 @@ class LocalModels(Section):
     use_store: bool = Field(
         default=True, description="Also serve the models that this user pulled or added from any folder."
     )
-    startup_model: str | None = None
+    startup_model: str | tuple[str, ...] | None = Field(
+        default=None, description="A model to load at start, or a list to load in turn."
+    )
     # Whether a `.kcpps` may run tools, join a worker pool or name files to be written.
     trust_configs: bool = False
     inject_request_defaults: bool = True
@@ -124,6 +182,20 @@ class LocalModels(Section):
         """Where `pull` and `add` write."""
         is_chosen = "config_dir" in self.model_fields_set or self.config_dir.is_dir()
         return self.config_dir if is_chosen else self.folders[-1]
+
+    @property
+    def startup_models(self) -> tuple[str, ...]:
+        names = self.startup_model or ()
+        return (names,) if isinstance(names, str) else names
+
+    @cached_property
+    def swap_groups(self) -> dict[str, list[str]]:
+        """The declared models of each."""
+        groups: dict[str, list[str]] = {}
+        for name, model in self.declared.items():
+            if model.swap_group is not None:
+                groups.setdefault(model.swap_group, []).append(name)
+        return groups
 
     def check(self, report: Report) -> None:
         if self.share_runtime_by_launch_arguments:

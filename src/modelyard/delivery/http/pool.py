@@ -19,7 +19,7 @@ _NAMED_HOST_LIFETIME = 30.0
 _AT_ONCE = 0.25
 
 # Without accept-encoding, a request would allow any.
-_HEAD = b"%b %b HTTP/1.1\r\ncontent-length: %d\r\naccept-encoding: identity\r\n%b\r\n\r\n"
+_HEAD = b"%b %b HTTP/1.1\r\ncontent-length: %d\r\naccept-encoding: %b\r\n%b\r\n\r\n"
 _join_header = b": ".join
 
 
@@ -40,7 +40,13 @@ class ConnectionPool:
         body = request.payload()
         length = sum(map(len, body)) if isinstance(body, list) else len(body)
         lines = b"\r\n".join(map(_join_header, {b"host": self.host_header, **request.headers}.items()))
-        head = _HEAD % (request.method.encode(), request.target.encode(), length, lines)
+        head = _HEAD % (
+            request.method.encode(),
+            request.target.encode(),
+            length,
+            request.accepted_encodings,
+            lines,
+        )
         reused = self._take_idle()
         while True:
             connection = reused or await self._connect(request.connect_timeout)

@@ -16,6 +16,7 @@ class OutgoingRequest(Struct, gc=False):
     # A JSON body is given as its encoder, since a lease may still edit it while the request waits its turn.
     body: Payload | Callable[[], Payload] = b""
     connect_timeout: float = 5.0
+    accepted_encodings: bytes = b"identity"
     sent_at: float | None = None  # set by the sender, on the event loop's clock
 
     def payload(self) -> Payload:

@@ -10,14 +10,12 @@ import logging
 import re
 import shlex
 import shutil
-import socket
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
 from typing import Any
 
-from modelyard.config.origin import Origin
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.local.machine.hardware import this_machine
@@ -210,12 +208,11 @@ class EngineProcess:
     def _start(self) -> Child:
         self.child = None
         try:
-            with socket.create_server((self.spec.host, 0)) as free:
-                port = free.getsockname()[1]
+            origin = self.spec.choose_origin()
             self._scratch, slots = self._workspace.new_scratch(), self._workspace.slots()
             self._slots = slots or Path()
-            startup = self.startup = self.spec.prepare(port, self._scratch, slots)
-            self.pool = ConnectionPool(Origin(self.spec.host, port))
+            startup = self.startup = self.spec.prepare(origin.port, self._scratch, slots)
+            self.pool = ConnectionPool(origin)
             self.client = EngineClient(self.pool, startup.headers)
             self.turns = startup.launch.turns(self.client) if startup.launch.turns else None
             self.child = Child(
@@ -257,6 +254,8 @@ class EngineProcess:
         with contextlib.suppress(AttemptFailed, TimeoutError):
             async with asyncio.timeout(_PROBE_SECONDS):
                 status, _ = await self.client.request("GET", path)
+        if self.spec.is_ready_once_listening:
+            return status is not None
         if status in _NO_SUCH_ROUTE and not self._probe_problem:
             self._probe_problem = f" It answers {status} to GET {path}. {self.spec.probe_remedy}"
             log.warning(

@@ -59,6 +59,7 @@ class EngineLease(PoolLease):
         self._is_borrowed = is_borrowed
         self._process = supervisor.processes[runtime]
         self.pool = self._process.pool
+        self.engine_headers = self._process.startup.headers
         self._turns = self._process.turns
         self._turn: object = None
 

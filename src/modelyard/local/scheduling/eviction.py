@@ -23,6 +23,8 @@ def displaces(new: Footprint, old: Footprint, old_ids: Collection[str], rules: S
     """Whether `old`, which serves the configs `old_ids`, must go for `new` whatever memory there is."""
     if new.config_key == old.config_key:
         return False
+    if not new.claims.isdisjoint(old.claims):
+        return True
     if old.placement != "shared":
         is_replaced = new.placement == old.placement == "standalone_embeddings"
         return is_replaced or _is_evicted_by(old, new)

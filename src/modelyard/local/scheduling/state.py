@@ -31,6 +31,8 @@ class Footprint:
     policy: UnloadPolicy = field(default_factory=UnloadPolicy)
     is_pinned: bool = False
     idle_seconds: float = 0.0  # 0 is never
+    # Such as a swap group or a fixed address. Each has one holder at a time, whatever memory there is.
+    claims: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

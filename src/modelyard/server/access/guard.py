@@ -113,6 +113,8 @@ class Guard:
         if not peer.is_allowed:
             raise _forbidden(f"{address} is not in server.allowed_cidrs.")
         if need is not Need.INFER:
+            if need is Need.REACH_ENGINE:
+                return self._admit_to_engine(address, headers)
             is_node, bearer = need is Need.NODE, headers.get(b"authorization", b"")
             if is_node and self._nodes and compare_digest(bearer, self._node_bearer):
                 return _CLUSTER
@@ -127,8 +129,7 @@ class Guard:
             try:
                 self._admit_without_key(peer, headers, need)
             except GatewayError:
-                if ended_at := _find_key(self._expired, headers):
-                    raise _has_expired(ended_at) from None
+                self._refuse_expired_key(headers)
                 if need is Need.NODE or not self._is_owner(peer, headers):
                     raise
             caller = self._anonymous
@@ -156,6 +157,28 @@ class Guard:
             (b"access-control-allow-private-network", b"true"),
             (b"access-control-max-age", b"600"),
         ]
+
+    def _refuse_expired_key(self, headers: dict[bytes, bytes]) -> None:
+        if ended_at := _find_key(self._expired, headers):
+            raise _has_expired(ended_at) from None
+
+    def _admit_to_engine(self, address: str, headers: dict[bytes, bytes]) -> Caller:
+        """A browser keeps a password from scripts, but adds it to other sites' requests too."""
+        if password := _password_in(headers.get(b"authorization", b"")):
+            origin = headers.get(b"origin")
+            if (
+                origin is not None
+                and origin.lower().partition(b"://")[2] != headers.get(b"host", b"").lower()
+            ):
+                raise _forbidden("Other sites' pages may not call an engine's own routes.")
+            headers = {**headers, b"authorization": password}
+        try:
+            return self.admit(address, headers, Need.CONFIGURE)
+        except GatewayError as refusal:
+            if refusal.status == 401:
+                refusal.headers = [(b"www-authenticate", b'Basic realm="modelyard"'), *refusal.headers]
+                refusal.message += " In a browser, give it as the password, with any user name."
+            raise
 
     def _is_owner(self, peer: _Peer, headers: dict[bytes, bytes]) -> bool:
         """The token works from this machine only, since `serve` prints it and others may read that log."""
@@ -249,12 +272,16 @@ def _has_a_key(headers: dict[bytes, bytes]) -> bool:
 
 def _find_password(callers: dict[bytes, Caller], authorization: bytes) -> Caller | None:
     """Clients of `/sdapi` can send only `user:password`."""
+    password = _password_in(authorization)
+    return callers.get(_digest(password)) if password else None
+
+
+def _password_in(authorization: bytes) -> bytes:
     scheme, _, credentials = authorization.partition(b" ")
     try:
-        password = b64decode(credentials).partition(b":")[2] if scheme.lower() == b"basic" else b""
+        return b64decode(credentials).partition(b":")[2] if scheme.lower() == b"basic" else b""
     except ValueError:
-        return None
-    return callers.get(_digest(password)) if password else None
+        return b""
 
 
 def _find_key(callers: dict[bytes, T], headers: dict[bytes, bytes]) -> T | None:

@@ -3,7 +3,17 @@
 from dataclasses import replace
 
 from modelyard.server.route import RouteTable
-from modelyard.server.routes import dashboard, gemini, media, metrics, models, ollama, own_key, status
+from modelyard.server.routes import (
+    dashboard,
+    gemini,
+    media,
+    metrics,
+    models,
+    ollama,
+    own_key,
+    status,
+    upstream,
+)
 from modelyard.server.routes.conversation import handlers as conversation
 from modelyard.server.routes.kobold import handlers as kobold
 
@@ -14,6 +24,18 @@ _WITHOUT_VERSION = [
     for route in family.ROUTES
     if route.path.startswith("/v1/")
 ]
-_FAMILIES = (conversation, dashboard, gemini, kobold, media, metrics, models, ollama, own_key, status)
+_FAMILIES = (
+    conversation,
+    dashboard,
+    gemini,
+    kobold,
+    media,
+    metrics,
+    models,
+    ollama,
+    own_key,
+    status,
+    upstream,
+)
 
 ROUTES = RouteTable([*_WITHOUT_VERSION, *(route for family in _FAMILIES for route in family.ROUTES)])

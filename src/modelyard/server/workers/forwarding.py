@@ -57,7 +57,9 @@ class OwnerForwarder:
         headers[b"x-request-id"] = incoming.request_id
         headers[_HEADER] = b"%b %d %b" % (self._token, listener, incoming.peer.encode())
         method = "GET" if incoming.method == "HEAD" else incoming.method  # `response` drops the body
-        request = OutgoingRequest(method, incoming.target, headers, body, _CONNECT_SECONDS)
+        encodings = incoming.headers.get(b"accept-encoding", b"identity")
+        headers.pop(b"accept-encoding", None)
+        request = OutgoingRequest(method, incoming.target, headers, body, _CONNECT_SECONDS, encodings)
         try:
             reply = await self._pool.send(request)
             try:

@@ -6,7 +6,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from modelyard.config.importing.litellm.providers import KnownProvider
-from modelyard.config.importing.litellm.variables import Variables, variable_in
+from modelyard.config.importing.litellm.variables import Variables
+from modelyard.config.importing.rendering import variable_in
 from modelyard.config.importing.source import Settings
 
 # Settings that the clouds' own libraries read from these variables.

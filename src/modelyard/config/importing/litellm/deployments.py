@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from modelyard.config.importing.litellm.backends import Params, backend_of
 from modelyard.config.importing.litellm.providers import known_provider, split_model
 from modelyard.config.importing.litellm.variables import Variables, escaped
+from modelyard.config.importing.rendering import Verbatim
 from modelyard.config.importing.source import Settings
+from modelyard.config.schema.models.parameters import RESERVED_PARAMETERS
 
 _PRICES = {
     "input_cost_per_token": "prompt_per_1m",
@@ -18,7 +20,8 @@ _PRICES = {
 _LIMITS = {"rpm": "requests_per_minute", "tpm": "tokens_per_minute", "max_parallel_requests": "concurrency"}
 _REQUEST_FIELDS = (
     *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "seed", "stop", "dimensions"),
-    *("frequency_penalty", "presence_penalty", "reasoning_effort", "thinking", "extra_body", "num_ctx"),
+    *("frequency_penalty", "presence_penalty", "reasoning_effort", "thinking"),
+    *("response_format", "parallel_tool_calls", "service_tier", "verbosity", "chat_template_kwargs"),
 )
 
 
@@ -42,6 +45,7 @@ class LiteLLMDeployment:
     pricing: dict[str, float]
     limits: dict[str, int]
     card: dict[str, Any]
+    request_defaults: Verbatim
     shares: dict[str, float]  # its weight, rpm and tpm, of which LiteLLM spreads by the first that is set
     order: float | None
     cooldown: float | None
@@ -80,10 +84,6 @@ def read_deployment(entry: Settings, defaults: Defaults) -> LiteLLMDeployment | 
             settings.discard()
         return None
     model = _without_route(prefix, model)
-    for key in _REQUEST_FIELDS:
-        if key in own or key in defaults.params:
-            holder = own if key in own else defaults.params
-            holder.lose(key, "a model adds no fields to a request here", "Have the clients send it.")
     numbers = {key: params.number(key) for key in (*_PRICES, *_LIMITS, "weight")}
     timeout = params.number("timeout") or params.number("request_timeout") or defaults.timeout
     stream_timeout = params.number("stream_timeout") or defaults.stream_timeout
@@ -98,6 +98,7 @@ def read_deployment(entry: Settings, defaults: Defaults) -> LiteLLMDeployment | 
         {ours: price * 1e6 for key, ours in _PRICES.items() if (price := numbers[key]) is not None},
         {ours: max(int(limit), 1) for key, ours in _LIMITS.items() if (limit := numbers[key])},
         _card(info),
+        _request_defaults(Params([own, defaults.params], defaults.variables)),
         {key: numbers[key] or 0 for key in ("weight", "rpm", "tpm")},
         params.number("order"),
         params.number("cooldown_time"),
@@ -112,6 +113,16 @@ def read_deployment(entry: Settings, defaults: Defaults) -> LiteLLMDeployment | 
             "base_model", "prices are looked up by the deployment's name", "If that finds none, add pricing."
         )
     return deployment
+
+
+def _request_defaults(params: Params) -> Verbatim:
+    """As in LiteLLM, what the client sends wins."""
+    values = {key: params.holder(key).take(key) for key in _REQUEST_FIELDS if key in params}
+    extra = params.holder("extra_body").section("extra_body")
+    values |= {key: extra.take(key) for key in extra if key not in RESERVED_PARAMETERS}
+    if "num_ctx" in params:
+        params.lose("num_ctx", "Ollama is called through its OpenAI API", "Set num_ctx in the Modelfile.")
+    return Verbatim({key: params.variables.inside(each) for key, each in values.items() if each is not None})
 
 
 def _without_route(prefix: str, model: str) -> str:

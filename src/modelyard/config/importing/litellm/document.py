@@ -99,5 +99,6 @@ def _model(deployment: LiteLLMDeployment, *, is_alone: bool) -> dict[str, Any]:
         "backend_refs": [deployment.backend],
         "limits": deployment.limits,
         "pricing": deployment.pricing,
+        "parameters": {"defaults": deployment.request_defaults},
         "reliability": Shared("tries", reliability),
     }

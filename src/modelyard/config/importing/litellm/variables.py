@@ -1,6 +1,7 @@
 """LiteLLM's `os.environ/NAME`, as this document refers to variables."""
 
 import re
+from typing import Any
 
 from modelyard.config.importing.source import Settings
 
@@ -14,9 +15,19 @@ class Variables:
 
     def value(self, settings: Settings, key: str) -> str | None:
         text = settings.text(key)
-        if text and (reference := _REFERENCE.fullmatch(text)):
-            return self.named(reference[1] or reference[2])
-        return text and escaped(text)
+        return text and self._text(text)
+
+    def inside(self, value: Any) -> Any:
+        """The same for every text in a value of any shape."""
+        if isinstance(value, dict):
+            return {key: self.inside(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.inside(each) for each in value]
+        return self._text(value) if isinstance(value, str) else value
+
+    def _text(self, text: str) -> str:
+        reference = _REFERENCE.fullmatch(text)
+        return self.named(reference[1] or reference[2]) if reference else escaped(text)
 
     def named(self, name: str, default: str = "") -> str:
         self.used.add(name)
@@ -29,9 +40,3 @@ class Variables:
 def escaped(text: str) -> str:
     """`${NAME}` stays a variable: such a file is a template, which something fills in for LiteLLM."""
     return re.sub(r"\$(?!\{\w+(:?-[^}]*)?\})", "$$", text)
-
-
-def variable_in(value: str | None) -> str | None:
-    """The variable's name, if the value is one variable and nothing else."""
-    match = re.fullmatch(r"\$\{(\w+)\}", value or "")
-    return match[1] if match else None

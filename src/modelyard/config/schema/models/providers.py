@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, PositiveInt, SecretStr
 from modelyard.config.catalog import ApiFormat
 from modelyard.config.report import Report
 from modelyard.config.schema.models.headers import ForwardedHeader, HeaderName, HeaderText, HeaderValue
+from modelyard.config.schema.models.parameters import ModelParameters
 from modelyard.config.schema.models.pricing import Pricing
 from modelyard.config.schema.models.reasoning import ReasoningSettings
 from modelyard.config.schema.models.reliability import Reliability
@@ -89,6 +90,10 @@ class ProviderModel(Section):
     limits: ModelLimits | None = Field(
         default=None, description="Its own rate and concurrency, past which work spills to the next model."
     )
+    parameters: ModelParameters | None = Field(
+        default=None, description="Request parameters to remove, fill in or set for this model."
+    )
+    unlisted: bool = Field(default=False, description="Whether to leave it out of lists of models.")
     backend_refs: tuple[BackendRef, ...] = ()
 
     def check(self, report: Report) -> None:

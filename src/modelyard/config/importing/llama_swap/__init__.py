@@ -1,0 +1,1 @@
+"""llama-swap's config file. `document.py` puts the parts together."""
