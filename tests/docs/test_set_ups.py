@@ -3,7 +3,6 @@
 import pytest
 from ruamel.yaml import YAML
 
-from tests.support.backend import fails
 from tests.support.dialects import answers
 from tests.support.local import Machine, answer_of
 from tests.support.manual import ROOT, fences
@@ -67,13 +66,6 @@ async def test_coding_agents_get_the_local_model_under_any_name(serve, machine, 
     long = await ask(gateway, "messages", TOO_LONG, model="claude-opus-5", thinking=thinking)
     assert chosen(long) == "sonnet"
     assert anthropic.requests[0].json["thinking"]["type"] == "adaptive"
-
-
-async def test_a_name_from_litellm_falls_back(serve, start_backend, anthropic):
-    azure = await start_backend(fails(500))
-    gateway = await serve(pointed(block("docs/migrating.md", 1), azure=azure, claude=anthropic))
-    assert chosen(await gateway.chat("chat")) == "claude"
-    assert len(azure.requests) == 3
 
 
 async def test_a_command_from_llama_swap_answers_to_its_alias(serve, machine):

@@ -12,7 +12,7 @@ from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, portable
 from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.events import Event, Finished, TextDelta
 from modelyard.protocols.neutral.request import Request
-from modelyard.protocols.openai.chat.dialect import CHAT, raw_messages, send_raw_messages
+from modelyard.protocols.openai.chat.dialect import CHAT, raw_messages, send_raw_messages, takes_chat
 from modelyard.protocols.openai.chat.logprobs import Token, ask_for_tokens, read_tokens
 from modelyard.protocols.quirks.model_names import is_mistral
 from modelyard.protocols.quirks.target import Target
@@ -57,10 +57,9 @@ class StepDialect(Conversation):
         is_fit = target.is_engine and not is_mistral(target.known_as)
         is_fit = is_fit and all(portable(it.name, LONGEST_TOOL_NAME) == it.name for it in request.tools)
         as_written = self._as_written if is_fit else None
-        takes_chat = "chat" in target.dialects and not (request.tools and "responses" in target.dialects)
-        if takes_chat and (as_written is not None or self.wants_tokens):
+        if takes_chat(target, request) and (as_written is not None or self.wants_tokens):
             rest = call if as_written is None else call.with_request(replace(request, messages=[]))
-            if not self.inexpressible(rest, replace(target, dialects=["chat"])):
+            if not self.inexpressible(rest, replace(target, dialects=[CHAT.name])):
                 return _ChatStep(rest, self, target, as_written)
         return super().translate(call, target)
 

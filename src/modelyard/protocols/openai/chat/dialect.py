@@ -179,6 +179,11 @@ class FillInTheMiddle(Completions):
         return {name: value for name, value in body.items() if name in _FIM_MEMBERS}
 
 
+def takes_chat(target: Target, request: Request) -> bool:
+    """A backend that also speaks Responses may call tools only there."""
+    return "chat" in target.dialects and not (request.tools and "responses" in target.dialects)
+
+
 def raw_messages(call: Call) -> object | None:
     """A call's messages as they came, if it is in Chat Completions."""
     return call.body.members.get("messages") if call.dialect is CHAT and call.body else None
