@@ -12,7 +12,7 @@ from modelyard.cli.main import app
 from modelyard.routing.learning.outcomes import read_outcomes
 from modelyard.stores.prompts import KeptPrompt, PromptStore
 from tests.support.accounts import priced
-from tests.support.backend import fails, says
+from tests.support.backend import completion, fails, responds, says
 from tests.support.gateway import document, write_config
 from tests.support.routing import decision, keywords, leaf, turns
 
@@ -72,14 +72,21 @@ async def test_the_cost_is_shown_before_anything_is_spent(yard, options):
 
 
 async def test_a_run_stops_at_the_cap_with_whole_lines_and_the_next_resumes(yard):
-    result = await yard.collect(SUMS, *BOTH, "-y", "--max-cost", 0.2)
+    result = await yard.collect(SUMS, *BOTH, "-y", "--max-cost", 0.5)
     assert "Stopped at the cap" in result.stdout
-    assert 0.1 < 0.009 * len(yard.small.requests + yard.big.requests) <= 0.2
+    assert 0.1 < 0.009 * len(yard.small.requests + yard.big.requests) <= 0.5
     assert all(each == {"small": 0, "big": 1} for each in scores().values())
     with Path("outcomes.jsonl").open("a") as file:
         file.write('{"prompt":"torn by a cra')
     await yard.collect(SUMS, *BOTH, "-y")
     assert (len(scores()), len(yard.small.requests), len(yard.big.requests)) == (20, 20, 20)
+
+
+async def test_the_cap_holds_where_a_backend_bills_its_own_template(yard):
+    usage = {"prompt_tokens": 90, "completion_tokens": 2}
+    yard.big.default = responds(completion("4") | {"usage": usage})
+    await yard.collect(SUMS, "-m", "big", "-y", "--max-cost", 0.5)
+    assert 0 < 0.094 * len(yard.big.requests) <= 0.5
 
 
 async def test_a_failure_is_no_wrong_answer_and_what_was_paid_for_is_not_asked_again(yard):

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from modelyard.gateway.collecting.journal import Journal
     from modelyard.gateway.collecting.prompts import Prompt
 
+_SECONDS_BETWEEN_REPORTS = 15
+
 
 def collect(
     file: Annotated[
@@ -77,14 +79,11 @@ def collect(
             if likely and not yes:
                 _confirm()
             total = len(collection.waiting)
-
-            def show_progress() -> None:
-                spent = _money(asker.spent, collection)
-                remark(f"{total - len(collection.waiting):,} of {total:,} prompts asked, for {spent}.")
-
+            showing = asyncio.create_task(_show_progress(collection, asker))
             try:
-                await collection.run(max_cost, show_progress)
+                await collection.run(max_cost)
             finally:
+                showing.cancel()
                 _show_results(collection, settings, journal, asker.spent)
             _conclude(collection, output, max_cost, has_asked=len(collection.waiting) < total)
 
@@ -151,6 +150,15 @@ def _confirm() -> None:
     if not sys.stdin.isatty():
         raise UserError("Nothing was asked. Add --yes to spend that.")
     typer.confirm("Go ahead?", abort=True)
+
+
+async def _show_progress(collection: Collection, asker: Asker) -> None:
+    import asyncio
+
+    total = sum(each.calls for each in collection.answering.values())
+    while True:
+        await asyncio.sleep(_SECONDS_BETWEEN_REPORTS)
+        remark(f"{collection.tally.answers:,} of {total:,} answers, for {_money(asker.spent, collection)}.")
 
 
 def _show_results(collection: Collection, settings: Settings, journal: Journal, spent: float) -> None:

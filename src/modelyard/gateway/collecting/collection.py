@@ -28,6 +28,7 @@ from modelyard.protocols.openai.chat.questions import write_question
 _LARGEST_ROUND = 100
 _MOST_FAILURES_IN_A_ROW = 8
 _USUAL_ANSWER, _USUAL_VERDICT = 400, 150  # tokens
+_USUAL_TEMPLATE, _LONGEST_TEMPLATE = 20, 128  # tokens that a backend puts around a prompt
 _ABOUT_THE_PROMPT = (400, 413, 422)
 
 
@@ -59,6 +60,7 @@ class Estimate:
 @dataclass
 class Tally:
     withheld: Counter[str] = field(default_factory=Counter)  # private prompts, by the model kept from them
+    answers: int = 0
     withheld_from_judge: int = 0
     answers_withheld: int = 0  # from the judge, where only the answer is private
     cut_short: Counter[str] = field(default_factory=Counter)
@@ -97,7 +99,7 @@ class Collection:
                 most = sum(self._estimate(prompt, name, usual_costs.get(name)) for name in names)
                 self.waiting.append(Job(prompt, names, most))
 
-    async def run(self, cap: float, on_round: Callable[[], None]) -> None:
+    async def run(self, cap: float) -> None:
         """What the cap did not cover stays in `waiting`. Raises UserError if a model keeps failing."""
         while jobs := self._next_round(cap - self._asker.spent):
             for name in self._settings.models:
@@ -107,7 +109,6 @@ class Collection:
             await self._in_parallel(
                 [partial(self._grade, it.prompt, name) for it in jobs for name in it.models]
             )
-            on_round()
 
     def _next_round(self, left: float) -> list[Job]:
         jobs: list[Job] = []
@@ -143,6 +144,7 @@ class Collection:
             self._note_failure(name, error)
             return
         self._failures_in_a_row[name] = 0
+        self.tally.answers += 1
         self.tally.cut_short[name] += reply.is_cut_short
         self._journal.add(prompt, name, {"cost": round(reply.cost, 12), "answer": reply.text})
         if not self._is_judged(prompt):
@@ -218,7 +220,8 @@ def _add_call(
     estimate.calls += 1
     if (pricing := to.model.pricing) is None:
         return 0.0
-    most = pricing.most_cost(longest, to.lora or "")
+    most = pricing.most_cost(longest.plus(Usage(_LONGEST_TEMPLATE)), to.lora or "")
+    usual = usual.plus(Usage(_USUAL_TEMPLATE))
     estimate.likely_cost += min(most, usual_cost or pricing.cost(usual, to.lora or "") or 0.0)
     estimate.most_cost += most
     return most
