@@ -28,7 +28,7 @@ _FORMAT = 1
 _MANIFEST = "modelyard-backup.json"
 _REPLACED = "replaced"  # holds what each restore set aside
 _SCRATCH = ".copying-"
-_LEFT_ALONE = ("logs", "background", "agents", _REPLACED, UNFINISHED_RESTORE, "lost+found")
+_LEFT_ALONE = ("logs", "background", "agents", "prompts", _REPLACED, UNFINISHED_RESTORE, "lost+found")
 _SQLITE_HEADER = b"SQLite format 3\0"
 _SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
 

@@ -41,7 +41,8 @@ class PromptStore:
     """Only `add` creates the file."""
 
     def __init__(self, now: Callable[[], float] = time.time) -> None:
-        self._database = Database(state_folder() / "prompts.db", _MIGRATIONS)
+        # Backups leave this folder out, or a prompt would outlive its expiry in them.
+        self._database = Database(state_folder() / "prompts" / "prompts.db", _MIGRATIONS)
         self._now = now
 
     async def add(self, prompts: Sequence[KeptPrompt], lifetime: float, most: int) -> None:

@@ -95,7 +95,8 @@ def _drop_torn_line(file: Path) -> None:
     """A run that was killed, or filled the disk, may have written part of its last line."""
     content = file.read_bytes()
     last = content.rpartition(b"\n")[2]
-    if last and b'{"prompt":"'.startswith(last[:11]):
+    is_ours = b'"outcomes":' in content.partition(b"\n")[0]
+    if is_ours and last and b'{"prompt":"'.startswith(last[:11]):
         try:
             msgspec.json.decode(last)
         except (msgspec.DecodeError, UnicodeDecodeError):

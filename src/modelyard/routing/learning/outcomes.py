@@ -33,10 +33,6 @@ class GradedPrompt(msgspec.Struct, omit_defaults=True):
     version: Literal[1] = 1
 
 
-def encode_line(graded: GradedPrompt) -> bytes:
-    return msgspec.json.encode(graded) + b"\n"
-
-
 def read_outcomes(file: Path) -> list[GradedPrompt]:
     """The lines of a plain or gzipped file. Raises InvalidFile, which names each faulty line."""
     return read_json_lines(file, msgspec.json.Decoder(GradedPrompt).decode, _SHAPE)
