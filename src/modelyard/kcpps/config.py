@@ -13,6 +13,7 @@ from modelyard.base.problems import Problem
 from modelyard.base.task import Task
 from modelyard.kcpps.assets import Asset, without_url_secrets
 from modelyard.kcpps.legacy import RENAMED
+from modelyard.kcpps.modelfile import SYSTEM_PROMPT_KEY
 from modelyard.kcpps.portable import Bundle
 from modelyard.kcpps.unload_policy import LANES, Family, Lane, UnloadPolicy
 from modelyard.kcpps.values import Values, is_unset
@@ -48,7 +49,16 @@ ASSET_PREFIXES: dict[Task, tuple[str, ...]] = {
     "music": ("music",),
 }
 
-_JINJA_KEYS = ("jinja_kwargs", "jinjathink", "router_jinja_kwargs_precedence")
+DERIVED_KEY = "router_derived_from"  # marks a copy that a client made
+
+# These are applied to each request, and not to the engine.
+_REQUEST_KEYS = (
+    "jinja_kwargs",
+    "jinjathink",
+    "router_jinja_kwargs_precedence",
+    SYSTEM_PROMPT_KEY,
+    DERIVED_KEY,
+)
 _SECRET_KEY = re.compile(r"passw|secret|(key|_token)$|^(hordeconfig|mcp_servers|onready|serve_args)$", re.I)
 
 
@@ -71,6 +81,7 @@ class Kcpps:
     jinja_precedence: Literal["config", "client"]
     gendefaults: Mapping[str, Any] = field(repr=False)
     vllm: VllmBlock | None
+    system_prompt: str = field(default="", repr=False)  # for a chat that has none
     warnings: tuple[Problem, ...] = ()
     bundles: tuple[Bundle, ...] = field(default=(), repr=False)  # the assets that it names by hash
     # The portable original, if hashes were replaced by paths.
@@ -148,8 +159,8 @@ class Kcpps:
 
     @cached_property
     def runtime_key(self) -> str:
-        """Equal for configs that can share an engine process, as only their Jinja values differ."""
-        settings = {key: value for key, value in self.raw.items() if key not in _JINJA_KEYS}
+        """Equal for configs that can share a process, as only Jinja values or system prompts differ."""
+        settings = {key: value for key, value in self.raw.items() if key not in _REQUEST_KEYS}
         identity = [str(self.file.parent), settings, sorted(self.jinja_kwargs)]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from modelyard.base.problems import InvalidFile, Problem
 from modelyard.kcpps.config import Kcpps
+from modelyard.kcpps.names import SUFFIX as SUFFIX
+from modelyard.kcpps.names import id_of
 from modelyard.kcpps.reading import read_kcpps
-
-SUFFIX = ".kcpps"
 
 _Stamp = tuple[int, ...]
 
@@ -37,7 +37,7 @@ class Listing:
 
 def list_ids(*folders: Path) -> list[str]:
     """Sorted, without opening a file. A folder that is missing or cannot be read has none."""
-    return list(dict.fromkeys(path.stem for path in visible_files(folders)[0]))
+    return list(dict.fromkeys(id_of(path) for path in visible_files(folders)[0]))
 
 
 def read_folder(folder: Path, previous: Listing | None = None) -> Listing:
@@ -52,7 +52,7 @@ def read_folders(folders: Sequence[Path], previous: Listing | None = None) -> Li
     configs: dict[str, Kcpps] = {}
     invalid: dict[str, InvalidFile] = {}
     for path in paths:
-        if path.stem in configs or path.stem in invalid:
+        if id_of(path) in configs or id_of(path) in invalid:
             problems.append(Problem("warning", "has the same ID as another file", "Rename one.", path))
             continue
         stamp = _stamp(path)
@@ -60,10 +60,10 @@ def read_folders(folders: Sequence[Path], previous: Listing | None = None) -> Li
             known[path] if path in known and known[path][0] == stamp else (stamp, _read(path))
         )
         if isinstance(outcome, InvalidFile):
-            invalid[path.stem] = outcome
+            invalid[id_of(path)] = outcome
             problems += outcome.problems
         else:
-            configs[path.stem] = outcome
+            configs[id_of(path)] = outcome
             problems += outcome.warnings
     return Listing(configs, invalid, tuple(problems), read)
 
@@ -73,14 +73,14 @@ def visible_files(folders: Sequence[Path]) -> tuple[list[Path], list[Problem]]:
     paths: list[Path] = []
     problems = []
     for folder in folders:
-        hidden = {path.stem for path in paths}
+        hidden = {id_of(path) for path in paths}
         try:
-            paths += [path for path in _config_files(folder) if path.stem not in hidden]
+            paths += [path for path in _config_files(folder) if id_of(path) not in hidden]
         except FileNotFoundError:
             continue
         except OSError as error:
             problems.append(Problem("error", f"cannot be listed: {error.strerror}", file=folder))
-    return sorted(paths, key=lambda path: (path.stem, path.suffix != SUFFIX)), problems
+    return sorted(paths, key=lambda path: (id_of(path), path.suffix != SUFFIX)), problems
 
 
 def _config_files(folder: Path) -> list[Path]:

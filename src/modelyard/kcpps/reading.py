@@ -11,8 +11,10 @@ from typing import Any, Literal, TypeVar
 
 from modelyard.base.problems import InvalidFile, Problem, nearest
 from modelyard.kcpps.assets import ASSET_KEYS, Asset, read_assets
-from modelyard.kcpps.config import Kcpps
+from modelyard.kcpps.config import DERIVED_KEY, Kcpps
 from modelyard.kcpps.legacy import normalise
+from modelyard.kcpps.modelfile import SYSTEM_PROMPT_KEY
+from modelyard.kcpps.names import id_of
 from modelyard.kcpps.portable import read_bundles
 from modelyard.kcpps.unload_policy import FAMILIES, UnloadPolicy, parse_unload_policy
 from modelyard.kcpps.values import BadValue, Repeated, Values, parse_json
@@ -25,7 +27,7 @@ _LARGEST_MB = 50  # KoboldCpp's own limit; a file may embed a whole story
 _LONGEST_IDLE = 604_800
 _ROUTER_KEYS = (
     *("router_unload_policy", "router_jinja_kwargs_precedence"),
-    *("router_idle_unload_seconds", "router_run_separate"),
+    *("router_idle_unload_seconds", "router_run_separate", SYSTEM_PROMPT_KEY, DERIVED_KEY),
 )
 # These are read without starting an engine, so they are validated in every file.
 _COUNTS = (
@@ -67,7 +69,7 @@ def parse_kcpps(content: bytes, path: Path, mtime: float = 0.0) -> Kcpps:
         lambda: values.choice("router_jinja_kwargs_precedence", ("config", "client")), None
     )
     config = Kcpps(
-        id=path.stem,
+        id=id_of(path),
         file=folder / path.name,
         mtime=mtime,
         raw=raw,
@@ -84,6 +86,7 @@ def parse_kcpps(content: bytes, path: Path, mtime: float = 0.0) -> Kcpps:
         jinja_precedence=precedence or "config",
         gendefaults=report.attempt(lambda: values.mapping("gendefaults"), {}, "warning"),
         vllm=report.attempt(lambda: read_vllm_block(values, folder), None) if has_block else None,
+        system_prompt=report.attempt(lambda: values.text(SYSTEM_PROMPT_KEY), None) or "",
         bundles=report.attempt(lambda: read_bundles(raw), ()),
         warnings=tuple(report.problems),
     )

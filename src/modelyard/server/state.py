@@ -1,6 +1,7 @@
 """What routes keep between requests. A service has one, which all of its listeners share."""
 
 from modelyard.gateway.gateway import Gateway
+from modelyard.gateway.pulls import Pulls
 from modelyard.server.http.body_memory import BodyMemory
 from modelyard.server.routes.conversation.stored_responses import StoredResponses
 from modelyard.server.routes.kobold.generations import KoboldGenerations
@@ -15,6 +16,7 @@ class RouteState:
         self.generations = KoboldGenerations(gateway)
         self.image_jobs = ImageJobs()
         self.last_images = LastImages()
+        self.pulls = Pulls(gateway)
         self._gateway = gateway
         self._responses: StoredResponses | None = None
 
@@ -31,6 +33,7 @@ class RouteState:
     async def close(self) -> None:
         """Before the gateway stops, since ending a generation or a job still calls its engine."""
         await self.generations.close()
+        await self.pulls.close()
         await self.image_jobs.close()
         if self._responses is not None:
             await self._responses.close()

@@ -7,7 +7,12 @@ from typing import Any
 
 from modelyard.kcpps.config import Kcpps
 from modelyard.protocols.call import Call
-from modelyard.protocols.engine_apis.generation import fill_in_defaults, limit_output, llama_defaults
+from modelyard.protocols.engine_apis.generation import (
+    fill_in_defaults,
+    fill_in_system_prompt,
+    limit_output,
+    llama_defaults,
+)
 from modelyard.protocols.engine_apis.template_kwargs import check_kwargs, merge_kwargs
 from modelyard.protocols.exchange import Edit
 
@@ -34,8 +39,13 @@ def output_limits(config: Kcpps) -> tuple[Edit, ...]:
     return (partial(limit_output, default, limit),) if default or limit else ()
 
 
-def jinja_edits(config: Kcpps, call: Call) -> tuple[Edit, ...]:
-    """Raises GatewayError for kwargs that cannot be merged."""
+def template_edits(config: Kcpps, call: Call) -> tuple[Edit, ...]:
+    """What the chat template is given. Raises GatewayError for kwargs that cannot be merged."""
+    system = (partial(fill_in_system_prompt, config.system_prompt),) if config.system_prompt else ()
+    return (*system, *_jinja_edits(config, call))
+
+
+def _jinja_edits(config: Kcpps, call: Call) -> tuple[Edit, ...]:
     if not merges_kwargs(config):
         return ()
     check_kwargs(call)

@@ -106,7 +106,6 @@ OPENAI_COMPATIBLE: Routes = {
     **_TRANSLATIONS,
     **_OPENAI_IMAGES,
 }
-DECLARED_LLAMA: Routes = {**OPENAI_COMPATIBLE, "llama_infill": "/infill"}
 
 EVERY_ENGINE: Routes = {
     **KOBOLDCPP,

@@ -26,7 +26,7 @@ from modelyard.local.engines.engine import (
     Setup,
 )
 from modelyard.local.engines.flags import vllm_flags
-from modelyard.local.engines.generation import jinja_edits, output_limits
+from modelyard.local.engines.generation import output_limits, template_edits
 from modelyard.local.engines.remembered import remembered
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.generation import fit_for_vllm
@@ -100,7 +100,7 @@ class Vllm(Engine):
 
     def contract(self, config: Kcpps, call: Call, *, injects_defaults: bool = True) -> Contract:
         block = _block(config)
-        edits = (*jinja_edits(config, call), *output_limits(config))
+        edits = (*template_edits(config, call), *output_limits(config))
         if block.purpose == "text" and (context := config.context_size or self._context):
             edits += (partial(fit_for_vllm, context, call),)
         model = call.model if call.model in block.adapters else None

@@ -18,6 +18,7 @@ from modelyard.base.files import replacing
 from modelyard.base.folders import cache_folder, saved_document, store_folder
 from modelyard.base.problems import InvalidFile
 from modelyard.kcpps.discovery import visible_files
+from modelyard.kcpps.names import id_of
 
 if TYPE_CHECKING:
     from modelyard.config.specs import Config
@@ -121,7 +122,7 @@ def _listed(folders: Sequence[Path], in_document: list[ListedModel]) -> list[Lis
                 size += os.stat(path).st_size  # noqa: PTH116 - a Path for each would double the time
             except (OSError, ValueError):
                 problem = f"{path} is missing"
-        model = ListedModel(file.stem, summary.kind, source, size or None, status.st_mtime, problem)
+        model = ListedModel(id_of(file), summary.kind, source, size or None, status.st_mtime, problem)
         models.setdefault(model.id, model)
     if summaries != known:
         _remember(key, summaries)

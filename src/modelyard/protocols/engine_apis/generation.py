@@ -7,6 +7,7 @@ from typing import Any
 
 from modelyard.protocols.body import Body, decode_json
 from modelyard.protocols.call import Call
+from modelyard.protocols.editing.members import is_instruction, is_list, items
 from modelyard.protocols.engine_apis.caps import CAP_NAMES, generates_text, read_cap, remove_cap, set_cap
 from modelyard.protocols.engine_apis.samplers import LLAMA_NAME_OF
 from modelyard.protocols.errors import GatewayError
@@ -56,6 +57,16 @@ def fill_in_defaults(defaults: Mapping[str, Any], overwrites: bool, exchange: Ex
                 set_cap(exchange.dialect, body, value)
         elif overwrites or member(body, key) is None:
             body[key] = value
+
+
+def fill_in_system_prompt(prompt: str, exchange: Exchange) -> None:
+    """As in Ollama, a chat's own system prompt wins."""
+    body = exchange.body
+    if body is None or exchange.dialect.name != "chat" or not is_list(body, "messages"):
+        return
+    messages = items(body, "messages")
+    if not (messages and is_instruction(messages[0])):
+        body["messages"] = [{"role": "system", "content": prompt}, *messages]
 
 
 def limit_output(default: int | None, limit: int | None, exchange: Exchange) -> None:

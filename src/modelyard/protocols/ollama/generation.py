@@ -16,6 +16,7 @@ from modelyard.protocols.model_field import member, read_as
 from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.events import Citation, Finished, StopReason, ToolCallStarted, Usage
 from modelyard.protocols.neutral.request import Request, ToolCall
+from modelyard.protocols.ollama.context import write_context
 from modelyard.protocols.ollama.dialect import OllamaCall, OllamaDialect, asked_name
 from modelyard.protocols.ollama.read_request import ChatRequest, GenerateRequest
 from modelyard.protocols.streams.writer import HELD_DELTAS_PER_KEEP_ALIVE, StreamWriter
@@ -34,11 +35,15 @@ class OllamaGeneration(OllamaDialect, EngineConversation):
 
     def write_reply(self, call: Call, answer: Answer) -> bytes:
         said = self.said(answer.text, answer.reasoning, answer.tool_calls)
-        said |= _sources(answer.citations)
+        said |= _sources(answer.citations) | self.carried_over(call, answer.text)
         return encode_json({**_head(call), **said, **_ending(call, answer.reason, answer.usage, None)})
 
     def acknowledgement(self, call: Call, reason: str) -> dict[str, Any]:
         return {**_head(call), **self.said("", "", []), "done": True, "done_reason": reason}
+
+    def carried_over(self, call: Call, text: str) -> dict[str, Any]:
+        """The members that a client sends back to go on from this answer."""
+        return {}
 
     @abstractmethod
     def said(self, text: str, thinking: str, calls: list[ToolCall]) -> dict[str, Any]:
@@ -66,6 +71,14 @@ class OllamaGenerate(OllamaGeneration):
     def read_request(self, call: Call) -> Request:
         return read_as(GenerateRequest, call).neutral()
 
+    def carried_over(self, call: Call, text: str) -> dict[str, Any]:
+        asked = read_as(GenerateRequest, call)
+        if not asked.is_conversation:
+            return {}
+        return {
+            "context": write_context([*asked.earlier_turns(), ("user", asked.prompt), ("assistant", text)])
+        }
+
     def said(self, text: str, thinking: str, calls: list[ToolCall]) -> dict[str, Any]:
         return {"response": text, "thinking": thinking} if thinking else {"response": text}
 
@@ -77,11 +90,13 @@ class _Writer(StreamWriter):
 
     def __init__(self, call: Call, dialect: OllamaGeneration) -> None:
         super().__init__(call)
-        self._said = dialect.said
+        self._said, self._carried_over = dialect.said, dialect.carried_over
+        self._texts: list[str] = []
         self._calls: list[tuple[ToolCallStarted, list[str]]] = []
         self._citations: list[Citation] = []
 
     def text(self, text: str) -> bytes:
+        self._texts.append(text)
         return self._output(text, "")
 
     def reasoning(self, text: str) -> bytes:
@@ -103,6 +118,7 @@ class _Writer(StreamWriter):
     def finished(self, end: Finished) -> bytes:
         calls = [ToolCall(call.id, call.name, "".join(pieces)) for call, pieces in self._calls]
         ending = _ending(self.call, end.reason, end.usage, self._first_output_at)
+        ending |= self._carried_over(self.call, "".join(self._texts))
         ending |= _sources(self._citations)
         last = encode_json({**_head(self.call), **self._said("", "", []), **ending}) + b"\n"
         return self._line("", "", calls) + last if calls else last

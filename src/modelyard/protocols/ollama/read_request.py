@@ -23,6 +23,7 @@ from modelyard.protocols.neutral.request import (
     ToolCall,
     ToolResult,
 )
+from modelyard.protocols.ollama.context import Turn, read_context
 
 _ROLES: dict[str, Role] = {"system": "system", "user": "user", "assistant": "assistant"}
 
@@ -91,18 +92,26 @@ class GenerateRequest(_Generation):
     context: list[int] = []
 
     def neutral(self) -> Request:
-        for name in ("template", "context"):
-            if getattr(self, name):
-                remedy = 'Use /api/chat, or write the whole prompt yourself and set "raw": true.'
-                raise invalid_request(f"{name} is not supported. {remedy}", name)
+        if self.template:
+            remedy = 'Use /api/chat, or write the whole prompt yourself and set "raw": true.'
+            raise invalid_request(f"template is not supported. {remedy}", "template")
         check_image_count(len(self.images))
-        messages = [Message("user", [*_content(self.prompt, self.images)])]
-        if self.system and not (self.raw or self.suffix):
-            messages.insert(0, Message("system", [Text(self.system)]))
-        request = self._request(messages)
+        earlier = [Message(role, [Text(text)]) for role, text in self.earlier_turns() if text]
+        request = self._request([*earlier, Message("user", [*_content(self.prompt, self.images)])])
         request.is_raw_prompt = bool(self.suffix) or (self.raw and not self.images)
         request.suffix = self.suffix or None
         return request
+
+    @property
+    def is_conversation(self) -> bool:
+        return not (self.raw or self.suffix)
+
+    def earlier_turns(self) -> list[Turn]:
+        """A system prompt replaces the one in `context`."""
+        turns = read_context(self.context) if self.is_conversation else []
+        if self.system and self.is_conversation:
+            return [("system", self.system), *(turn for turn in turns if turn[0] != "system")]
+        return turns
 
 
 class _CalledFunction(Struct):
@@ -156,9 +165,14 @@ class _History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self._unanswered = UnansweredCalls()
+        self._thought = ""
 
     def add(self, message: _Message) -> None:
         content, role = _content(message.content, message.images), message.role.lower()
+        if role == "thinking":  # Continue sends an answer's reasoning as a message before it
+            self._thought += message.content or message.thinking or ""
+            return
+        thought, self._thought = message.thinking or (self._thought if role == "assistant" else ""), ""
         if role == "tool":
             self._add_result(message, content)
             return
@@ -166,7 +180,7 @@ class _History:
             raise invalid_request(
                 f'role must be system, user, assistant or tool, not "{role[:40]}".', "messages"
             )
-        parts: list[Part] = [Reasoning(message.thinking)] if message.thinking else []
+        parts: list[Part] = [Reasoning(thought)] if thought else []
         self._unanswered.clear()
         parts += (*content, *map(self._read_call, message.tool_calls or ()))
         self.messages.append(Message(_ROLES[role], parts))

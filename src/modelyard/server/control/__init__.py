@@ -1,7 +1,6 @@
 """The control API. FastAPI takes a while to import, so that waits until the listeners are open."""
 
 import asyncio
-from contextlib import AsyncExitStack
 from functools import cached_property
 
 from modelyard.delivery.replies.sink import Sink
@@ -31,7 +30,6 @@ class ControlApi:
         self._service = service
         self._app: App | None = None
         self._building = asyncio.Lock()
-        self._closing = AsyncExitStack()
 
     @cached_property
     def owner_token(self) -> str:
@@ -51,11 +49,11 @@ class ControlApi:
         await run_asgi(app, incoming, sink)
 
     async def close(self) -> None:
-        """Cancel running pulls, and wait for an edit that has begun."""
+        """Wait for an edit that has begun."""
         async with self._service.editing:
-            await self._closing.aclose()
+            pass
 
     def _build(self) -> App:
         from modelyard.server.control.app import build_app
 
-        return build_app(self._service, self.owner_token, self._closing)
+        return build_app(self._service, self.owner_token)

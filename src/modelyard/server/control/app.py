@@ -1,6 +1,5 @@
 """Puts the control API together, with errors in the same shape as the inference routes'."""
 
-from contextlib import AsyncExitStack
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -36,7 +35,7 @@ from modelyard.stores.database import StoreError
 from modelyard.stores.keys import NotStored
 
 
-def build_app(service: Controlled, owner_token: str, closing: AsyncExitStack) -> FastAPI:
+def build_app(service: Controlled, owner_token: str) -> FastAPI:
     app = FastAPI(
         title="modelyard control API",
         description=(
@@ -50,8 +49,6 @@ def build_app(service: Controlled, owner_token: str, closing: AsyncExitStack) ->
         redoc_url=None,
     )
     app.state.service, app.state.gateway, app.state.owner_token = service, service.gateway, owner_token
-    app.state.pulls = pulls.Pulls(service.gateway)
-    closing.push_async_callback(app.state.pulls.close)
     areas = (config, providers, backends, decisions, pulls, nodes, local, replays, routing, sharing)
     for area in (*areas, library, keys, usage, summary, owner):
         name = area.__name__.rpartition(".")[2]

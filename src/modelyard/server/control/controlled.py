@@ -6,12 +6,14 @@ from typing import Protocol
 from modelyard.config.specs import Config
 from modelyard.gateway.gateway import Gateway
 from modelyard.server.options import ServeOptions
+from modelyard.server.state import RouteState
 from modelyard.stores.audit import Actor
 
 
 class Controlled(Protocol):
     options: ServeOptions
     gateway: Gateway
+    state: RouteState
     editing: asyncio.Lock  # held for each edit of the document or the stored keys
 
     @property

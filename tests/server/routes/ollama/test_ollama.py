@@ -173,3 +173,34 @@ async def test_otherwise_only_an_admin_key_unloads(machine, ollama_client):
     assert machine.engines["llama-server"].running == ["a"]
     await admin.generate("a", keep_alive=0)
     assert machine.engines["llama-server"].running == []
+
+
+async def test_a_context_that_is_sent_back_continues_the_conversation(serve, backend, ollama_client):
+    client = ollama_client(await serve(document(provider_model("m", backend))))
+    first = await client.generate("m", "I am Zoë 🙂", system="Be brief")
+    pieces = [each async for each in await client.generate("m", "Who?", context=first.context, stream=True)]
+    await client.generate("m", "Sure?", context=pieces[-1].context)
+    assert [(each["role"], each["content"]) for each in backend.requests[-1].json["messages"]] == [
+        ("system", "Be brief"),
+        ("user", "I am Zoë 🙂"),
+        ("assistant", first.response),
+        ("user", "Who?"),
+        ("assistant", "".join(piece.response for piece in pieces)),
+        ("user", "Sure?"),
+    ]
+    for context in ([1, 2, 3], first.context[:-3], [*first.context, -1]):
+        with pytest.raises(ollama.ResponseError, match="not one that modelyard gave"):
+            await client.generate("m", "Hi", context=context)
+
+
+async def test_a_thinking_message_is_the_reasoning_of_the_next_answer(serve, backend, ollama_client):
+    client = ollama_client(await serve(document(provider_model("m", backend))))
+    thought, answer = {"role": "thinking", "content": "Hm"}, {"role": "assistant", "content": "Hi"}
+    await client.chat("m", [*HELLO, thought, answer, *HELLO])
+    assert backend.requests[0].json["messages"] == [*HELLO, {**answer, "reasoning_content": "Hm"}, *HELLO]
+
+
+async def test_a_providers_model_has_the_date_of_the_document(serve, backend, ollama_client, tmp_path):
+    client = ollama_client(await serve(document(provider_model("m", backend))))
+    (model,) = (await client.list()).models
+    assert model.modified_at.timestamp() == pytest.approx((tmp_path / "config.yaml").stat().st_mtime, abs=1)

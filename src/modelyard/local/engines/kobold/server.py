@@ -25,7 +25,7 @@ from modelyard.local.engines.engine import (
     Scope,
     Setup,
 )
-from modelyard.local.engines.generation import jinja_edits
+from modelyard.local.engines.generation import template_edits
 from modelyard.local.engines.kobold.settings import requests_at_once, secrets_in, settings_for
 from modelyard.local.engines.kobold.turns import KoboldTurns
 from modelyard.local.engines.model_files import find_file, require_file
@@ -74,7 +74,7 @@ class KoboldCpp(Engine):
             return replace(launch, secrets=(*launch.secrets, *secrets_in(settings)), turns=turns)
 
     def contract(self, config: Kcpps, call: Call, *, injects_defaults: bool = True) -> Contract:
-        edits = (*jinja_edits(config, call), mend_request)
+        edits = (*template_edits(config, call), mend_request)
         return Contract(
             config.id,
             routes.KOBOLDCPP,

@@ -14,7 +14,7 @@ from modelyard.kcpps.values import BadValue, Values
 from modelyard.local.engines import routes
 from modelyard.local.engines.command import Command, checking
 from modelyard.local.engines.engine import ENGINE_KEY, KEY_HEADERS, Engine, Launch, Setup
-from modelyard.local.engines.generation import generation_defaults, jinja_edits, output_limits
+from modelyard.local.engines.generation import generation_defaults, output_limits, template_edits
 from modelyard.local.engines.llama import flags as llama_flags
 from modelyard.local.engines.llama.shared_context import SharedContext
 from modelyard.local.engines.llama.speed import Choices, Situation, add_choices, default_choices
@@ -89,7 +89,7 @@ class LlamaText(Engine):
 
     def contract(self, config: Kcpps, call: Call, *, injects_defaults: bool = True) -> Contract:
         defaults = generation_defaults(config) if injects_defaults else ()
-        edits = (*jinja_edits(config, call), *defaults, *output_limits(config))
+        edits = (*template_edits(config, call), *defaults, *output_limits(config))
         return Contract(
             config.id,
             routes.LLAMA_TEXT,

@@ -1,5 +1,5 @@
 """The Ollama API."""
 
-from modelyard.server.routes.ollama import handlers
+from modelyard.server.routes.ollama import handlers, management
 
-ROUTES = handlers.ROUTES
+ROUTES = [*handlers.ROUTES, *management.ROUTES]

@@ -1,27 +1,34 @@
 """A model as Ollama's lists describe one."""
 
+import contextlib
 import hashlib
+import json
+import time
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from modelyard.config.specs import Card
 from modelyard.delivery.model import Model
 from modelyard.gateway.loading import first_on_a_node
+from modelyard.kcpps.modelfile import modelfile_parameters
 from modelyard.local.catalog import Entry
 from modelyard.local.machine.memory import model_header
 from modelyard.local.weights.header import GgufHeader
+
+_STARTED_AT = time.time()
 
 
 class Description:
     """Its methods may read the model's file, so call them off the event loop."""
 
-    def __init__(self, name: str, model: Model | None, entry: Entry | None) -> None:
+    def __init__(self, name: str, model: Model | None, entry: Entry | None, document: Path | None) -> None:
         self.card = model.card if model else Card()
         self.model, self.entry = model, entry
         self._name = name
         self._tasks = entry.tasks if entry else model.tasks if model else frozenset({"text"})
-        self._modified_at = datetime.fromtimestamp(model.created if model else 0, UTC)
+        self._document = document
 
     def summary(self) -> dict[str, Any]:
         weights = self._header or first_on_a_node(self.model)
@@ -45,15 +52,31 @@ class Description:
             f"{family}.context_length": self.card.context_window,
             f"{family}.embedding_length": header and header.embedding_length,
         }
+        config = self.entry and self.entry.config
+        system = config.system_prompt if config else ""
+        parameters = modelfile_parameters(self.card.context_window, config.gendefaults if config else {})
+        lines = [f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in parameters]
+        modelfile = [f"FROM {self._name}", *(f"PARAMETER {line}" for line in lines)]
         return {
             "details": details,
             "model_info": {key: value for key, value in facts.items() if value},
             "capabilities": self._capabilities(),
             "modified_at": self._modified_at,
             "template": header.chat_template if header else "",
-            "parameters": f"num_ctx {self.card.context_window}" if self.card.context_window else "",
-            "modelfile": "",
+            "system": system,
+            "parameters": "\n".join(lines),
+            "modelfile": "\n".join([*modelfile, f'SYSTEM """{system}"""\n' if system else ""]),
         }
+
+    @cached_property
+    def _modified_at(self) -> datetime:
+        """Of its `.kcpps`, or else of the document that defines it."""
+        config = self.entry and self.entry.config
+        seconds = config.mtime if config else self.model and self.model.created
+        if not seconds and self._document:
+            with contextlib.suppress(OSError):
+                seconds = self._document.stat().st_mtime
+        return datetime.fromtimestamp(seconds or _STARTED_AT, UTC)
 
     @cached_property
     def _header(self) -> GgufHeader | None:

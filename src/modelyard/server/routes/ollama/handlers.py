@@ -1,7 +1,7 @@
 """Answers Ollama's routes. Listing starts nothing."""
 
 import asyncio
-import re
+import contextlib
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -11,36 +11,34 @@ from modelyard.delivery.model import Model
 from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.loading import is_loaded_on_a_node, local_names, unload
 from modelyard.protocols.call import Call
-from modelyard.protocols.errors import GatewayError, invalid_request
-from modelyard.protocols.model_field import member
+from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.ollama.dialect import OLLAMA, OllamaDialect
 from modelyard.protocols.ollama.embeddings import OLLAMA_EMBED, OLLAMA_EMBEDDINGS, OllamaEmbeddings
 from modelyard.protocols.ollama.generation import OLLAMA_CHAT, OLLAMA_GENERATE
+from modelyard.protocols.ollama.keep_alive import keep_alive_seconds
 from modelyard.server.route import HttpRequest, Need, Route, send_json
-from modelyard.server.routes.choosing import chosen_model, drop_decoration, load_chosen_model
+from modelyard.server.routes.choosing import chosen_model, load_chosen_model
 from modelyard.server.routes.embedding import embed
 from modelyard.server.routes.models import in_batches, json_list, text_and_embedding_models
+from modelyard.server.routes.ollama.calls import read_call
 from modelyard.server.routes.ollama.descriptions import Description
 
 # Clients refuse to work with an Ollama that seems too old for what they need.
 _OLLAMA_VERSION = "0.24.0"
-_NO_TIME = re.compile(r"0+(\.0*)?[a-zµ]*")
 _NEVER = timedelta(days=36500)
-
-
-def _read_call(incoming: HttpRequest) -> Call:
-    call = incoming.call()
-    if call.model is None and call.dialect.requires_model:
-        raise invalid_request("model is required. GET /api/tags lists them.", "model", "model_required")
-    drop_decoration(incoming, call, suffix=":latest")
-    return call
 
 
 def _inference(path: str, dialect: OllamaDialect) -> Route:
     async def answer(incoming: HttpRequest, sink: Sink) -> None:
-        call = _read_call(incoming)
+        call = read_call(incoming)
+        if (seconds := keep_alive_seconds(call)) is not None:
+            # Many clients always send one, so it is ignored for a caller who may not unload models.
+            with contextlib.suppress(GatewayError):
+                incoming.require(Need.OPERATE)
+                call.idle_unload = seconds
         if dialect.is_empty(call):
-            await send_json(sink, dialect.acknowledgement(call, await _load_or_unload(incoming, call)))
+            reason = await _load_or_unload(incoming, call, unloads=seconds == 0)
+            await send_json(sink, dialect.acknowledgement(call, reason))
         elif isinstance(dialect, OllamaEmbeddings):
             await embed(incoming.gateway, dialect, call, sink)
         else:
@@ -49,8 +47,8 @@ def _inference(path: str, dialect: OllamaDialect) -> Route:
     return Route("POST", path, dialect, answer)
 
 
-async def _load_or_unload(incoming: HttpRequest, call: Call) -> str:
-    if call.body is not None and _NO_TIME.fullmatch(str(member(call.body, "keep_alive"))):
+async def _load_or_unload(incoming: HttpRequest, call: Call, *, unloads: bool) -> str:
+    if unloads:
         incoming.require(Need.OPERATE)
         await unload(incoming.gateway, chosen_model(incoming, call))
         return "unload"
@@ -60,7 +58,7 @@ async def _load_or_unload(incoming: HttpRequest, call: Call) -> str:
 
 def _describe(incoming: HttpRequest, name: str, model: Model | None) -> Description:
     entries = (incoming.gateway.yard.catalog.names.get(each) for each in local_names(model))
-    return Description(name, model, next(entries, None))
+    return Description(name, model, next(entries, None), incoming.gateway.snapshot.config.file)
 
 
 async def _descriptions(incoming: HttpRequest) -> list[Description]:
@@ -94,20 +92,9 @@ async def _running(incoming: HttpRequest, sink: Sink) -> None:
 
 
 async def _show(incoming: HttpRequest, sink: Sink) -> None:
-    call = _read_call(incoming)
+    call = read_call(incoming)
     model = chosen_model(incoming, call)
     await send_json(sink, await asyncio.to_thread(_describe(incoming, call.model or "", model).in_full))
-
-
-async def _pull(incoming: HttpRequest, sink: Sink) -> None:
-    """Many clients pull before their first request, to be sure that the model is there."""
-    try:
-        chosen_model(incoming, _read_call(incoming))
-    except GatewayError as error:
-        if error.status == 404:
-            error.message += ' Models are downloaded with "modelyard pull", not through this API.'
-        raise
-    await send_json(sink, {"status": "success"})
 
 
 async def _version(incoming: HttpRequest, sink: Sink) -> None:
@@ -122,6 +109,5 @@ ROUTES = [
     Route("GET", "/api/tags", OLLAMA, _tags),
     Route("GET", "/api/ps", OLLAMA, _running),
     Route("POST", "/api/show", OLLAMA, _show),
-    Route("POST", "/api/pull", OLLAMA, _pull),
     Route("GET", "/api/version", OLLAMA, _version),
 ]
