@@ -125,12 +125,16 @@ def _contract(name: str, declared: DeclaredModel, prefix: str) -> Contract:
     paths, traits = dict(routes.OPENAI_COMPATIBLE), routes.ENGINE_TRAITS
     if any(map(_LLAMA_SERVER.search, declared.command)):
         paths, traits = {**paths, **routes.LLAMA_TEXT}, routes.LLAMA_TRAITS
+    elif any(Path(each).stem == "sd-server" for each in declared.command):
+        paths |= routes.SD_SERVER
+    if "speech" in declared.serves:
+        paths["voices"] = routes.KOBOLDCPP["voices"]
     if "rerank" in declared.serves and "embeddings" not in declared.serves:
         del paths["embeddings"]
     given = declared.parameters
     return Contract(
         declared.served_as or name,
-        {dialect: prefix + path for dialect, path in paths.items()},
+        {dialect: path and prefix + path for dialect, path in paths.items()},
         traits=traits,
         parameters=ParameterEdit(given.remove, given.defaults, given.set) if given else None,
     )

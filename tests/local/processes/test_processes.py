@@ -60,7 +60,7 @@ def test_a_live_gateways_files_are_left_alone():
 async def test_a_hung_engine_that_ignores_sigterm_is_killed_by_an_unload(
     machine, serve, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(parts, "_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(parts, "GRACE_SECONDS", 0.1)
     machine.model("a", answer_gate=tmp_path / "never", ignores_sigterm=True, has_child=True)
     gateway = await serve(machine.document(limits={"drain_timeout": "100ms"}))
     async with streaming(gateway, "a") as rest:

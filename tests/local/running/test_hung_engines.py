@@ -40,7 +40,7 @@ http.server.HTTPServer(("127.0.0.1", int(sys.argv[sys.argv.index("--port") + 1])
 def quick_watchdog(monkeypatch):
     monkeypatch.setattr(watchdog, "_LOOK_SECONDS", 0.1)
     monkeypatch.setattr(run, "this_machine", lambda: hardware.Hardware(2**33, 2**33))
-    monkeypatch.setattr(parts, "_GRACE_SECONDS", 600)  # a test would time out if this were waited for
+    monkeypatch.setattr(parts, "GRACE_SECONDS", 600)  # a test would time out if this were waited for
 
 
 def serial(work):
