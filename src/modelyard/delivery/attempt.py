@@ -93,7 +93,7 @@ async def attempt(
         if transfer.stream is not None:
             await transfer.stream.stop_keep_alives()
         trace.usage = exchange.usage
-        if rest is None or trace.usage is None:
+        if rest is None or trace.usage is None or exchange.abandoned_tokens:
             transfer.estimate_usage(call, rest, was_cancelled=was_cancelled)
         if model.pricing is not None or (trace.usage is not None and trace.usage.billing is not None):
             _charge(transfer, call, candidate, backend)

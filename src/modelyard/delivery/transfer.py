@@ -44,7 +44,7 @@ class Transfer(Struct, eq=False):
         if self.was_served and not (is_whole and usage):
             is_text = call.dialect.task == "text"
             made = meter.tokens() if meter and has_events else tokens_in_reply(rest or b"") if is_text else 0
-            call.trace.estimate = estimate_usage(call, usage, made)
+            call.trace.estimate = estimate_usage(call, usage, made + self.exchange.abandoned_tokens)
 
     def note_speed(self, trace: Trace, speed: Speed, now: float) -> None:
         trace.first_output_at = first = (self.stream and self.stream.first_output_at) or now

@@ -5,7 +5,10 @@ Each has one reader and one writer, to and from the neutral request and events. 
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, cast
+
+from msgspec.structs import replace
 
 from modelyard.protocols.body import Body
 from modelyard.protocols.caching.rules import CacheRules
@@ -15,12 +18,13 @@ from modelyard.protocols.editing.editor import WireEditor
 from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.neutral.answer import Answer, fold
-from modelyard.protocols.neutral.events import Event, Failed, StillWorking, Usage
+from modelyard.protocols.neutral.events import Event, Failed, Finished, StillWorking, Usage
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.quirks.draft import Draft
 from modelyard.protocols.quirks.fill_in import filling_dialect
 from modelyard.protocols.quirks.rules import apply_rules
 from modelyard.protocols.quirks.target import Target
+from modelyard.protocols.quirks.tool_names import has_refused_names, respell_names
 from modelyard.protocols.streams.reader import ReplyReader
 from modelyard.protocols.streams.relay import Relay
 from modelyard.protocols.streams.stopping import Stopper
@@ -87,21 +91,28 @@ class BackendConversation(Conversation):
         if self.name not in target.dialects:
             return self.translate(call, target)
         relay = self.relay(call, target)
-        if call.body is None or self.stop_member not in call.body.members or not target.limits_stops:
+        if (body := call.body) is None:
             return relay
-        call = call.without_history("messages")
-        if self.stops_taken(call.request, target, is_relayed=True) == call.request.stop:
+        respells = "tools" in body.members and has_refused_names(body, target)
+        if not (respells or (self.stop_member in body.members and target.limits_stops)):
             return relay
-        # The request stays as the client wrote it. Only the reply is read and written again, to be cut.
-        if lacking := _beyond_translation(call.request):
+        whole_call, call = call, call.without_history("messages")
+        cuts = self.stops_taken(call.request, target, is_relayed=True) != call.request.stop
+        lacking = _beyond_translation(call.request)
+        if not cuts and (lacking or not respells):
+            return relay
+        # The request is still the client's own. Only the reply is written again, cut or with its names.
+        if lacking:
             message = (
                 f'Model "{call.model}" cannot take these stop sequences, and they cannot be applied for it '
                 f"together with {', '.join(lacking)[:500]}. Leave out one or the other."
             )
             raise GatewayError(400, "unsupported_capability", message)
+        if respells and relay.body is not None:
+            respell_names(relay.body)
         if call.stream:
             relay.ask_for_usage()
-        return Translation(call, self, self, target, relay)
+        return Translation(call, self, self, target, relay, whole_call)
 
     def stops_taken(self, request: Request, target: Target, *, is_relayed: bool) -> list[str]:
         """The stop sequences that the backend is sent. The rest are applied to its reply."""
@@ -138,8 +149,9 @@ class Translation(Exchange):
         backend: BackendConversation,
         target: Target,
         relay: Exchange | None = None,
+        whole_call: Call | None = None,
     ) -> None:
-        """With a `relay`, its request is sent in place of a translated one."""
+        """With a `relay`, its request is sent and not a translation, so `call` may lack its history."""
         self.dialect = backend
         self.dialect_headers = relay.dialect_headers if relay else backend.backend_headers
         self.body = body = (relay and relay.body) or Body(backend.write_request(call.request, target))
@@ -152,7 +164,7 @@ class Translation(Exchange):
                 body[backend.stop_member] = taken
             elif backend.stop_member:
                 body.remove(backend.stop_member)
-        self._call = call
+        self._call, self._whole_call = call, whole_call or call
         self._client = client
         self.target = target
         self._reader = backend.open_reader(call.request)
@@ -189,9 +201,19 @@ class Translation(Exchange):
         if events and type(last := events[-1]) is Failed:
             self.error = last.error
             events.pop()
-        return self._writer.write(self._stopper.cut(events) if self._stopper else events)
+        if (stopper := self._stopper) is None:
+            return self._writer.write(events)
+        events = stopper.cut(events)
+        if stopper.is_overrun and not self.is_complete:
+            self.abandoned_tokens = stopper.withheld_tokens
+        return self._writer.write(events)
 
     def finish(self) -> bytes:
+        if self._stopper and self.abandoned_tokens and not self.is_complete:
+            usage = replace(self.usage or Usage(), output_tokens=self._stopper.tokens_written)
+            with suppress(GatewayError):  # a backend may understand a history that we cannot read
+                usage.input_tokens = usage.input_tokens or self._whole_call.input_tokens
+            return self._writer.write(self._stopper.cut([Finished("end", usage)]))
         events = self._reader.finish()
         if events and type(last := events[-1]) is Failed:
             self.error = last.error

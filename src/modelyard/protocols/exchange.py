@@ -34,6 +34,8 @@ class Exchange(ABC):
     check_reply: Callable[[bytes], None] | None = None
     flowing_type: bytes | None = None  # the media type of a reply that `starts_flowing`
     has_output: bool = False  # the stream has gone past its opening events
+    # Set once the rest of the stream is not wanted: about how many tokens came that the client was not sent.
+    abandoned_tokens: int = 0
     error: GatewayError | None = None  # the stream reported a failure
 
     @property

@@ -441,3 +441,19 @@ def test_a_cache_key_asks_claude_to_cache(dialect):
         {"input": "Hi", "prompt_cache_key": "k"},
     )
     assert got.body["messages"][-1]["content"][-1]["cache_control"] == {"type": "ephemeral"}
+
+
+@pytest.mark.parametrize("model", ["Qwen3.5-9B", "gemma-3-12b-it", "Devstral-Small"])
+@pytest.mark.parametrize("role", ["system", "developer"])
+def test_a_strict_template_gets_one_system_message_and_turns_that_alternate(model, role):
+    said = [("system", "a"), (role, "b"), ("user", "c"), (role, "d"), ("assistant", "e"), (role, "f")]
+    history = [{"role": who, "content": text} for who, text in [*said, ("user", "g")]]
+    got = send("chat", "vllm", model, "chat", messages=history)
+    assert [(turn["role"], turn["content"].split()) for turn in got.body["messages"]] == [
+        ("system", ["a", "b"]),
+        ("user", ["c", "d"]),
+        ("assistant", ["e"]),
+        ("user", ["f", "g"]),
+    ]
+    assert "adjusted;messages.system" in got.warnings
+    assert send("chat", "vllm", "Qwen3-8B", "chat", messages=history).body["messages"] == history

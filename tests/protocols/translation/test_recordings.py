@@ -10,6 +10,7 @@ import pytest
 import pytest_asyncio
 from google import genai
 
+from modelyard.protocols.streams.reader import IMAGE_LEFT_OUT
 from tests.support.backend import ScriptedBackend, streams
 from tests.support.dialects import NAMES, speaking
 from tests.support.gateway import HELLO, document, running_gateway
@@ -154,6 +155,11 @@ async def test_text_calls_citations_usage_and_ending_survive(clients, name, clie
             # Its deltas contradict its finished text, and a translated stream has passed them on by then.
             deltas = [each["delta"] for each in events if each["type"] == "response.output_text.delta"]
             expected = expected._replace(text="".join(deltas))
+        if name.endswith("image-generation-tool.1") and client != "responses":
+            said = await getattr(clients, client)(dialect)
+            assert said.text.count(IMAGE_LEFT_OUT) == 1
+            assert said.text.replace(IMAGE_LEFT_OUT, "").split() == expected.text.split()
+            expected = expected._replace(text=said.text)
         if client == "ollama":  # its SDK reads no citations, and its API has no word for a refusal
             expected = expected._replace(citations=[], ending=expected.ending.replace("filtered", "end"))
         assert await getattr(clients, client)(dialect) == expected

@@ -42,7 +42,7 @@ class Stream:
         self._pass_on(reply.take())
         reply.push_to(self._pass_on)
         try:
-            while not reply.is_complete and exchange.error is None:
+            while not (reply.is_complete or exchange.abandoned_tokens) and exchange.error is None:
                 if self.is_client_behind:
                     await self._client.sink.drained()
                     self.is_client_behind = False
@@ -75,7 +75,7 @@ class Stream:
         if events and not self._write(events):
             self.is_client_behind = True
             return False
-        return self._exchange.error is None
+        return self._exchange.error is None and not self._exchange.abandoned_tokens
 
     async def _wait_for_output(self, reply: BackendReply) -> None:
         """Hold the opening events back for as long as a failure could still be hidden from the client."""

@@ -11,6 +11,7 @@ from modelyard.protocols.anthropic.repair import MessagesRepair, end_in_tool_use
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import ConversationRelay
+from modelyard.protocols.editing.members import searchable
 from modelyard.protocols.json_fields import ABSENT, decoder, raw_member
 from modelyard.protocols.quirks.signatures import TAG_PREFIX
 from modelyard.protocols.quirks.target import Target
@@ -47,6 +48,9 @@ class MessagesRelay(ConversationRelay):
             self.dialect_headers.append((b"anthropic-beta", beta))
         if not self.target.has("reads_billing_header"):
             self._drop_billing_header()
+        history = searchable(self.body, "messages")
+        if '"thinking"' not in history and TAG_PREFIX not in history:
+            return
         try:
             self._drop_unsigned_thinking(raw_member(self.body, "messages"))
         except BAD_JSON:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Raw
+from stringzilla import Str
 
 from modelyard.protocols.body import BAD_JSON, Body, decode_json
 from modelyard.protocols.errors import invalid_request
@@ -25,6 +26,11 @@ def fields(item: Any) -> dict[str, Any]:
     except BAD_JSON as error:
         raise invalid_request(f"The request is not valid: {error}.") from error
     return dict(value) if isinstance(value, dict) else {}
+
+
+def searchable(body: Body, key: str) -> Str:
+    """A member's JSON, not copied. `Str` searches it five to ten times as fast as `bytes` does."""
+    return Str(memoryview(raw_member(body, key)))
 
 
 def is_list(body: Body, key: str) -> bool:

@@ -6,9 +6,10 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 from msgspec import Raw
+from stringzilla import Str
 
 from modelyard.protocols.body import Body, decode_json, encode_json
-from modelyard.protocols.editing.members import blocks
+from modelyard.protocols.editing.members import blocks, searchable
 from modelyard.protocols.json_fields import decoder, raw_member
 from modelyard.protocols.quirks.kinds import Quirk
 from modelyard.protocols.quirks.schemas import Fitter, Schema
@@ -29,7 +30,7 @@ class Draft(ABC):
     last_rules: ClassVar[Sequence[Rule]] = ()
 
     _turns: list[Body] | None = None
-    _written: bytes | None = None
+    _written: Str | None = None
 
     def __init__(self, body: Body, target: Target, headers: dict[bytes, bytes]) -> None:
         self.body = body
@@ -125,14 +126,20 @@ class Draft(ABC):
         self.body[self.history] = [turn.members for turn in self.turns]
 
     @property
-    def written_history(self) -> bytes:
+    def written_history(self) -> Str:
         """Its JSON before any repair. Searching this is far quicker than decoding it."""
         if self._written is None:
-            self._written = bytes(raw_member(self.body, self.history))
+            self._written = searchable(self.body, self.history)
         return self._written
 
     def mentions(self, mark: bytes) -> bool:
-        return self.written_history.find(mark) >= 0
+        return mark in self.written_history
+
+    def has_late_role(self, *roles: str) -> bool:
+        """Whether any turn but the first has one. May be true in error, as `has_role` may."""
+        history = self.written_history
+        second = history.find(_ROLE, history.find(_ROLE) + 1)
+        return second >= 0 and any(history.find(encode_json(role), second) >= 0 for role in roles)
 
     @property
     def prefill(self) -> Body | None:

@@ -41,13 +41,14 @@ Quirk = Literal[
     "refuses_cache_control",
     "refuses_prefill",  # a last message that is the assistant's
     "lacks_developer_role",
-    "lacks_late_system",  # on Messages, a system message among the turns
+    "lacks_late_system",  # a system message that is not the first of all
     # Tools and schemas.
     "refuses_chat",  # the model is served on Responses alone
     "refuses_tools_on_chat",  # unless it is told not to reason
     "refuses_forced_tool",
     "refuses_forced_tool_while_thinking",
     "lacks_named_tool_choice",  # refuses or ignores an object, but obeys "required"
+    "needs_plain_tool_names",  # up to 64 letters, digits, underscores and hyphens
     "needs_object_parameters",  # no `anyOf` or the like at the top of a tool's schema
     "compiles_schemas",  # to a llama.cpp grammar, and refuses the request if one cannot be
     "lacks_json_object",  # but takes a schema

@@ -24,6 +24,8 @@ is_openai = re.compile(_OPENAI_MODEL).match
 never_reasons = re.compile(_NEVER_REASONS).match
 is_responses_only = re.compile(_RESPONSES_ONLY).match
 is_gemini = re.compile(r"(models/)?gemini").match
+# Their chat templates raise an error for one, on an engine too.
+refuses_late_system = re.compile(rf"qwen-?3[._][5-9](?!b)|gemma-?[23]|{_MISTRAL}").search
 is_mistral = re.compile(_MISTRAL).search
 
 QuirkTable = tuple[tuple[str, tuple[Quirk, ...]], ...]
@@ -31,6 +33,7 @@ QuirkTable = tuple[tuple[str, tuple[Quirk, ...]], ...]
 # By the name that is sent. A reseller that adds a prefix of its own also has an API of its own.
 API_QUIRKS: QuirkTable = (
     (_OPENAI_MODEL, ("openai_fields", "openai_model")),
+    (rf"{_OPENAI_MODEL}|^deepseek-(v[4-9]|chat|reasoner|flash)", ("needs_plain_tool_names",)),
     (rf"^{_OPENAI}(o\d|gpt-[5-9])", ("needs_completion_cap",)),
     (rf"(?!{_NEVER_REASONS}){_RECENT_GPT}", ("refuses_tools_on_chat",)),
     (_RESPONSES_ONLY, ("refuses_chat",)),

@@ -3,10 +3,9 @@ client spoke and whatever a plugin added. Each names what it changes in the repl
 """
 
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
-from modelyard.protocols.editing.members import blocks, fields, is_list, items
+from modelyard.protocols.editing.members import blocks, fields, is_list, items, searchable
 from modelyard.protocols.editing.tools import name_of
 from modelyard.protocols.exchange import Exchange
-from modelyard.protocols.json_fields import raw_member
 from modelyard.protocols.quirks import schemas
 from modelyard.protocols.quirks.draft import Draft, Rule
 from modelyard.protocols.quirks.sampling import RANDOMNESS
@@ -101,7 +100,7 @@ def _ask_for_json_in_words(draft: Draft, schema: object) -> None:
 
 
 def _mention_json(draft: Draft) -> None:
-    if draft.output_format == {} and b"json" not in draft.written_history.lower():
+    if draft.output_format == {} and b"json" not in bytes(draft.written_history).lower():
         _ask_for_json_in_words(draft, None)
 
 
@@ -153,7 +152,7 @@ def _keep_one_sampler(draft: Draft) -> None:
 
 def drop_cache_control(draft: Draft) -> None:
     draft.drop("cache_control")
-    if _CACHE_MARK in bytes(raw_member(draft.body, "tools")):
+    if _CACHE_MARK in searchable(draft.body, "tools"):
         draft.body["tools"] = list(map(_unmarked, draft.decoded("tools")))
         draft.target.dropped.append("cache_control")
     if draft.mentions(_CACHE_MARK):

@@ -72,6 +72,7 @@ def _profile(traits: Traits, model: str) -> Profile:
         or (traits.lacks_reasoning and not is_known_reasoner),
         "lists_efforts": efforts,
         "lists_optional_fields": traits.optional_fields is not None,
+        "lacks_late_system": model_names.refuses_late_system(name),
         "mistral_template": model_names.is_mistral(name),
     }
     quirks.update(quirk for quirk, holds in facts.items() if holds)

@@ -37,6 +37,7 @@ from modelyard.protocols.streams.sse import EventSplitter, event_data
 from modelyard.protocols.streams.writer import HELD_DELTAS_PER_KEEP_ALIVE
 from modelyard.protocols.surrogates import rejoin
 
+IMAGE_LEFT_OUT = "[An image is left out here. To get it, ask in the API that the model's provider speaks.]"
 _AT_THE_END = sys.maxsize
 # Where the dialects put a source's address, its title and the words that are cited.
 _SOURCE_MEMBERS = (("url", "source", "file_id"), ("title", "filename", "document_title"), ("cited_text",))
@@ -147,6 +148,10 @@ class ReplyReader(ABC):
         start, end = (offset + start, offset + end) if has_span else (_AT_THE_END, _AT_THE_END)
         if url or title:
             self._citations.append(Citation(url, title, start, end, quote))
+
+    def image(self) -> None:
+        """Events carry no pictures, so the answer says that there was one."""
+        self.text(f"\n\n{IMAGE_LEFT_OUT}\n\n" if self.text_length else f"{IMAGE_LEFT_OUT}\n\n")
 
     def ping(self) -> None:
         self._events.append(StillWorking())

@@ -6,10 +6,13 @@ from msgspec.structs import replace
 
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.neutral.events import Event, Failed, Finished, StillWorking, TextDelta
+from modelyard.protocols.streams.text_meter import BYTES_PER_TOKEN
 from modelyard.protocols.streams.writer import HELD_DELTAS_PER_KEEP_ALIVE
 
 _MOST_STOPS = 256
 _LONGEST_STOP = 256
+# An answer that ends this soon after the stop is read to its end, which has the provider's own counts.
+_MOST_TOKENS_WITHHELD = 256
 
 
 class Stopper:
@@ -23,14 +26,31 @@ class Stopper:
         self._longest = max(map(len, stops))
         self._held = ""  # may turn out to begin a stop sequence
         self._stopped_by: str | None = None
-        self._withheld = 0
+        self._withheld = 0  # events
+        self._size = self._size_withheld = 0
+
+    @property
+    def tokens_written(self) -> int:
+        return self._size // BYTES_PER_TOKEN
+
+    @property
+    def withheld_tokens(self) -> int:
+        return self._size_withheld // BYTES_PER_TOKEN
+
+    @property
+    def is_overrun(self) -> bool:
+        """The model has written so much since the stop that it is better hung up on than paid."""
+        return self.withheld_tokens > _MOST_TOKENS_WITHHELD
 
     def cut(self, events: list[Event]) -> list[Event]:
         passed: list[Event] = []
         for event in events:
+            size = len(getattr(event, "text", "").encode())
+            self._size += size
             if isinstance(event, Failed | StillWorking):
                 passed.append(event)
             elif self._stopped_by is not None:
+                self._size_withheld += size
                 passed += self._after_the_stop(event)
             else:
                 is_text = type(event) is TextDelta

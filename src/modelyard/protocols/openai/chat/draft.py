@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from modelyard.protocols.body import Body
+from modelyard.protocols.editing.members import blocks
 from modelyard.protocols.json_fields import portable
 from modelyard.protocols.quirks.draft import Draft
 from modelyard.protocols.quirks.reasoning import TEMPLATE_ARGUMENTS
@@ -22,6 +23,7 @@ _REPLY_FIELDS = (
     *("refusal", "annotations", "audio", "parsed", "extra_content"),
     *("reasoning_details", "thinking_blocks", "provider_specific_fields"),
 )
+_INSTRUCTING = ("system", "developer")
 _UNSIGNED = "skip_thought_signature_validator"  # Google's own, for calls that another model made
 _is_mistral_id = re.compile("[a-zA-Z0-9]{9}").fullmatch
 _opens_with_a_long_id = re.compile(rb'\s*:\s*"[^"]{%d}' % (LONGEST_CALL_ID + 1)).match
@@ -60,7 +62,7 @@ def _drop_unlisted_fields(draft: Draft) -> None:
 
 def _fit_to_openai(draft: Draft) -> None:
     draft.drop(TEMPLATE_ARGUMENTS, "cache_control")
-    if any(map(_opens_with_a_long_id, draft.written_history.split(b'"tool_call_id"')[1:])):
+    if any(map(_opens_with_a_long_id, draft.written_history.split_iter(b'"tool_call_id"'))):
         _respell_call_ids(draft, short_call_id)
 
 
@@ -147,10 +149,36 @@ def _call_the_developer_system(draft: Draft) -> None:
         draft.keep_turns()
 
 
+def _keep_one_system_turn(draft: Draft) -> None:
+    """A later one stays where it is, as the user's, which leaves the cached prefix alone."""
+    if not draft.has_late_role(*_INSTRUCTING) or set(draft.roles[1:]).isdisjoint(_INSTRUCTING):
+        return
+    kept, follows_one = draft.turns[:1], False
+    for turn in draft.turns[1:]:
+        role, last = turn.get("role"), kept[-1]
+        is_system, last_role = role in _INSTRUCTING, last.get("role")
+        # These templates also want the user and the assistant to take turns.
+        if (is_system and last_role in ("user", *_INSTRUCTING)) or (
+            follows_one and role == last_role == "user"
+        ):
+            last["content"] = _together(last.get("content"), turn.get("content"))
+        else:
+            kept.append(Body({"role": "user", "content": turn.get("content")}) if is_system else turn)
+        follows_one = is_system
+    draft.turns[:] = kept
+    draft.keep_turns()
+    draft.target.adjusted.append("messages.system")
+
+
+def _together(first: Any, second: Any) -> Any:
+    return f"{first}\n\n{second}" if type(first) is type(second) is str else [*blocks(first), *blocks(second)]
+
+
 class ChatDraft(Draft):
     first_rules = (
         ("lacks_reasoning", _drop_effort),
         ("refuses_tools_on_chat", _stop_thinking_for_tools),
+        ("lacks_late_system", _keep_one_system_turn),
     )
     last_rules = (
         ("lists_optional_fields", _drop_unlisted_fields),

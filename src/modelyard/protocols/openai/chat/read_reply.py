@@ -61,6 +61,7 @@ class _Delta(Struct, gc=False):
     tool_calls: list[_ToolCall] | None = None
     extra_content: _Extra | None = None
     annotations: Any = None
+    images: list[Raw] | None = None  # where OpenRouter puts them
 
 
 class _Choice(Struct, gc=False):
@@ -155,6 +156,8 @@ class ChatReader(ReplyReader):
                 self.text(choice.text)
             else:
                 self._read_delta(delta, is_whole)
+                if delta.images:
+                    self.image()
             if choice.finish_reason:
                 self._read_ending(choice.finish_reason, choice.stop_reason or choice.matched_stop)
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from modelyard.protocols.billing import OutputItem, add_hosted_tools, add_tier
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.exchange import unreadable_reply
-from modelyard.protocols.json_fields import arguments_text, decoder
+from modelyard.protocols.json_fields import ABSENT, arguments_text, decoder
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.openai.shared import read_usage
 from modelyard.protocols.quirks.signatures import tagged
@@ -32,6 +32,7 @@ class _Item(OutputItem, gc=False):
     action: Any = None
     operation: Any = None
     server_label: Any = None
+    result: Raw = ABSENT
 
 
 class _Response(Struct, gc=False):
@@ -150,6 +151,8 @@ class ResponsesReader(ReplyReader):
         if is_done and not progress.is_done:
             progress.is_done = True
             self._note_unanswered(item)
+            if item.type == "image_generation_call" and len(item.result) > len("null"):
+                self.image()
         if item.type == "function_call" and item.name:
             if self.arguments_so_far(progress) is None:
                 self.tool_call(progress, item.call_id or item.id, item.name)

@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import ConversationRelay
+from modelyard.protocols.editing.members import searchable
 from modelyard.protocols.errors import GatewayError, error_from_document
 from modelyard.protocols.json_fields import ID_MARK, decoder, named_event, raw_member
 from modelyard.protocols.neutral.events import Event, Failed, StillWorking
@@ -50,6 +51,9 @@ class ResponsesRelay(ConversationRelay):
     def __init__(self, call: Call, target: Target) -> None:
         super().__init__(call, target)
         self._repairer = ResponsesRepair()
+        history = searchable(self.body, "input")
+        if not ('"reasoning"' in history or '"compaction"' in history or ID_MARK in history):
+            return
         try:
             self._drop_what_is_ours(raw_member(self.body, "input"))
         except BAD_JSON:
