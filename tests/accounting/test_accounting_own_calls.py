@@ -42,3 +42,17 @@ async def test_two_gateways_in_one_process_keep_their_own_accounts(serve, backen
     await first.chat("auto", headers=ADMIN)
     assert "router:chat" in (await first.http.get("/metrics", headers=ADMIN)).text
     assert "router:chat" not in (await second.http.get("/metrics", headers=ADMIN)).text
+
+
+async def test_a_judge_with_no_known_price_is_not_asked_for_a_key_with_a_budget(
+    serve, backend, start_backend
+):
+    config = judged(judge := await start_backend(), backend)
+    refs = [{"provider": "openai", "endpoint": judge.endpoint, "api_key": "k"}]
+    config["providers"]["models"][0] = {"name": "judge", "backend_refs": refs}
+    gateway = await serve(config)
+    await gateway.chat("auto", headers=await new_key(gateway, "ana", budget=1))
+    own = (await records(gateway, 2, ADMIN))[0]
+    assert (own["path"], own["status"], judge.requests) == ("router:chat", 403, [])
+    await gateway.chat("auto", headers=ADMIN)
+    assert len(judge.requests) == 1

@@ -19,6 +19,8 @@ from modelyard.telemetry.record import HUNG_UP
 Ask = Callable[[Model, Dialect, dict[str, Any], Caller], Awaitable[Any]]
 # Is told of a call that has ended, with its status and when it began on the event loop's clock.
 Account = Callable[[Call, int, float], None]
+# Raises GatewayError for models whose cost a caller's budget could not count.
+Admit = Callable[[list[Candidate], Call], None]
 
 
 async def collect(model: Model, call: Call) -> bytes:
@@ -35,13 +37,20 @@ def follow_up(call: Call, dialect: Dialect, method: str, target: str, body: dict
 
 
 async def ask(
-    model: Model, dialect: Dialect, body: dict[str, Any], caller: Caller, account: Account | None = None
+    model: Model,
+    dialect: Dialect,
+    body: dict[str, Any],
+    caller: Caller,
+    account: Account | None = None,
+    admit: Admit | None = None,
 ) -> Any:
     """The decoded reply, or GatewayError. `caller` is whose text this is, so that `private_only` holds."""
     call = Call(dialect, "POST", f"/{dialect.name}", {}, b"", Body(body), model.name, caller=caller)
     call.request_id = f"router-{secrets.token_hex(6)}".encode()
     status, began = HUNG_UP, asyncio.get_running_loop().time()
     try:
+        if admit is not None and caller.budgets:
+            admit([Candidate(model)], call)
         reply = await collect(model, call)
         status = 200
     except GatewayError as error:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from modelyard.accounting.budgets import Budgets
 from modelyard.accounting.keyring import Keyring
 from modelyard.accounting.model_limits import ModelLimiter
+from modelyard.accounting.prices import check_countable
 from modelyard.accounting.rate_limits import RateLimiter
 from modelyard.accounting.recorder import Counts, Recorder
 from modelyard.base.problems import UserError
@@ -142,7 +143,11 @@ class Gateway:
         models = Directory(*sources)
         previous = self._snapshot.router if self._snapshot else None
         return models, await build_router(
-            config, models, previous, self._conversations, partial(ask, account=self._account)
+            config,
+            models,
+            previous,
+            self._conversations,
+            partial(ask, account=self._account, admit=check_countable),
         )
 
     async def stop(self) -> None:
