@@ -235,3 +235,24 @@ async def test_a_pattern_sends_the_rest_of_the_name_and_each_match_cools_down_al
         "openai/org/small": {"USD": 10},
         "openai/other": {"USD": 5},
     }
+
+
+@pytest.mark.parametrize("name", ["chat", "east"])
+async def test_a_group_can_be_the_default_model(serve, start_backend, name):
+    backends = {"east": await start_backend(fails(500)), "west": await start_backend()}
+    models = [provider_model(*each) for each in {**backends, "claude": await start_backend()}.items()]
+    words = [{"name": word, "operator": "OR", "keywords": [word]} for word in ("poem", "any")]
+    decisions = [
+        {"name": word, "tier": 2, "rules": {"type": "keyword", "name": word}, "modelRefs": refs}
+        for word, refs in [("poem", [{"model": "claude"}]), ("any", [])]
+    ]
+    config = document(
+        *models,
+        model_groups={name: {"models": ["east"], "fallbacks": ["west"]}},
+        routing={"signals": {"keywords": words}, "decisions": decisions},
+    )
+    config["providers"]["defaults"] = {"model": name}
+    gateway = await serve(config)
+    for text, model in [("Hello", "west"), ("Hello again", "west"), ("any", "west"), ("poem", "claude")]:
+        assert who(await gateway.chat("auto", messages=[{"role": "user", "content": text}])) == model
+    assert len(backends["east"].requests) == 1  # it has cooled down since

@@ -239,3 +239,18 @@ def test_loading_such_a_file_points_to_the_command_which_writes_one_that_loads(t
     assert run().stdout == output.read_text()
     assert "exists" in str(run("--output", output).exception)
     assert "being imported" in str(run("--output", file, "--force").exception)
+
+
+def test_models_behind_a_proxy_and_azure_deployments_keep_their_prices(imported):
+    proxy = {"api_base": "http://proxy.internal/v1", "api_key": "k"}
+    _, losses, text = imported(
+        deployment("gpt", "openai/gpt-4o", **proxy),
+        deployment("claude", "anthropic/claude-sonnet-4-5", **proxy),
+        deployment("own", "openai/llama-3", **proxy),
+        deployment("east", "azure/prod", {"base_model": "azure/gpt-4o"}, api_base=AZURE, api_key="k"),
+        deployment("all/*", "openai/*", **proxy),
+    )
+    models = load_config_text(text).models
+    priced = [name for name, it in models.items() if it.pricing and it.pricing.is_known("", "text")]
+    assert (priced, models["east"].backends[0].model) == (["gpt", "claude", "east"], "prod")
+    assert ("have no prices" in losses, "base_model" in losses) == (True, False)

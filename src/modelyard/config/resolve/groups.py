@@ -2,9 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from modelyard.config.schema.document import Document
+from modelyard.config.schema.routing.decisions import Decision
 from modelyard.config.schema.routing.groups import GroupMember, ModelGroup
+from modelyard.config.schema.routing.recipes import RecipeRouting
+
+_Routing = TypeVar("_Routing", bound=RecipeRouting)
 
 # Every status that says something about the model or its account, rather than about the request.
 _ANOTHER_MAY_ANSWER = (401, 402, 403, 404, 408, 429, *range(500, 600))
@@ -21,9 +26,17 @@ def compile_groups(document: Document) -> Document:
             "entrypoints": [{"model_names": [name], "recipe": recipe_of(name)} for name in groups],
         }
     )
+    routing, recipes = document.routing, document.recipes
+    if (default := document.providers.defaults.model) in groups:
+        group = general.recipes[list(groups).index(default)].routing
+        routing = _defaulting_to(group, routing)
+        recipes = tuple(
+            it.model_copy(update={"routing": _defaulting_to(group, it.routing)}) for it in recipes
+        )
     return document.model_copy(
         update={
-            "recipes": document.recipes + general.recipes,
+            "routing": routing,
+            "recipes": recipes + general.recipes,
             "entrypoints": document.entrypoints + general.entrypoints,
         }
     )
@@ -31,6 +44,29 @@ def compile_groups(document: Document) -> Document:
 
 def recipe_of(group: str) -> str:
     return f"model_groups.{group}"
+
+
+def _defaulting_to(group: RecipeRouting, routing: _Routing) -> _Routing:
+    """The group's decision comes last of all, and lends its models to the decisions that name none."""
+    last = group.decisions[0].model_copy(
+        update={
+            "name": recipe_of(group.decisions[0].name),
+            "tier": max((each.tier for each in routing.decisions), default=0) + 1,
+            "fallback": group.fallback,
+        }
+    )
+    decisions = [_with_models_of(last, each) for each in routing.decisions]
+    return routing.model_copy(update={"decisions": (*decisions, last)})
+
+
+def _with_models_of(group: Decision, decision: Decision) -> Decision:
+    kind = decision.algorithm.type
+    if decision.model_refs or decision.action or decision.algorithm.named_refs(kind):
+        return decision
+    if decision.has_graph:  # which would call every one of them
+        return decision.model_copy(update={"model_refs": group.model_refs[:1]})
+    lent = {"model_refs": group.model_refs, "algorithm": group.algorithm}
+    return decision.model_copy(update=lent | {"fallback": decision.fallback or group.fallback})
 
 
 def _routing(name: str, groups: Mapping[str, ModelGroup]) -> dict[str, object]:

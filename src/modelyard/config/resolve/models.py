@@ -46,7 +46,7 @@ def resolve_models(document: Document, report: Report) -> tuple[dict[str, ModelS
             findings.add_model(model.name, models[model.name].card.loras)
     for ref, place in findings.sections.get(ModelRef, ()):
         _check_ref(ref, reasoning, place)
-    if (default := document.providers.defaults.model) is not None:
+    if (default := document.providers.defaults.model) is not None and default not in document.model_groups:
         report.at("providers", "defaults", "model").check_model_name(default)
     described = cards.keys() | {record.model for record in document.evaluation.records}
     return models, {
@@ -83,7 +83,8 @@ def _resolve(
 ) -> tuple[ModelSpec, list[ReasoningControls]]:
     """The model, and the reasoning controls that a decision's choice must suit."""
     card_name = model.catalog or model.name
-    if model.catalog and model.catalog not in catalog.models() and (upstream := listed_id(model.catalog)):
+    upstream = listed_id(model.catalog) if model.catalog and model.catalog not in catalog.models() else None
+    if upstream:
         model = model.model_copy(
             update={"catalog": None, "provider_model_id": model.provider_model_id or upstream}
         )
@@ -112,7 +113,7 @@ def _resolve(
         card = replace(card, context_window=own.context_window, capabilities=own.capabilities)
     elif entry and offers and not (own_card and own_card.context_window_size):
         card = replace(card, context_window=min(offer.context or entry.context for offer in offers))
-    pricing = resolve_pricing(model, entry, backends)
+    pricing = resolve_pricing(model, entry, backends, upstream)
     if card.context_window is None and pricing and (listed := pricing.listed()):
         card = replace(card, context_window=listed.context, is_window_looked_up=True)
     specs = tuple(

@@ -11,9 +11,15 @@ from modelyard.config.schema.models.providers import ProviderModel
 
 
 def resolve_pricing(
-    model: ProviderModel, entry: CatalogModel | None, backends: Sequence[ResolvedBackend]
+    model: ProviderModel,
+    entry: CatalogModel | None,
+    backends: Sequence[ResolvedBackend],
+    listed_as: str | None,
 ) -> ModelPricing | None:
-    """None for a model that is free: a local or self-hosted one to which the document gives no price."""
+    """None for a model that is free: a local or self-hosted one to which the document gives no price.
+
+    `listed_as` is the price table's name for the model, if its `catalog` is one that only the table has.
+    """
     currency, written = (model.pricing.currency, model.pricing.prices) if model.pricing else ("USD", {})
     own_prices = ModelPricing(currency, written, (model.name,)) if written else None
     remote = next((each for each in backends if each.spec.origin is not None), None)
@@ -34,7 +40,10 @@ def resolve_pricing(
         return None
     # A deployment has a name of the operator's choosing, and the catalog says which model it is.
     offers = entry.served.items() if entry else ()
-    known_as = [model.catalog or "", *(offer.id for provider, offer in offers if provider not in ENGINES)]
+    known_as = [
+        listed_as or model.catalog or "",
+        *(offer.id for provider, offer in offers if provider not in ENGINES),
+    ]
     if seller not in (None, "azure", "aws"):
         known_as = []
     names = () if "*" in spec.model else tuple(filter(None, (spec.model, *known_as)))

@@ -9,6 +9,7 @@ from modelyard.config.importing.litellm.providers import KnownProvider
 from modelyard.config.importing.litellm.variables import Variables
 from modelyard.config.importing.rendering import variable_in
 from modelyard.config.importing.source import Settings
+from modelyard.config.prices.table import price_table
 
 # Settings that the clouds' own libraries read from these variables.
 _CLOUD_VARIABLES = {
@@ -99,12 +100,24 @@ def _path(address: str | None) -> str | None:
         return None
 
 
+def _is_sold_by(provider: str, model: str) -> bool:
+    """LiteLLM prices such a model by its name behind any proxy, and here a generic backend may be free."""
+    return "gpt-oss" not in model and price_table().find(provider, model) is not None
+
+
 def _openai(backend: dict[str, Any], model: str, params: Params) -> None:
     address = backend["base_url"]
     if address == "https://api.openai.com/v1":
         backend["base_url"] = None
     elif address:
-        backend["provider"] = "openai-compatible"
+        if not _is_sold_by("openai", model):
+            backend["provider"] = "openai-compatible"
+        if "*" in model:
+            params.lose(
+                "model",
+                "at an address of your own, these models have no prices",
+                "If it leads to OpenAI, change the backend's provider to openai.",
+            )
         if _path(address) == "":  # here such an address gets /v1, and there it does not
             backend["chat_path"] = "/chat/completions"
 
@@ -114,7 +127,8 @@ def _anthropic(backend: dict[str, Any], model: str, params: Params) -> None:
     if address and address.removesuffix("/v1") == "https://api.anthropic.com":
         backend["base_url"] = None
     elif address:
-        backend["provider"] = "anthropic-compatible"
+        if not ("*" in model or _is_sold_by("anthropic", model)):
+            backend["provider"] = "anthropic-compatible"
         _end_in_v1(backend, model, params)
 
 

@@ -9,6 +9,7 @@ from modelyard.config.importing.litellm.providers import known_provider, split_m
 from modelyard.config.importing.litellm.variables import Variables, escaped
 from modelyard.config.importing.rendering import Verbatim
 from modelyard.config.importing.source import Settings
+from modelyard.config.resolve.prices import listed_id
 from modelyard.config.schema.models.parameters import RESERVED_PARAMETERS
 
 _PRICES = {
@@ -52,6 +53,7 @@ class LiteLLMDeployment:
     retries: float | None
     timeout: float | None
     name: str = ""  # of its model here
+    catalog: str | None = None  # which model an Azure deployment is
 
 
 def read_deployment(entry: Settings, defaults: Defaults) -> LiteLLMDeployment | None:
@@ -108,7 +110,12 @@ def read_deployment(entry: Settings, defaults: Defaults) -> LiteLLMDeployment | 
     )
     own.not_needed("drop_params", "stream")
     info.not_needed("id", "mode", "litellm_provider", *(key for key in info if key.startswith("supports_")))
-    if "base_model" in info:
+    if known.provider == "azure-openai" and (base := info.text("base_model")):
+        catalog_id = f"azure/{base.rpartition('/')[2]}"
+        # A card would have to be named for the catalog's model, which other deployments may share.
+        if listed_id(catalog_id) and not any(deployment.card.values()):
+            deployment.catalog = catalog_id
+    if "base_model" in info and deployment.catalog is None:
         info.lose(
             "base_model", "prices are looked up by the deployment's name", "If that finds none, add pricing."
         )

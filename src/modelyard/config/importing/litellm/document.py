@@ -95,7 +95,10 @@ def _model(deployment: LiteLLMDeployment, *, is_alone: bool) -> dict[str, Any]:
         }
     return {
         "name": deployment.name,
-        "provider_model_id": None if deployment.model == deployment.name else deployment.model,
+        "catalog": deployment.catalog,
+        "provider_model_id": None
+        if deployment.model == deployment.name and not deployment.catalog
+        else deployment.model,
         "backend_refs": [deployment.backend],
         "limits": deployment.limits,
         "pricing": deployment.pricing,
