@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from modelyard.base.folders import state_folder
 from modelyard.cli.main import app
 from modelyard.routing.learning.outcomes import read_outcomes
+from modelyard.stores.backup import back_up
 from modelyard.stores.prompts import KeptPrompt, PromptStore
 from tests.support.accounts import priced
 from tests.support.backend import completion, fails, responds, says
@@ -156,7 +157,7 @@ async def test_no_prompt_is_kept_by_default(yard, serve):
     await gateway.chat("auto")
     await gateway.service.drain()
     assert "No prompts are kept" in str((await yard.collect(None, *BOTH)).exception)
-    assert not (state_folder() / "prompts.db").exists()
+    assert not (state_folder() / "prompts").exists()
 
 
 async def test_kept_traffic_is_collected_and_stays_as_private_as_it_was(yard, serve):
@@ -190,7 +191,17 @@ async def test_kept_traffic_is_collected_and_stays_as_private_as_it_was(yard, se
     assert "secret" not in heard(yard.big) + heard(yard.judge)
 
 
-async def test_kept_prompts_expire_from_the_disk_and_the_oldest_make_room():
+async def test_a_gateway_erases_expired_prompts_after_keeping_was_switched_off(serve):
+    store = PromptStore(lambda: 0)
+    await store.add([KeptPrompt(False, "", "long ago", "")], lifetime=10, most=1)
+    await serve({})
+    async with asyncio.timeout(20):
+        while await store.newest_first():
+            await asyncio.sleep(0.05)
+    await store.close()
+
+
+async def test_kept_prompts_expire_from_the_disk_and_the_oldest_make_room(tmp_path):
     now = 1000.0
     store = PromptStore(lambda: now)
     for text, lifetime in (("crowded out", 99), ("short-lived", 10), ("lasting", 99)):
@@ -200,4 +211,7 @@ async def test_kept_prompts_expire_from_the_disk_and_the_oldest_make_room():
     now += 10
     assert [each.text for each in await store.newest_first()] == ["lasting"]
     await store.close()
-    assert not any(b"short-lived" in file.read_bytes() for file in state_folder().glob("prompts.db*"))
+    on_disk = b"".join(file.read_bytes() for file in state_folder().glob("prompts/*"))
+    assert (b"lasting" in on_disk, b"short-lived" in on_disk) == (True, False)
+    (state_folder() / "other.json").write_text("{}")
+    assert back_up(state_folder(), tmp_path / "saved.zip") == [Path("other.json")]

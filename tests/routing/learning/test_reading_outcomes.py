@@ -1,9 +1,15 @@
 import gzip
 
+import msgspec
 import pytest
 
 from modelyard.base.problems import InvalidFile
-from modelyard.routing.learning.outcomes import GradedPrompt, Outcome, encode_line, read_outcomes
+from modelyard.routing.learning.outcomes import GradedPrompt, Outcome, read_outcomes
+
+
+def encode_line(graded):
+    return msgspec.json.encode(graded) + b"\n"
+
 
 GRADED = [
     GradedPrompt("Caf\u00e9\u2028or tea?\n", {"small": Outcome(0.5, 0.001), "big": None}, group="food"),
