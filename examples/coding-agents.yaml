@@ -1,39 +1,19 @@
-# Coding agents work on a local model. Claude takes what is too long for it, and steps in if it fails.
+# Coding agents work on a local model. Claude takes over when it is stuck, fails or runs out of context.
 #
 #   modelyard pull OWNER/REPO --name coder       # one that calls tools, with a context of 64K or more
 #   ANTHROPIC_API_KEY=... modelyard serve --config coding-agents.yaml
 #
 #   ANTHROPIC_BASE_URL=http://127.0.0.1:8080 ANTHROPIC_AUTH_TOKEN=any claude
 #
-# Codex asks for the model `agent`; docs/clients.md has its settings.
-models:
-  config_dir: ./kcpps
-  startup_model: coder
-
+# Codex and Gemini CLI ask for the model `agent`; docs/clients.md has their settings.
+models: {config_dir: ./kcpps, startup_model: coder}
 providers:
   models:
-    - name: sonnet
-      catalog: anthropic/claude-sonnet-5
-      backend_refs:
-        - provider: anthropic
-          api_key_env: ANTHROPIC_API_KEY
-      reliability:
-        retry_count: 2
-        retry_on: connect-failure,retriable-status-codes
-        retriable_status_codes: [429, 529]
-        retry_after_max: 10s
-
-entrypoints:
-  - model_names: [agent, "claude-*"] # whichever names Claude Code picks
-    recipe: coding
-
-recipes:
-  - name: coding
-    routing:
-      decisions:
-        - name: local_first
-          modelRefs: # a model whose context is too small is passed over
-            - model: coder
-            - model: sonnet
-          fallback:
-            enabled: true
+    - {name: sonnet, catalog: anthropic/claude-sonnet-5, backend_refs: [{provider: anthropic, api_key_env: ANTHROPIC_API_KEY}]}
+entrypoints: [{model_names: [agent, "claude-*"], recipe: default}] # whichever names Claude Code picks
+routing:
+  fallback: {enabled: true}
+  signals: {stuck: [{name: stuck}]} # three failed or identical tool calls in a row
+  decisions:
+    - {name: escalate, rules: {type: stuck, name: stuck}, modelRefs: [{model: sonnet}, {model: coder}]}
+    - {name: local_first, modelRefs: [{model: coder}, {model: sonnet}]}

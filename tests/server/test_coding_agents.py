@@ -1,8 +1,12 @@
 """The real Claude Code, Codex CLI and Gemini CLI finish a tool-using turn on a Chat backend."""
 
+from pathlib import Path
+
 import pytest
+from ruamel.yaml import YAML
 
 from tests.support.agents import run_agent
+from tests.support.routing import decision, keywords, leaf
 
 pytestmark = pytest.mark.agent
 
@@ -71,3 +75,30 @@ def test_codex_applies_a_patch_then_finds_and_calls_a_namespaced_tool(tmp_path):
     _, found, goal = results(last)
     assert "goals__get_goal" in found
     assert '"goal"' in goal
+
+
+@pytest.mark.parametrize(
+    ("agent", "tool", "field"),
+    [
+        ("claude", "Bash", "command"),
+        ("codex", "exec_command", "cmd"),
+        ("gemini", "run_shell_command", "command"),
+    ],
+)
+def test_the_example_escalates_a_stuck_agent_and_reads_none_of_its_wrappers(tmp_path, agent, tool, field):
+    (tmp_path / "work").mkdir()
+    for name in ("AGENTS", "CLAUDE", "GEMINI"):
+        (tmp_path / "work" / f"{name}.md").write_text("Mind the zebra.")
+    routed = YAML(typ="safe").load(Path(__file__).parents[2] / "examples" / "coding-agents.yaml")
+    del routed["models"]
+    routed["providers"]["models"] += [{"name": "coder"}, {"name": "misled"}]
+    routed["routing"]["signals"] |= keywords("zebra")
+    routed["routing"]["decisions"].append(decision("zebra", leaf("keyword", "zebra"), ["misled"], priority=9))
+    commands = ["ls missing1", "ls missing2", "ls missing3", "ls"]
+    seen = run_agent(
+        agent, tmp_path, "agent", [*([[tool, {field: it}]] for it in commands), "Done."], routed=routed
+    )
+    assert seen["status"] == 0, seen["err"]
+    requests = [each for each in seen["requests"] if each.get("tools")]
+    assert "zebra" in str(requests[0]["messages"][1])
+    assert [each["model"] for each in requests] == ["coder"] * 3 + ["sonnet"] * 2

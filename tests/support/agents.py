@@ -51,11 +51,13 @@ GEMINI_SETTINGS = {
 }
 
 
-def run_agent(agent, folder, model, turns, launch=None):
+def run_agent(agent, folder, model, turns, launch=None, routed=None):
     """`turns` are the model's: each a list of `[tool, arguments]` calls, or the closing text.
 
     With `launch`, `modelyard launch` is given those arguments and sets the agent up. The gateway then has a
     key, a context size and a second model, "side".
+
+    `routed` is a document that routes `model`. Its provider models are given the scripted backend.
     """
     if not all(map(shutil.which, ("npm", "unshare", "ip"))):
         unavailable("coding agents are tested on Linux, with npm, unshare and ip")
@@ -68,6 +70,7 @@ def run_agent(agent, folder, model, turns, launch=None):
         "model": model,
         "turns": turns,
         "launch": launch,
+        "routed": routed,
     }
     command = [*LOOPBACK_ONLY, sys.executable, "-m", __name__, json.dumps(job)]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
@@ -161,6 +164,9 @@ async def _serve_and_run(job):
         config["providers"]["models"].append(provider_model("side", backend))
         config["routing"] = {"modelCards": [{"name": job["model"], "context_window_size": 65536}]}
         config["auth"] = {"inference_keys": ["the-key"]}
+    if routed := job["routed"]:
+        names = [each["name"] for each in routed["providers"]["models"]]
+        config = routed | document(*(provider_model(it, backend, provider_model_id=it) for it in names))
     async with running_gateway(folder / "config.yaml", config) as gateway:
         if job["launch"]:
             arguments, settings = _launched(job, gateway.url, folder)

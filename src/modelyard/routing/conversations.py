@@ -2,15 +2,24 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from modelyard.config.schema.routing.recipes import Protection
 from modelyard.delivery.plan import Stage
 from modelyard.protocols.trace import Trace
 from modelyard.routing.signals.view import View, text_of
+from modelyard.routing.signals.wrappers import written_by_person
 
 _MOST_REMEMBERED = 20_000
 
 Identity = tuple[object, ...]
+
+
+class Place(NamedTuple):
+    """Where a conversation is."""
+
+    model: str
+    decision: str  # the one that put it there; empty for the default model
 
 
 class Memory:
@@ -18,16 +27,17 @@ class Memory:
 
     def __init__(self) -> None:
         # A trace is filled in by delivery, so it names the model that answered after any fallback.
-        self._last: OrderedDict[int, tuple[Trace, float]] = OrderedDict()
+        self._last: OrderedDict[int, tuple[Trace, str, float]] = OrderedDict()
 
-    def recall(self, identity: Identity) -> tuple[str | None, float]:
-        trace, at = self._last.get(hash(identity), (None, 0.0))
-        return None if trace is None else model_to_keep(trace), at
+    def recall(self, identity: Identity) -> tuple[Place | None, float]:
+        trace, decision, at = self._last.get(hash(identity), (None, "", 0.0))
+        model = None if trace is None else model_to_keep(trace)
+        return Place(model, decision) if model else None, at
 
-    def remember(self, identity: Identity, trace: Trace, now: float) -> Stage | None:
+    def remember(self, identity: Identity, trace: Trace, decision: str, now: float) -> Stage | None:
         """A memory that cannot keep the trace itself returns a stage, which sees the call end."""
         key = hash(identity)
-        self._last[key] = trace, now
+        self._last[key] = trace, decision, now
         self._last.move_to_end(key)
         if len(self._last) > _MOST_REMEMBERED:
             self._last.popitem(last=False)
@@ -48,15 +58,16 @@ class Conversations:
         self._longest_idle = settings.tuning.idle_timeout_seconds
         self._memory = memory
 
-    def model_of(self, recipe: str, view: View, now: float) -> str | None:
+    def place_of(self, recipe: str, view: View, now: float) -> Place | None:
         if not (view.follows_assistant or self._declared_id(view)):
             return None
-        turns = view.user_turns if _is_mid_turn(view) else view.user_turns[:-1]
-        model, at = self._memory.recall(self._identity(recipe, view, turns))
-        return model if now - at <= self._longest_idle else None
+        turns = view.written_turns if is_mid_turn(view) else view.written_turns[:-1]
+        place, at = self._memory.recall(self._identity(recipe, view, turns))
+        return place if now - at <= self._longest_idle else None
 
-    def note(self, recipe: str, view: View, now: float) -> Stage | None:
-        return self._memory.remember(self._identity(recipe, view, view.user_turns), view.call.trace, now)
+    def note(self, recipe: str, view: View, now: float, decision: str) -> Stage | None:
+        identity = self._identity(recipe, view, view.written_turns)
+        return self._memory.remember(identity, view.call.trace, decision, now)
 
     def _declared_id(self, view: View) -> bytes | None:
         headers = view.call.headers
@@ -64,15 +75,15 @@ class Conversations:
 
     def _identity(self, recipe: str, view: View, turns: Sequence[str]) -> Identity:
         """Without an ID, the turns so far tell one conversation from another."""
-        which = self._declared_id(view) or (len(turns), *turns[:1], *turns[-1:])
+        which = self._declared_id(view) or (len(turns), *(turns or view.user_turns)[:1], *turns[-1:])
         return recipe, view.caller.key_id, view.caller.user, which
 
 
-def _is_mid_turn(view: View) -> bool:
+def is_mid_turn(view: View) -> bool:
     """Whether the assistant has already spoken since the last user turn, as in a tool loop."""
     for message in reversed(view.call.request.messages):
         if message.role == "assistant":
             return True
-        if message.role == "user" and text_of(message):
+        if message.role == "user" and written_by_person(text_of(message)):
             break
     return False

@@ -24,6 +24,7 @@ from modelyard.routing.decisions.private_evaluation import PrivateEvaluation
 from modelyard.routing.decisions.ranking import decide
 from modelyard.routing.decisions.recipe import CompiledRecipe, compile_recipe
 from modelyard.routing.headers import debug_headers, routing_headers
+from modelyard.routing.moving_up import placing_decision
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.qualification import Demands, qualify, refusal
@@ -202,18 +203,18 @@ class Router:
         if decision and decision.answers_itself:
             return
         options = await shortlist(routing, self._names, self._default_model)
-        current, remembering = None, None
-        if (
+        place, remembering, now = None, None, time.monotonic()
+        is_followed = (
             self._keeps_conversations
             and recipe.offers_choices
             and isinstance(view.call.dialect, Conversation)
-        ):
-            whose = recipe.name, view, time.monotonic()
-            if decision and decision.keeps_conversations and len(options) > 1:
-                current = self._conversations.model_of(*whose)
-            if not view.is_preview:
-                remembering = self._conversations.note(*whose)
-        ranked = await rank(routing, options, current)
+        )
+        if is_followed and decision and decision.keeps_conversations:
+            place = self._conversations.place_of(recipe.name, view, now)
+        ranked = await rank(routing, options, place)
+        if is_followed and not view.is_preview:
+            placed_by = placing_decision(routing, ranked[0], place)
+            remembering = self._conversations.note(recipe.name, view, now, placed_by)
         routing.candidates = [each.candidate for each in ranked if each.candidate]
         routing.stages = tuple(filter(None, (remembering, ranked[0].stage)))
 
@@ -225,7 +226,7 @@ class Router:
 async def _view(call: Call, is_preview: bool = False) -> View:
     view = View(call, is_preview=is_preview)
     if len(call.raw) > LARGEST_INLINE:
-        await asyncio.to_thread(lambda: (view.input_tokens, view.parts_by_kind, view.user_turns, view.texts))
+        await asyncio.to_thread(lambda: (view.input_tokens, view.parts_by_kind, view.text, view.texts))
     return view
 
 

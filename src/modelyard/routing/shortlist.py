@@ -7,7 +7,9 @@ from operator import attrgetter
 
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.protocols.errors import GatewayError
+from modelyard.routing.conversations import Place
 from modelyard.routing.decisions.recipe import CompiledDecision
+from modelyard.routing.moving_up import is_step_up, may_move_up
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.qualification import Demands, Objection, qualify, refusal
@@ -62,8 +64,8 @@ def qualified(
     return kept
 
 
-async def rank(routing: RoutingOutcome, options: list[Option], current_model: str | None) -> list[Option]:
-    """Best first. `current_model` is the one that the conversation is on."""
+async def rank(routing: RoutingOutcome, options: list[Option], place: Place | None) -> list[Option]:
+    """Best first. `place` is where the conversation is."""
     decision, view = routing.decision, routing.evaluation.view
     if decision is None:
         return options
@@ -71,9 +73,12 @@ async def rank(routing: RoutingOutcome, options: list[Option], current_model: st
         for each in options:
             each.note = f"the {decision.settings.algorithm.type} algorithm may call it"
         return options
+    current_model = place.model if place and len(options) > 1 else None
     staying = next((it for it in options if it.candidate and it.candidate.name == current_model), None)
-    if staying is None:
+    if place is None or staying is None:
         ranked = await _select(decision, options, view)
+    elif moved := await _moved_up(routing, decision, options, staying, place):
+        ranked = moved
     else:
         if decision.fallback and len(options) > 2:
             with suppress(GatewayError):  # only the order of fallback is at stake
@@ -81,6 +86,19 @@ async def rank(routing: RoutingOutcome, options: list[Option], current_model: st
         staying.note = "the conversation is on it"
         ranked = [staying, *sorted((it for it in options if it is not staying), key=_tier)]
     return _as_delivered(decision, ranked) if view.is_preview else ranked
+
+
+async def _moved_up(
+    routing: RoutingOutcome, decision: CompiledDecision, options: list[Option], current: Option, place: Place
+) -> list[Option] | None:
+    """The selector's ranking, if its first choice is a step up for the conversation."""
+    if not may_move_up(routing, decision, options, current, place):
+        return None
+    ranked = await _select(decision, options, routing.evaluation.view)
+    if ranked[0] is current or not is_step_up(routing, decision, ranked[0], current, place):
+        return None
+    current.note = "the conversation moves up from it"
+    return ranked
 
 
 async def _select(decision: CompiledDecision, options: list[Option], view: View) -> list[Option]:

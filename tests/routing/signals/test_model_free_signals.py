@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from modelyard.protocols.call import Caller
+from modelyard.routing.signals.follow_ups import is_follow_up
 from modelyard.routing.signals.keywords import Keywords
-from modelyard.routing.signals.view import View, is_follow_up
+from modelyard.routing.signals.view import View
 from modelyard.routing.signals.words import Literals
 from tests.support.routing import IMAGE, TOOLS, chat_call, decision, leaf, routes, tool_round, turns
 

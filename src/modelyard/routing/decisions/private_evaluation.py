@@ -14,8 +14,9 @@ from typing import TypeVar
 from modelyard.classifiers.windows import overlapping, plain
 from modelyard.routing.decisions.evaluation import Evaluation
 from modelyard.routing.decisions.rule_tree import Leaf, RuleBook, RuleNode, each_bit
+from modelyard.routing.signals.follow_ups import is_follow_up
 from modelyard.routing.signals.signal import Cost, Scope, Signal
-from modelyard.routing.signals.view import View, is_follow_up
+from modelyard.routing.signals.view import View
 
 _WINDOW = 600  # characters; no signal that samples takes fewer
 _MOST_PASSAGES = 10_000  # with more, the rule cannot be judged
@@ -189,12 +190,17 @@ def _spellings(view: View) -> list[str]:
 
 def _turns(view: View) -> list[str]:
     """A turn such as "go on" was judged with the one before it."""
-    turns = view.user_turns
-    return list(dict.fromkeys([*turns[:1], *(turn for turn in turns[1:] if not is_follow_up(turn))]))
+    substantial = (
+        turn
+        for turns in (view.user_turns, view.written_turns)
+        for number, turn in enumerate(turns)
+        if not (number and is_follow_up(turn))
+    )
+    return list(dict.fromkeys(substantial))
 
 
 def _windows(view: View) -> list[str]:
     """Whole turns too, which are sampled as they were when they were the latest."""
     texts = (text for text in view.forwarded if not _is_setting(text))
     windows = (window for text in texts for window in overlapping(plain(text), _WINDOW))
-    return list(dict.fromkeys([*view.user_turns, *windows]))
+    return list(dict.fromkeys([*view.user_turns, *view.written_turns, *windows]))

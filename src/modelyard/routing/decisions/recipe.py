@@ -18,7 +18,8 @@ from modelyard.routing.qualification import Demands
 from modelyard.routing.resources import Resources
 from modelyard.routing.selection.selector import Selector
 from modelyard.routing.selection.table import selector_class
-from modelyard.routing.signals.signal import Signal, SignalSetup
+from modelyard.routing.signals.refusing import RefusingRules
+from modelyard.routing.signals.signal import Scope, Signal, SignalSetup
 from modelyard.routing.signals.table import signal_class
 from modelyard.routing.signals.text_signal import TextSignal
 from modelyard.routing.signals.view import View
@@ -70,7 +71,12 @@ async def compile_recipe(
     strategy = routing.strategy or config.document.global_.router.strategy
     private = _used_by(routing, (each for each in routing.decisions if each.private_only))
     compared = _used_by(routing, _rivals(routing.decisions, strategy))
-    setup = SignalSetup(config, models, name, routing, resources, book.used, private, book.measured, compared)
+    refusing = _used_by(
+        routing, (each for each in routing.decisions if each.plugin("fast_response") is not None)
+    )
+    setup = SignalSetup(
+        config, models, name, routing, resources, book.used, private, book.measured, compared, refusing
+    )
     signals: dict[str, Signal | None] = {}
     for kind in [kind for kind in book.used if kind != "kb_metric"]:
         found = signal_class(kind)
@@ -82,6 +88,9 @@ async def compile_recipe(
         if isinstance(signal := signals.get(kind), TextSignal):
             rules = [rule for rule in routing.signals.rules(kind) if rule.name in names]
             private_signals[kind] = await signal.compile(rules, setup)
+    for kind, names in refusing.items():
+        if (signal := signals.get(kind)) and signal.scope is not Scope.REQUEST:
+            signals[kind] = RefusingRules(signal, names)
     demands = Demands(
         declared_capabilities=requirements.capabilities is not None,
         known_limits=requirements.context is not None,

@@ -66,6 +66,7 @@ class SignalSetup:
     used_for_privacy: Mapping[str, Collection[str]] = field(default_factory=dict)  # by `private_only` ones
     measured: Collection[tuple[str, str]] = ()  # types and names whose scores are read, not only their match
     compared: Mapping[str, Collection[str]] = field(default_factory=dict)  # whose scores may rank decisions
+    used_to_refuse: Mapping[str, Collection[str]] = field(default_factory=dict)  # by `fast_response` ones
 
 
 class Signal(ABC):

@@ -10,6 +10,7 @@ SIGNAL_CLASSES = {
     "event": "events.Events",
     "language": "language.Language",
     "conversation": "conversation.ConversationSignal",
+    "stuck": "stuck.Stuck",
     "context": "facts.Context",
     "input_modality": "facts.InputModality",
     "metadata": "facts.Metadata",

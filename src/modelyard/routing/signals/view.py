@@ -8,16 +8,10 @@ from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.neutral.request import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from modelyard.protocols.wire_text import OtherContent, embedding_inputs, prompts_in, read_other_content
+from modelyard.routing.signals.follow_ups import is_follow_up
+from modelyard.routing.signals.wrappers import written_by_person
 
-_LONGEST_FOLLOW_UP = 60
-_MOST_FOLLOW_UP_WORDS = 8
-_MOST_BYTES_WITHOUT_WORDS = 18  # six CJK characters
-_PUNCTUATION = ".,!?;:…'\"。，！？、"
-# In a short turn, these point back at what was said before.
-_POINTING_BACK = frozenset(
-    """it it's that that's this them those these same again instead too continue proceed ahead more also
-    yes yeah ok okay sure thanks""".split()  # noqa: SIM905
-)
+_MOST_TASK_TURNS = 16
 
 T = TypeVar("T")
 
@@ -54,6 +48,7 @@ class View:
         known.update(texts=tuple(texts), _prompts=[], follows_assistant=self.follows_assistant)
         if is_everything:
             known.update(forwarded=self.forwarded, _other=self._other)
+            known.update(written_text=self.written_text, ranking_text=self.ranking_text)
         else:
             known.update(text=texts[0], ranking_text=texts[0], forwarded=[*texts], has_unreadable_media=False)
         return view
@@ -67,7 +62,7 @@ class View:
 
     @_Once
     def text(self) -> str:
-        """The last user turn; failing that, the other messages, or whatever else the body says."""
+        """The last user turn, whole; failing that, the other messages, or whatever else the body says."""
         messages, prompts = self.call.request.messages, self._prompts
         if len(prompts) > 1:
             return "\n".join([each for each in prompts if isinstance(each, str)])
@@ -88,16 +83,34 @@ class View:
             raise invalid_request("This route has a guard, so the prompt must be text.", "prompt")
 
     @_Once
-    def ranking_text(self) -> str:
-        """The last substantial user turn, so that "go on" is routed like what it follows."""
-        if not (self.follows_assistant and is_follow_up(self.text)):
-            return self.text
-        return next((turn for turn in reversed(self.user_turns) if not is_follow_up(turn)), self.text)
+    def written_turns(self) -> list[str]:
+        """The user turns without the blocks that an agent adds, and without those that it wrote alone."""
+        return [text for turn in self.user_turns if (text := written_by_person(turn))]
 
     @_Once
     def texts(self) -> tuple[str, ...]:
-        """For signals that both guard and rank: the last user turn, and the one it follows up."""
-        return (self.text,) if self.ranking_text is self.text else (self.text, self.ranking_text)
+        """What the person wrote for the task in hand, latest first: any follow-ups, and what they follow."""
+        turns = self.written_turns
+        if not turns or len(self._prompts) > 1:
+            return (self.text,)
+        task: dict[str, None] = {}
+        for turn in reversed(turns):
+            task[turn] = None
+            if not (self.follows_assistant and is_follow_up(turn)):
+                break
+        found = tuple(task)
+        return found if len(found) <= _MOST_TASK_TURNS else (*found[: _MOST_TASK_TURNS - 1], found[-1])
+
+    @_Once
+    def written_text(self) -> str:
+        """What the person wrote last."""
+        return self.texts[0]
+
+    @_Once
+    def ranking_text(self) -> str:
+        """The turn that set the task, so that "go on" is routed like what it follows."""
+        texts = self.texts
+        return max(texts, key=len) if len(texts) > 1 and is_follow_up(texts[-1]) else texts[-1]
 
     @_Once
     def forwarded(self) -> list[str]:
@@ -145,19 +158,6 @@ class View:
 
 def text_of(message: Message) -> str:
     return "\n".join([part.text for part in message.parts if type(part) is Text])
-
-
-def is_follow_up(turn: str) -> bool:
-    """Whether a turn says too little to be routed alone: "go on", "commit it", "run the tests"."""
-    if len(turn) > _LONGEST_FOLLOW_UP:
-        return False
-    words = [word.strip(_PUNCTUATION) for word in turn.lower().split()]
-    if len(words) <= _MOST_FOLLOW_UP_WORDS and not _POINTING_BACK.isdisjoint(words):
-        return True
-    if not turn.isascii():
-        return len(turn.encode()) <= _MOST_BYTES_WITHOUT_WORDS
-    starts_afresh = "?" in turn or "a" in words or "an" in words
-    return len(words) <= (1 if starts_afresh else 3)
 
 
 def _kinds(parts: Iterable[Part]) -> Iterator[str]:

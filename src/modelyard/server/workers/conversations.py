@@ -18,11 +18,11 @@ from modelyard.delivery.plan import Inner, Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.trace import Trace
-from modelyard.routing.conversations import Identity, Memory, model_to_keep
+from modelyard.routing.conversations import Identity, Memory, Place, model_to_keep
 
 # A conversation has one bucket, in which it takes the place of the oldest. A slot holds its digest, the
-# time (every process has the same monotonic clock) and the model's name.
-_SLOT = struct.Struct("16sd232p")
+# time (every process has the same monotonic clock) and the names of the model and the decision.
+_SLOT = struct.Struct("16sd232p128p")
 _BUCKET_SIZE, _BUCKETS = 8 * _SLOT.size, 4096
 
 
@@ -38,29 +38,33 @@ class SharedMemory(Memory):
         os.ftruncate(descriptor, _BUCKETS * _BUCKET_SIZE)
         self._table = mmap.mmap(descriptor, 0)
 
-    def recall(self, identity: Identity) -> tuple[str | None, float]:
+    def recall(self, identity: Identity) -> tuple[Place | None, float]:
         digest = _digest(identity)
-        found, at, model = _SLOT.unpack_from(self._table, self._offset_of(digest))
-        return (model.decode(errors="replace") or None, at) if found == digest else (None, 0.0)
+        found, at, model, decision = _SLOT.unpack_from(self._table, self._offset_of(digest))
+        if found != digest or not model:
+            return None, 0.0
+        return Place(model.decode(errors="replace"), decision.decode(errors="replace")), at
 
-    def remember(self, identity: Identity, trace: Trace, now: float) -> Stage:
-        return partial(self._follow, _digest(identity), now)
+    def remember(self, identity: Identity, trace: Trace, decision: str, now: float) -> Stage:
+        return partial(self._follow, _digest(identity), decision, now)
 
     async def _follow(
-        self, digest: bytes, now: float, call: Call, plan: Plan, sink: Sink, inner: Inner
+        self, digest: bytes, decision: str, now: float, call: Call, plan: Plan, sink: Sink, inner: Inner
     ) -> None:
         """Written first as planned, since the next turn may reach another process before this one ends."""
-        self._write(digest, now, plan.candidates[0].name)
+        self._write(digest, now, plan.candidates[0].name, decision)
         try:
             await inner(sink)
         finally:
-            self._write(digest, now, model_to_keep(call.trace))
+            self._write(digest, now, model_to_keep(call.trace), decision)
 
-    def _write(self, digest: bytes, now: float, model: str | None) -> None:
+    def _write(self, digest: bytes, now: float, model: str | None, decision: str) -> None:
         place = self._offset_of(digest)
-        found, at, _ = _SLOT.unpack_from(self._table, place)
+        found, at, *_ = _SLOT.unpack_from(self._table, place)
         if found != digest or at <= now:  # otherwise a later turn has written it
-            self._table[place : place + _SLOT.size] = _SLOT.pack(digest, now, (model or "").encode())
+            self._table[place : place + _SLOT.size] = _SLOT.pack(
+                digest, now, (model or "").encode(), decision.encode()
+            )
 
     def _offset_of(self, digest: bytes) -> int:
         """The offset of the conversation's slot, or of the oldest slot in its bucket if it has none."""
@@ -68,7 +72,7 @@ class SharedMemory(Memory):
         bucket = self._table[start : start + _BUCKET_SIZE]
         if (offset := bucket.find(digest)) >= 0:
             return start + offset
-        times = [at for _, at, _ in _SLOT.iter_unpack(bucket)]
+        times = [at for _, at, *_ in _SLOT.iter_unpack(bucket)]
         return start + times.index(min(times)) * _SLOT.size
 
 

@@ -123,6 +123,25 @@ class ConversationRule(SignalRule):
     predicate: Predicate | None = None
 
 
+class StuckRule(SignalRule):
+    errors: int = Field(
+        default=3,
+        ge=0,
+        description="How many steps in a row must have only failed tool calls; 0 ignores errors.",
+    )
+    repeats: int = Field(
+        default=3,
+        ge=0,
+        description="How many steps in a row must make the same tool calls; 0 ignores repeats.",
+    )
+
+    def check(self, report: Report) -> None:
+        if not (self.errors or self.repeats):
+            report.error("it can never match", "Set errors or repeats above 0.")
+        elif self.repeats == 1:
+            report.at("repeats").error("one call is no repeat", "Set 2 or more, or 0 to ignore repeats.")
+
+
 class InputModalityRule(SignalRule):
     modality: Literal["text", "image", "audio", "video", "file"]
 
@@ -179,6 +198,9 @@ class ModelFreeSignals(Section):
     context: tuple[ContextRule, ...] = ()
     structure: tuple[StructureRule, ...] = ()
     conversation: tuple[ConversationRule, ...] = ()
+    stuck: tuple[StuckRule, ...] = Field(
+        default=(), description="Rules that match when an agent's tool calls keep failing or repeating."
+    )
     input_modality: tuple[InputModalityRule, ...] = ()
     metadata: tuple[MetadataRule, ...] = ()
     events: tuple[EventRule, ...] = ()

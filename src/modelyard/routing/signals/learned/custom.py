@@ -31,6 +31,7 @@ class CustomClassifier(LearnedSignal[ClassifierRule]):
     async def load(self) -> None:
         used = self.setup.used.get("classifier", ())
         self._scanners: dict[str, Scanner] = {}
+        self._guarding = set(self.setup.used_to_refuse.get("classifier", ()))
         for rule in (rule for rule in self.rules if rule.name in used):
             choice = self.choice_for_rule(f"classifier.{rule.name}", rule.model, ModelChoice(rule.model_path))
             if rule.type == "llm":
@@ -40,6 +41,8 @@ class CustomClassifier(LearnedSignal[ClassifierRule]):
             )
             head = _head_for(rule) if choice.is_built_in else ""
             classifier = await self.load_classifier(choice, head, question)
+            if head in ("jailbreak", "safety") or any(map(is_harmless, (*rule.labels, *classifier.labels))):
+                self._guarding.add(rule.name)
             if classifier.labels:
                 _risk_scores(rule, dict.fromkeys(classifier.labels, 0))
             self._scanners[rule.name] = scanner_of(classifier, partial(_risk_scores, rule))
@@ -47,8 +50,9 @@ class CustomClassifier(LearnedSignal[ClassifierRule]):
     async def measure(self, view: View) -> Reading:
         reading = Reading(kind="probability")
         for name, scanner in self._scanners.items():
+            latest = [view.text if name in self._guarding else view.ranking_text]
             try:
-                risks = await scanner.highest(view.texts if view.is_everything else [view.text], view.caller)
+                risks = await scanner.highest(view.texts if view.is_everything else latest, view.caller)
             except ModelFailed as failure:
                 reading.unknown[name] = failure.message
                 continue

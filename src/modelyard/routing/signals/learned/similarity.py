@@ -11,9 +11,10 @@ from modelyard.config.schema.routing.learned_signals import (
     ReaskRule,
 )
 from modelyard.config.schema.services.model_catalog import ModelChoice
+from modelyard.routing.signals.follow_ups import is_follow_up
 from modelyard.routing.signals.learned.base import LearnedSignal
 from modelyard.routing.signals.signal import Reading, Scope
-from modelyard.routing.signals.view import View, is_follow_up
+from modelyard.routing.signals.view import View
 
 
 class Embedding(LearnedSignal[EmbeddingRule]):
@@ -107,7 +108,7 @@ class Reask(LearnedSignal[ReaskRule]):
         await self.load_embedder()
 
     async def measure(self, view: View) -> Reading:
-        turns = view.user_turns[-1 - max(rule.lookback_turns for rule in self.rules) :]
+        turns = view.written_turns[-1 - max(rule.lookback_turns for rule in self.rules) :]
         # Repeating a follow-up such as "continue" is not asking again.
         if len(turns) < 2 or is_follow_up(turns[-1]):
             return Reading(kind="similarity")

@@ -100,7 +100,7 @@ class UserFeedback(Verdict[UserFeedbackRule]):
     async def measure(self, view: View) -> Reading:
         if not view.follows_assistant:
             return Reading(kind="probability")
-        scores = await self._scores(view.text, view)
+        scores = await self._scores(view.written_text, view)
         return self._reading(self._sure_label(scores), scores)
 
 
