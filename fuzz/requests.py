@@ -72,7 +72,8 @@ def _seeds():
             body = _BY_TASK.get(route.dialect.task, _SOUND)
             others = {"image": ["sd"], "transcription": ["whisper"], "text": ["llama", "auto"]}
             for model in ("kobold", *others.get(route.dialect.task, ["embed"])):
-                if route.path not in ("/api/pull", "/models/unload"):  # one downloads, the other is slow
+                # Two of these may download, and the last is slow.
+                if route.path not in ("/api/pull", "/api/create", "/models/unload"):
                     yield route.path, {"model": model, **body}
 
 

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from modelyard.protocols.ollama.context import write_context
 from tests.support.gateway import HELLO, document, provider_model
 from tests.support.routing import decision, leaf, tree
 
@@ -39,6 +40,8 @@ def bodies(text):
         "hosted": (RESPONSES, {"input": [hosted, *HELLO]}),
         "batch": ("/v1/completions", {"prompt": ["Hello", text]}),
         "suffix": ("/v1/completions", {"prompt": "Hello", "suffix": text}),
+        "related file": ("/infill", {"input_prefix": "a", "input_extra": [{"text": text}]}),
+        "context": ("/api/generate", {"prompt": "Hello", "context": write_context([("user", text)])}),
     }
 
 

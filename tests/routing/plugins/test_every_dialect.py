@@ -28,6 +28,8 @@ DIALECTS = BACKEND_DIALECTS | {
 NATIVE = {
     "completions": {"prompt": "Weather?", "max_tokens": 60000},
     "llama_completion": {"prompt": "Weather?", "n_predict": 60000},
+    "fim": {"prompt": "Weather?", "suffix": "!", "max_tokens": 60000},
+    "llama_infill": {"input_prefix": "Weather?", "input_suffix": "!", "n_predict": 60000},
     "kobold_generate": {"prompt": "Weather?", "max_length": 60000},
     "kobold_stream": {"prompt": "Weather?", "max_length": 60000},
 }

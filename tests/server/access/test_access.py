@@ -153,3 +153,18 @@ async def test_a_listener_serves_and_lists_only_its_own_models(serve, backend):
     assert (await gateway.chat("closed")).json()["error"]["code"] == "model_not_allowed"
     assert [each["id"] for each in (await gateway.http.get("/v1/models")).json()["data"]] == ["open"]
     assert (await gateway.http.get("/v1/models/closed")).status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("config", "peer", "headers", "status"),
+    [
+        ({}, HERE, {}, 200),
+        ({}, HERE, {"x-forwarded-for": OUTSIDE}, 403),
+        ({}, HERE, {"host": "rebound.example"}, 403),
+        (TRUSTED, LAN, {"host": "192.168.1.2:8080"}, 403),
+        (KEYS, HERE, CLIENT, 401),
+        (KEYS, OUTSIDE, ADMIN, 200),
+    ],
+)
+def test_only_this_machine_manages_models_without_a_key(config, peer, headers, status):
+    assert verdict(config, peer, Need.MANAGE_MODELS, headers) == status
