@@ -14,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from functools import partial
 from pathlib import Path
 
@@ -69,9 +68,9 @@ def main():
         (configs / "small.kcpps").write_text(config)
         ours = {"MODELYARD_HOME": folder, "MODELYARD_ENGINE_MIRROR": NO_MIRROR, "MODELYARD_URL": ""}
         ours |= {"PYTHONDONTWRITEBYTECODE": "", "PATH": f"{Path(get_llama_server()).parent}:{os.defpath}"}
-        peer = stack.enter_context(
-            ollama(home, parameters=f"PARAMETER num_predict {TOKENS}\nPARAMETER num_thread 1")
-        )
+        parameters = f"PARAMETER num_predict {TOKENS}\nPARAMETER num_thread 1"
+        store = {"OLLAMA_MODELS": str(home / "ollama")}
+        peer = stack.enter_context(ollama(home, parameters=parameters, settings=store))
         theirs = {"HOME": folder, "OLLAMA_HOST": f"127.0.0.1:{peer.port}"}
 
         with running([MODELYARD, "serve", "--port", port, "--models", configs], port, env=ours):
@@ -84,11 +83,11 @@ def main():
                 partial(direct, peer.port),
             )
 
+        (manifest,) = (home / "ollama").glob("manifests/*/library/small")
         for number in range(1, options.models):
             os.link(weights, own := home / f"{number}.weights")
             (configs / f"copy-{number}.kcpps").write_text(json.dumps({"model_param": str(own)}))
-            copy = json.dumps({"source": "small", "destination": f"copy-{number}"}).encode()
-            urllib.request.urlopen(f"http://127.0.0.1:{peer.port}/api/copy", copy).close()
+            shutil.copytree(manifest, manifest.with_name(f"copy-{number}"))  # quicker than `ollama cp`
         our_list = partial(timed, [MODELYARD, "list"], ours, home, options.models + 1)
         their_list = partial(timed, [OLLAMA, "list"], theirs, home, options.models + 1)
         first_lists = medians(1, lambda: shutil.rmtree(home / "cache", ignore_errors=True) or our_list())
