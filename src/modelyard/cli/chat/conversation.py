@@ -12,7 +12,7 @@ from modelyard.protocols.openai.chat import client as chat
 from modelyard.protocols.openai.chat.client import Piece
 
 
-class Conversation:
+class ChatSession:
     def __init__(self, client: GatewayClient, model: str, system: str | None = None) -> None:
         self.client, self.model, self.system = client, model, system
         self.turns: list[tuple[chat.Message, chat.Message]] = []

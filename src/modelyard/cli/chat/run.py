@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from modelyard.base.problems import UserError
-from modelyard.cli.chat.conversation import Conversation
+from modelyard.cli.chat.conversation import ChatSession
 from modelyard.cli.chat.images import attach_images
 from modelyard.cli.connect.address import read_address
 from modelyard.cli.connect.client import GatewayClient
@@ -16,7 +16,7 @@ from modelyard.cli.output import printable_lines, remark
 def run(
     model: str, words: Sequence[str], url: str | None = None, system: str | None = None, speed: bool = False
 ) -> None:
-    conversation = Conversation(GatewayClient(read_address(url)), model, system)
+    conversation = ChatSession(GatewayClient(read_address(url)), model, system)
     is_piped = sys.stdin is None or not sys.stdin.isatty()
     if not words and not is_piped:
         from modelyard.cli.chat.terminal import TerminalChat
@@ -46,7 +46,7 @@ def _read_piped() -> str:
         ) from None
 
 
-def _print_answer(conversation: Conversation, text: str, image_urls: list[str]) -> None:
+def _print_answer(conversation: ChatSession, text: str, image_urls: list[str]) -> None:
     is_terminal, last = sys.stdout.isatty(), ""
     if isinstance(sys.stdout, io.TextIOWrapper) and not is_terminal:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from modelyard.base.folders import cache_folder
 from modelyard.base.problems import UserError
-from modelyard.cli.chat.conversation import Conversation
+from modelyard.cli.chat.conversation import ChatSession
 from modelyard.cli.chat.display import AnswerDisplay
 from modelyard.cli.chat.images import attach_images
 from modelyard.cli.connect.models import prepare_model
@@ -31,7 +31,7 @@ _QUOTES = '"""'
 
 
 class TerminalChat:
-    def __init__(self, conversation: Conversation, *, shows_speed: bool) -> None:
+    def __init__(self, conversation: ChatSession, *, shows_speed: bool) -> None:
         self._conversation, self._shows_speed = conversation, shows_speed
         self._console = Console(markup=False, highlight=False, emoji=False)
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from modelyard.base.files import write_atomically
 from modelyard.cli.connect.address import API_KEY_VARIABLE
 from modelyard.cli.launch.gemini import start_gemini
-from modelyard.cli.launch.target import Start, Target
+from modelyard.cli.launch.target import AgentSetUp, AgentTarget
 
 
-def _claude(target: Target) -> Start:
+def _claude(target: AgentTarget) -> AgentSetUp:
     clouds = ("BEDROCK", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS", "GATEWAY")
     variables: dict[str, str | None] = {
         **{f"CLAUDE_CODE_USE_{cloud}": None for cloud in clouds},
@@ -30,10 +30,10 @@ def _claude(target: Target) -> Start:
     if target.context:
         variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(target.context)
         variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(target.output_limit)
-    return Start([], variables)
+    return AgentSetUp([], variables)
 
 
-def _codex(target: Target) -> Start:
+def _codex(target: AgentTarget) -> AgentSetUp:
     # Codex takes a value that is not TOML as text. That saves quotes, which a Windows shim would mangle.
     settings = [
         "model_provider=modelyard",
@@ -43,10 +43,10 @@ def _codex(target: Target) -> Start:
         f"model={json.dumps(target.model, ensure_ascii=False)}",
         *([f"model_context_window={target.context}"] if target.context else ()),
     ]
-    return Start([word for each in settings for word in ("-c", each)], {API_KEY_VARIABLE: target.key})
+    return AgentSetUp([word for each in settings for word in ("-c", each)], {API_KEY_VARIABLE: target.key})
 
 
-def _opencode(target: Target) -> Start:
+def _opencode(target: AgentTarget) -> AgentSetUp:
     limit = {"limit": {"context": target.context, "output": target.output_limit}} if target.context else {}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
@@ -62,10 +62,10 @@ def _opencode(target: Target) -> Start:
     }
     # opencode would replace {env:NAME} and {file:PATH} in a model's name.
     content = json.dumps(settings).replace("{env:", "\\u007benv:").replace("{file:", "\\u007bfile:")
-    return Start([], {"OPENCODE_CONFIG_CONTENT": content})
+    return AgentSetUp([], {"OPENCODE_CONFIG_CONTENT": content})
 
 
-def _aider(target: Target) -> Start:
+def _aider(target: AgentTarget) -> AgentSetUp:
     model = f"openai/{target.model}"
     arguments = [
         *("--model", model, "--editor-model", model, "--weak-model", f"openai/{target.side_model}"),
@@ -79,12 +79,12 @@ def _aider(target: Target) -> Start:
         )
         arguments += ["--model-metadata-file", os.fspath(file)]
     # Unlike OPENAI_API_KEY, this one wins over the user's own key in a .env file.
-    return Start(arguments, {"AIDER_OPENAI_API_KEY": target.key, "OPENAI_BASE_URL": f"{target.url}/v1"})
+    return AgentSetUp(arguments, {"AIDER_OPENAI_API_KEY": target.key, "OPENAI_BASE_URL": f"{target.url}/v1"})
 
 
 class Agent(NamedTuple):
     install: str
-    start: Callable[[Target], Start]
+    start: Callable[[AgentTarget], AgentSetUp]
 
 
 AGENTS = {

@@ -41,7 +41,7 @@ def launch(
     from modelyard.cli.connect.client import GatewayClient
     from modelyard.cli.connect.models import prepare_model
     from modelyard.cli.launch.agents import AGENTS
-    from modelyard.cli.launch.target import Target
+    from modelyard.cli.launch.target import AgentTarget
 
     program = shutil.which(agent)
     if program is None:
@@ -55,7 +55,7 @@ def launch(
             f"{name} has a context of {context:,} tokens, and a coding agent can fill that with its first "
             "prompt. Pull or add it again with --context 64k, and launch with the name that this prints."
         )
-    target = Target(client.address.url, client.key or "no-key-needed", name, side_model or name, context)
+    target = AgentTarget(client.address.url, client.key or "no-key-needed", name, side_model or name, context)
     start = AGENTS[agent].start(target)
     environment = {key: value for key, value in (os.environ | start.variables).items() if value is not None}
     _become([program, *start.arguments, *(arguments or ())], environment)

@@ -13,14 +13,14 @@ from typing import Any
 from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
-from modelyard.cli.launch.target import Start, Target
+from modelyard.cli.launch.target import AgentSetUp, AgentTarget
 
 _ASSUMED_CONTEXT = 1_048_576  # of any model that it does not know
 _FULL_AT = 0.7
 _TEXT_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
-def start_gemini(target: Target) -> Start:
+def start_gemini(target: AgentTarget) -> AgentSetUp:
     theirs = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini")
     ours = state_folder() / "agents" / "gemini" / ".gemini"
     settings = _merged(_read_settings(theirs / "settings.json"), _settings_for(target))
@@ -36,10 +36,10 @@ def start_gemini(target: Target) -> Start:
         "MODELYARD_SIDE_MODEL": target.side_model,
         **dict.fromkeys(("GOOGLE_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA")),
     }
-    return Start([], variables)
+    return AgentSetUp([], variables)
 
 
-def _settings_for(target: Target) -> dict[str, Any]:
+def _settings_for(target: AgentTarget) -> dict[str, Any]:
     # Its background tasks each name one of Google's models, through aliases that extend "base".
     overrides = [
         {"match": {"model": "base"}, "modelConfig": {"model": "${MODELYARD_SIDE_MODEL}"}},

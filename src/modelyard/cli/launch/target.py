@@ -10,7 +10,7 @@ from modelyard.base.folders import cache_folder
 _MOST_OUTPUT = 32000  # what Claude Code and opencode ask for by themselves
 
 
-class Target(NamedTuple):
+class AgentTarget(NamedTuple):
     url: str
     key: str
     model: str
@@ -28,6 +28,6 @@ class Target(NamedTuple):
         return cache_folder() / "agents" / f"{name}{suffix}"
 
 
-class Start(NamedTuple):
+class AgentSetUp(NamedTuple):
     arguments: Sequence[str]  # never the key: other users can read these
     variables: Mapping[str, str | None]  # None removes one

@@ -58,7 +58,7 @@ def install(
         manager.uninstall()
     arguments = ["serve", *arguments, *(["--lan"] if lan else ())]
     variables = settings.carried_variables(document)
-    settings.write_settings(settings.ServiceSettings(1, url, arguments, str(serving_folder()), variables))
+    settings.write_settings(settings.InstalledService(1, url, arguments, str(serving_folder()), variables))
     log = new_log("service")
     # On Windows, pythonw opens no window.
     python = str(Path(sys.executable).with_name("pythonw.exe")) if sys.platform == "win32" else sys.executable

@@ -18,7 +18,7 @@ _CARRIED = re.compile(
 )
 
 
-class ServiceSettings(msgspec.Struct):
+class InstalledService(msgspec.Struct):
     version: Literal[1]
     url: str
     arguments: list[str]
@@ -31,16 +31,16 @@ def settings_file() -> Path:
     return state_folder() / "background" / "service.json"
 
 
-def read_settings(file: Path) -> ServiceSettings | None:
+def read_settings(file: Path) -> InstalledService | None:
     try:
-        return msgspec.json.decode(file.read_bytes(), type=ServiceSettings)
+        return msgspec.json.decode(file.read_bytes(), type=InstalledService)
     except FileNotFoundError:
         return None
     except ValueError as error:
         raise UserError(f"{file} cannot be read: {error}. Run `modelyard service install` again.") from None
 
 
-def write_settings(settings: ServiceSettings) -> None:
+def write_settings(settings: InstalledService) -> None:
     write_atomically(settings_file(), msgspec.json.encode(settings), private=True)
 
 
