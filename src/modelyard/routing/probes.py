@@ -1,5 +1,6 @@
 """Probes files: requests, each with the decision that it is meant to get."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,6 +92,7 @@ class ProbeResult:
     expected: str | None
     actual: str | None
     differences: list[str]  # from what else the probe expects: recipe, algorithm, model, plugins, signals
+    scores: dict[str, Any]  # the numbers of its preview
 
     @property
     def passed(self) -> bool:
@@ -120,8 +122,33 @@ async def run_probes(router: Router, probes: ProbesFile) -> list[ProbeResult]:
             except GatewayError as error:
                 raise UserError(f"Probe {name} cannot be run: {error.message}") from error
             differences = list(_differences(group, variant, seen))
-            results.append(ProbeResult(name, group.expected_decision, seen["routing_decision"], differences))
+            results.append(
+                ProbeResult(
+                    name, group.expected_decision, seen["routing_decision"], differences, _scores(seen)
+                )
+            )
     return results
+
+
+def _scores(seen: Preview) -> dict[str, Any]:
+    return {
+        "confidence": seen.get("decision_result", {}).get("confidence"),
+        **{key: seen.get(key, {}) for key in ("signal_values", "signal_confidences", "scores")},
+        **{key: seen[key] for key in ("selected_model", "candidates")},
+    }
+
+
+def precision_and_recall(results: list[ProbeResult]) -> dict[str, dict[str, float | None]]:
+    """By decision. None where it never won, or was never expected."""
+    expected, won = Counter(it.expected for it in results), Counter(it.actual for it in results)
+    right = Counter(it.actual for it in results if it.passed)
+    return {
+        name: {
+            "precision": right[name] / won[name] if won[name] else None,
+            "recall": right[name] / expected[name] if expected[name] else None,
+        }
+        for name in filter(None, expected | won)
+    }
 
 
 def _request(variant: Variant, fixtures: Fixtures) -> dict[str, Any]:

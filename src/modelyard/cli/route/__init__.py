@@ -3,13 +3,15 @@
 import typer
 
 from modelyard.cli.route.collect import collect
+from modelyard.cli.route.fit import fit
 from modelyard.cli.route.preview import preview
 from modelyard.cli.route.probe import probe
+from modelyard.cli.route.score import score
 
 app = typer.Typer()
 route_app = typer.Typer(
     help="See where requests would go, and learn where they should.", no_args_is_help=True
 )
 app.add_typer(route_app, name="route")
-for command in (preview, probe, collect):
+for command in (preview, probe, collect, fit, score):
     route_app.command()(command)

@@ -75,7 +75,7 @@ def _routing(name: str, groups: Mapping[str, ModelGroup]) -> dict[str, object]:
         for member in members:
             refs.setdefault(member.model, {"model": member.model, "weight": member.weight, "tier": tier})
     return {
-        "decisions": [{"name": name, "modelRefs": [*refs.values()], "algorithm": groups[name].algorithm}],
+        "decisions": [{"name": name, "modelRefs": [*refs.values()], "algorithm": groups[name].selector}],
         "fallback": {
             "enabled": True,
             "max_attempts": len(refs),

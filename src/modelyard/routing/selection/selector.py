@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from modelyard.config.schema.routing.decisions import Decision
 from modelyard.delivery.model import Model
@@ -12,6 +12,11 @@ from modelyard.delivery.replicas.breaker import Breaker
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
+
+
+class Prediction(NamedTuple):
+    score: float
+    cost: float  # dollars
 
 
 @dataclass(slots=True, eq=False)
@@ -23,6 +28,8 @@ class Option:
     note: str = ""
     tier: int = 0
     score: float | None = None
+    prediction: Prediction | None = None  # a fitted router's, in a preview
+    share: float | None = None  # of the requests, by weight, in a preview
     stage: Stage | None = None  # wraps the delivery if this option is ranked first
 
     @property

@@ -1,6 +1,7 @@
 """The implementation of each selector that the schema lists."""
 
 from modelyard.config.schema.routing.algorithms import SELECTORS
+from modelyard.routing.selection.learned import Learned
 from modelyard.routing.selection.measured import Automix, LatencyAware
 from modelyard.routing.selection.multi_factor import MultiFactorSelector
 from modelyard.routing.selection.prompt import PromptSelector
@@ -17,6 +18,7 @@ SELECTOR_CLASSES: dict[str, type[Selector]] = {
     "automix": Automix,
     "hybrid": Hybrid,
     "prompt": PromptSelector,
+    "learned": Learned,
 }
 
 

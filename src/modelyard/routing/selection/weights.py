@@ -36,7 +36,8 @@ class Shares:
     def explain(self, options: list[Option]) -> None:
         total = sum(self._weights[each.name] for each in options) or 1
         for each in options:
-            each.note = f"takes {self._weights[each.name] / total:.0%} by weight"
+            each.share = self._weights[each.name] / total
+            each.note = f"takes {each.share:.0%} by weight"
 
 
 def draw_by_weight(options: list[Option]) -> list[Option]:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from modelyard.config.report import Report, choices
 from modelyard.config.schema.routing.loopers import LOOPERS, LooperSettings
-from modelyard.config.schema.section import EMPTY, Fraction, PartlyBuilt, Section
+from modelyard.config.schema.section import EMPTY, DocumentPath, Fraction, PartlyBuilt, Section
 
 Factor = Literal["quality", "latency", "cost", "load"]
 Amount = Annotated[float, Field(ge=0)]
@@ -118,6 +118,26 @@ class PromptSettings(Section):
         report.at("model").check_model_name(self.model)
 
 
+class LearnedSettings(Section):
+    file: DocumentPath = Field(description="The router that `modelyard route fit` wrote.")
+    keep_quality: Fraction = Field(
+        default=0.99, description="Spend the least that keeps this share of the best model's score."
+    )
+    share: Fraction | None = Field(
+        default=None, description="In place of keep_quality: the share of requests that the best model gets."
+    )
+    cost: Fraction | None = Field(
+        default=None, description="In place of keep_quality: spend this share of what the best model would."
+    )
+
+    def check(self, report: Report) -> None:
+        aims = [key for key in ("keep_quality", "share", "cost") if key in self.model_fields_set]
+        if len(aims := [key for key in aims if getattr(self, key) is not None]) > 1:
+            report.at(aims[1]).error(f"{aims[0]} and {aims[1]} cannot both be met", "Keep one of them.")
+        if not self.file.is_file():
+            report.at("file").error(f"there is no file {self.file}", "Make it with `modelyard route fit`.")
+
+
 class ModelSelection(PartlyBuilt):
     """`global.router.model_selection`: settings for the decisions that set none of their own."""
 
@@ -147,6 +167,9 @@ class SelectorSettings(Section):
     automix: AutomixSettings | None = None
     hybrid: HybridSettings | None = None
     prompt: PromptSettings | None = None
+    learned: LearnedSettings | None = Field(
+        default=None, description="Ranks by each model's predicted score and cost for the prompt."
+    )
 
 
 SELECTORS = ("static", *SelectorSettings.model_fields)
@@ -169,6 +192,8 @@ class Algorithm(SelectorSettings, LooperSettings):
             report.at("type").strict(f'there is no algorithm "{self.type}"', remedy)
         elif self.type == "prompt" and self.prompt is None:
             report.error("the prompt algorithm needs a model to ask", "Add prompt: {model: NAME}.")
+        elif self.type == "learned" and self.learned is None:
+            report.error("the learned algorithm needs a fitted router", "Add learned: {file: FILE}.")
         read = (self.type, "router_dc", "automix") if self.type == "hybrid" else (self.type,)
         for other in (*SELECTORS, *LOOPERS):
             if other not in read and getattr(self, other, None) is not None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from modelyard.config.report import Report
-from modelyard.config.schema.routing.algorithms import Algorithm
+from modelyard.config.schema.routing.algorithms import Algorithm, LearnedSettings
 from modelyard.config.schema.routing.loopers import LOOPERS
 from modelyard.config.schema.routing.recipes import DefaultRouting, Entrypoint, RouterSettings
 from modelyard.config.schema.section import Duration, Name, Section
@@ -39,9 +39,22 @@ class ModelGroup(Section):
         validate_default=True,
         description="A selector that ranks the group's own models, in place of their weights.",
     )
+    learned: Annotated[LearnedSettings, _or_only("file", LearnedSettings)] | None = Field(
+        default=None, description="Short for the learned algorithm: a fitted router's file, or its settings."
+    )
     cooldown: Duration = Field(
         default=10.0, description="How long a model that failed is passed over, unless it sent Retry-After."
     )
+
+    @property
+    def selector(self) -> Algorithm:
+        if self.learned is None:
+            return self.algorithm
+        return self.algorithm.model_copy(update={"type": "learned", "learned": self.learned})
+
+    def check(self, report: Report) -> None:
+        if self.learned and (self.algorithm.type != "static" or self.algorithm.learned):
+            report.at("learned").error("the group also has an algorithm", "Keep one of the two.")
 
 
 def check_groups(groups: dict[str, ModelGroup], report: Report) -> None:
@@ -60,7 +73,7 @@ def check_groups(groups: dict[str, ModelGroup], report: Report) -> None:
         for index, fallback in enumerate(group.fallbacks):
             if fallback not in groups:
                 _check_model(fallback, place.at("fallbacks", index))
-        if (kind := group.algorithm.type) in LOOPERS:
+        if (kind := group.selector.type) in LOOPERS:
             place.at("algorithm").error(f"{kind} is a request graph", "Use a selector, or write a decision.")
         elif kind != "static" and any(member.weight != 1 for member in group.models):
             place.at("models").warning(f"the algorithm is {kind}, so weights have no effect", "Remove them.")
