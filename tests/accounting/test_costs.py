@@ -245,12 +245,15 @@ async def test_a_budget_holds_while_spending_cannot_be_stored(serve, backend, mo
     assert (await look(gateway, "keys", ADMIN))["data"][0]["spent"] == pytest.approx(0.027)
 
 
-async def test_a_looked_up_window_does_not_refuse_a_request_that_names_its_model(serve, backend):
+@pytest.mark.parametrize("name", ["m", "auto", "group"])
+async def test_a_looked_up_window_refuses_no_request(serve, backend, name):
     backend.script(messages_reply(300_000, 1000))
-    gateway = await serve(document(hosted(backend, *SONNET)))
+    routing = {"decisions": [{"name": "all", "modelRefs": [{"model": "m"}]}]}
+    groups = {"group": {"models": ["m"]}}
+    gateway = await serve(document(hosted(backend, *SONNET), routing=routing, model_groups=groups))
     long = [{"role": "user", "content": "word" * 300_000}]
-    assert (await gateway.chat("m", messages=long)).status_code == 200
-    assert (await gateway.http.get("/v1/models")).json()["data"][0]["context_window"] == 200_000
+    assert (await gateway.chat(name, messages=long)).status_code == 200
+    assert (await gateway.http.get("/v1/models/m")).json()["context_window"] == 200_000
 
 
 async def test_a_providers_fallback_is_priced_as_the_model_that_answered(serve, backend):

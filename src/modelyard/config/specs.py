@@ -32,7 +32,7 @@ class Card:
     # 0 to 100 unless the index has a scale of its own. An operator's rating is under its benchmark's ID.
     quality: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     truncate_inputs: bool = False  # of a text that is too long to embed
-    # The window is the price table's. It guides routing, but a provider may grant an account more.
+    # The window is the price table's. It is only shown, since a provider may grant an account more.
     is_window_looked_up: bool = False
 
     def under(self, written: "Card | None") -> "Card":

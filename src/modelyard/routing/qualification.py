@@ -46,7 +46,7 @@ def qualify(candidate: Candidate, view: View, demands: Demands) -> Objection | N
     """None if the candidate can serve the request. It is given the edits, and any cap that makes it fit."""
     model, call = candidate.model, view.call
     if edits := demands.edits:
-        limits = model.card.context_window, model.card.max_output_tokens
+        limits = _window(model, demands), model.card.max_output_tokens
         candidate.edits = (*(edit.for_model(*limits) for edit in edits), *candidate.edits)
         if early := [edit for edit in edits if edit.precedes_translation]:
             candidate.trim = partial(edited, early)
@@ -99,12 +99,18 @@ def _needed(view: View) -> set[str]:
     return needed
 
 
+def _window(model: Model, demands: Demands) -> int | None:
+    """The price table's may be too small, as for an account with a longer context, so the provider judges."""
+    card = model.card
+    return None if card.is_window_looked_up and not demands.known_limits else card.context_window
+
+
 def _fit(candidate: Candidate, view: View, demands: Demands) -> Objection | None:
     card = candidate.model.card
     ceiling = candidate.ref.max_completion_tokens if candidate.ref else None
     if not (card.context_window or card.max_output_tokens or ceiling or demands.known_limits):
         return None
-    asked, window = view.call.request.max_output_tokens, card.context_window
+    asked, window = view.call.request.max_output_tokens, _window(candidate.model, demands)
     needs_no_cap = not (ceiling or demands.known_limits) and (asked or 0) <= (
         card.max_output_tokens or math.inf
     )
@@ -126,7 +132,7 @@ def _fit_tightly(candidate: Candidate, view: View, demands: Demands, ceiling: in
     output = min(output, card.max_output_tokens or output)
     # An engine that is handed a finished prompt makes room by itself, as its clients expect.
     is_engines_business = local and demands.is_only_choice and view.call.request.is_raw_prompt
-    if (window := card.context_window) and not is_engines_business:
+    if (window := _window(candidate.model, demands)) and not is_engines_business:
         prompt = view.input_tokens
         room = window - (round(prompt * _BENEFIT_OF_THE_DOUBT) if demands.is_only_choice else prompt)
         if room < (min(output, _LEAST_USEFUL_OUTPUT) if local else output):
