@@ -17,7 +17,7 @@ FOUR = "models:\n" + "".join(f"  {name}: {{cmd: 'run --port ${{PORT}}'}}\n" for 
 @pytest.fixture
 def imported(tmp_path):
     def convert(text):
-        (file := tmp_path / "llama-swap.yaml").write_text(text)
+        (file := tmp_path / "llama-swap.yaml").write_text(text, encoding="utf-8")
         converted = convert_file(file)
         models = load_config_text(converted.text, None).document.models
         return models.declared, [each.key for each in converted.losses]
@@ -84,6 +84,11 @@ def test_windows_commands_keep_their_backslashes(imported):
         '{"a":1}',
     )
     assert declared["a"].url == "http://127.0.0.1:9001"
+
+
+def test_any_text_survives_and_no_break_spaces_are_reported(imported):
+    declared, lost = imported("models: {a: {cmd: 'run 👩\u200d🔬 a\xa0b ${PORT}'}}")
+    assert (declared["a"].command[1:3], lost) == (("👩\u200d🔬", "a\xa0b"), ["models.a.cmd"])
 
 
 def test_a_matrix_unloads_what_shares_no_set(imported):

@@ -76,7 +76,9 @@ def _flow(value: Any) -> str:
         return f"{value:.9f}".rstrip("0").rstrip(".")
     if isinstance(value, str) and _PLAIN.fullmatch(value) and to_yaml([value]) == f"- {value}\n":
         return value
-    return json.dumps(value, ensure_ascii=not str(value).isprintable())
+    # JSON's own escapes would split an emoji into surrogates, which YAML refuses.
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)
 
 
 def _lines(value: dict[str, Any] | list[Any], indent: int) -> Iterator[str]:

@@ -31,6 +31,10 @@ def read_command(model: Settings, key: str, macros: Macros) -> list[str]:
     except ValueError:
         model.error(key, "a quote in this command is never closed", "Close it.")
         return []
+    if "\xa0" in text:
+        model.lose(
+            key, "a no-break space does not separate arguments", "Retype the spaces, and import again."
+        )
     for before, argument in pairwise(arguments):
         if (variable := re.fullmatch(r"\$\{env\.(\w+)\}", argument)) and not before.startswith("-"):
             model.lose(key, f"{variable[1]} is one argument here", "If it holds several, write them out.")
