@@ -17,7 +17,7 @@ from modelyard.config.schema.routing.signals import SIGNAL_LISTS, Signals, Unbui
 from modelyard.gateway.graphs import executor
 from modelyard.kcpps.unload_policy import Family
 from modelyard.local.engines import routes
-from modelyard.local.engines.table import ENGINES_BY_TASK
+from modelyard.local.engines.table import ENGINES_BY_TASK, ONNX_ENGINES
 from modelyard.local.install.binaries import ENGINES
 from modelyard.protocols.backend_dialects import BACKEND_DIALECTS
 from modelyard.routing.plugins import table as plugin_table
@@ -53,7 +53,8 @@ def test_every_plugin_is_implemented():
 
 def test_every_engine_has_an_adapter_and_a_section_of_the_document():
     assert ENGINES_BY_TASK.keys() == set(get_args(Family))
-    assert {it.name for family in ENGINES_BY_TASK.values() for it in family.values()} == ENGINES.keys()
+    tables = (*ENGINES_BY_TASK.values(), ONNX_ENGINES)
+    assert {it.name for table in tables for it in table.values()} == ENGINES.keys()
     sections = {key for key, value in Document() if isinstance(value, EngineSettings)}
     assert sections == {each.section for each in ENGINES.values()}
 

@@ -16,7 +16,6 @@ import httpx
 import platformdirs
 import pytest
 
-from modelyard.base.files import replacing
 from modelyard.base.problems import UserError
 from modelyard.base.progress import silent
 from modelyard.local.install.binaries import installed_binary
@@ -50,7 +49,7 @@ def get_embedding_gguf():
 
 
 def get_whisper_model():
-    return _model("ggml-whisper-tiny.bin", "openai/whisper-tiny", _convert_whisper)
+    return _model("ggml-whisper-tiny.bin", "openai/whisper-tiny", _convert)
 
 
 def _engine(engine, version):
@@ -82,14 +81,6 @@ def _convert(repository, target):
     conversion = Conversion(repository.snapshot, repository.name)
     repository.download(conversion.weight_files, silent)
     conversion.run(target, silent)
-
-
-def _convert_whisper(repository, target):
-    from tests.support.whisper_ggml import FILES, convert_whisper
-
-    repository.download(FILES, silent)
-    with replacing(target) as partial:
-        convert_whisper(repository.snapshot, partial)
 
 
 def _fixture(get):

@@ -23,7 +23,9 @@ app.add_typer(_engine, name="engine")
 def install(
     engine: Annotated[
         str,
-        typer.Argument(help="llama.cpp, koboldcpp, stable-diffusion.cpp or whisper.cpp.", show_default=False),
+        typer.Argument(
+            help="llama.cpp, koboldcpp, stable-diffusion.cpp, whisper.cpp or piper.", show_default=False
+        ),
     ],
     build: Annotated[
         str | None,

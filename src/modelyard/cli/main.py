@@ -12,6 +12,7 @@ from modelyard.cli import (
     engines,
     keys,
     kube,
+    library,
     local,
     nodes,
     prices,
@@ -36,7 +37,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-_FOR_MODELS = (weights, engines, local, tune, sharing)
+_FOR_MODELS = (weights, library, engines, local, tune, sharing)
 _FOR_TEAMS = (keys, teams, usage, audit)
 # `TASKS` in startup/help.py gives each command its place in `--help`.
 for commands in (

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from modelyard.base.problems import UserError
-from modelyard.cli.library import app as library_app
 from modelyard.cli.options import ConfigOption, ModelsOption, load_document
 from modelyard.cli.output import printable, remark
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from modelyard.local.weights.configs import Added
 
 app = typer.Typer()
-app.add_typer(library_app)
 
 _NameOption = Annotated[str | None, typer.Option(help="The ID that clients will ask for.")]
 _LEAST_CONTEXT = 256  # engines round a smaller one up to this
@@ -52,11 +50,21 @@ def pull(
     name: _NameOption = None,
     context: ContextOption = None,
     update: Annotated[bool, typer.Option("--update", help="Look for a newer commit.")] = False,
+    no_engine: Annotated[
+        bool, typer.Option("--no-engine", help="Install no engine for a reranker, transcriber or voice.")
+    ] = False,
     config: ConfigOption = None,
     models: ModelsOption = None,
 ) -> None:
     """Download a model from Hugging Face and write its .kcpps."""
-    pull_into(load_document(config, models), repository, name, context=context, update=update)
+    pull_into(
+        load_document(config, models),
+        repository,
+        name,
+        context=context,
+        update=update,
+        installs_engine=not no_engine,
+    )
 
 
 @app.command()
@@ -100,7 +108,7 @@ def add(
         except UserError as error:
             skipped.append(str(error))
     if not usable:
-        raise UserError("\n".join(skipped) or "No GGUF or whisper.cpp model was found there.")
+        raise UserError("\n".join(skipped) or "No GGUF, whisper.cpp or Piper model was found there.")
     remark(*(f"Skipped: {reason}" for reason in skipped))
 
 
@@ -130,6 +138,7 @@ def pull_into(
     *,
     context: int | None = None,
     update: bool = False,
+    installs_engine: bool = True,
 ) -> "Added":
     from modelyard.cli.progress import showing_progress
     from modelyard.local.weights.configs import ConfigFolder
@@ -139,7 +148,21 @@ def pull_into(
         files = pull_model(reference, progress, update=update)
     added = ConfigFolder.of(document).add(replace(files, name=name or files.name), context)
     _report(added)
+    # llama.cpp may have to be compiled, so `serve` and `run` get it for the other kinds.
+    if installs_engine and added.kind not in ("chat", "embedding"):
+        _install_engine(added, document)
     return added
+
+
+def _install_engine(added: "Added", document: "Document") -> None:
+    from modelyard.cli.progress import showing_progress
+    from modelyard.local.install.installer import Installer
+    from modelyard.local.install.needed import missing_engine
+
+    if engine := missing_engine(added, document):
+        with showing_progress() as progress:
+            Installer(engine, progress, remark).install()
+        print(f"Installed {engine}.", flush=True)
 
 
 def _report(added: "Added") -> None:

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from modelyard.base.problems import UserError
 from modelyard.cli.main import app
-from modelyard.kcpps.discovery import read_folder
+from modelyard.kcpps.discovery import read_folders
 from modelyard.local.machine.hardware import Hardware
 from modelyard.local.weights.configs import ConfigFolder, ModelFiles
 from modelyard.local.weights.pull import pull_model
@@ -24,7 +24,7 @@ def run(tmp_path, monkeypatch):
 
 
 def configs(folder):
-    listing = read_folder(folder / "kcpps")
+    listing = read_folders([folder / "kcpps", folder / "home" / "kcpps"])
     assert not listing.problems
     return listing.configs
 

@@ -69,6 +69,11 @@ class Document(Section):
     llama: EngineSettings = EMPTY
     sdcpp: EngineSettings = EMPTY
     whispercpp: EngineSettings = EMPTY
+    onnx: EngineSettings = Field(
+        default={},
+        validate_default=True,
+        description="For ONNX rerankers and Piper voices; its binary_path is a Python that has modelyard.",
+    )
     vllm: VllmSettings = EMPTY
     limits: Limits = EMPTY
     logging: Logging = EMPTY

@@ -28,7 +28,7 @@ ENGINE_KEY = secrets.token_hex(24)
 KEY_HEADERS: Mapping[bytes, bytes] = {b"authorization": f"Bearer {ENGINE_KEY}".encode()}
 
 # How much of a config one process holds. KoboldCpp holds `all` but separate embeddings.
-Scope = Literal["all", "text", "embeddings", "image", "transcription"]
+Scope = Literal["all", "text", "embeddings", "image", "transcription", "speech"]
 
 # LLAMA_ARG_* variables act as flags, and an engine has no use for the providers' credentials.
 _NOT_INHERITED = re.compile(r"^(LLAMA_ARG_|KCPP_)|(_KEY|_TOKEN|SECRET|PASSWORD)$", re.I)

@@ -6,6 +6,7 @@ from modelyard.kcpps.unload_policy import Family
 from modelyard.local.engines.engine import Engine
 from modelyard.local.engines.kobold.server import KoboldCpp
 from modelyard.local.engines.llama.server import LlamaEmbeddings, LlamaText
+from modelyard.local.engines.onnx_server import OnnxReranker, Piper
 from modelyard.local.engines.sd.server import SdServer
 from modelyard.local.engines.vllm import Vllm
 from modelyard.local.engines.whisper_server import WhisperServer
@@ -21,6 +22,8 @@ ENGINES_BY_TASK: dict[Family, dict[Task, Engine]] = {
     },
     "vllm": {"text": Vllm("text"), "embeddings": Vllm("embeddings"), "transcription": Vllm("transcription")},
 }
+# These run `.onnx` files, which no family's own engines read.
+ONNX_ENGINES: dict[Task, Engine] = {"embeddings": OnnxReranker(), "speech": Piper()}
 _KOBOLD_EMBEDDINGS = KoboldCpp("embeddings")
 
 
@@ -29,6 +32,9 @@ def engine_for(config: Kcpps, family: Family, task: Task) -> Engine:
     if task not in config.tasks:
         remedy = "" if config.vllm else f', or set "{MODEL_KEYS[task][0]}" in {config.file.name}'
         raise _unsupported(config, f"has no {task} model. Choose one that has{remedy}.")
+    model = config.model_for(task)
+    if task in ONNX_ENGINES and model and model.name.lower().endswith(".onnx"):
+        return ONNX_ENGINES[task]
     if family == "vllm" and config.vllm is None:
         raise _unsupported(
             config, 'has no "vllm" object. Set its "backend_mode" to "kobold" or "llama_sdcpp".'

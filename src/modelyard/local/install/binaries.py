@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -25,10 +25,14 @@ class Distribution:
     is_on_conda_forge: bool = False
     is_stateless: bool = False
     """It has nothing to save on exit, so it may be killed."""
+    module: str | None = None
+    """Our own server, which our own Python runs in place of a program."""
+    wheel: tuple[str, str] | None = None
+    """The package on PyPI that the module needs, and its range of versions."""
 
     @property
     def is_installable(self) -> bool:
-        return self.is_on_conda_forge or self.repository is not None
+        return self.is_on_conda_forge or self.repository is not None or self.wheel is not None
 
 
 _KOBOLD_RELEASES = (
@@ -43,6 +47,7 @@ _KOBOLD_RELEASES = (
     "koboldcpp_nocuda",
     "koboldcpp_rocm",
 )
+_ONNX_SERVER = "modelyard.onnx_models.server"
 # The list of engines. `local/engines/table.py` says which adapter serves which task.
 ENGINES = {
     "llama.cpp": Distribution(
@@ -54,11 +59,16 @@ ENGINES = {
     ),
     "koboldcpp": Distribution("kobold", _KOBOLD_RELEASES, "LostRuins/koboldcpp"),
     "vllm": Distribution("vllm", ("vllm",)),
+    "onnxruntime": Distribution("onnx", (), is_stateless=True, module=_ONNX_SERVER),
+    # Piper is under the GPL, so it is installed on request and runs only in the engine's process.
+    "piper": Distribution(
+        "onnx", (), is_stateless=True, module=_ONNX_SERVER, wheel=("piper-tts", ">=1.3,<2")
+    ),
 }
 
 _LONGEST_HELP_SECONDS = 60  # a CUDA build sets up every GPU first
 
-Source = Literal["configured", "PATH", "beside the configs", "installed"]
+Source = Literal["configured", "PATH", "beside the configs", "installed", "built in"]
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,13 @@ class Binary:
 
 def find_binary(engine: str, configured: Path | None, beside: Path | None = None) -> Binary | None:
     """`beside` is the folder of configs, where KoboldCpp's users keep its single file."""
+    if ENGINES[engine].module:
+        binary = (
+            installed_binary(engine, engines_folder()) if ENGINES[engine].wheel else module_binary(engine)
+        )
+        if binary and configured:
+            return replace(binary, path=_configured(engine, configured).path, source="configured")
+        return binary
     if configured is not None:
         return _installed_at(engine, configured) or _configured(engine, configured)
     return (
@@ -94,7 +111,18 @@ def binary_setting(engine: str) -> str:
 def installed_binary(engine: str, engines: Path) -> Binary | None:
     store = BuildStore(engines, engine)
     current = store.current()
+    if current and ENGINES[engine].module:
+        return module_binary(engine, store.root / current.folder)
     return binary_in(engine, [store.root / current.folder], "installed") if current else None
+
+
+def module_binary(engine: str, packages: Path | None = None) -> Binary:
+    """`packages` is where its wheel was unpacked. -P keeps the working folder off the import path."""
+    path = os.pathsep.join(filter(None, [str(packages or ""), os.environ.get("PYTHONPATH")]))
+    source: Source = "installed" if packages else "built in"
+    return Binary(
+        engine, Path(sys.executable), source, {"PYTHONPATH": path}, ("-Pm", str(ENGINES[engine].module))
+    )
 
 
 def program_names(engine: str) -> list[str]:

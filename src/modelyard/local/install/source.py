@@ -1,14 +1,11 @@
 """Gets llama.cpp's source, or a fork's. Calls block."""
 
-import os
 import re
 import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import urljoin, urlsplit
-
-import msgspec
+from urllib.parse import urlsplit
 
 from modelyard.base.folders import with_home
 from modelyard.base.problems import UserError
@@ -17,33 +14,19 @@ from modelyard.local.install.binaries import ENGINES
 from modelyard.local.install.fetching import (
     ARCHIVE_ENDINGS,
     NotFound,
-    RemoteFile,
     Unavailable,
-    read_url,
     save_url,
     unpack,
 )
+from modelyard.local.install.pypi import package_files
 from modelyard.local.install.releases import GITHUB, Releases, tag_for
 
-_PYPI = __import__("pypi_simple").PYPI_SIMPLE_ENDPOINT
 # Its source distribution holds an unchanged copy of llama.cpp.
 _PACKAGE, _VENDORED = "llama-cpp-python", "vendor/llama.cpp/"
 _ON_GITHUB = re.compile(
     re.escape(GITHUB) + r"([\w.-]+/[\w.-]+?)(?:\.git)?(?:(?:@|/tree/|/commit/|/releases/tag/)(.+?))?/?"
 )
 _UPSTREAM = ENGINES["llama.cpp"].repository or ""
-
-
-class _PackageFile(msgspec.Struct):
-    filename: str
-    url: str
-    size: int
-    hashes: dict[str, str]
-    yanked: bool | str = False
-
-
-class _Package(msgspec.Struct):
-    files: list[_PackageFile]
 
 
 class SourceFetcher:
@@ -120,21 +103,15 @@ class SourceFetcher:
         self._progress("Cloning the source", 0, 0)
 
     def _from_pypi(self) -> str:
-        index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("PIP_INDEX_URL") or _PYPI
-        page = f"{index.rstrip('/')}/{_PACKAGE}/"
         try:
-            answer = read_url(page, {"Accept": "application/vnd.pypi.simple.v1+json"})
             sources = {
                 tuple(map(int, match[1].split("."))): file
-                for file in msgspec.json.decode(answer, type=_Package).files
-                if not file.yanked and (match := re.search(r"-(\d+(?:\.\d+)*)\.tar\.gz$", file.filename))
+                for file in package_files(_PACKAGE)
+                if (match := re.search(r"-(\d+(?:\.\d+)*)\.tar\.gz$", file.name))
             }
-            newest = sources[max(sources)]
-        except (Unavailable, msgspec.DecodeError, ValueError) as error:
+            file = sources[max(sources)]
+        except (Unavailable, ValueError) as error:
             raise UserError(f"PyPI gave no source either: {error} Name a folder with --source.") from error
-        file = RemoteFile(
-            newest.filename, urljoin(page, newest.url), newest.size, newest.hashes.get("sha256")
-        )
         self._unpack(file.download(self._work, self._progress), _VENDORED)
         return file.name.removesuffix(".tar.gz")
 

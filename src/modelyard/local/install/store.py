@@ -20,7 +20,7 @@ import msgspec
 from modelyard.base.files import write_atomically
 from modelyard.base.problems import UserError
 
-BuildOrigin = Literal["release", "conda-forge", "source"]
+BuildOrigin = Literal["release", "conda-forge", "source", "PyPI"]
 
 _VERSION = 2
 _RECORD, _BUILDS = "current.json", "builds"

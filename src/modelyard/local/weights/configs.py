@@ -24,8 +24,11 @@ from modelyard.local.machine.hardware import Hardware, detect_hardware
 from modelyard.local.weights.footprint import AGENT_CONTEXT, choose_context, fits_at_all
 from modelyard.local.weights.header import GgufHeader, read_header
 
-Kind = Literal["chat", "embedding", "reranking", "transcription"]
+Kind = Literal["chat", "embedding", "reranking", "transcription", "speech"]
 
+RERANKER_SUFFIX = ".reranker.onnx"
+
+_RUNS_BESIDE_OTHERS = {"router_run_separate": True}
 _SMALL_EMBEDDING_MODEL = 2**30
 _WHISPER_AUDIO_CONTEXT = struct.pack("<i", 1500)
 
@@ -60,6 +63,11 @@ def is_whisper_model(path: Path) -> bool:
     return start[:4] == b"lmgg" and start[8:] == _WHISPER_AUDIO_CONTEXT
 
 
+def is_voice(path: Path) -> bool:
+    """A Piper voice has its settings beside it."""
+    return path.suffix.lower() == ".onnx" and Path(f"{path}.json").is_file()
+
+
 class ConfigFolder:
     """Adds configs to a folder. It reads the folder once, so use a new one for each command."""
 
@@ -83,8 +91,8 @@ class ConfigFolder:
 
         A model that has a config gets another only for a `context` that none of its configs has.
         """
-        header = None if is_whisper_model(files.model) else _language_model(files.model)
-        kind, identity = _kind(header), _identity(files.model, files.adapter)
+        kind, values, header = _examine(files.model.absolute())
+        identity = _identity(files.model, files.adapter)
         if context:
             _check_context(context, files.model, header)
             files = replace(files, settings={**files.settings, "contextsize": context})
@@ -96,7 +104,6 @@ class ConfigFolder:
             files = replace(
                 files, name=f"{files.name}-{f'{context // 1024}k' if context % 1024 == 0 else context}"
             )
-        values: dict[str, Any] = {"whispermodel": str(files.model.absolute())}
         context, notes = None, list(files.notes)
         if header is not None:
             self._hardware = hardware = self._hardware or detect_hardware()
@@ -110,7 +117,8 @@ class ConfigFolder:
                     )
             values = (_embedding_values if header.is_embedding else _chat_values)(files, header, context)
             notes += _cautions(header, hardware, context, beside)
-        if self._family == "vllm" or kind == "reranking":  # vLLM takes no GGUF; KoboldCpp does not rerank
+        # vLLM takes no GGUF. KoboldCpp neither reranks nor runs Piper's voices.
+        if self._family == "vllm" or kind in ("reranking", "speech"):
             values["backend_mode"] = "llama_sdcpp"
         file = known[context] = self._write(_free_names(files.name, header), values)
         return Added(file.stem, file, kind, True, context, tuple(notes))
@@ -174,7 +182,7 @@ def _language_model(path: Path) -> GgufHeader:
 
 def _check_context(context: int, model: Path, header: GgufHeader | None) -> None:
     if header is None:
-        raise UserError(f"{model} transcribes speech, and has no context to choose. Leave --context out.")
+        raise UserError(f"{model} has no context to choose. Leave --context out.")
     if context > header.trained_context > 0:
         raise UserError(
             f"{model} was trained on {header.trained_context} tokens. Give --context that or less."
@@ -187,10 +195,22 @@ def _projector(path: Path) -> GgufHeader:
     return header
 
 
-def _kind(header: GgufHeader | None) -> Kind:
-    if header is None:
-        return "transcription"
-    return "reranking" if header.is_reranker else "embedding" if header.is_embedding else "chat"
+def _examine(model: Path) -> tuple[Kind, dict[str, Any], GgufHeader | None]:
+    """Its kind, and either its whole config or, for a GGUF, its header."""
+    if is_voice(model):
+        return (
+            "speech",
+            {"ttsmodel": str(model), "ttswavtokenizer": f"{model}.json", **_RUNS_BESIDE_OTHERS},
+            None,
+        )
+    if model.name.endswith(RERANKER_SUFFIX):
+        return "reranking", {"embeddingsmodel": str(model), "pooling": "rank", **_RUNS_BESIDE_OTHERS}, None
+    if model.suffix.lower() == ".onnx":
+        raise UserError(f"{model} is not a Piper voice: there is no {model.name}.json beside it.")
+    if is_whisper_model(model):
+        return "transcription", {"whispermodel": str(model)}, None
+    header = _language_model(model)
+    return "reranking" if header.is_reranker else "embedding" if header.is_embedding else "chat", {}, header
 
 
 def _chat_values(files: ModelFiles, header: GgufHeader, context: int) -> dict[str, Any]:
@@ -209,7 +229,10 @@ def _embedding_values(files: ModelFiles, header: GgufHeader, context: int) -> di
     if header.is_reranker or not header.pooling:
         values["pooling"] = "rank" if header.is_reranker else "mean"
     # A small one runs on the CPU beside the chat model, so that retrieval does not swap that out.
-    values["run_embed_separate" if header.size < _SMALL_EMBEDDING_MODEL else "embeddingsgpu"] = True
+    if header.size >= _SMALL_EMBEDDING_MODEL:
+        values["embeddingsgpu"] = True
+    else:  # there is one place for a separate embedding model, and retrieval needs a reranker beside it
+        values |= _RUNS_BESIDE_OTHERS if header.is_reranker else {"run_embed_separate": True}
     return values
 
 

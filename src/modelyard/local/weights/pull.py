@@ -1,4 +1,4 @@
-"""Gets a model from Hugging Face: a GGUF as it is, or safetensors converted to one.
+"""Gets a model from Hugging Face: an engine's own files as they are, or safetensors converted.
 
 A repeated pull must be quick and work offline, so the hub's client and the converter are imported late.
 """
@@ -28,6 +28,7 @@ from modelyard.local.weights.quants import (
     quant_of,
     shard_names,
 )
+from modelyard.local.weights.speech_files import choose_speech_files, speech_files, speech_model_name
 
 if TYPE_CHECKING:
     from modelyard.local.weights.hub import Repository
@@ -87,7 +88,18 @@ def _get(reference: Reference, progress: Progress) -> PullRecord:
     from modelyard.local.weights.hub import Repository
 
     found = Repository.look_up(reference.repository, reference.revision or None, progress)
-    return (_download if _candidates(found, reference) else _convert)(found, reference, progress)
+    names_speech_file = reference.wanted.lower().endswith((".bin", ".onnx"))
+    if _candidates(found, reference) and not names_speech_file:
+        return _download(found, reference, progress)
+    # Old text models have names like whisper.cpp's, so the repository must say what it holds.
+    if speech_files(found.files) and (
+        names_speech_file or re.search("whisper|piper|voice", found.name, re.I)
+    ):
+        names = choose_speech_files(found.name, found.files, reference.wanted)
+        is_nameless = Path(names[0]).stem.startswith("ggml-model")
+        name = _name(found, "") if is_nameless else speech_model_name(names[0])
+        return PullRecord(reference, found.commit, name, _fetch(found, names, progress))
+    return _convert(found, reference, progress)
 
 
 def _get_by_short_name(short: Reference, progress: Progress) -> PullRecord:
@@ -100,7 +112,7 @@ def _get_by_short_name(short: Reference, progress: Progress) -> PullRecord:
         except NoSuchQuant as error:  # makers publish fewer quants than others do
             refusals.append(error)
             continue
-        chosen = Reference(reference.repository, quant_of(Path(pull.shards[0]).name) or reference.wanted)
+        chosen = Reference(reference.repository, reference.wanted or quant_of(Path(pull.shards[0]).name))
         return msgspec.structs.replace(pull, reference=short, name=str(short), chosen=chosen)
     raise refusals[0]
 
@@ -132,7 +144,7 @@ def _convert(repository: "Repository", reference: Reference, progress: Progress)
     folder = conversions_folder(repository.name, repository.commit)
     _fetch(repository, settings_files(repository), silent, folder)
     conversion = Conversion(repository.snapshot, repository.name, reference.wanted or None)
-    filename = f"{_name(repository, conversion.quant)}.gguf"
+    filename = f"{_name(repository, conversion.quant)}{conversion.suffix}"
     target = folder / filename
     with sole_writer(target.with_name(f".{filename}.lock"), filename, progress):
         if not target.exists():

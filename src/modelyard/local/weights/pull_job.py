@@ -13,7 +13,7 @@ from typing import Any
 from modelyard.base.problems import UserError
 from modelyard.config.load import load_config
 from modelyard.local.install.installer import Installer
-from modelyard.local.survey import lacks_gguf_engine
+from modelyard.local.install.needed import missing_engine
 from modelyard.local.weights.configs import ConfigFolder
 from modelyard.local.weights.pull import pull_model
 
@@ -37,11 +37,11 @@ def _run(order: dict[str, Any]) -> None:
 
     document = load_config(order["file"] and Path(order["file"]), models_dir=Path(order["folder"])).document
     files = pull_model(order["reference"], progress)
-    folder = ConfigFolder.of(document)
-    _report(model=folder.add(replace(files, name=order["name"] or files.name)).id)
-    if order["install_engine"] and lacks_gguf_engine(document):
-        _report(step="Installing llama.cpp", done=0, total=None)
-        Installer("llama.cpp", progress).install_fastest()
+    added = ConfigFolder.of(document).add(replace(files, name=order["name"] or files.name))
+    _report(model=added.id, notes=added.notes)
+    if order["install_engine"] and (engine := missing_engine(added, document)):
+        _report(step=f"Installing {engine}", done=0, total=None)
+        Installer(engine, progress).install_fastest()
 
 
 def _end_with_the_gateway() -> None:

@@ -1,7 +1,6 @@
 """Finds the models among a user's files, and the projector that belongs to each."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,10 +9,11 @@ from pathlib import Path
 from modelyard.base.folders import with_home
 from modelyard.base.problems import UserError
 from modelyard.kcpps.assets import shards
-from modelyard.local.weights.configs import ModelFiles, is_whisper_model
+from modelyard.local.weights.configs import ModelFiles, is_voice, is_whisper_model
 from modelyard.local.weights.disk import walk_once
 from modelyard.local.weights.header import BadGguf, GgufHeader, read_header
 from modelyard.local.weights.quants import NAMELESS, base_name, model_stem, projector_rank, quant_of
+from modelyard.local.weights.speech_files import speech_model_name
 
 
 @dataclass
@@ -54,7 +54,9 @@ def _scan(files: Iterable[Path], label: str) -> Scan:
             except BadGguf as error:
                 scan.skipped.append(str(error))
         elif path.suffix.lower() == ".bin" and os.access(path, os.R_OK) and is_whisper_model(path):
-            scan.models.append(ModelFiles(re.sub(r"^ggml-(whisper-)?", "whisper-", path.stem), path))
+            scan.models.append(ModelFiles(speech_model_name(path.name), path))
+        elif is_voice(path):
+            scan.models.append(ModelFiles(path.stem, path))
     for home, headers in by_home.items():
         models = {path: header for path, header in headers.items() if not header.is_projector}
         projectors = {path: header for path, header in headers.items() if header.is_projector}

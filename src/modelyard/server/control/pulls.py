@@ -17,7 +17,7 @@ class PullOrder(BaseModel):
 
     reference: str = Field(max_length=500, examples=["OWNER/REPO:Q4_K_M"])
     name: str | None = Field(default=None, max_length=200, description="The ID that clients will ask for.")
-    install_engine: bool = Field(default=True, description="Also install llama.cpp if nothing runs a GGUF.")
+    install_engine: bool = Field(default=True, description="Also install its engine, if that is missing.")
 
 
 async def _pulls(request: Request) -> Pulls:
