@@ -68,7 +68,7 @@ async def test_answers_are_graded_as_expected_or_else_by_the_judge(yard):
 @pytest.mark.parametrize("options", [["--dry-run", "-y"], []])
 async def test_the_cost_is_shown_before_anything_is_spent(yard, options):
     result = await yard.collect(SUMS, *BOTH, *options)
-    assert "The likely cost is 0." in result.stdout
+    assert "The likely cost is 1.2800 USD" in result.stdout
     assert (yard.small.requests, yard.big.requests, Path("outcomes.jsonl").exists()) == ([], [], False)
 
 
