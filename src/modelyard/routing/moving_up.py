@@ -10,7 +10,7 @@ from modelyard.routing.decisions.recipe import CompiledDecision, precedence
 from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.qualification import is_local
 from modelyard.routing.selection.measures import costs, qualities
-from modelyard.routing.selection.selector import Option
+from modelyard.routing.selection.selector import Option, Selector
 from modelyard.routing.signals.follow_ups import is_follow_up
 from modelyard.routing.signals.view import View
 
@@ -39,7 +39,7 @@ def is_step_up(
 ) -> bool:
     """By what is known of the two models; failing that, by which decision outranks the other."""
     view = routing.evaluation.view
-    if (is_stronger := _is_stronger(other, current, view)) is not None:
+    if (is_stronger := _is_stronger(other, current, decision.selector, view)) is not None:
         return is_stronger
     earlier = next((it for it in routing.recipe.decisions if it.settings.name == place.decision), None)
     if earlier is None:
@@ -61,9 +61,10 @@ def placing_decision(routing: RoutingOutcome, first: Option, place: Place | None
     return decision.settings.name
 
 
-def _is_stronger(one: Option, other: Option, view: View) -> bool | None:
+def _is_stronger(one: Option, other: Option, selector: Selector, view: View) -> bool | None:
     pair = one, other
     measures: tuple[Sequence[float | None], ...] = (
+        [selector.mean_score(each) for each in pair],
         qualities(pair),
         [each.model.card.billions_of_parameters for each in pair],
         costs(pair, view),

@@ -159,6 +159,9 @@ class Service:
         config = self.options.load(overlay)
         for tls in (listener.tls for listener in config.document.listeners if listener.tls):
             self._seen |= _stamps([tls.cert_file, tls.key_file])
+        routings = [config.document.routing, *(recipe.routing for recipe in config.document.recipes)]
+        algorithms = (decision.algorithm for routing in routings for decision in routing.decisions)
+        self._seen |= _stamps([each.learned.file for each in algorithms if each.learned])
         if not self.listeners:
             configure_logs(config.document.logging, is_starting=True)
         for warning in config.warnings:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from statistics import fmean
 
@@ -86,12 +87,29 @@ def test_faulty_settings_are_reported(file):
             load_config_text(json.dumps(document))
 
 
-async def test_a_group_routes_by_it_in_one_line(serve, backend, file):
+def group_document(backend, file):
     providers = {"models": [provider_model(name, backend) for name in MODELS]}
-    gateway = await serve(
-        {"providers": providers, "model_groups": {"smart": {"models": MODELS, "learned": file}}}
-    )
-    for text, model in ((EASY, "small"), (HARD, "big")):
-        body = {"model": "smart", "messages": turns(f"{text}: red river")}
-        reply = await gateway.http.post("/v1/chat/completions", json=body)
-        assert (reply.status_code, reply.headers["x-vsr-selected-model"]) == (200, model)
+    return {"providers": providers, "model_groups": {"smart": {"models": MODELS, "learned": file}}}
+
+
+async def answerer(gateway, *said):
+    reply = await gateway.http.post("/v1/chat/completions", json={"model": "smart", "messages": turns(*said)})
+    return reply.raise_for_status().headers["x-vsr-selected-model"]
+
+
+async def test_a_conversation_moves_up_when_it_turns_hard_and_stays_there(serve, backend, file):
+    gateway, said, chosen = await serve(group_document(backend, file)), [], []
+    for text in (EASY, HARD, EASY):
+        said.append(f"{text}: red river")
+        chosen.append(await answerer(gateway, *said))
+        said.append("Done.")
+    assert chosen == ["small", "big", "big"]
+
+
+async def test_a_router_that_is_fitted_again_is_taken_up(serve, backend, tmp_path):
+    gateway = await serve(group_document(backend, str(fitted_file(tmp_path, graded_lines(30)))))
+    assert await answerer(gateway, EASY) == "big"
+    fitted_file(tmp_path, graded_lines(300, small_on_easy=1, small_on_hard=1))
+    async with asyncio.timeout(60):
+        while await answerer(gateway, f"{HARD}: red") != "small":
+            await asyncio.sleep(0.1)

@@ -19,7 +19,7 @@ class Learned(Selector):
     _policy: "Policy"
     _columns: list[int]  # the predictor's, for the models of the decision's lowest tier
     _names: list[str]
-    _best: str
+    _mean_scores: dict[str, float]
 
     @classmethod
     async def compile(cls, decision: Decision, setup: SignalSetup) -> Self:
@@ -46,11 +46,14 @@ class Learned(Selector):
         self._columns = [router.models.index(name) for name in self._names]
         trials = router.trials.among(self._columns)
         self._predictor, self._policy = router.predictor, policy_for(trials, settings)
-        self._best = self._names[trials.best]
+        self._mean_scores = dict(zip(self._names, trials.scores.mean(axis=0).tolist(), strict=True))
+
+    def mean_score(self, option: Option) -> float | None:
+        return self._mean_scores.get(option.name)
 
     async def rank(self, options: list[Option], view: View) -> list[Option]:
         if not view.ranking_text:
-            return sorted(options, key=lambda option: option.name != self._best)
+            return by_score(options, [self.mean_score(option) for option in options])
         scores, costs = (each.take(self._columns) for each in self._predictor.predict(view.ranking_text))
         merits = dict(zip(self._names, self._policy.merits(scores, costs).tolist(), strict=True))
         if view.is_preview:

@@ -63,6 +63,10 @@ class Selector(ABC):
         """As `rank`, for a request whose first model is settled already."""
         return options if self.reaches_out else await self.rank(options, view)
 
+    def mean_score(self, option: Option) -> float | None:
+        """How well the model did on the outcomes that this selector was fitted on, if any."""
+        return None
+
     def give_up(self, options: list[Option], reason: str) -> list[Option]:
         if self.decision.algorithm.on_error == "fail":
             message = f'Decision "{self.decision.name}" could not select a model: {reason.rstrip(".")}.'
