@@ -49,6 +49,7 @@ def warnings_of(tmp_path, monkeypatch):
             if name != "PORT":
                 monkeypatch.setenv(name, f"a-long-value-for-{name}")
         declared = re.findall(r'name"?: "?([\w-]+)', text)
+        (tmp_path / "router.safetensors").touch()
         (tmp_path / "kcpps").mkdir(exist_ok=True)
         for name in LOCAL_MODELS:
             if name not in declared or "backend_refs" not in text:
