@@ -116,7 +116,7 @@ def test_ollama_models_keep_their_names_projectors_and_parameters(run, tmp_path,
             digest = hashlib.sha256(content).hexdigest()
             (tmp_path / "o" / "blobs" / f"sha256-{digest}").write_bytes(content)
             listed.append({"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{digest}"})
-        manifest = tmp_path / "o" / "manifests" / "registry" / tag
+        manifest = tmp_path / "o" / "manifests" / "registry.ollama.ai" / tag
         manifest.parent.mkdir(parents=True, exist_ok=True)
         manifest.write_text(json.dumps({"layers": listed or None}))
 
@@ -130,13 +130,16 @@ def test_ollama_models_keep_their_names_projectors_and_parameters(run, tmp_path,
         projector=projector,
         params=parameters,
     )
+    store("library/pirate/latest", model=(tmp_path / "m").read_bytes(), system=b"Talk like a pirate.")
     store("me/embed/latest", model=write_embedding_model(tmp_path / "e").read_bytes())
     store("library/huge/cloud")
     assert "huge:cloud has no GGUF" in run("--from", "ollama")
+    assert "wrote" not in run("--from", "ollama")
     found = configs(tmp_path)
-    assert list(found) == ["llava-7b", "me-embed"]
-    assert (found["llava-7b"].context_size, found["llava-7b"].gendefaults) == (3000, {"temperature": 0.2})
-    assert found["llava-7b"].asset("mmproj").path.read_bytes() == projector
+    assert list(found) == ["llava:7b", "me/embed", "pirate"]
+    assert [each.system_prompt for each in found.values()] == ["", "", "Talk like a pirate."]
+    assert (found["llava:7b"].context_size, found["llava:7b"].gendefaults) == (3000, {"temperature": 0.2})
+    assert found["llava:7b"].asset("mmproj").path.read_bytes() == projector
 
 
 def test_lm_studio_is_found_where_its_settings_say(run, tmp_path):

@@ -24,7 +24,7 @@ def find_model(config: Config, name: str) -> ListedModel:
     models = {model.id: model for model in list_models(config)}
     if name in models:
         return models[name]
-    for spelling in (name, name.removesuffix(":latest").replace(":", "-"), pulled_name(name) or name):
+    for spelling in (name, name.removesuffix(":latest"), pulled_name(name) or name):
         alike = [model for model in models.values() if model.id.casefold() == spelling.casefold()]
         if len(alike) == 1:
             return alike[0]

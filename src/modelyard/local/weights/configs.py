@@ -17,7 +17,8 @@ from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.config import MODEL_KEYS
-from modelyard.kcpps.discovery import SUFFIX, list_ids, read_folder
+from modelyard.kcpps.discovery import list_ids, read_folder
+from modelyard.kcpps.names import file_name_for, id_of, is_tagged_name
 from modelyard.kcpps.unload_policy import Family
 from modelyard.local.assets.sources import note_config_folder
 from modelyard.local.machine.hardware import Hardware, detect_hardware
@@ -43,6 +44,8 @@ class ModelFiles:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Settings that override the generated ones."""
     notes: tuple[str, ...] = ()
+    needs_own_config: bool = False
+    """Whether it gets a config although another name has the same files, as Ollama's derived models do."""
 
 
 @dataclass(frozen=True)
@@ -97,9 +100,10 @@ class ConfigFolder:
             _check_context(context, files.model, header)
             files = replace(files, settings={**files.settings, "contextsize": context})
         note_config_folder(state_folder(), self._folder)  # so that `rm` and `prune` spare its files
-        known = self._known.setdefault(identity, {})
-        if file := known.get(context) if context else next(iter(known.values()), None):
-            return Added(file.stem, file, kind, is_new=False, notes=files.notes)
+        siblings = self._known.setdefault(identity, {})
+        known = [each for each in siblings if not files.needs_own_config or self._is_named(each, files.name)]
+        if file := next((each for each in known if not context or siblings[each] == context), None):
+            return Added(id_of(file), file, kind, is_new=False, notes=files.notes)
         if context and known and files.name.casefold() in self._taken:
             files = replace(
                 files, name=f"{files.name}-{f'{context // 1024}k' if context % 1024 == 0 else context}"
@@ -120,13 +124,18 @@ class ConfigFolder:
         # vLLM takes no GGUF. KoboldCpp neither reranks nor runs Piper's voices.
         if self._family == "vllm" or kind in ("reranking", "speech"):
             values["backend_mode"] = "llama_sdcpp"
-        file = known[context] = self._write(_free_names(files.name, header), values)
-        return Added(file.stem, file, kind, True, context, tuple(notes))
+        file = self._write(_free_names(files.name, header), values)
+        siblings[file] = context
+        return Added(id_of(file), file, kind, True, context, tuple(notes))
+
+    def _is_named(self, file: Path, name: str) -> bool:
+        """Also if `name` was taken, and the config got a longer one."""
+        return id_of(file) == name or (name.casefold() in self._taken and id_of(file).startswith(f"{name}-"))
 
     @cached_property
-    def _known(self) -> dict[tuple[str, ...], dict[int | None, Path]]:
-        """Configs, by their model's files and then by their context."""
-        known: dict[tuple[str, ...], dict[int | None, Path]] = {}
+    def _known(self) -> dict[tuple[str, ...], dict[Path, int | None]]:
+        """Configs with their contexts, by their model's files."""
+        known: dict[tuple[str, ...], dict[Path, int | None]] = {}
         for config in read_folder(self._folder).configs.values():
             adapter = config.asset("lora")
             for task in MODEL_KEYS:
@@ -135,7 +144,7 @@ class ConfigFolder:
                         "embeddingsmaxctx" if task == "embeddings" else "contextsize"
                     )
                     configs = known.setdefault(_identity(model.path, adapter.path if adapter else None), {})
-                    configs.setdefault(context, config.file)
+                    configs.setdefault(config.file, context)
         return known
 
     @cached_property
@@ -150,7 +159,7 @@ class ConfigFolder:
         while True:
             name = next(name for name in names if name.casefold() not in self._taken)
             self._taken.add(name.casefold())
-            file = self._folder / f"{name}{SUFFIX}"
+            file = self._folder / file_name_for(name)
             try:
                 with file.open("xb") as stream:
                     stream.write(content)
@@ -248,7 +257,10 @@ def _cautions(header: GgufHeader, hardware: Hardware, context: int, beside: int)
 
 def _free_names(name: str, header: GgufHeader | None) -> Iterator[str]:
     """Names that are legal on every system. A comma would split llama-server's alias in two."""
-    name = re.sub(r'[\x00-\x1f\ud800-\udfff\\/:*?"<>|,]', "-", name).encode()[:200].decode(errors="ignore")
+    if not is_tagged_name(name):
+        name = (
+            re.sub(r'[\x00-\x1f\ud800-\udfff\\/:*?"<>|,]', "-", name).encode()[:200].decode(errors="ignore")
+        )
     name = name.strip(". ") or "model"
     yield name
     if header and header.file_type and header.file_type not in name.upper():

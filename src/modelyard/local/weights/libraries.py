@@ -4,19 +4,14 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from modelyard.base.folders import with_home
 from modelyard.base.problems import UserError
+from modelyard.kcpps.modelfile import modelfile_values
 from modelyard.local.weights.configs import ModelFiles
 from modelyard.local.weights.scan import Scan, scan_folder
 
 _OLLAMA_LAYER = "application/vnd.ollama.image."
-# Ollama's names for these are llama-server's too.
-_SAMPLING = (
-    *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "stop"),
-    *("repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty"),
-)
 
 
 def scan_library(library: str, folder: Path | None = None) -> Scan:
@@ -47,8 +42,9 @@ def _ollama_places() -> list[Path]:
 def _scan_ollama(root: Path) -> list[Scan]:
     scan = Scan()
     for manifest in sorted(root.glob("manifests/*/*/*/[!.]*")):
-        _, owner, model, tag = manifest.parts[-4:]
-        name = f"{owner}-{model}-{tag}".removeprefix("library-").removesuffix("-latest")
+        host, owner, model, tag = manifest.parts[-4:]
+        name = f"{host}/{owner}/{model}:{tag}".removesuffix(":latest")
+        name = name.removeprefix("registry.ollama.ai/").removeprefix("library/")
         try:
             scan.models.append(_ollama_model(name, manifest, root / "blobs"))
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -65,13 +61,10 @@ def _ollama_model(name: str, manifest: Path, blobs: Path) -> ModelFiles:
     }
     layers["model"].stat()
     parameters = json.loads(layers["params"].read_bytes()) if "params" in layers else {}
-    settings: dict[str, Any] = {}
-    if sampling := {key: parameters[key] for key in _SAMPLING if key in parameters}:
-        settings["gendefaults"] = sampling
-    if parameters.get("num_ctx", 0) > 0:
-        settings["contextsize"] = parameters["num_ctx"]
-    notes = ("Its system prompt stays in Ollama. Send it with your requests.",) if "system" in layers else ()
-    return ModelFiles(name, layers["model"], layers.get("projector"), layers.get("adapter"), settings, notes)
+    system = layers["system"].read_text(encoding="utf-8") if "system" in layers else None
+    notes = ("Its MESSAGE examples stay in Ollama.",) if "messages" in layers else ()
+    files = layers["model"], layers.get("projector"), layers.get("adapter")
+    return ModelFiles(name, *files, modelfile_values(system, parameters), notes, needs_own_config=True)
 
 
 def _lmstudio_places() -> list[Path]:

@@ -94,7 +94,7 @@ async def test_a_pulled_model_has_the_name_that_was_asked_for(machine, cli, hub,
     assert [(step.completed, step.total) for step in steps if step.digest][-1] == (len(weights), len(weights))
     assert steps[-1].status == "success"
     assert "success" in await cli(gateway, "pull", names[1])
-    assert {model.model for model in (await client.list()).models} >= set(names)
+    assert [model.model for model in (await client.list()).models] == names
     await cli(gateway, "rm", *names)
     assert [file.read_bytes() for file in (tmp_path / "hub-cache").rglob("*.gguf")] == [weights]
     assert "maker/Nothing" in await cli(gateway, "pull", "maker/Nothing", fails=True)
