@@ -256,6 +256,17 @@ async def test_a_looked_up_window_refuses_no_request(serve, backend, name):
     assert (await gateway.http.get("/v1/models/m")).json()["context_window"] == 200_000
 
 
+@pytest.mark.parametrize(("words", "chosen"), [(10, "m"), (300_000, "roomy")])
+async def test_a_model_whose_looked_up_window_is_too_small_is_tried_last(serve, backend, words, chosen):
+    backend.script(messages_reply(words, 10))
+    listed = hosted(backend, *SONNET)
+    roomy = listed | {"name": "roomy", "provider_model_id": "unlisted"}
+    groups = {"group": {"models": ["m"], "fallbacks": ["roomy"]}}
+    gateway = await serve(document(listed, roomy, model_groups=groups))
+    response = await gateway.chat("group", messages=[{"role": "user", "content": "word" * words}])
+    assert response.headers["x-vsr-selected-model"] == chosen
+
+
 async def test_a_providers_fallback_is_priced_as_the_model_that_answered(serve, backend):
     served = {"type": "fallback_message", "model": "claude-opus-4-7"}
     backend.script(messages_reply(1000, 1000, iterations=[{"type": "message"}, served]))

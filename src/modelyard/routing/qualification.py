@@ -105,6 +105,14 @@ def _window(model: Model, demands: Demands) -> int | None:
     return None if card.is_window_looked_up and not demands.known_limits else card.context_window
 
 
+def outgrows_looked_up_window(model: Model, view: View) -> bool:
+    window = model.card.context_window if model.card.is_window_looked_up else None
+    # A token takes at least a byte, so most requests need not be read.
+    if not window or len(view.call.raw) <= window or not isinstance(view.call.dialect, Conversation):
+        return False
+    return view.input_tokens > window
+
+
 def _fit(candidate: Candidate, view: View, demands: Demands) -> Objection | None:
     card = candidate.model.card
     ceiling = candidate.ref.max_completion_tokens if candidate.ref else None

@@ -12,7 +12,7 @@ from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.moving_up import is_step_up, may_move_up
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutingOutcome
-from modelyard.routing.qualification import Demands, Objection, qualify, refusal
+from modelyard.routing.qualification import Demands, Objection, outgrows_looked_up_window, qualify, refusal
 from modelyard.routing.selection.selector import Option
 from modelyard.routing.selection.weights import draw_by_weight
 from modelyard.routing.signals.view import View
@@ -85,6 +85,8 @@ async def rank(routing: RoutingOutcome, options: list[Option], place: Place | No
                 options = await decision.selector.order_fallbacks(options, view)
         staying.note = "the conversation is on it"
         ranked = [staying, *sorted((it for it in options if it is not staying), key=_tier)]
+    if len(ranked) > 1:
+        ranked = _roomy_first(ranked, view)
     return _as_delivered(decision, ranked) if view.is_preview else ranked
 
 
@@ -119,6 +121,14 @@ async def _select(decision: CompiledDecision, options: list[Option], view: View)
             each.note = "is a fallback"
         ranked += tier if len(tier) == 1 else draw_by_weight(tier)
     return ranked
+
+
+def _roomy_first(ranked: list[Option], view: View) -> list[Option]:
+    """A window from the price table may be too small, so it moves a model back but rules none out."""
+    tight = [each for each in ranked if outgrows_looked_up_window(each.model, view)]
+    for each in tight:
+        each.note = f"is listed as holding only {each.model.card.context_window} tokens"
+    return [each for each in ranked if each not in tight] + tight if tight else ranked
 
 
 def _as_delivered(decision: CompiledDecision, ranked: list[Option]) -> list[Option]:
