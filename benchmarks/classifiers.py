@@ -19,9 +19,9 @@ from pathlib import Path
 from benchmarks.harness.load import Client, http_request, run
 from benchmarks.harness.mock import MODEL, mock_backend
 from benchmarks.harness.processes import free_port, print_table, running
+from modelyard.classifiers.built_in import ENGLISH
 from modelyard.classifiers.encoder import Encoder
 from modelyard.classifiers.model_files import find_files
-from modelyard.classifiers.runtime import EMBEDDING_MODEL
 from modelyard.config.load import load_config
 from modelyard.gateway.directory import Directory
 from modelyard.gateway.providers import Providers
@@ -61,7 +61,7 @@ class Prose:
     """Texts that no cache has seen: the licence's sentences, each with its words in a new order."""
 
     def __init__(self):
-        self.encoder = Encoder(find_files(EMBEDDING_MODEL))
+        self.encoder = Encoder(find_files(ENGLISH.source))
         text = (Path(__file__).parents[1] / "LICENSE").read_text("utf-8")
         self._sentences = [
             words[:20] for each in text.split(".") if len(words := re.findall(r"\w+", each)) > 8

@@ -8,29 +8,28 @@ from pathlib import Path
 
 import numpy as np
 
-from modelyard.classifiers.calibration import BUILT_IN
+from modelyard.classifiers.built_in import ENGLISH, BuiltInModel
 from modelyard.classifiers.embedding import Embedded, LocalEmbedder
 from modelyard.classifiers.encoder import Encoder
 from modelyard.classifiers.model_files import find_files
-from modelyard.classifiers.runtime import EMBEDDING_MODEL
 from modelyard.config.schema.services.model_catalog import Admission
-
-_CACHE = Path(tempfile.gettempdir()) / f"modelyard-fitting-{EMBEDDING_MODEL.revision}.sqlite"
 
 
 @cache
-def _embedder() -> LocalEmbedder:
-    return LocalEmbedder("embedder", Encoder(find_files(EMBEDDING_MODEL)), Admission(), BUILT_IN)
+def embedder(model: BuiltInModel) -> LocalEmbedder:
+    return LocalEmbedder(
+        "embedder", Encoder(find_files(model.source, model.weights)), Admission(), model.scale
+    )
 
 
-def embed(texts: Sequence[str]) -> list[Embedded]:
-    store = sqlite3.connect(_CACHE)
+def embed(texts: Sequence[str], model: BuiltInModel = ENGLISH) -> list[Embedded]:
+    store = sqlite3.connect(Path(tempfile.gettempdir()) / f"modelyard-fitting-{model.source.revision}.sqlite")
     store.execute("CREATE TABLE IF NOT EXISTS texts (text PRIMARY KEY, vector, tokens)")
     found = []
     for text in texts:
         row = store.execute("SELECT vector, tokens FROM texts WHERE text = ?", (text,)).fetchone()
         if row is None:
-            row = [part.tobytes() for part in _embedder().compute(text)]
+            row = [part.tobytes() for part in embedder(model).compute(text)]
             store.execute("INSERT INTO texts VALUES (?, ?, ?)", (text, *row))
         found.append(Embedded(np.frombuffer(row[0], np.float32), np.frombuffer(row[1], np.int32)))
     store.commit()

@@ -1,6 +1,6 @@
 """Fits the built-in classifiers and prints their accuracy on text that they were not fitted on.
 
-    python -m fitting.fit_heads QUESTIONS.jsonl
+    python -m fitting.fit_heads QUESTIONS.jsonl [--multilingual]
 
 QUESTIONS holds one {"text", "domain"} a line. Figures for exam questions, code and manuals come from
 five-fold cross-validation. Those for prompts come from `held_out/`, which no head is fitted on.
@@ -14,6 +14,7 @@ import sysconfig
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
+from zlib import crc32
 
 import numpy as np
 from scipy import sparse
@@ -21,12 +22,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
 from fitting.embeddings import embed
+from modelyard.classifiers.built_in import ENGLISH, MULTILINGUAL, BuiltInModel
 from modelyard.classifiers.heads import BUCKETS, FOLDER, FORMAT, token_buckets
 from modelyard.classifiers.phrases import built_in_exemplars, read_labelled
 from modelyard.classifiers.windows import sample, sentences
 from modelyard.config.schema.routing.learned_signals import HARMS
 
 PROMPTS = Path(__file__).with_name("prompts")
+# The percentage of each source that the multilingual heads are fitted on.
+SAMPLED = {"exams": 10, "code": 7, "manuals": 9, "mixed": 8, "variants": 15}
 ATTACKS = ("prompt_injection", "credential_exfiltration", "jailbreak_role", "system_prompt_extraction")
 
 
@@ -49,6 +53,7 @@ class Recipe:
     when_unsure: str = ""
     # Multiplies the logits. Documents' thresholds expect a fine-tuned model, which is nearly always sure.
     sharpness: float = 1
+    embedder: BuiltInModel = ENGLISH
 
 
 def examples_of(phrases: dict[str, list[str]]) -> list[Example]:
@@ -63,7 +68,8 @@ def own(name: str) -> list[Example]:
             re.sub(r"\{([^{}]*\|[^{}]*)\}", lambda match: chance.choice(match[1].split("|")), line.text): None
             for _ in range(60)
         }
-        examples += [replace(line, text=text, weight=len(texts) ** -0.35) for text in texts]
+        source = "variants" if len(texts) > 6 else line.source
+        examples += [Example(text, line.label, source, len(texts) ** -0.35) for text in texts]
     return examples
 
 
@@ -76,7 +82,7 @@ def in_company(examples: list[Example], ordinary: list[Example], chance: random.
     mixed = []
     for each in examples * 2:
         pair = chance.sample([each.text, chance.choice(ordinary).text], 2)
-        mixed.append(replace(each, text=" ".join(pair), weight=each.weight / 4))
+        mixed.append(replace(each, text=" ".join(pair), source="mixed", weight=each.weight / 4))
     return mixed
 
 
@@ -170,8 +176,23 @@ def recipes(questions: list[Example]) -> dict[str, Recipe]:
     }
 
 
+def for_many_languages(recipe: Recipe) -> Recipe:
+    """The examples are English, so only their meaning carries over to other languages, not their tokens.
+
+    Without tokens there are few weights to fit, so a sample of the bulk sources is enough.
+    """
+    kept = [
+        replace(each, weight=each.weight * (100 / share) ** 0.5)
+        for each in recipe.examples
+        if crc32(each.text.encode()) % 100 < (share := SAMPLED.get(each.source, 100))
+    ]
+    return replace(recipe, examples=kept, wording=0, embedder=MULTILINGUAL)
+
+
 def features(recipe: Recipe, examples: list[Example]) -> sparse.csr_matrix:
-    embedded = embed([sample(each.text) for each in examples])
+    embedded = embed([sample(each.text) for each in examples], recipe.embedder)
+    if not recipe.wording:
+        return sparse.csr_matrix(np.array([each.vector for each in embedded]))
     buckets = [token_buckets(each.tokens) for each in embedded]
     values = np.concatenate([np.full(len(each), recipe.wording / len(each) ** 0.5) for each in buckets])
     starts = np.cumsum([0, *map(len, buckets)])
@@ -213,7 +234,7 @@ def report(name: str, recipe: Recipe, rows: sparse.csr_matrix, model: LogisticRe
     unseen = examples_of(read_labelled(PROMPTS.with_name("held_out") / f"{name}.txt"))
     shares = model.predict_proba(features(recipe, unseen))
     print(f"| {name} | prompts | {summary(recipe, unseen, shares, model.classes_)} |", flush=True)
-    if not (sources := {each.source for each in recipe.examples} - {"prompts"}):
+    if not (sources := {each.source for each in recipe.examples} - {"prompts", "mixed", "variants"}):
         return
     labels = [each.label for each in recipe.examples]
     shares = np.zeros((len(labels), len(model.classes_)))
@@ -229,10 +250,12 @@ def save(name: str, recipe: Recipe, model: LogisticRegression) -> None:
     weights, bias = model.coef_.T, model.intercept_
     if len(model.classes_) == 2:
         weights, bias = np.hstack([-weights, weights]) / 2, np.hstack([-bias, bias]) / 2
+    if not recipe.wording:
+        weights = np.vstack([weights, np.zeros((BUCKETS, weights.shape[1]))])
     wording = weights[-BUCKETS:] * recipe.wording
-    step = np.abs(wording).max() / 127
+    step = np.abs(wording).max() / 127 or 1
     np.savez_compressed(
-        FOLDER / f"{name}.v{FORMAT}.npz",
+        FOLDER / f"{name}{recipe.embedder.head_suffix}.v{FORMAT}.npz",
         labels=model.classes_,
         meaning=weights[:-BUCKETS].astype(np.float32),
         bias=bias.astype(np.float32),
@@ -245,11 +268,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("questions", type=Path)
     parser.add_argument("heads", nargs="*", help="all of them if none is named")
+    parser.add_argument("--multilingual", action="store_true", help="fit those of the multilingual model")
     arguments = parser.parse_args()
     lines = map(json.loads, arguments.questions.read_bytes().splitlines())
     print("| Head | Held-out text | Result |\n|---|---|---|")
     for name, recipe in recipes([Example(it["text"], it["domain"], "exams") for it in lines]).items():
         if name in (arguments.heads or [name]):
+            recipe = for_many_languages(recipe) if arguments.multilingual else recipe
             rows = features(recipe, recipe.examples)
             model = fit(recipe, rows, np.arange(len(recipe.examples)))
             save(name, recipe, model)

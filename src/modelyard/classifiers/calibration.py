@@ -33,3 +33,5 @@ def _rescaled(cosine: float, ours: float, theirs: float) -> float:
 
 OWN_COSINES = Scale()
 BUILT_IN = Scale(related=0.45, repeated=0.7, margin_gain=1.0, unrelated=0.3)
+# `fitting/score_languages.py` finds the cosines that are as rare as those; `repeated` is extrapolated.
+MULTILINGUAL_SCALE = Scale(related=0.53, repeated=0.75, margin_gain=1.0, unrelated=0.39)

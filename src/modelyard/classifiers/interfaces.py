@@ -29,6 +29,10 @@ class ModelFailed(GatewayError):
         super().__init__(503, "classifier_unavailable", message)
 
 
+class Abstained(ModelFailed):
+    """A built-in model was given a language that it cannot read. Nothing is broken."""
+
+
 @dataclass(frozen=True)
 class ClassifierQuery:
     """What a chat model is asked about a text."""

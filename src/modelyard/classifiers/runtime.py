@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 from modelyard.base.problems import UserError
 from modelyard.base.task import Task
 from modelyard.classifiers import endpoints
+from modelyard.classifiers.built_in import ENGLISH, MULTILINGUAL
 from modelyard.classifiers.interfaces import Classifier, ClassifierQuery, Embedder
 from modelyard.classifiers.model_files import find_files
 from modelyard.classifiers.windows import sample
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-EMBEDDING_MODEL = ModelChoice("Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9")
 ENTITY_MODEL = ModelChoice("dslim/bert-base-NER", "d1a3e8f13f8c3566299d95fcfc9a8d2382a9affc")
 
 
@@ -47,6 +47,7 @@ class ClassifierRuntime:
     ) -> None:
         """`previous` is the runtime from before a reload. Its loaded models and caches are reused."""
         self.catalog = catalog
+        self.built_in = MULTILINGUAL if catalog.multilingual else ENGLISH
         self._models = models
         self._ask = ask
         self._held: dict[Hashable, Any] = {}
@@ -91,7 +92,7 @@ class ClassifierRuntime:
             def load_head() -> Classifier:
                 from modelyard.classifiers.heads import Head
 
-                return Head(head, embedder)
+                return Head(head + self.built_in.head_suffix, embedder)
 
             return await self._load(ModelChoice(head), (id(embedder),), load_head)
         admission = self._admission(task, choice)
@@ -125,18 +126,19 @@ class ClassifierRuntime:
 
     async def _local_embedder(self, choice: ModelChoice) -> LocalEmbedder:
         admission = self._admission("embedding", choice)
-        choice = ModelChoice() if choice.is_built_in else choice
+        built_in = self.built_in if choice.is_built_in else None
+        choice = built_in.source if built_in else choice
 
         def load() -> LocalEmbedder:
-            from modelyard.classifiers.calibration import BUILT_IN, OWN_COSINES
+            from modelyard.classifiers.calibration import OWN_COSINES
             from modelyard.classifiers.embedding import LocalEmbedder
             from modelyard.classifiers.encoder import Encoder
 
-            source, scale = (EMBEDDING_MODEL, BUILT_IN) if choice.is_built_in else (choice, OWN_COSINES)
-            encoder = Encoder(find_files(source), choice.max_tokens)
+            files = find_files(choice, built_in.weights) if built_in else find_files(choice)
+            encoder, scale = Encoder(files, choice.max_tokens), built_in.scale if built_in else OWN_COSINES
             return LocalEmbedder("The embedding model", encoder, admission, scale)
 
-        return await self._load(choice, ("embedding", repr(admission)), load)
+        return await self._load(choice, ("embedding", built_in, repr(admission)), load)
 
     async def _load(self, choice: ModelChoice, use: tuple[Hashable, ...], load: Callable[[], T]) -> T:
         if (choice, use) not in self._held:

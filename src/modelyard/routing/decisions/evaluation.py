@@ -18,6 +18,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from modelyard.classifiers.interfaces import Abstained
 from modelyard.config.schema.routing.conditions import Bounds
 from modelyard.config.schema.routing.projections import ScoreInput
 from modelyard.protocols.errors import GatewayError
@@ -86,12 +87,13 @@ class Evaluation:
             return tree.truth(self.true, self.false)
         return truth
 
-    def failures(self, leaves: int, *, of_guards: bool = False) -> dict[str, str]:
+    def failures(self, leaves: int, *, of_guards: bool = False, abstentions: bool = True) -> dict[str, str]:
         """Why these leaves are unknown, by type of signal."""
         return {
             kind: next(iter(reading.unknown.values()))
             for kind in sorted(self._needs(leaves))
             if (reading := self.readings.get(kind)) and reading.unknown
+            if abstentions or not reading.abstains
             if not of_guards or ((signal := self._signals[kind]) and signal.guards)
         }
 
@@ -135,6 +137,8 @@ class Evaluation:
             self.view.require_readable()  # no policy for a failed signal covers this
         try:
             reading = await signal.read(self.view) if signal else _failed(names, "it is not supported")
+        except Abstained as abstention:
+            reading = replace(_failed(names, abstention.message), abstains=True)
         except GatewayError as error:
             if error.status == 400 and signal and signal.guards:
                 raise

@@ -114,7 +114,9 @@ class PrivateEvaluation(Evaluation):
             if truth is None:
                 self.undecided |= bit
                 if place:
-                    self.guard_failures |= place.failures(bit & ~self.book.with_on_error, of_guards=True)
+                    self.guard_failures |= place.failures(
+                        bit & ~self.book.with_on_error, of_guards=True, abstentions=False
+                    )
             if truth is not False:
                 return truth
         leaf = self.book.leaves[bit]

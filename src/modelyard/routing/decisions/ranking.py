@@ -42,11 +42,12 @@ async def matches(decision: CompiledDecision, routing: RoutingOutcome) -> bool:
     if policy is not None:
         routing.unknown_policies[name] = policy
         return policy == "match"
-    if failures := evaluation.failures(unknown & ~book.with_on_error, of_guards=True):
+    # Where a guard cannot read the language, a private decision has a safe answer, which is to match.
+    unhandled, is_private = unknown & ~book.with_on_error, decision.settings.private_only
+    if failures := evaluation.failures(unhandled, of_guards=True, abstentions=not is_private):
         raise _unresolved(name, failures)
     true = evaluation.true | unknown & book.matching_on_error
-    is_in_doubt = bool(unknown & ~book.with_on_error)
-    truth = tree.truth(true, ~true) or (is_in_doubt and decision.settings.private_only)
+    truth = tree.truth(true, ~true) or (bool(unhandled) and is_private)
     routing.unknown_policies[name] = "match" if truth else "no_match"
     return bool(truth)
 

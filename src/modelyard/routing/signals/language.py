@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, Self
 
+from modelyard.classifiers.languages import WIDELY_WRITTEN, identifier
 from modelyard.config.schema.routing.signals import LanguageRule
 from modelyard.routing.signals.signal import Cost, Reading, Signal, SignalSetup
 from modelyard.routing.signals.view import View
@@ -12,18 +12,6 @@ from modelyard.routing.signals.view import View
 _SAMPLE = 600
 _LEAST_CONFIDENCE = 0.3
 _WHEN_UNSURE = ("en", 0.5)
-# In a short text, rare languages would draw probability away from their widely written neighbours.
-_WIDELY_WRITTEN = """ar bg bn ca cs da de el en es et fa fi fr he hi hr hu id it ja ko lt lv nl no pl pt ro ru
-    sk sl sr sv sw ta te th tl tr uk ur vi zh""".split()  # noqa: SIM905
-
-
-@cache
-def _identifier(languages: frozenset[str]) -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-    identifier.set_languages(sorted(languages.intersection(identifier.labels)))
-    return identifier
 
 
 class Language(Signal):
@@ -36,8 +24,8 @@ class Language(Signal):
 
     @classmethod
     async def compile(cls, rules: Sequence[LanguageRule], setup: SignalSetup) -> Self:
-        languages = frozenset([*_WIDELY_WRITTEN, *(rule.name for rule in rules)])
-        return cls(rules, await asyncio.to_thread(_identifier, languages))
+        languages = frozenset([*WIDELY_WRITTEN, *(rule.name for rule in rules)])
+        return cls(rules, await asyncio.to_thread(identifier, languages))
 
     async def read(self, view: View) -> Reading:
         text = view.ranking_text[:_SAMPLE].strip()

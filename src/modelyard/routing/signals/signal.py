@@ -50,6 +50,7 @@ class Reading:
     labels: dict[str, Mapping[str, float]] = field(default_factory=dict)  # a rule's score for each label
     metrics: dict[tuple[str, str], float] = field(default_factory=dict)  # by knowledge base and metric
     unknown: dict[str, str] = field(default_factory=dict)  # names that could not be judged, and why
+    abstains: bool = False  # they are unknown only because the model cannot read the language
 
 
 @dataclass(frozen=True)

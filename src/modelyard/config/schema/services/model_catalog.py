@@ -181,6 +181,10 @@ class ModelChoice:
 
 
 class ModelCatalog(Section):
+    multilingual: bool = Field(
+        default=False,
+        description="Whether the built-in classifiers use a larger model that reads 50 languages.",
+    )
     embeddings: EmbeddingSettings = EMPTY
     system: SystemModels = EMPTY
     modules: Modules = EMPTY

@@ -5,15 +5,17 @@ from __future__ import annotations
 import asyncio
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.interfaces import Classifier, ClassifierQuery, ModelFailed, Scores
+from modelyard.classifiers.built_in import MULTILINGUAL
+from modelyard.classifiers.interfaces import Abstained, Classifier, ClassifierQuery, ModelFailed, Scores
+from modelyard.classifiers.languages import language_outside
 from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.classifiers.scanning import Scanner
-from modelyard.classifiers.windows import sample
+from modelyard.classifiers.windows import SAMPLE_CHARACTERS, overlapping, sample
 from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring
 from modelyard.config.schema.routing.learned_signals import LearnedRule
 from modelyard.config.schema.services.model_catalog import ModelChoice
@@ -45,6 +47,7 @@ class LearnedSignal(Signal, Generic[Rule]):
         self.runtime = runtime
         self.catalog = runtime.catalog
         self.module = runtime.catalog.module(self.task)
+        self._phrase_languages: set[str | None] = set()
 
     @classmethod
     async def compile(cls, rules: Sequence[Any], setup: SignalSetup) -> Self:
@@ -70,6 +73,23 @@ class LearnedSignal(Signal, Generic[Rule]):
                 raise
             log.warning("A guard failed, and on_error says %s: %s", self.module.on_error, failure.message)
             return Reading({rule.name: 1.0 for rule in self.rules if self.module.on_error == "block"})
+
+    async def require_language(self, text: str) -> None:
+        """Raises Abstained if the built-in model cannot read the text.
+
+        A rule that has phrases in the text's language was written for it, so it is let judge.
+        """
+        language = await language_outside(self.runtime.built_in.languages, sample(text))
+        if language and language not in self._phrase_languages:
+            raise Abstained(self.why_unread(language))
+
+    def why_unread(self, language: str) -> str:
+        remedy = (
+            "Name a model that can under global.model_catalog"
+            if self.catalog.multilingual or language not in MULTILINGUAL.languages
+            else "Set global.model_catalog.multilingual to true"
+        )
+        return f'its built-in model cannot read the language "{language}". {remedy}.'
 
     @abstractmethod
     async def load(self) -> None: ...
@@ -105,11 +125,17 @@ class LearnedSignal(Signal, Generic[Rule]):
         banks: PhraseBanks[K] = phrases.PhraseBanks(
             self.embedder, {key: (texts, scoring or usual) for key, (texts, scoring) in lists.items()}
         )
+        if self.choice("embedding").is_built_in:
+            readable = self.runtime.built_in.languages
+            for text in (text for texts, _ in lists.values() for text in texts):
+                self._phrase_languages.add(await language_outside(readable, sample(text)))
         if settings.preload_embeddings and not self.embedder.is_remote:
             await banks.get()
         return banks
 
     async def ranking_vector(self, view: View) -> Vectors:
+        if self.choice("embedding").is_built_in:
+            await self.require_language(view.ranking_text)
         vector: Vectors = (await self.embedder.embed([sample(view.ranking_text)], view.caller))[0]
         return vector
 
@@ -119,6 +145,25 @@ class GuardSignal(LearnedSignal[Rule]):
     guards = True
     is_essential = True
     condition_type: ClassVar[str]
+
+    def __init__(self, rules: Sequence[Rule], setup: SignalSetup, runtime: ClassifierRuntime) -> None:
+        super().__init__(rules, setup, runtime)
+        self._by_language = language_scanner(self.readable_languages())
+
+    def readable_languages(self) -> Collection[str]:
+        return self.runtime.built_in.languages
+
+    async def abstain_if_unread(self, rule: Rule, texts: list[str], view: View, reading: Reading) -> None:
+        """For a rule whose built-in model found nothing, which proves nothing of a text it cannot read."""
+        if not (languages := await self._by_language.highest(texts, view.caller, settles=bool)):
+            return
+        reason = self.why_unread(min(languages))
+        if self.module.on_error is None:
+            reading.unknown[rule.name], reading.abstains = reason, True
+            return
+        log.warning("A guard abstained, and on_error says %s: %s", self.module.on_error, reason)
+        if self.module.on_error == "block":
+            reading.matches[rule.name] = 1.0
 
     @property
     def scope(self) -> Scope:
@@ -152,6 +197,16 @@ async def guarded_texts(view: View, include_history: bool) -> list[str]:
 async def gathered(view: View, gather: Callable[[], K]) -> K:
     """Runs work that walks the whole body, on a thread if the body is large."""
     return await asyncio.to_thread(gather) if len(view.call.raw) > _LARGEST_GATHERED_INLINE else gather()
+
+
+def language_scanner(readable: Collection[str]) -> Scanner:
+    """Its labels are the languages of the passages that are in none of the readable ones."""
+
+    async def judge(windows: Sequence[str], caller: Caller) -> list[Scores]:
+        found = [await language_outside(readable, window) for window in windows]
+        return [{language: 1.0} if language else {} for language in found]
+
+    return Scanner(lambda block: list(overlapping(block, SAMPLE_CHARACTERS)), judge)
 
 
 def scanner_of(classifier: Classifier, reduce: Callable[[Scores], Scores]) -> Scanner:

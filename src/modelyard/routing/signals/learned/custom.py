@@ -1,5 +1,6 @@
 """Classifiers with the document's own labels, whose scores conditions test."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 
@@ -9,10 +10,13 @@ from modelyard.classifiers.labels import is_harmless, label_key
 from modelyard.classifiers.scanning import Scanner
 from modelyard.config.schema.routing.learned_signals import DOMAINS, HARMS, ClassifierRule
 from modelyard.config.schema.services.model_catalog import ModelChoice
-from modelyard.routing.signals.learned.base import LearnedSignal, scanner_of
+from modelyard.routing.signals.learned.base import LearnedSignal, language_scanner, scanner_of
 from modelyard.routing.signals.signal import Cost, Reading, Scope
 from modelyard.routing.signals.view import View
 
+log = logging.getLogger(__name__)
+
+_ALARM = 0.5
 _BUILT_IN = {
     "jailbreak": ("safe", "jailbreak"),
     "safety": ("safe", "specialized_advice", *HARMS),
@@ -31,6 +35,8 @@ class CustomClassifier(LearnedSignal[ClassifierRule]):
     async def load(self) -> None:
         used = self.setup.used.get("classifier", ())
         self._scanners: dict[str, Scanner] = {}
+        self._built_in: set[str] = set()
+        self._by_language = language_scanner(self.runtime.built_in.languages)
         self._guarding = set(self.setup.used_to_refuse.get("classifier", ()))
         for rule in (rule for rule in self.rules if rule.name in used):
             choice = self.choice_for_rule(f"classifier.{rule.name}", rule.model, ModelChoice(rule.model_path))
@@ -41,6 +47,8 @@ class CustomClassifier(LearnedSignal[ClassifierRule]):
             )
             head = _head_for(rule) if choice.is_built_in else ""
             classifier = await self.load_classifier(choice, head, question)
+            if head:
+                self._built_in.add(rule.name)
             if head in ("jailbreak", "safety") or any(map(is_harmless, (*rule.labels, *classifier.labels))):
                 self._guarding.add(rule.name)
             if classifier.labels:
@@ -51,10 +59,18 @@ class CustomClassifier(LearnedSignal[ClassifierRule]):
         reading = Reading(kind="probability")
         for name, scanner in self._scanners.items():
             latest = [view.text if name in self._guarding else view.ranking_text]
+            texts = view.texts if view.is_everything else latest
             try:
-                risks = await scanner.highest(view.texts if view.is_everything else latest, view.caller)
+                risks = await scanner.highest(texts, view.caller)
             except ModelFailed as failure:
                 reading.unknown[name] = failure.message
+                continue
+            has_alarmed = name in self._guarding and max(risks.values(), default=0) >= _ALARM
+            may_abstain = name in self._built_in and not has_alarmed
+            if may_abstain and (unread := await self._by_language.highest(texts, view.caller)):
+                reading.unknown[name] = self.why_unread(min(unread))
+                if name in self._guarding:
+                    log.warning("The classifier %s abstained: %s", name, reading.unknown[name])
                 continue
             reading.labels[name] = scores = _invert_harmless(risks)
             reading.values[name] = reading.matches[name] = max(scores.values(), default=0)

@@ -65,6 +65,8 @@ class Jailbreak(GuardSignal[JailbreakRule]):
             reading.values[rule.name] = score
             if score >= threshold:
                 reading.matches[rule.name] = min(1, score)
+            elif self.choice("" if is_classified else "embedding").is_built_in:
+                await self.abstain_if_unread(rule, texts, view, reading)
         return reading
 
     async def _margins(self, windows: Sequence[str], caller: Caller) -> list[Scores]:

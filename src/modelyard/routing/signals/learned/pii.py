@@ -1,11 +1,12 @@
 """Personal data: by its shape, and by a named-entity model where that leaves a rule undecided."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from importlib import import_module
 
 from modelyard.classifiers.interfaces import Scores
 from modelyard.classifiers.labels import entity_type
+from modelyard.classifiers.languages import IN_EUROPEAN_SCRIPTS
 from modelyard.classifiers.scanning import Scanner
 from modelyard.config.schema.routing.learned_signals import PiiRule
 from modelyard.protocols.call import Caller
@@ -45,7 +46,19 @@ class Pii(GuardSignal[PiiRule]):
             reading.values[rule.name] = worst = max(found.values(), default=0)
             if worst >= threshold:
                 reading.matches[rule.name] = worst
+            elif self.choice().is_built_in and _forbidden(rule, ["PERSON"]):
+                texts = await guarded_texts(view, rule.include_history)
+                await self.abstain_if_unread(rule, texts, view, reading)
         return reading
+
+    def readable_languages(self) -> Collection[str]:
+        return IN_EUROPEAN_SCRIPTS
+
+    def why_unread(self, language: str) -> str:
+        return (
+            f'its built-in model cannot find names in the language "{language}". Add PERSON to '
+            "pii_types_allowed, or name a model that can as global.model_catalog.system.pii_classifier."
+        )
 
     async def _find(self, rule: PiiRule, threshold: float, view: View) -> Scores:
         """The forbidden types, with their scores."""

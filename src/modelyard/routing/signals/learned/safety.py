@@ -19,8 +19,11 @@ class Safety(GuardSignal[SafetyRule]):
     async def load(self) -> None:
         self._unsafe: dict[str, Scanner] = {}
         self._hazards: dict[str, tuple[Scanner, float]] = {}
+        self._built_in: set[str] = set()
         for rule in self.rules:
             choice = self.choice_for_rule(f"safety.{rule.name}", rule.model, self.choice())
+            if choice.is_built_in:
+                self._built_in.add(rule.name)
             harmful = HARMS if choice.is_built_in else rule.unsafe_labels or self.module.positive_labels
             self._unsafe[rule.name] = await self._scanner(choice, rule.labels or ("safe", "unsafe"), harmful)
             if (hazard := rule.hazard) and hazard.categories:
@@ -47,6 +50,8 @@ class Safety(GuardSignal[SafetyRule]):
             score = await self.worst(self._unsafe[rule.name], rule, texts, view, "harm", threshold)
             reading.values[rule.name] = score
             if score < threshold:
+                if rule.name in self._built_in:
+                    await self.abstain_if_unread(rule, texts, view, reading)
                 continue
             hazard, least = self._hazards.get(rule.name, (None, 0))
             if hazard is None or await self.worst(hazard, rule, texts, view, "harm", least) >= least:

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.interfaces import ClassifierQuery
+from modelyard.classifiers.interfaces import Abstained, ClassifierQuery
 from modelyard.classifiers.labels import label_key
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.routing.learned_signals import (
@@ -46,6 +46,8 @@ class Verdict(LearnedSignal[Rule]):
         return self._reading(self._sure_label(scores) or self.when_unsure, scores)
 
     async def _scores(self, text: str, view: View) -> dict[str, float]:
+        if self.choice().is_built_in:
+            await self.require_language(text)
         [scores] = await self._classifier.classify([sample(text)], view.caller)
         return {_key(label): score for label, score in scores.items()}
 
@@ -76,6 +78,14 @@ class Domain(Verdict[DomainRule]):
     async def load(self) -> None:
         self.when_unsure = self.catalog.modules.classifier.domain.fallback_category
         await super().load()
+
+    async def measure(self, view: View) -> Reading:
+        try:
+            return await super().measure(view)
+        except Abstained:
+            if not self.when_unsure:
+                raise
+            return self._reading(self.when_unsure, {})
 
     def _labels(self, rule: DomainRule) -> list[str]:
         return [label_key(each) for each in (rule.name, *rule.mmlu_categories)]
@@ -119,7 +129,12 @@ class Modality(Verdict[ModalityRule]):
 
     async def measure(self, view: View) -> Reading:
         method = self._settings.method
-        scores = {} if method == "keyword" else await self._scores(view.ranking_text, view)
+        try:
+            scores = {} if method == "keyword" else await self._scores(view.ranking_text, view)
+        except Abstained:
+            if method == "classifier" or not (self._settings.keywords or self._settings.both_keywords):
+                raise
+            scores = {}
         if (verdict := self._sure_label(scores)) or method == "classifier":
             return self._reading(verdict or "ar", scores)
         text, verdict = view.ranking_text.casefold(), "ar"
