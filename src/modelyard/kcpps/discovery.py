@@ -9,8 +9,7 @@ from pathlib import Path
 
 from modelyard.base.problems import InvalidFile, Problem
 from modelyard.kcpps.config import Kcpps
-from modelyard.kcpps.names import SUFFIX as SUFFIX
-from modelyard.kcpps.names import id_of
+from modelyard.kcpps.names import SUFFIX, id_of
 from modelyard.kcpps.reading import read_kcpps
 
 _Stamp = tuple[int, ...]

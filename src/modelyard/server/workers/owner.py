@@ -37,16 +37,20 @@ _FROM_MEMORY = ("/metrics", f"{CONTROL_PREFIX}backends")
 _ABOUT_ALL = (*_FROM_MEMORY, *_KEYS, OWN_KEY_PATH, f"{CONTROL_PREFIX}usage", f"{CONTROL_PREFIX}requests")
 
 
+def _check_supported(options: ServeOptions) -> None:
+    if sys.platform == "win32":
+        raise UserError("Windows cannot share a port between workers. Leave out --workers, or use WSL.")
+    if options.gateway != "standalone":
+        raise UserError("--workers does not go with --gateway extproc. Run several replicas instead.")
+
+
 class Owner(Front):
     """A front whose sockets are shared with workers. `service` is the one to run."""
 
     _assignment: Assignment
 
     def __init__(self, options: ServeOptions, processes: int) -> None:
-        if sys.platform == "win32":
-            raise UserError("Windows cannot share a port between workers. Leave out --workers, or use WSL.")
-        if options.gateway != "standalone":
-            raise UserError("--workers does not go with --gateway extproc. Run several replicas instead.")
+        _check_supported(options)
         self._processes = processes
         self._sockets: list[socket.socket] = []
         self._workers: list[WorkerProcess] = []
