@@ -48,3 +48,11 @@ async def test_between_equals_it_moves_only_for_a_new_task():
         signals=keywords("prove", "greet"),
     )
     assert await models_for(routed, EASY, HARD, "greet them", "go on") == "abbb"
+
+
+@pytest.mark.parametrize(("local", "expected"), [("a", "abbb"), ("b", "abba")])
+async def test_the_stronger_model_may_be_the_local_one(local, expected):
+    hard = decision("hard", leaf("keyword", "prove"), "ba")
+    routed = await routes(hard, decision("easy", models="ab"), signals=keywords("prove"))
+    routed.make_local(local)
+    assert await models_for(routed, EASY, HARD, "go on", EASY) == expected

@@ -45,8 +45,10 @@ def is_step_up(
     if earlier is None:
         return True
     now, before = (precedence(each.settings)[:3] for each in (decision, earlier))
-    # Between equals nothing says which way is up, so the conversation moves only between tasks.
-    return _sets_a_task(view) if now == before else now < before
+    # A higher decision and a hosted model each suggest a step up, but neither proves one.
+    hints = [(now < before) - (now > before), is_local(current.model) - is_local(other.model)]
+    # Where they do not say which way is up, the conversation moves only between tasks.
+    return sum(hints) > 0 if sum(hints) else _sets_a_task(view)
 
 
 def placing_decision(routing: RoutingOutcome, first: Option, place: Place | None) -> str:
@@ -67,8 +69,7 @@ def _is_stronger(one: Option, other: Option, selector: Selector, view: View) -> 
         [selector.mean_score(each) for each in pair],
         qualities(pair),
         [each.model.card.billions_of_parameters for each in pair],
-        costs(pair, view),
-        [not is_local(each.model) for each in pair],
+        [None if is_local(it.model) else cost for it, cost in zip(pair, costs(pair, view), strict=True)],
     )
     for first, second in measures:
         if first is not None and second is not None and first != second:

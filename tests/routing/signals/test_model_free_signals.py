@@ -110,7 +110,7 @@ def test_a_view_that_a_thread_is_reading_holds_up_no_other(monkeypatch):
             return may_end.wait(30)
         return 7
 
-    monkeypatch.setattr("modelyard.routing.signals.view.estimate_input_tokens", estimate)
+    monkeypatch.setattr("modelyard.protocols.call.estimate_input_tokens", estimate)
     with ThreadPoolExecutor() as threads:
         slow = threads.submit(lambda: View(chat_call(max_tokens=1)).input_tokens)
         has_begun.wait()
