@@ -36,15 +36,20 @@ class Predictor:
     def _rows(self) -> Array:
         return rows_of_buckets(self.buckets)
 
+    @cached_property
+    def _terms(self) -> Array:
+        """All of a term's numbers in one row, as fetching them from memory is much of a prediction's cost."""
+        return np.column_stack([self.rarity, self.term_weights, self.topic_weights])
+
     def predict(self, prompt: str) -> tuple[Array, Array]:
         """The scores, and the costs in dollars."""
         buckets, counts = features_of(prompt)
-        rows, counts = self._rows.take(buckets), standardise(counts, self.count_scale)
-        rarity = self.rarity.take(rows)
-        linear = rarity @ self.term_weights.take(rows, axis=0) / (math.sqrt(rarity @ rarity) or 1)
-        linear += counts @ self.count_weights + self.intercepts
-        scores, log_costs = linear.reshape(2, -1)
-        topics = rarity @ self.topic_weights.take(rows, axis=0)
+        terms = self._terms.take(self._rows.take(buckets), axis=0)
+        sums, counts, width = terms[:, 0] @ terms, standardise(counts, self.count_scale), len(self.intercepts)
+        linear = (
+            sums[1 : 1 + width] / (math.sqrt(sums[0]) or 1) + counts @ self.count_weights + self.intercepts
+        )
+        scores, log_costs, topics = linear[: width // 2], linear[width // 2 :], sums[1 + width :]
         summary = standardise(summarise(counts, topics, scores), self.summary_scale)
         scores += np.cos(summary @ self.frequencies + self.phases) @ self.wave_weights
         return scores, np.exp(log_costs) * self.cost_factors
