@@ -10,7 +10,7 @@ from modelyard.base.problems import UserError
 from modelyard.cli.output import aligned, printable, remark
 
 if TYPE_CHECKING:
-    from modelyard.routing.learning.report import Point, Report
+    from modelyard.routing.learning.report import CurvePoint, GainReport
     from modelyard.routing.learning.table import OutcomeTable
 
 OutcomesArgument = Annotated[
@@ -34,14 +34,14 @@ def refuse_to_overwrite(*files: Path | None) -> None:
         raise UserError(f"{twice[0]} is named twice, and would be overwritten. Choose another name.")
 
 
-def write_picture(file: Path, report: "Report", config: "Point | None" = None) -> None:
+def write_picture(file: Path, report: "GainReport", config: "CurvePoint | None" = None) -> None:
     from modelyard.base.files import write_atomically
     from modelyard.routing.learning.charts import svg_chart
 
     write_atomically(file, svg_chart(report, config).encode())
 
 
-def describe(report: "Report", config: "Point | None" = None) -> Iterator[str]:
+def describe(report: "GainReport", config: "CurvePoint | None" = None) -> Iterator[str]:
     from modelyard.routing.learning.charts import text_chart
 
     models = [(it.name, f"{it.score:.3f}", per_thousand(it.dollars)) for it in report.models]

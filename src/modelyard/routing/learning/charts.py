@@ -6,7 +6,7 @@ from html import escape
 
 import numpy as np
 
-from modelyard.routing.learning.report import Point, Report
+from modelyard.routing.learning.report import CurvePoint, GainReport
 
 _COLUMNS, _ROWS = 61, 13
 _LEFT, _TOP, _WIDTH, _HEIGHT = 70, 50, 560, 340
@@ -22,27 +22,27 @@ _CONFIG_COLOUR = "#d55e00"
 class _Frame:
     """Places points between 0 and 1 on both axes."""
 
-    def __init__(self, report: Report, config: Point | None) -> None:
+    def __init__(self, report: GainReport, config: CurvePoint | None) -> None:
         points = [point for curve in report.curves.values() for point in curve]
         points += filter(None, [config, *(model.point for model in report.models)])
         self.most_cost = max(1, math.ceil(max(each.cost for each in points) * 5 - 0.01) / 5)
         self.lowest = math.floor(min(each.quality for each in points) * 20) / 20
         self.span = max(0.05, math.ceil(max(each.quality for each in points) * 20) / 20 - self.lowest)
 
-    def place(self, point: Point) -> tuple[float, float]:
+    def place(self, point: CurvePoint) -> tuple[float, float]:
         return point.cost / self.most_cost, (point.quality - self.lowest) / self.span
 
 
-def _cost_label(report: Report) -> str:
+def _cost_label(report: GainReport) -> str:
     if report.cost_counts_calls:
         return f"Share of calls to {report.best_model}"
     return f"Cost, as a share of {report.best_model}'s"
 
 
-def text_chart(report: Report, config: Point | None = None) -> Iterator[str]:
+def text_chart(report: GainReport, config: CurvePoint | None = None) -> Iterator[str]:
     frame, grid = _Frame(report, config), [[" "] * _COLUMNS for _ in range(_ROWS)]
 
-    def put(point: Point, mark: str) -> None:
+    def put(point: CurvePoint, mark: str) -> None:
         across, up = frame.place(point)
         grid[round(up * (_ROWS - 1))][round(across * (_COLUMNS - 1))] = mark
 
@@ -50,7 +50,7 @@ def text_chart(report: Report, config: Point | None = None) -> Iterator[str]:
         points = sorted(report.curves[key], key=lambda point: point.cost)
         costs, qualities = [each.cost for each in points], [each.quality for each in points]
         for cost in np.linspace(costs[0], costs[-1], _COLUMNS):
-            put(Point(cost, np.interp(cost, costs, qualities)), mark)
+            put(CurvePoint(cost, np.interp(cost, costs, qualities)), mark)
     for model in reversed(report.models):
         put(model.point, "B" if model.name == report.best_model else "o")
     if config:
@@ -66,10 +66,10 @@ def text_chart(report: Report, config: Point | None = None) -> Iterator[str]:
     yield "   ".join([*legend, "B best model", "o other model", *(["C this config"] if config else [])])
 
 
-def svg_chart(report: Report, config: Point | None = None) -> str:
+def svg_chart(report: GainReport, config: CurvePoint | None = None) -> str:
     frame, bottom, right = _Frame(report, config), _TOP + _HEIGHT, _LEFT + _WIDTH
 
-    def place(point: Point) -> tuple[float, float]:
+    def place(point: CurvePoint) -> tuple[float, float]:
         across, up = frame.place(point)
         return round(_LEFT + across * _WIDTH, 1), round(bottom - up * _HEIGHT, 1)
 

@@ -12,7 +12,7 @@ _ENOUGH_PROMPTS = 1000
 
 
 @dataclass(frozen=True)
-class Point:
+class CurvePoint:
     """Both are shares of the best single model's."""
 
     cost: float
@@ -24,43 +24,43 @@ class ModelRow:
     name: str
     score: float
     dollars: float  # for a prompt
-    point: Point
+    point: CurvePoint
 
 
 @dataclass(frozen=True)
 class AimRow:
     keep_quality: float
-    delivered: Point  # by the learned selector, with its margin
+    delivered: CurvePoint  # by the learned selector, with its margin
     learned_cost: float  # these three reach the quality exactly
     random_cost: float
     oracle_cost: float
 
 
 @dataclass(frozen=True)
-class Report:
+class GainReport:
     prompts: int
     best_model: str
     cost_counts_calls: bool  # no model has a cost, so calls to the best one stand in
     models: list[ModelRow]
     aims: list[AimRow]
     apgr: float | None  # of two models only
-    curves: dict[str, list[Point]]  # learned, random and oracle
+    curves: dict[str, list[CurvePoint]]  # learned, random and oracle
     warnings: list[str]
 
 
-def report_on(trials: Trials, models: list[str]) -> Report:
+def report_on(trials: Trials, models: list[str]) -> GainReport:
     learned, random, oracle = trials.learned(), trials.random_mixing(), trials.oracle()
     qualities, costs = (each.mean(axis=0).tolist() for each in trials.relative)
     scores, dollars = trials.scores.mean(axis=0).tolist(), trials.costs.mean(axis=0).tolist()
-    rows = list(map(ModelRow, models, scores, dollars, map(Point, costs, qualities)))
+    rows = list(map(ModelRow, models, scores, dollars, map(CurvePoint, costs, qualities)))
     best, aims = rows[trials.best], []
     for aim in _AIMS:
         at = learned.keeping(aim)
         delivered = (
-            best.point if at is None else Point(float(learned.costs[at]), float(learned.qualities[at]))
+            best.point if at is None else CurvePoint(float(learned.costs[at]), float(learned.qualities[at]))
         )
         aims.append(AimRow(aim, delivered, *(each.cost_of(aim) for each in (learned, random, oracle))))
-    return Report(
+    return GainReport(
         len(trials.scores),
         best.name,
         trials.is_free,
@@ -72,9 +72,9 @@ def report_on(trials: Trials, models: list[str]) -> Report:
     )
 
 
-def _points(curve: Curve) -> list[Point]:
+def _points(curve: Curve) -> list[CurvePoint]:
     kept = np.unique(np.linspace(0, len(curve.costs) - 1, _MOST_POINTS).round().astype(int))
-    return list(map(Point, curve.costs[kept].tolist(), curve.qualities[kept].tolist()))
+    return list(map(CurvePoint, curve.costs[kept].tolist(), curve.qualities[kept].tolist()))
 
 
 def _warnings(trials: Trials, learned: Curve, best: ModelRow, least_cost: float) -> list[str]:

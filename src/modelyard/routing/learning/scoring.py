@@ -9,7 +9,7 @@ import numpy as np
 from modelyard.base.problems import UserError
 from modelyard.routing.explain import Preview, preview
 from modelyard.routing.learning.features import Array
-from modelyard.routing.learning.report import Point
+from modelyard.routing.learning.report import CurvePoint
 from modelyard.routing.learning.table import FEWEST_PROMPTS, OutcomeTable
 from modelyard.routing.learning.trials import Trials
 from modelyard.routing.router import Router
@@ -51,14 +51,14 @@ class Threshold:
     strong: str
     weak: str
     apgr: float
-    point: Point
+    point: CurvePoint
 
 
 @dataclass(frozen=True)
 class ConfigScore:
     score: float
     dollars: float
-    point: Point
+    point: CurvePoint
     random_quality: float  # at the same cost
     learned_quality: float
     decisions: list[DecisionRow]
@@ -144,9 +144,9 @@ def score_choices(choices: Choices, trials: Trials, models: list[str], keep_qual
     )
 
 
-def _point(trials: Trials, chances: Array) -> Point:
+def _point(trials: Trials, chances: Array) -> CurvePoint:
     quality, cost = (float((each * chances).sum(axis=1).mean()) for each in trials.relative)
-    return Point(cost, quality)
+    return CurvePoint(cost, quality)
 
 
 def _threshold(

@@ -10,13 +10,13 @@ from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
 if TYPE_CHECKING:
-    from modelyard.routing.learning.policy import Policy
+    from modelyard.routing.learning.policy import CostPolicy
     from modelyard.routing.learning.predictor import Predictor
 
 
 class Learned(Selector):
     _predictor: "Predictor"
-    _policy: "Policy"
+    _policy: "CostPolicy"
     _columns: list[int]  # the predictor's, for the models of the decision's lowest tier
     _names: list[str]
     _mean_scores: dict[str, float]
