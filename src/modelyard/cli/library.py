@@ -78,8 +78,15 @@ def rm(
     if url:
         client = ControlClient(url, config)
         for name in names:
+            route = f"library/{quote(name, safe='')}"
+            facts = client.get(route)
+            if facts["kind"] == "hosted":
+                _confirm(f"Remove {facts['id']} from the config of {url}?", yes)
+                client.post("config/apply", {"remove": [facts["id"]]})
+                _report_removal(facts["id"], 0)
+                continue
             _confirm(f"Remove {name}, and its downloads, from {url}?", yes)
-            _report_removal(name, client.delete(f"library/{quote(name, safe='')}")["freed"])
+            _report_removal(name, client.delete(route)["freed"])
         return
     loaded = load_config(config, models_dir=models)
     for model in dict.fromkeys([find_model(loaded, name) for name in names]):

@@ -99,3 +99,10 @@ def test_paths_are_found_as_terminals_write_them(tmp_path, monkeypatch, prompt, 
     for name in ("a.png", "it's mine.png"):
         (tmp_path / name).write_bytes(PNG)
     assert len(attach_images(prompt.format(folder=tmp_path))) == count
+
+
+async def test_auto_without_routing_says_what_to_do(serve, backend):
+    running = await serve(document(provider_model("m", backend)))
+    ended = await modelyard("run", "auto", "Hi", MODELYARD_URL=running.url)
+    assert (ended.returncode, ended.stdout, backend.requests) == (1, "", [])
+    assert "Name a model that `modelyard list` shows" in ended.stderr

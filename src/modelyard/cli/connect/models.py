@@ -24,6 +24,9 @@ def with_model(client: GatewayClient, model: str, use: Callable[[str], T]) -> tu
     try:
         return model, _with_engine(client, model, use)
     except Refusal as refusal:
+        if refusal.code == "no_route":
+            remedy = "Name a model that `modelyard list` shows, or set up routing."
+            raise UserError(f'"{model}" chose no model. {refusal}\n{remedy}') from None
         # A provider may not know a model that the gateway does.
         if refusal.code != "model_not_found" or _entry(client, model):
             raise
