@@ -87,14 +87,13 @@ class Evaluation:
             return tree.truth(self.true, self.false)
         return truth
 
-    def failures(self, leaves: int, *, of_guards: bool = False, abstentions: bool = True) -> dict[str, str]:
+    def failures(self, leaves: int, *, of_guards: bool = False) -> dict[str, str]:
         """Why these leaves are unknown, by type of signal."""
         return {
             kind: next(iter(reading.unknown.values()))
             for kind in sorted(self._needs(leaves))
             if (reading := self.readings.get(kind)) and reading.unknown
-            if abstentions or not reading.abstains
-            if not of_guards or ((signal := self._signals[kind]) and signal.guards)
+            if not of_guards or (not reading.abstains and (signal := self._signals[kind]) and signal.guards)
         }
 
     def confidence(self, tree: RuleNode) -> Confidence | None:

@@ -114,9 +114,7 @@ class PrivateEvaluation(Evaluation):
             if truth is None:
                 self.undecided |= bit
                 if place:
-                    self.guard_failures |= place.failures(
-                        bit & ~self.book.with_on_error, of_guards=True, abstentions=False
-                    )
+                    self.guard_failures |= place.failures(bit & ~self.book.with_on_error, of_guards=True)
             if truth is not False:
                 return truth
         leaf = self.book.leaves[bit]

@@ -42,9 +42,10 @@ async def matches(decision: CompiledDecision, routing: RoutingOutcome) -> bool:
     if policy is not None:
         routing.unknown_policies[name] = policy
         return policy == "match"
-    # Where a guard cannot read the language, a private decision has a safe answer, which is to match.
+    # A guard that cannot read the language has not failed: a 503 would shut out all who write in it.
+    # A private decision matches then, and any other does not.
     unhandled, is_private = unknown & ~book.with_on_error, decision.settings.private_only
-    if failures := evaluation.failures(unhandled, of_guards=True, abstentions=not is_private):
+    if failures := evaluation.failures(unhandled, of_guards=True):
         raise _unresolved(name, failures)
     true = evaluation.true | unknown & book.matching_on_error
     truth = tree.truth(true, ~true) or (bool(unhandled) and is_private)

@@ -37,7 +37,7 @@ async def test_domain_abstains_in_german_and_says_what_to_set():
     assert "model_catalog.multilingual" in plan.evaluation.readings["domain"].unknown["math"]
 
 
-async def test_a_guard_that_cannot_read_the_language_does_not_pass_the_request():
+async def test_a_language_that_a_guard_cannot_read_is_served_unless_the_decision_says_otherwise():
     async def guarded(rules=None, **fields):
         routed = await routes(
             decision("d", leaf("jailbreak", "attack", **rules or {}), **fields), signals=GUARD
@@ -46,8 +46,9 @@ async def test_a_guard_that_cannot_read_the_language_does_not_pass_the_request()
         return await routed.decision(SUM)
 
     with pytest.raises(GatewayError, match="multilingual"):
-        await guarded()
-    assert await guarded({"on_unknown": "no_match"}) is None
+        await guarded({"on_unknown": "fail_request"})
+    assert await guarded() is None
+    assert await guarded({"on_unknown": "match"}) == "d"
     assert await guarded(private_only=True) == "d"
 
 
@@ -64,5 +65,4 @@ async def test_one_setting_reads_other_languages():
         "sums",
         "refuse",
     ]
-    with pytest.raises(GatewayError, match='"ta"'):
-        await routed.decision("இரண்டு புள்ளிகளுக்கு இடையிலான சாய்வு என்ன")
+    assert await routed.decision("இரண்டு புள்ளிகளுக்கு இடையிலான சாய்வு என்ன") is None
