@@ -9,7 +9,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.estimate import most_usage
 from modelyard.protocols.neutral.events import Usage
-from modelyard.protocols.trace import Pricing, Trace
+from modelyard.protocols.trace import PriceList, Trace
 from modelyard.telemetry.record import Money, ShareRecord, add_money
 
 _PRICES_TO_WRITE = {
@@ -35,7 +35,7 @@ def cost_of(trace: Trace) -> Money:
     return total
 
 
-def alternatives_of(candidates: Iterable[Candidate]) -> list[tuple[str, Pricing, str]]:
+def alternatives_of(candidates: Iterable[Candidate]) -> list[tuple[str, PriceList, str]]:
     return [(each.name, each.model.pricing, each.lora or "") for each in candidates if each.model.pricing]
 
 

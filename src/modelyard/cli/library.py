@@ -13,7 +13,7 @@ from modelyard.cli.options import ConfigOption, JsonOption, ModelsOption, Remote
 from modelyard.cli.output import aligned, print_json, print_table, printable, remark
 
 if TYPE_CHECKING:
-    from modelyard.local.weights.search import Found
+    from modelyard.local.weights.search import SearchResult
 
 app = typer.Typer()
 
@@ -128,7 +128,7 @@ def search(
         remark("No GGUF model has those words in its name. Try fewer.")
 
 
-def _found_row(found: "Found") -> tuple[str, ...]:
+def _found_row(found: "SearchResult") -> tuple[str, ...]:
     place = {"gpu": "on the GPU", "split": "on the GPU and CPU", "cpu": "on the CPU", None: "too large"}
     runs = place[found.fits] + (" (gated)" if found.is_gated else "")
     return found.reference, readable_size(found.size), f"{found.downloads:,}", runs

@@ -7,7 +7,7 @@ import msgspec
 
 from modelyard.base.sizes import readable_size
 from modelyard.cli.output import print_json, print_table, remark
-from modelyard.local.library.listing import ListedModel, list_models_of
+from modelyard.local.library.listing import LibraryEntry, list_models_of
 
 _UNITS = (("year", 365 * 86400), ("month", 30 * 86400), ("day", 86400), ("hour", 3600), ("minute", 60))
 
@@ -22,7 +22,7 @@ def print_models(
     if url:
         from modelyard.cli.control_client import ControlClient
 
-        models = msgspec.convert(ControlClient(url, config).get("library")["data"], list[ListedModel])
+        models = msgspec.convert(ControlClient(url, config).get("library")["data"], list[LibraryEntry])
     else:
         models = list_models_of(config, models_dir)
     if as_json:
@@ -33,7 +33,7 @@ def print_models(
         remark("There are no models yet. Find one with `modelyard search WORDS`, and get it with `pull`.")
 
 
-def _row(model: ListedModel) -> tuple[str, ...]:
+def _row(model: LibraryEntry) -> tuple[str, ...]:
     size = readable_size(model.size) if model.size else "-"
     kind = f"hosted by {model.source}" if model.kind == "hosted" else model.kind
     return model.id, kind, size, ago(model.modified) if model.modified else "-", model.problem or ""

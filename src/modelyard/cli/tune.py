@@ -12,7 +12,7 @@ from modelyard.cli.output import print_json, print_table, remark
 if TYPE_CHECKING:
     from modelyard.config.specs import Config
     from modelyard.local.catalog import Entry
-    from modelyard.local.tuning.search import Outcome
+    from modelyard.local.tuning.search import TuningResult
 
 app = typer.Typer()
 
@@ -73,7 +73,7 @@ def _find(model: str, config: "Config") -> "Entry":
     return catalog.names[model]
 
 
-def _show(model: str, outcome: "Outcome") -> None:
+def _show(model: str, outcome: "TuningResult") -> None:
     speeds = (
         (label, getattr(outcome.before, work), getattr(outcome.after, work)) for work, label in _WORKS.items()
     )

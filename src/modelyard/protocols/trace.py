@@ -23,7 +23,7 @@ class Share(NamedTuple):
     usage: Usage
 
 
-class Pricing(Protocol):
+class PriceList(Protocol):
     @property
     def currency(self) -> str: ...
 
@@ -49,7 +49,7 @@ class Trace(Struct):
     was_stopped: bool = False  # the client had the engine end its answer early
     error: GatewayError | None = None  # why the client got no whole answer
     # The priced models that its decision could have chosen: each one's name, prices and upstream name.
-    alternatives: Sequence[tuple[str, Pricing, str]] = ()
+    alternatives: Sequence[tuple[str, PriceList, str]] = ()
 
     @property
     def charges(self) -> tuple[Share, ...]:

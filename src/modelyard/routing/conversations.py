@@ -15,7 +15,7 @@ _MOST_REMEMBERED = 20_000
 Identity = tuple[object, ...]
 
 
-class Place(NamedTuple):
+class ConversationState(NamedTuple):
     """Where a conversation is."""
 
     model: str
@@ -29,10 +29,10 @@ class Memory:
         # A trace is filled in by delivery, so it names the model that answered after any fallback.
         self._last: OrderedDict[int, tuple[Trace, str, float]] = OrderedDict()
 
-    def recall(self, identity: Identity) -> tuple[Place | None, float]:
+    def recall(self, identity: Identity) -> tuple[ConversationState | None, float]:
         trace, decision, at = self._last.get(hash(identity), (None, "", 0.0))
         model = None if trace is None else model_to_keep(trace)
-        return Place(model, decision) if model else None, at
+        return ConversationState(model, decision) if model else None, at
 
     def remember(self, identity: Identity, trace: Trace, decision: str, now: float) -> Stage | None:
         """A memory that cannot keep the trace itself returns a stage, which sees the call end."""
@@ -58,7 +58,7 @@ class Conversations:
         self._longest_idle = settings.tuning.idle_timeout_seconds
         self._memory = memory
 
-    def place_of(self, recipe: str, view: View, now: float) -> Place | None:
+    def place_of(self, recipe: str, view: View, now: float) -> ConversationState | None:
         if not (view.follows_assistant or self._declared_id(view)):
             return None
         turns = view.written_turns if is_mid_turn(view) else view.written_turns[:-1]

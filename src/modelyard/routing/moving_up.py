@@ -5,7 +5,7 @@ A switch costs the prompt cache, so a conversation never moves down while its de
 
 from collections.abc import Sequence
 
-from modelyard.routing.conversations import Place, is_mid_turn
+from modelyard.routing.conversations import ConversationState, is_mid_turn
 from modelyard.routing.decisions.recipe import CompiledDecision, precedence
 from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.qualification import is_local
@@ -23,7 +23,7 @@ def may_move_up(
     decision: CompiledDecision,
     options: Sequence[Option],
     current: Option,
-    place: Place,
+    place: ConversationState,
 ) -> bool:
     """Whether the selector is worth asking again."""
     settings = decision.settings
@@ -35,7 +35,11 @@ def may_move_up(
 
 
 def is_step_up(
-    routing: RoutingOutcome, decision: CompiledDecision, other: Option, current: Option, place: Place
+    routing: RoutingOutcome,
+    decision: CompiledDecision,
+    other: Option,
+    current: Option,
+    place: ConversationState,
 ) -> bool:
     """By what is known of the two models; failing that, by which decision outranks the other."""
     view = routing.evaluation.view
@@ -51,7 +55,7 @@ def is_step_up(
     return sum(hints) > 0 if sum(hints) else _sets_a_task(view)
 
 
-def placing_decision(routing: RoutingOutcome, first: Option, place: Place | None) -> str:
+def placing_decision(routing: RoutingOutcome, first: Option, place: ConversationState | None) -> str:
     """The decision that a conversation owes its model to: the highest that has had it there."""
     decision = routing.decision
     if decision is None:

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.protocols.errors import GatewayError
-from modelyard.routing.conversations import Place
+from modelyard.routing.conversations import ConversationState
 from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.moving_up import is_step_up, may_move_up
 from modelyard.routing.names import ModelNames
@@ -64,7 +64,9 @@ def qualified(
     return kept
 
 
-async def rank(routing: RoutingOutcome, options: list[Option], place: Place | None) -> list[Option]:
+async def rank(
+    routing: RoutingOutcome, options: list[Option], place: ConversationState | None
+) -> list[Option]:
     """Best first. `place` is where the conversation is."""
     decision, view = routing.decision, routing.evaluation.view
     if decision is None:
@@ -91,7 +93,11 @@ async def rank(routing: RoutingOutcome, options: list[Option], place: Place | No
 
 
 async def _moved_up(
-    routing: RoutingOutcome, decision: CompiledDecision, options: list[Option], current: Option, place: Place
+    routing: RoutingOutcome,
+    decision: CompiledDecision,
+    options: list[Option],
+    current: Option,
+    place: ConversationState,
 ) -> list[Option] | None:
     """The selector's ranking, if its first choice is a step up for the conversation."""
     if not may_move_up(routing, decision, options, current, place):

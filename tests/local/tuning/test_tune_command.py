@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from modelyard.base.problems import UserError
 from modelyard.cli.main import app
 from modelyard.local.tuning import tuner
-from modelyard.local.tuning.search import Outcome, Speeds
+from modelyard.local.tuning.search import Speeds, TuningResult
 from tests.support.stand_ins import write_kcpps
 from tests.support.tiny_ggufs import write_tiny_gguf
 
@@ -44,7 +44,7 @@ def test_it_tries_what_the_user_left_open_and_shows_before_and_after(tune):
 
 def test_a_result_holds_until_it_is_reset_or_the_model_changes(tune, tmp_path, home, monkeypatch):
     async def search(start, *_):
-        return Outcome(start, {"flash attention": "off"}, Speeds(1, 1, 1, {}), Speeds(2, 2, 2, {}), ())
+        return TuningResult(start, {"flash attention": "off"}, Speeds(1, 1, 1, {}), Speeds(2, 2, 2, {}), ())
 
     def was_tuned():
         return "flash attention" in json.loads(tune("m", "--json").stdout)["choices_before"]

@@ -15,9 +15,9 @@ from modelyard.cli.output import print_table, remark
 if TYPE_CHECKING:
     from modelyard.delivery.plan import Candidate
     from modelyard.gateway.collecting.asking import Asker
-    from modelyard.gateway.collecting.collection import Collection, Settings
+    from modelyard.gateway.collecting.collection import Collection, CollectionSettings
     from modelyard.gateway.collecting.journal import Journal
-    from modelyard.gateway.collecting.prompts import Prompt
+    from modelyard.gateway.collecting.prompts import PromptToCollect
 
 _SECONDS_BETWEEN_REPORTS = 15
 
@@ -54,7 +54,7 @@ def collect(
 
     from modelyard.config.load import load_config
     from modelyard.gateway.collecting.asking import started_asker
-    from modelyard.gateway.collecting.collection import Collection, Settings
+    from modelyard.gateway.collecting.collection import Collection, CollectionSettings
     from modelyard.gateway.collecting.journal import opened_journal
     from modelyard.gateway.collecting.prompts import in_asking_order, kept_prompts, read_prompts
 
@@ -70,7 +70,7 @@ def collect(
             for each in prompts:
                 each.is_private |= private or is_private
             grader = asker.find(judge) if judge else None
-            settings = Settings(candidates, grader, always_judge, max_tokens, parallel)
+            settings = CollectionSettings(candidates, grader, always_judge, max_tokens, parallel)
             collection = Collection(asker, journal, settings)
             await collection.prepare(prompts)
             likely = _show_estimate(collection, settings, len(prompts), max_cost)
@@ -95,7 +95,7 @@ def collect(
             raise typer.Exit(130) from None
 
 
-def _check_gradable(prompts: list[Prompt], judge: str | None, always_judge: bool) -> None:
+def _check_gradable(prompts: list[PromptToCollect], judge: str | None, always_judge: bool) -> None:
     if not prompts:
         raise UserError("The file holds no prompt.")
     if always_judge and not judge:
@@ -123,7 +123,7 @@ def _candidates(asker: Asker, names: list[str], wanted: str | None) -> tuple[dic
     return {name: asker.find(name, refs.get(name) if wanted else None) for name in names}, is_private
 
 
-def _show_estimate(collection: Collection, settings: Settings, prompts: int, cap: float) -> float:
+def _show_estimate(collection: Collection, settings: CollectionSettings, prompts: int, cap: float) -> float:
     """Returns the likely cost."""
     estimates, tally = list(collection.answering.items()), collection.tally
     if settings.judge:
@@ -161,7 +161,9 @@ async def _show_progress(collection: Collection, asker: Asker) -> None:
         remark(f"{collection.tally.answers:,} of {total:,} answers, for {_money(asker.spent, collection)}.")
 
 
-def _show_results(collection: Collection, settings: Settings, journal: Journal, spent: float) -> None:
+def _show_results(
+    collection: Collection, settings: CollectionSettings, journal: Journal, spent: float
+) -> None:
     rows, tally = [], collection.tally
     for name in settings.models:
         graded = journal.graded(name)

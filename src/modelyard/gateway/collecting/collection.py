@@ -18,7 +18,7 @@ from modelyard.gateway.collecting.asking import Asker, chat_call, takes_private
 from modelyard.gateway.collecting.journal import Journal
 from modelyard.gateway.collecting.judging import LONGEST_VERDICT, question_for_judge, read_score
 from modelyard.gateway.collecting.matching import gives_answer
-from modelyard.gateway.collecting.prompts import Prompt
+from modelyard.gateway.collecting.prompts import PromptToCollect
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.estimate import most_usage
@@ -33,7 +33,7 @@ _ABOUT_THE_PROMPT = (400, 413, 422)
 
 
 @dataclass(frozen=True)
-class Settings:
+class CollectionSettings:
     models: Mapping[str, Candidate]  # by the name that outcomes are written under
     judge: Candidate | None
     always_judges: bool
@@ -45,20 +45,20 @@ class Settings:
 class Job:
     """A prompt, and the models that still lack a score for it."""
 
-    prompt: Prompt
+    prompt: PromptToCollect
     models: list[str]
     most_cost: float = 0.0
 
 
 @dataclass
-class Estimate:
+class CostEstimate:
     calls: int = 0
     likely_cost: float = 0.0
     most_cost: float = 0.0
 
 
 @dataclass
-class Tally:
+class CollectionProgress:
     withheld: Counter[str] = field(default_factory=Counter)  # private prompts, by the model kept from them
     answers: int = 0
     withheld_from_judge: int = 0
@@ -69,16 +69,16 @@ class Tally:
 
 
 class Collection:
-    def __init__(self, asker: Asker, journal: Journal, settings: Settings) -> None:
+    def __init__(self, asker: Asker, journal: Journal, settings: CollectionSettings) -> None:
         self._asker, self._journal, self._settings = asker, journal, settings
         self.currency = _currency_of([*settings.models.values(), *filter(None, [settings.judge])])
         self.waiting: deque[Job] = deque()
-        self.answering = {name: Estimate() for name in settings.models}
-        self.judging = Estimate()
-        self.tally = Tally()
+        self.answering = {name: CostEstimate() for name in settings.models}
+        self.judging = CostEstimate()
+        self.tally = CollectionProgress()
         self._failures_in_a_row: Counter[str] = Counter()
 
-    async def prepare(self, prompts: Sequence[Prompt]) -> None:
+    async def prepare(self, prompts: Sequence[PromptToCollect]) -> None:
         """Works out what is left to ask, and its cost. It asks no candidate and no judge."""
         models, judge, journal = self._settings.models, self._settings.judge, self._journal
         earlier = {name: [each.get("cost") or 0 for each in journal.graded(name)] for name in models}
@@ -135,7 +135,7 @@ class Collection:
                 "Mend that, and run the command again to resume."
             )
 
-    async def _answer(self, prompt: Prompt, name: str) -> None:
+    async def _answer(self, prompt: PromptToCollect, name: str) -> None:
         if "answer" in self._journal.outcome(prompt, name):
             return
         try:
@@ -150,7 +150,7 @@ class Collection:
         if not self._is_judged(prompt):
             await self._grade(prompt, name)
 
-    async def _grade(self, prompt: Prompt, name: str) -> None:
+    async def _grade(self, prompt: PromptToCollect, name: str) -> None:
         outcome, judge = self._journal.outcome(prompt, name), self._settings.judge
         if "answer" not in outcome or outcome.get("score") is not None:
             return
@@ -162,7 +162,7 @@ class Collection:
         if score is not None:
             self._journal.add(prompt, name, outcome | {"score": score})
 
-    async def _judged(self, judge: Candidate, prompt: Prompt, answer: str) -> float | None:
+    async def _judged(self, judge: Candidate, prompt: PromptToCollect, answer: str) -> float | None:
         call = _call_to_judge(judge, prompt, answer)
         if await self._asker.is_private(call):  # the answer may hold what the prompt did not
             call.make_private()
@@ -185,14 +185,14 @@ class Collection:
         self.tally.last_failure[name] = error.message
         self._failures_in_a_row[name] += error.status not in _ABOUT_THE_PROMPT
 
-    def _is_judged(self, prompt: Prompt) -> bool:
+    def _is_judged(self, prompt: PromptToCollect) -> bool:
         return self._settings.always_judges or not prompt.right_answers
 
-    def _question(self, prompt: Prompt, name: str) -> Call:
+    def _question(self, prompt: PromptToCollect, name: str) -> Call:
         question, settings = write_question(prompt.system or None, prompt.text), self._settings
         return chat_call(question, settings.models[name], settings.most_tokens, is_private=prompt.is_private)
 
-    def _estimate(self, prompt: Prompt, name: str, usual_cost: float | None) -> float:
+    def _estimate(self, prompt: PromptToCollect, name: str, usual_cost: float | None) -> float:
         """Adds one answer and its grading to the estimates, and returns the most that they can cost."""
         settings, answer = self._settings, self._journal.outcome(prompt, name).get("answer")
         most, usual_tokens, most_tokens = 0.0, 0, 0
@@ -210,12 +210,12 @@ class Collection:
         return most
 
 
-def _call_to_judge(judge: Candidate, prompt: Prompt, answer: str) -> Call:
+def _call_to_judge(judge: Candidate, prompt: PromptToCollect, answer: str) -> Call:
     return chat_call(question_for_judge(prompt, answer), judge, LONGEST_VERDICT, is_private=prompt.is_private)
 
 
 def _add_call(
-    estimate: Estimate, to: Candidate, usual: Usage, longest: Usage, usual_cost: float | None = None
+    estimate: CostEstimate, to: Candidate, usual: Usage, longest: Usage, usual_cost: float | None = None
 ) -> float:
     estimate.calls += 1
     if (pricing := to.model.pricing) is None:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from modelyard.base.files import write_atomically
 from modelyard.base.problems import UserError
-from modelyard.gateway.collecting.prompts import Prompt
+from modelyard.gateway.collecting.prompts import PromptToCollect
 from modelyard.routing.learning.outcomes import GradedPrompt, read_json_lines
 
 _SHAPE = "This is not an outcomes file. Name another with --output."
@@ -29,7 +29,7 @@ class Journal:
             for line in read_json_lines(file, _read_line, _SHAPE):
                 self._merge(line)
 
-    def outcome(self, prompt: Prompt, model: str) -> dict[str, Any]:
+    def outcome(self, prompt: PromptToCollect, model: str) -> dict[str, Any]:
         """Empty if the model was not asked, and without a score if its answer is not graded yet."""
         return self._lines.get(prompt.text, {}).get("outcomes", {}).get(model) or {}
 
@@ -37,10 +37,10 @@ class Journal:
         outcomes = (line["outcomes"].get(model) for line in self._lines.values())
         return [each for each in outcomes if each and each.get("score") is not None]
 
-    def is_private(self, prompt: Prompt) -> bool:
+    def is_private(self, prompt: PromptToCollect) -> bool:
         return bool(self._lines.get(prompt.text, {}).get("private"))
 
-    def add(self, prompt: Prompt, model: str, outcome: dict[str, Any]) -> None:
+    def add(self, prompt: PromptToCollect, model: str, outcome: dict[str, Any]) -> None:
         if not self._is_changed:
             self._rewrite()  # so that the file is its owner's alone, and ends in a newline
             self._is_changed = True

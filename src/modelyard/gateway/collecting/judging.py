@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from modelyard.gateway.collecting.prompts import Prompt
+from modelyard.gateway.collecting.prompts import PromptToCollect
 from modelyard.protocols.openai.chat.questions import write_question
 
 LONGEST_VERDICT = 2048  # in tokens, with room for a judge that reasons
@@ -17,7 +17,7 @@ _INSTRUCTIONS = (
 _SCORE = re.compile(r"(?i)\bscore\b[\s\"*:=\[]*(\d+(?:\.\d+)?)(?:\s*(?:/|out of)\s*([1-9]\d*))?")
 
 
-def question_for_judge(prompt: Prompt, answer: str) -> dict[str, Any]:
+def question_for_judge(prompt: PromptToCollect, answer: str) -> dict[str, Any]:
     """The judge is not told which model answered."""
     case = {"system": prompt.system, "request": prompt.text, "references": prompt.right_answers}
     given = {name: value for name, value in case.items() if value}

@@ -15,7 +15,7 @@ Expected = str | int | float | bool
 _SHAPE = 'Each line is like {"prompt": "...", "expected": "42"}. A .txt file has one plain prompt a line.'
 
 
-class Prompt(msgspec.Struct):
+class PromptToCollect(msgspec.Struct):
     text: str = msgspec.field(name="prompt")
     expected: Expected | list[Expected] | None = None  # any one of a list is right
     system: str | None = None
@@ -28,22 +28,22 @@ class Prompt(msgspec.Struct):
         return [text for each in given if each is not None and (text := str(each).strip())]
 
 
-def read_prompts(file: Path) -> list[Prompt]:
+def read_prompts(file: Path) -> list[PromptToCollect]:
     """Raises InvalidFile."""
     if ".txt" in map(str.lower, file.suffixes[-2:]):
-        return [Prompt(line.strip()) for _, line in numbered_lines(file)]
+        return [PromptToCollect(line.strip()) for _, line in numbered_lines(file)]
     return read_json_lines(file, _read_prompt, _SHAPE)
 
 
-def _read_prompt(line: str) -> Prompt:
+def _read_prompt(line: str) -> PromptToCollect:
     members = msgspec.json.decode(line, type=dict[str, object])
     for name in members.keys() - {"private"}:
         if "private" in name.lower() or (name.lower().startswith("pri") and nearest(name, ["private"])):
             raise msgspec.ValidationError(f'"{name}" would not keep this prompt private, but "private" would')
-    return msgspec.convert({"expected": members.get("answer")} | members, Prompt)
+    return msgspec.convert({"expected": members.get("answer")} | members, PromptToCollect)
 
 
-async def kept_prompts(decision: str | None) -> list[Prompt]:
+async def kept_prompts(decision: str | None) -> list[PromptToCollect]:
     store = PromptStore()
     try:
         kept = await store.newest_first()
@@ -55,7 +55,7 @@ async def kept_prompts(decision: str | None) -> list[Prompt]:
             "gateway serve for a while, or name a file of prompts."
         )
     prompts = [
-        Prompt(each.text, None, each.system, each.decision or None, each.is_private)
+        PromptToCollect(each.text, None, each.system, each.decision or None, each.is_private)
         for each in kept
         if decision in (None, each.decision)
     ]
@@ -67,9 +67,9 @@ async def kept_prompts(decision: str | None) -> list[Prompt]:
     return prompts
 
 
-def in_asking_order(prompts: Iterable[Prompt]) -> list[Prompt]:
+def in_asking_order(prompts: Iterable[PromptToCollect]) -> list[PromptToCollect]:
     """Each text once, shuffled the same way every time, so that a run that stops has a fair sample."""
-    distinct: dict[str, Prompt] = {}
+    distinct: dict[str, PromptToCollect] = {}
     for each in prompts:
         if each.text.strip():
             distinct.setdefault(each.text, each).is_private |= each.is_private

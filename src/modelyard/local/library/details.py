@@ -11,7 +11,7 @@ from modelyard.kcpps.reading import read_kcpps
 from modelyard.local.assets.identity import local_files
 from modelyard.local.assets.needs import with_paths
 from modelyard.local.engines.model_files import find_file, header_of
-from modelyard.local.library.listing import ListedModel, list_models
+from modelyard.local.library.listing import LibraryEntry, list_models
 from modelyard.local.weights.pull import pulled_name
 
 
@@ -19,7 +19,7 @@ class NoSuchModel(UserError):
     pass
 
 
-def find_model(config: Config, name: str) -> ListedModel:
+def find_model(config: Config, name: str) -> LibraryEntry:
     """By its ID, in any letter case, or by what was typed to pull it."""
     models = {model.id: model for model in list_models(config)}
     if name in models:

@@ -29,7 +29,7 @@ T = TypeVar("T")
 _KIND_OF_TASK = {"text": "chat", "embeddings": "embedding"}
 
 
-class ListedModel(msgspec.Struct, frozen=True):
+class LibraryEntry(msgspec.Struct, frozen=True):
     id: str
     kind: str  # such as "chat", "chat, image" or "hosted"
     source: str  # its .kcpps, its providers, or its program
@@ -45,7 +45,7 @@ class ListedModel(msgspec.Struct, frozen=True):
 
 class _Document(msgspec.Struct):
     folders: list[str]
-    models: list[ListedModel]
+    models: list[LibraryEntry]
 
 
 class _Summary(msgspec.Struct, array_like=True):
@@ -57,11 +57,11 @@ class _Summary(msgspec.Struct, array_like=True):
     problem: str | None = None
 
 
-def list_models(config: "Config") -> list[ListedModel]:
+def list_models(config: "Config") -> list[LibraryEntry]:
     return _listed(config.document.models.folders, _in_document(config))
 
 
-def list_models_of(config_file: Path | None, models_dir: Path | None = None) -> list[ListedModel]:
+def list_models_of(config_file: Path | None, models_dir: Path | None = None) -> list[LibraryEntry]:
     """As `list_models` of that config, which is loaded only if it has changed."""
     text = ""
     with contextlib.suppress(OSError):  # loading it says what is wrong
@@ -90,22 +90,22 @@ def kind_of(config: "Kcpps") -> str:
     return ", ".join(kinds.get(task, task) for task in MODEL_KEYS if task in config.tasks)
 
 
-def _in_document(config: "Config") -> list[ListedModel]:
+def _in_document(config: "Config") -> list[LibraryEntry]:
     models = [
-        ListedModel(name, ", ".join(_KIND_OF_TASK.get(task, task) for task in each.tasks), "models.declared")
+        LibraryEntry(name, ", ".join(_KIND_OF_TASK.get(task, task) for task in each.tasks), "models.declared")
         for name, each in config.document.models.declared.items()
     ]
     for name, model in config.models.items():
         if providers := dict.fromkeys(each.provider for each in model.backends if each.origin):
-            models.append(ListedModel(name, "hosted", ", ".join(providers)))
+            models.append(LibraryEntry(name, "hosted", ", ".join(providers)))
     return models
 
 
-def _listed(folders: Sequence[Path], in_document: list[ListedModel]) -> list[ListedModel]:
+def _listed(folders: Sequence[Path], in_document: list[LibraryEntry]) -> list[LibraryEntry]:
     key = [folder for folder in folders if folder.is_dir()]
     known = _recall(key, dict[str, _Summary]) or {}
     summaries: dict[str, _Summary] = {}
-    models: dict[str, ListedModel] = {}
+    models: dict[str, LibraryEntry] = {}
     for file in visible_files(folders)[0]:
         try:
             status = file.stat()
@@ -122,7 +122,7 @@ def _listed(folders: Sequence[Path], in_document: list[ListedModel]) -> list[Lis
                 size += os.stat(path).st_size  # noqa: PTH116 - a Path for each would double the time
             except (OSError, ValueError):
                 problem = f"{path} is missing"
-        model = ListedModel(id_of(file), summary.kind, source, size or None, status.st_mtime, problem)
+        model = LibraryEntry(id_of(file), summary.kind, source, size or None, status.st_mtime, problem)
         models.setdefault(model.id, model)
     if summaries != known:
         _remember(key, summaries)

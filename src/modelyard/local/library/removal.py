@@ -6,7 +6,7 @@ from pathlib import Path
 from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.local.assets.unused import Unused, freed_by_removing
-from modelyard.local.library.listing import ListedModel
+from modelyard.local.library.listing import LibraryEntry
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Removal:
         return sum(sum(each.sizes.values()) for each in self.downloads if each.delete())
 
 
-def plan_removal(document: Document, model: ListedModel, *, keeps_weights: bool = False) -> Removal:
+def plan_removal(document: Document, model: LibraryEntry, *, keeps_weights: bool = False) -> Removal:
     """Changes nothing."""
     if model.file is None:
         section = "providers.models" if model.kind == "hosted" else model.source

@@ -38,7 +38,7 @@ class Speeds:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TuningResult:
     choices_before: Choices
     choices: Choices
     before: Speeds
@@ -52,7 +52,7 @@ Report = Callable[[str], None]
 
 async def search(
     start: Choices, options: Mapping[str, Sequence[str]], measure: Measure, seconds: float, report: Report
-) -> Outcome:
+) -> TuningResult:
     """Ends within `seconds`. Raises TrialFailed or TimeoutError if `start` itself cannot be measured."""
     now = asyncio.get_running_loop().time
     began, ends_at = now(), now() + seconds
@@ -81,8 +81,8 @@ async def search(
         again, _ = await _try(measure, start, ends_at - now(), before)
         before = min(before, again or before, key=lambda each: each.seconds)
         if after and after.beats(before):
-            return Outcome(start, best, before, after, tuple(untried))
-    return Outcome(start, start, before, before, tuple(untried))
+            return TuningResult(start, best, before, after, tuple(untried))
+    return TuningResult(start, start, before, before, tuple(untried))
 
 
 async def _try(

@@ -17,7 +17,7 @@ from modelyard.local.processes.workspace import Workspace
 from modelyard.local.running.engine_process import EngineLog, EngineProcess, check
 from modelyard.local.running.prompt_cache import PromptCacheFiles
 from modelyard.local.tuning import stored
-from modelyard.local.tuning.search import Outcome, Report, Speeds, TrialFailed, search
+from modelyard.local.tuning.search import Report, Speeds, TrialFailed, TuningResult, search
 from modelyard.local.tuning.workload import Workload
 from modelyard.protocols.errors import GatewayError
 
@@ -71,7 +71,7 @@ class Tuner:
         self._plan = planner.plan
         self.users_settings = self._plan.users_settings
 
-    async def tune(self, seconds: float, report: Report) -> Outcome:
+    async def tune(self, seconds: float, report: Report) -> TuningResult:
         """Finds and saves the best settings, which apply from the model's next load. Raises UserError."""
         plan, workload, name = self._plan, Workload(seconds * _SHARE_OF_A_TRIAL), self._part.config.id
         try:

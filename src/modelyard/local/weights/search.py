@@ -27,7 +27,7 @@ _AT_ONCE = 10
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     reference: str  # what to pull
     repository: str
     quant: str
@@ -37,7 +37,7 @@ class Found:
     is_gated: bool
 
 
-def search_hub(words: str, limit: int = 10, hardware: Hardware | None = None) -> list[Found]:
+def search_hub(words: str, limit: int = 10, hardware: Hardware | None = None) -> list[SearchResult]:
     """The most downloaded first."""
     machine = hardware or detect_hardware()
     # No repository has a colon in its name, but people type `qwen3:8b`.
@@ -47,7 +47,9 @@ def search_hub(words: str, limit: int = 10, hardware: Hardware | None = None) ->
         return list(filter(None, described))
 
 
-def _describe(repository: ListedRepository, sizes: Mapping[str, int], hardware: Hardware) -> Found | None:
+def _describe(
+    repository: ListedRepository, sizes: Mapping[str, int], hardware: Hardware
+) -> SearchResult | None:
     files, models = list(sizes), gguf_models(sizes)
     if not models:
         return None
@@ -61,7 +63,7 @@ def _describe(repository: ListedRepository, sizes: Mapping[str, int], hardware: 
         if quant_of(model) and choose_model(repository.name, models, quant_of(model)) == model:
             wanted = quant_of(model)
     reference = f"{repository.name}:{wanted}"
-    return Found(
+    return SearchResult(
         reference,
         repository.name,
         quant_of(model),

@@ -23,7 +23,7 @@ _TEAM = msgspec.json.schema(TeamTerms)["$defs"]["TeamTerms"]
 _Json = dict[str, Any]
 
 
-class Rotation(BaseModel):
+class KeyRotation(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     overlap: str = Field(
@@ -60,10 +60,10 @@ async def edit_key(
 
 @router.post("/keys/{name}/rotate")
 async def rotate_key(
-    gateway: RunningGateway, admin: Admin, name: str, rotation: Rotation | None = None
+    gateway: RunningGateway, admin: Admin, name: str, rotation: KeyRotation | None = None
 ) -> _Json:
     """Give a key a new secret, which is shown only this once. Its terms and spending are kept."""
-    rotation = rotation or Rotation()
+    rotation = rotation or KeyRotation()
     secret, key = await keys.rotate_key(
         gateway.keyring.store, name, rotation.overlap, rotation.expires, admin
     )

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from modelyard.config.importing.llama_swap.macros import Macros, escaped
-from modelyard.config.importing.llama_swap.models import Defaults, read_model
+from modelyard.config.importing.llama_swap.models import SwapDefaults, read_model
 from modelyard.config.importing.llama_swap.peers import read_peers
 from modelyard.config.importing.llama_swap.swapping import read_swapping
 from modelyard.config.importing.source import Settings
@@ -18,7 +18,7 @@ _NOT_NEEDED = (
 
 def convert(root: Settings) -> dict[str, Any]:
     macros = Macros({}).with_those_of(root)
-    defaults = Defaults(macros, macros.number(root, "unloadTimeout"), root.is_on("includeAliasesInList"))
+    defaults = SwapDefaults(macros, macros.number(root, "unloadTimeout"), root.is_on("includeAliasesInList"))
     entries = root.section("models")
     models = {name: each for name in entries if (each := read_model(name, entries.section(name), defaults))}
     real_names = {name: name for name in models}

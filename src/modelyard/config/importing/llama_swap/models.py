@@ -14,7 +14,7 @@ _USUAL_PROXY = re.compile(r"http://(localhost|127\.0\.0\.1|0\.0\.0\.0):\$\{PORT\
 _USUAL_STOP_SECONDS = 10
 
 
-class Defaults(NamedTuple):
+class SwapDefaults(NamedTuple):
     macros: Macros
     stop_seconds: int | None
     lists_aliases: bool
@@ -26,7 +26,7 @@ class SwapModel(NamedTuple):
     card: dict[str, Any]
 
 
-def read_model(name: str, model: Settings, defaults: Defaults) -> SwapModel | None:
+def read_model(name: str, model: Settings, defaults: SwapDefaults) -> SwapModel | None:
     """None if it cannot be served here, which is reported."""
     macros = defaults.macros.with_those_of(model, MODEL_ID=name)
     command = read_command(model, "cmd", macros)
