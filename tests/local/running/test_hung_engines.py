@@ -132,7 +132,7 @@ async def test_a_deadlocked_declared_engine_is_ended_once_its_client_has_left(se
 @pytest.fixture
 def stuck(monkeypatch):
     """Threads answer /health, and the chat and /slots wait for ever."""
-    monkeypatch.setattr(parts, "Probes", lambda path, **_: watchdog.Probes(path, True, "/slots"))
+    monkeypatch.setattr(declared, "Probes", lambda path, **_: watchdog.Probes(path, True, "/slots"))
     document = serial("time.sleep(600)")
     command = document["models"]["declared"]["a"]["command"]
     command[2] = (

@@ -156,7 +156,7 @@ async def test_a_wrong_path_or_method_is_told_the_right_one(gateway):
         await gateway.http.post("/chat/completion"),
         await gateway.http.get("/v1/chat/completions"),
     )
-    assert (missing.status_code, "/v1" in missing.text) == (404, True)
+    assert (missing.status_code, "POST /chat/completion" in missing.text) == (404, True)
     assert (wrong.status_code, wrong.headers["allow"]) == (405, "POST")
 
 
