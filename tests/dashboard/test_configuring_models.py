@@ -107,8 +107,6 @@ async def test_editing_removing_restoring_and_exporting(page, serve, backend):
     file.write_text(file.read_text() + "# meanwhile\n")
     await press(page, "Apply")
     await shows(page, "has changed since")
-    await page.keyboard.press("Escape")
-    await press(page, "Remove new")
     await press(page, "Apply")
     await shows(page, "No provider models yet")
 

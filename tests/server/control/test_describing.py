@@ -38,7 +38,7 @@ async def test_decisions_read_as_sentences_in_the_order_of_their_rank(serve, bac
     picky, rest = (await gateway.http.get("/router/v1/decisions")).json()["recipes"][0]["decisions"]
     assert (picky["when"], picky["falls_back"]) == ("(keyword code or keyword law) and not keyword law", True)
     assert (rest["when"], rest["falls_back"]) == ("always", False)
-    assert picky["rules"]["conditions"][0]["conditions"][0]["meaning"] == "keywords: code, more"
+    assert picky["rules"]["conditions"][0]["conditions"][0]["meaning"] == "has any of: code, more"
 
 
 def test_every_decision_of_a_real_document_is_described():

@@ -4,12 +4,14 @@ It goes by the names of keys rather than by the schema, so that it also covers m
 that nothing here reads, and lines that were commented out.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 from modelyard.config.editing.spans import parse
+from modelyard.config.resolve.credentials import looks_like_a_key
 from modelyard.config.yaml.tree import YamlNode
 
 # A variable, so that an export that is served as it is has no key rather than one that everyone knows.
@@ -44,6 +46,9 @@ def _holds_secret(name: str, siblings: Any) -> bool:
         return False
     if name == "key" and "predicate" in siblings:  # a signal's, into a request's metadata
         return False
+    if name.endswith("_env") and names_a_secret(name.removesuffix("_env")):
+        variable = str(siblings.get(name))  # a key may have been pasted in place of its variable's name
+        return variable not in os.environ and looks_like_a_key(variable)
     return names_a_secret(name) or (name == "value" and "name" in siblings)  # the latter is a header
 
 

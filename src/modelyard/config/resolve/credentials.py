@@ -13,7 +13,7 @@ def resolve_key(ref: BackendRef, report: Report) -> str | None:
     key, place, subject = ref.api_key and ref.api_key.get_secret_value().strip(), "api_key", "the key"
     if not key and (variable := ref.api_key_env):
         key, place, subject = os.environ.get(variable, "").strip(), "api_key_env", f"the key in {variable}"
-        if not key and _looks_like_a_key(variable):
+        if not key and looks_like_a_key(variable):
             report.at(place).error(
                 "this looks like a key, not the name of an environment variable",
                 "Write the variable's name alone, with no $, or use api_key.",
@@ -48,7 +48,7 @@ def stored_key(ref: BackendRef, url: str, report: Report) -> str | None:
     return None
 
 
-def _looks_like_a_key(name: str) -> bool:
+def looks_like_a_key(name: str) -> bool:
     is_random = any(len(run) >= 16 and not run.isalpha() for run in name.split("_"))
     return (
         is_random

@@ -84,7 +84,7 @@ function signIn() {
   if (signInDialog?.isOpen()) return;
   const key = h("input", { type: "password", required: true, autofocus: true, pattern: " *[!-~]+ *" });
   const remember = h("input", { type: "checkbox" });
-  signInDialog = openDialog({ size: "small" });
+  signInDialog = openDialog({ size: "small", interrupts: true });
   signInDialog.show({
     title: "Sign in",
     body: [
@@ -170,6 +170,16 @@ function open() {
 }
 
 addEventListener("key-needed", signIn);
+// The second click of a double click would press whatever the first one put there, such as Stop or Apply.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 addEventListener("hashchange", () => {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   main.focus();

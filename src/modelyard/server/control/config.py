@@ -56,6 +56,7 @@ class Review(BaseModel):
     summary: str
     revision: str = Field(description="Of the file that the edit was made to.")
     diff: str
+    stored_keys: list[str] = Field(description="The names under which typed keys go to the key file.")
     problems: list[Finding]
 
 
@@ -178,8 +179,13 @@ def _propose(edit: Edit, service: Controlled, file: DocumentFile) -> Proposal:
 
 def _review(proposal: Proposal, file: DocumentFile) -> Review:
     problems = [Finding.model_validate(each, from_attributes=True) for each in file.problems(proposal)]
-    revision = proposal.before.revision
-    return Review(summary=proposal.summary, revision=revision, diff=proposal.diff(), problems=problems)
+    return Review(
+        summary=proposal.summary,
+        revision=proposal.before.revision,
+        diff=proposal.diff(),
+        stored_keys=list(proposal.new_keys),
+        problems=problems,
+    )
 
 
 async def _apply(edit: Edit, service: Controlled, file: DocumentFile, admin: Actor) -> Review:

@@ -10,12 +10,16 @@ from modelyard.config.schema.routing.conditions import Condition
 from modelyard.config.schema.routing.decisions import Decision
 from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE, RecipeRouting
 from modelyard.config.schema.routing.signals import SIGNAL_LISTS
+from modelyard.routing.decisions.recipe import precedence
 from modelyard.server.control.dependencies import RunningGateway
 
 router = APIRouter(tags=["routing"])
 
 _BOUNDS = {"gt": ">", "gte": "≥", "lt": "<", "lte": "≤"}
+_KEYWORD_TESTS = {"OR": "has any", "AND": "has all", "NOR": "has none"}
 _MOST_WORDS = 8
+
+_Signals = dict[tuple[str, str], dict[str, Any]]  # by type and name
 
 
 @router.get("/decisions")
@@ -36,31 +40,31 @@ def describe_recipes(document: Document) -> list[dict[str, Any]]:
 
 
 def _recipe(name: str, routing: RecipeRouting, document: Document) -> dict[str, Any]:
-    meanings = {
-        (kind, rule.get("name") or rule.get("role")): _meaning(rule)
+    signals = {
+        (kind, rule.get("name") or rule.get("role")): rule
         for kind, key in SIGNAL_LISTS.items()
         for rule in routing.signals.model_dump(
             mode="json", exclude_unset=True, by_alias=True, include={key}
         ).get(key, ())
     }
-    ranked = sorted(routing.decisions, key=lambda it: (it.tier, it.rules.is_catch_all, -it.priority, it.name))
+    ranked = sorted(routing.decisions, key=precedence)
     return {
         "name": name,
         "entrypoints": [
             it for each in document.entrypoints if each.recipe == name for it in each.model_names
         ],
         "strategy": routing.strategy or document.global_.router.strategy,
-        "decisions": [_decision(each, routing, document, meanings) for each in ranked],
+        "decisions": [_decision(each, routing, document, signals) for each in ranked],
     }
 
 
 def _decision(
-    decision: Decision, routing: RecipeRouting, document: Document, meanings: dict[tuple[Any, Any], str]
+    decision: Decision, routing: RecipeRouting, document: Document, signals: _Signals
 ) -> dict[str, Any]:
     layers = (decision.fallback, routing.fallback, document.global_.router.fallback)
     switches = (layer.enabled for layer in layers if layer and "enabled" in layer.model_fields_set)
     models = [decision.action.destination] if decision.action else [it.model for it in decision.model_refs]
-    rules = _condition(decision.rules, meanings)
+    rules = _condition(decision.rules, signals)
     return {
         "name": decision.name,
         "description": decision.description,
@@ -76,16 +80,17 @@ def _decision(
     }
 
 
-def _condition(condition: Condition, meanings: dict[tuple[Any, Any], str]) -> dict[str, Any]:
+def _condition(condition: Condition, signals: _Signals) -> dict[str, Any]:
     if condition.type is None or condition.name is None:
-        children = [_condition(each, meanings) for each in condition.conditions]
+        children = [_condition(each, signals) for each in condition.conditions]
         return {"operator": condition.operator or "AND", "conditions": children}
-    bounds = condition.predicate.model_dump(exclude_none=True) if condition.predicate else {}
-    tests = [f"{sign} {bounds[key]:g}" for key, sign in _BOUNDS.items() if key in bounds]
+    bounds = _bounds(condition.predicate.model_dump()) if condition.predicate else ""
+    names = (condition.name, condition.name.partition(":")[0])
+    rule = next(filter(None, (signals.get((condition.type, name)) for name in names)), {})
     return {
         "type": condition.type,
-        "name": " ".join(filter(None, (condition.name, condition.label, *tests))),
-        "meaning": meanings.get((condition.type, condition.name.partition(":")[0]), ""),
+        "name": " ".join(filter(None, (condition.name, condition.label, bounds))),
+        "meaning": _meaning(condition.type, rule, is_measured=bool(bounds)),
     }
 
 
@@ -100,14 +105,31 @@ def _sentence(rule: dict[str, Any]) -> str:
     return f" {rule['operator'].lower()} ".join(parts) or ("always" if rule["operator"] == "AND" else "never")
 
 
-def _meaning(rule: dict[str, Any]) -> str:
-    """A signal's description, or else its plainer settings."""
-    if rule.get("description"):
-        return str(rule["description"])
-    settings = []
-    for key, value in hide_values(rule).items():
-        if isinstance(value, list) and all(isinstance(each, str) for each in value):
-            value = ", ".join(value[:_MOST_WORDS]) + ("…" if value[_MOST_WORDS:] else "")
-        if key not in ("name", "operator") and not isinstance(value, dict | list):
-            settings.append(f"{key.replace('_', ' ')}: {value}")
-    return " · ".join(settings)
+def _meaning(kind: str, rule: dict[str, Any], *, is_measured: bool) -> str:
+    """What a signal tests. A condition with a predicate measures the signal, whatever would make it match."""
+    settings = hide_values(rule)
+    parts = [settings.pop("description", "")]
+    settings.pop("name", None)
+    if kind == "keyword" and rule:
+        test = _KEYWORD_TESTS[settings.pop("operator", "OR")]
+        parts.append(f"{'how many it has' if is_measured else test} of: {_text(settings.pop('keywords'))}")
+    elif is_measured:
+        settings.pop("predicate", None)
+    parts += [f"{key.replace('_', ' ')}: {_text(value)}" for key, value in settings.items()]
+    return " · ".join(filter(None, parts))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        more = f" and {len(value) - _MOST_WORDS} more" if value[_MOST_WORDS:] else ""
+        return ", ".join(map(_text, value[:_MOST_WORDS])) + more
+    if isinstance(value, dict):
+        if value.keys() <= _BOUNDS.keys():
+            return _bounds(value)
+        return f"({', '.join(f'{key}: {_text(each)}' for key, each in value.items())})"
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def _bounds(bounds: dict[str, Any]) -> str:
+    written = ((sign, bounds.get(key)) for key, sign in _BOUNDS.items())
+    return " and ".join(f"{sign} {_text(bound)}" for sign, bound in written if bound is not None)

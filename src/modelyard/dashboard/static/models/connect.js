@@ -25,9 +25,29 @@ export function connect(dialog, { catalog, config, storedKeys, onApplied }, prov
     "aria-label": "Model ID",
     spellcheck: "false",
     autocapitalize: "off",
-    oninput: draw,
-    onkeydown: (event) => event.key === "Enter" && (event.preventDefault(), addTyped()),
+    oninput: () => {
+      hasPickedByFilter = false;
+      draw();
+    },
+    onkeydown: (event) => {
+      if (event.key !== "Enter") return;
+      event.preventDefault();
+      if (isWholeId()) addTyped();
+    },
   });
+  let hasPickedByFilter = false;
+
+  function matching() {
+    const filter = typed.value.trim().toLowerCase();
+    const ids = new Set([...chosen, ...discovered, ...builtIn.keys()]);
+    return [...ids].filter((id) => id.toLowerCase().includes(filter));
+  }
+
+  /** Text that is only a part of listed IDs may be a filter. */
+  function isWholeId() {
+    const ids = matching();
+    return !ids.length || ids.includes(typed.value.trim());
+  }
 
   function addTyped() {
     if (typed.value.trim()) chosen.add(typed.value.trim());
@@ -37,7 +57,10 @@ export function connect(dialog, { catalog, config, storedKeys, onApplied }, prov
 
   function choice(id) {
     const entry = builtIn.get(id);
-    const onchange = (event) => chosen[event.target.checked ? "add" : "delete"](id);
+    const onchange = (event) => {
+      chosen[event.target.checked ? "add" : "delete"](id);
+      hasPickedByFilter = true;
+    };
     return h(
       "label.check",
       h("input", { type: "checkbox", checked: chosen.has(id), onchange }),
@@ -51,10 +74,7 @@ export function connect(dialog, { catalog, config, storedKeys, onApplied }, prov
   }
 
   function draw() {
-    const filter = typed.value.trim().toLowerCase();
-    const ids = [...new Set([...chosen, ...discovered, ...builtIn.keys()])].filter((id) =>
-      id.toLowerCase().includes(filter),
-    );
+    const [filter, ids] = [typed.value.trim(), matching()];
     const hint = filter ? "Press Enter to add this ID." : "Connect to list its models, or type an ID above.";
     list.replaceChildren(...(ids.length ? ids.slice(0, MOST_SHOWN).map(choice) : [nothing(hint)]));
     if (ids.length > MOST_SHOWN) list.append(nothing(`Type to find the other ${ids.length - MOST_SHOWN}.`));
@@ -125,7 +145,12 @@ export function connect(dialog, { catalog, config, storedKeys, onApplied }, prov
     ],
     action: "Review",
     submit() {
-      if (!chosen.size) addTyped();
+      const text = typed.value.trim();
+      if (text && !hasPickedByFilter) {
+        if (!isWholeId())
+          throw new Error(`Is "${text}" a model's whole ID? Press Add ID if so. If not, pick a model or clear it.`);
+        addTyped();
+      }
       if (!chosen.size) throw new Error("Pick at least one model, or type its ID.");
       const put = [...chosen].map(modelFor);
       return review(dialog, { put, default: extras.isDefault ? put[0].model.name : null }, config, onApplied);

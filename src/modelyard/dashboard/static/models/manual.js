@@ -1,8 +1,10 @@
 // Manual setup: every field of a provider model. Editing uses it too.
 
+import { get } from "../api.js";
 import { h } from "../ui/dom.js";
 import { HIDDEN, fieldsOf, fold, grid } from "../ui/fields.js";
 import { button } from "../ui/widgets.js";
+import { merged } from "./merge.js";
 import { review } from "./review.js";
 import { cardFields, deliveryFields, keyFields, pricingFields, titled } from "./settings.js";
 
@@ -70,6 +72,7 @@ function backendFields(ref, { catalog, storedKeys }, onRemove) {
 /** `written` is the answer of GET /config/model, for a model that exists. */
 export function manualSetup(dialog, context, written) {
   const { catalog, config, onApplied } = context;
+  const opened = structuredClone(written);
   const model = written?.model ?? { name: "", backend_refs: [{ provider: "openai-compatible" }] };
   const card = written?.card ?? {};
   const hadCard = Boolean(written?.card);
@@ -92,6 +95,23 @@ export function manualSetup(dialog, context, written) {
     backends.lastChild.querySelector("input").focus();
   }
   model.backend_refs?.forEach(addBackend);
+
+  async function edit() {
+    const current = written && (await get("config/model", { name: replaces }));
+    const wanted = written ? merged(opened.model, model, current.model) : model;
+    const wantedCard = written ? merged(opened.card ?? {}, card, current.card ?? {}) : card;
+    // With no ID of its own, a model goes to its provider under its name, which a new name must not change.
+    const isRenamed = written && wanted.name !== replaces && !replaces.includes("*");
+    const hasId = wanted.provider_model_id || wanted.catalog || wanted.external_model_ids;
+    const pinned = isRenamed && !hasId ? { ...wanted, provider_model_id: replaces } : wanted;
+    const hasCard = current?.card || Object.keys(wantedCard).length > 0;
+    const becomesDefault = choice.isDefault && !written?.is_default;
+    return {
+      put: [{ model: pinned, card: hasCard ? wantedCard : null, replaces }],
+      revision: current?.revision,
+      default: becomesDefault ? wanted.name : null,
+    };
+  }
 
   dialog.show({
     title: written ? `Edit ${replaces}` : "Manual setup",
@@ -120,15 +140,6 @@ export function manualSetup(dialog, context, written) {
       fold("Delivery", model.reliability, deliveryFields(model, catalog)),
     ],
     action: "Review",
-    submit() {
-      // With no ID of its own, a model goes to its provider under its name, which a new name must not change.
-      const isRenamed = written && model.name !== replaces && !replaces.includes("*");
-      const hasId = model.provider_model_id || model.catalog || model.external_model_ids;
-      const pinned = isRenamed && !hasId ? { ...model, provider_model_id: replaces } : model;
-      const put = [{ model: pinned, card: hadCard || Object.keys(card).length ? card : null, replaces }];
-      const becomesDefault = choice.isDefault && !written?.is_default;
-      const edit = { put, revision: written?.revision, default: becomesDefault ? model.name : null };
-      return review(dialog, edit, config, onApplied);
-    },
+    submit: () => review(dialog, edit, config, onApplied),
   });
 }

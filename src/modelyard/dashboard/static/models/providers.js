@@ -65,7 +65,11 @@ export function chooseProvider(dialog, context) {
     "aria-label": label,
     autofocus: true,
     oninput: () => draw(search.value),
-    onkeydown: (event) => event.key === "Enter" && list.querySelector("button")?.click(),
+    onkeydown: (event) => {
+      if (event.key !== "Enter") return;
+      event.preventDefault(); // or it would submit the next step
+      list.querySelector("button")?.click();
+    },
   });
   const manual = button("Manual setup", () => manualSetup(dialog, context));
   dialog.show({ title: "Add Model", body: [h("div.row.spread", search, manual), list] });

@@ -29,27 +29,41 @@ function problem({ severity, key, line, message, remedy }) {
   );
 }
 
-/** `config` is the answer of GET /config. */
-export async function review(dialog, edit, config, onApplied) {
+/**
+ * `config` is the answer of GET /config. `wanted` is an edit, or a function that makes one from the file as it
+ * is now. If the file changes before Apply, the edit is reviewed again.
+ */
+export async function review(dialog, wanted, config, onApplied, isAgain = false) {
+  const edit = typeof wanted === "function" ? await wanted() : wanted;
   const preview = await post("config/preview", edit);
   const errors = preview.problems.filter((it) => it.severity === "error");
   const warnings = preview.problems.filter((it) => it.severity !== "error");
+  const hasEffect = Boolean(preview.diff) || preview.stored_keys.length > 0;
   const whereItGoes = config.is_named
     ? "."
     : ", which modelyard reads whenever it is started without --config.";
   (dialog ??= openDialog()).show({
     title: `Review: ${preview.summary}`,
+    replacesStep: isAgain,
     body: [
+      isAgain && notice("warn", "The file has changed since your review, so nothing was saved. Check it again."),
       errors.map(problem),
-      preview.diff ? diff(preview.diff) : nothing("This changes nothing."),
+      preview.diff && diff(preview.diff),
+      preview.stored_keys.map((name) => h("p", `The key is saved as "${name}" in the private key file.`)),
+      !hasEffect && nothing("This changes nothing."),
       warnings.map(problem),
       h("p.muted", "Takes effect at once, and is saved to ", h("span.mono", config.file), whereItGoes),
     ],
     action: "Apply",
-    isBlocked: errors.length > 0 || !preview.diff,
+    isBlocked: errors.length > 0 || !hasEffect,
     isDangerous: Boolean(edit.remove),
     async submit() {
-      await post("config/apply", { ...edit, revision: preview.revision });
+      try {
+        await post("config/apply", { ...edit, revision: preview.revision });
+      } catch (error) {
+        if (error.status !== 409) throw error;
+        return review(dialog, wanted, config, onApplied, true);
+      }
       dialog.close();
       toast(`Applied: ${preview.summary}`);
       await onApplied();

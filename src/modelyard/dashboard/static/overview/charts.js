@@ -1,5 +1,5 @@
 import { h } from "../ui/dom.js";
-import { compact, count, date, duration, money, shortTime, sum } from "../ui/format.js";
+import { compact, count, duration, money, shortTime, stepTime, sum } from "../ui/format.js";
 
 const [WIDTH, HEIGHT] = [600, 100];
 
@@ -64,7 +64,7 @@ export function charts(redraw) {
     const onkeydown = ({ key }) =>
       key.match(/Arrow(Left|Right)/) && point((pointed ?? points.length) + (key === "ArrowLeft" ? -1 : 1));
     const whole = adds ? [sum(points, pick), "in all"] : [values.findLast((it) => it != null), "latest"];
-    const [figure, when] = points[pointed] ? [values[pointed], date(points[pointed].at)] : whole;
+    const [figure, when] = points[pointed] ? [values[pointed], stepTime(points[pointed].at, step_seconds)] : whole;
     const properties = {
       viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
       preserveAspectRatio: "none",

@@ -15,6 +15,7 @@ const EXAMPLE = `routing:
 
 function rule(it) {
   if (it.type) return h("div.leaf", badge(words(it.type), "info"), mono(it.name), muted(it.meaning));
+  if (!it.conditions.length) return h("div.leaf", it.operator === "AND" ? "always" : "never");
   if (it.conditions.length === 1 && it.operator !== "NOT") return rule(it.conditions[0]);
   return h("div.branching", h("b", OPERATORS[it.operator]), h("div", it.conditions.map(rule)));
 }
@@ -37,18 +38,19 @@ function destination({ models, algorithm, falls_back }, defaultModel) {
   );
 }
 
-function decision(it, defaultModel) {
+function decision(it, defaultModel, isUnreachable) {
   return h(
     "li.decision",
     h(
       "div",
       h("h3.mono", it.name),
       h("small", it.tier > 0 && `Tier ${it.tier} · `, `Priority ${it.priority}`),
+      isUnreachable && h("p", badge("never wins: one above takes every request", "warn")),
       it.description && h("p.muted", it.description),
     ),
     h(
       "div.stack",
-      clause("When", it.rules ? rule(it.rules) : "nothing else matches"),
+      clause("When", it.rules ? rule(it.rules) : "no decision above matches"),
       it.plugins.includes("fast_response")
         ? clause("Answer", "with a fixed reply, from no model")
         : clause("Send to", destination(it, defaultModel)),
@@ -71,20 +73,22 @@ function recipe(it, { routed_names, default_model }) {
     : it.name === "default"
       ? routed_names.toSorted((a, b) => (b === "auto") - (a === "auto")).slice(0, 1)
       : [];
-  const order = it.strategy === "confidence" ? "The surest match wins" : "The highest priority wins";
-  const otherwise = default_model && it.decisions.every((each) => each.rules);
+  const rivals = it.strategy === "confidence" ? "tier" : "tier and priority";
+  const order = `The first match from the top wins, or the surest in its ${rivals} if all have scores of one kind`;
+  const catchAll = it.decisions.findIndex((each) => !each.rules);
+  const otherwise = default_model && catchAll < 0;
   return card(
     `Recipe ${it.name}`,
     [
       h(
         "ol.decisions",
-        it.decisions.map((each) => decision(each, default_model)),
+        it.decisions.map((each, index) => decision(each, default_model, catchAll >= 0 && index > catchAll)),
       ),
       otherwise && h("footer", muted("Otherwise "), h("code", default_model)),
     ],
     h(
       "div.chips",
-      muted(order, names.length > 0 && ", for requests to"),
+      muted(order, names.length > 0 && ". For requests to"),
       names.map((name) => h("code", name)),
     ),
   );

@@ -28,7 +28,10 @@ export const localPage = ({ query, redraw, refresh }) => {
   const pending = new Map();
   const pullButton = (kind) => button("Pull a model", () => openPull(refresh), { kind, icon: "download" });
   const placeOf = (it) => `${it.node_id}/${it.local_id}`;
-  if (query.has("pull")) openPull(refresh);
+  if (query.has("pull")) {
+    history.replaceState(null, "", "#/local"); // or a reload would open the dialog again
+    openPull(refresh);
+  }
 
   const order = (verb, it) =>
     reporting(async () => {

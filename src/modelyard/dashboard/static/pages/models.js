@@ -3,7 +3,7 @@ import { manualSetup } from "../models/manual.js";
 import { chooseProvider } from "../models/providers.js";
 import { review } from "../models/review.js";
 import { h } from "../ui/dom.js";
-import { money, plural, tokens, words } from "../ui/format.js";
+import { exactMoney, plural, tokens, words } from "../ui/format.js";
 import { openDialog, reporting } from "../ui/overlays.js";
 import {
   badge,
@@ -20,7 +20,7 @@ import {
 function price({ pricing }) {
   if (!pricing) return muted("–");
   return [pricing.prompt_per_1m, pricing.completion_per_1m]
-    .map((it) => money(it, pricing.currency))
+    .map((it) => exactMoney(it, pricing.currency))
     .join(" / ");
 }
 
@@ -39,6 +39,7 @@ export const modelsPage = ({ query, redraw, refresh }) => {
     redraw,
   );
   let opensAdd = query.has("add");
+  if (opensAdd) history.replaceState(null, "", "#/models");
 
   async function contextFor(config) {
     const [catalog, keys] = await Promise.all([get("catalog"), get("config/keys")]);

@@ -23,7 +23,8 @@ export function h(selector, ...children) {
   for (const [name, value] of Object.entries(style ?? {})) node.style.setProperty(name, value);
   for (const [name, value] of Object.entries(properties)) {
     if (name.startsWith("on")) {
-      node[name] = value;
+      // The browser cancels an event whose handler returns false, as `isEnter && act()` would.
+      node[name] = value ? (event) => void value(event) : null;
       handlers.set(node, [...(handlers.get(node) ?? []), name]);
     } else if (value != null && value !== false) {
       node.setAttribute(name, value === true ? "" : value);

@@ -45,11 +45,23 @@ export const money = known((amount, currency = "USD") => {
   return asNumber(amount, { style: "currency", currency, ...digits });
 });
 
+/** A price is shown as it was set, where a sum is rounded. */
+export const exactMoney = known((amount, currency = "USD") =>
+  asNumber(amount, { style: "currency", currency, maximumFractionDigits: 8 }),
+);
+
 /** Amounts by currency. */
 export const costs = (amounts) =>
   Object.entries(amounts ?? {})
     .map(([currency, amount]) => money(amount, currency))
     .join(" + ") || "–";
 
-export const shortTime = (unix, stepSeconds) =>
-  time(unix, stepSeconds < 3600 ? { timeStyle: "short" } : { month: "short", day: "numeric" });
+// Usage is summed by UTC day, whose start is still the day before in the west.
+const DAY = 86_400;
+export const stepTime = (unix, stepSeconds) =>
+  stepSeconds < DAY ? date(unix) : `${time(unix, { dateStyle: "medium", timeZone: "UTC" })} (UTC)`;
+
+export function shortTime(unix, stepSeconds) {
+  if (stepSeconds < 3600) return time(unix, { timeStyle: "short" });
+  return time(unix, { month: "short", day: "numeric", timeZone: stepSeconds < DAY ? undefined : "UTC" });
+}

@@ -19,11 +19,30 @@ export const reporting = (work) => async (event) => {
   }
 };
 
-/** A modal dialog that shows one step at a time. Going back to a step finds it as it was left. */
-export function openDialog({ size, onclose } = {}) {
+/**
+ * A modal dialog that shows one step at a time. Going back to a step finds it as it was left.
+ * While another is open it is never shown, unless it `interrupts`.
+ */
+export function openDialog({ size, onclose, interrupts } = {}) {
   const steps = [];
-  const node = h("dialog", { class: size, onclose: () => (node.remove(), onclose?.()) });
-  document.body.append(node);
+  let isFilled = false;
+  const node = h("dialog", {
+    class: size,
+    onclose: () => (node.remove(), onclose?.()),
+    oninput: ({ target }) => (isFilled ||= target.type !== "search"),
+    // Browsers let a page refuse only the first of two cancel events, so the key is caught too.
+    onkeydown: (event) => event.key === "Escape" && askBeforeDiscarding(event),
+    oncancel: askBeforeDiscarding,
+  });
+  if (interrupts || !document.querySelector("dialog[open]")) document.body.append(node);
+
+  function askBeforeDiscarding(event) {
+    if (!isFilled) return;
+    event.preventDefault();
+    const discard = button("Discard", () => node.close());
+    node.querySelector(".failure").replaceChildren(notice("warn", "What you typed is not saved. ", discard));
+    discard.focus();
+  }
 
   function display() {
     const form = steps.at(-1);
@@ -33,7 +52,8 @@ export function openDialog({ size, onclose } = {}) {
     (form.querySelector("[autofocus]") ?? form.querySelector(".body")).focus();
   }
 
-  function show({ title, body, action, submit, isBlocked, isDangerous }) {
+  function show({ title, body, action, submit, isBlocked, isDangerous, replacesStep }) {
+    if (replacesStep) steps.pop();
     const failure = h("div.failure");
     const kind = isDangerous ? "danger" : "primary";
     const confirm = action && button(action, null, { type: "submit", kind, disabled: isBlocked });

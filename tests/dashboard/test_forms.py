@@ -1,0 +1,148 @@
+"""Forms as people use them: with real keys, double clicks, and a file that changes meanwhile."""
+
+from datetime import UTC, datetime
+
+from playwright.async_api import expect
+
+from modelyard.config.stored_keys import read_keys
+from tests.support.gateway import document, provider_model
+from tests.support.pages import press, shows, visit
+
+
+async def type_into(page, label, text):
+    await page.get_by_label(label, exact=True).last.focus()
+    await page.keyboard.press("ControlOrMeta+a")
+    await page.keyboard.type(text)
+
+
+async def apply(page):
+    await page.get_by_role("button", name="Apply").click()
+    await expect(page.locator("dialog")).to_have_count(0)
+
+
+async def test_typing_finds_a_provider_and_tells_a_filter_from_an_id(page, serve, backend):
+    gateway = await serve("version: v0.3\n")
+    await visit(page, gateway, "models")
+    await page.get_by_role("button", name="Add Model").dblclick()
+    await type_into(page, "Search providers", "anthropic")
+    await page.keyboard.press("Enter")
+    await type_into(page, "Address", f"http://{backend.endpoint}")
+    await type_into(page, "Model ID", "sonnet")
+    await page.keyboard.press("Enter")
+    await press(page, "Review")
+    await shows(page, 'Is "sonnet" a model\'s whole ID?')
+    await page.get_by_role("checkbox", name="claude-sonnet-5 ").first.check()
+    await press(page, "Review")
+    await shows(page, "Review: Add claude-sonnet-5, Make")
+    await press(page, "Back")
+    await type_into(page, "Model ID", "unlisted")
+    await page.keyboard.press("Tab")
+    await expect(page.get_by_role("button", name="Add ID")).to_be_focused()
+    for _ in range(3):
+        await page.keyboard.press("Escape")
+    await shows(page, "What you typed is not saved")
+    await press(page, "Review")
+    await apply(page)
+    assert list(gateway.service.config.models) == ["claude-sonnet-5", "unlisted"]
+
+
+async def test_a_form_is_reviewed_afresh_and_keeps_what_changed_meanwhile(page, serve, backend):
+    refs = f"      backend_refs: [{{endpoint: '{backend.endpoint}'}}]\n"
+    gateway = await serve(f"providers:\n  models:\n    - name: m\n{refs}")
+    file = gateway.service.options.file
+    await visit(page, gateway, "models")
+    await press(page, "Edit m")
+    await type_into(page, "Provider model ID", "typed")
+    file.write_text(file.read_text() + "      private: true\n")
+    await press(page, "Review")
+    await page.wait_for_selector(".diff")
+    file.write_text(file.read_text() + "      reliability: {retry_count: 2}\n")
+    await press(page, "Apply")
+    await shows(page, "has changed since your review")
+    await apply(page)
+    (model,) = gateway.service.config.document.providers.models
+    assert (model.provider_model_id, model.private, model.reliability.retry_count) == ("typed", True, 2)
+
+
+async def test_a_missing_key_is_retyped_and_a_misplaced_one_is_not_shown(page, serve, backend):
+    ref = {"provider": "vllm", "endpoint": backend.endpoint, "api_key_stored": "vllm"}
+    gateway = await serve(document({"name": "m", "backend_refs": [ref]}))
+    await visit(page, gateway, "models")
+    await press(page, "Edit m")
+    await type_into(page, "API key", "retyped")
+    await press(page, "Review")
+    await shows(page, 'The key is saved as "vllm"')
+    await apply(page)
+    await gateway.chat("m")
+    assert read_keys()["vllm"].key == "retyped"
+    assert backend.requests[-1].headers["authorization"] == "Bearer retyped"
+
+    await press(page, "Edit m")
+    await type_into(page, "Or the variable that holds it", "9f8e7d6c5b4a39281706")
+    await press(page, "Review")
+    await expect(page.locator(".diff")).to_contain_text("api_key_env")
+    assert "9f8e7d6c" not in await page.locator("dialog").inner_text()
+    await page.keyboard.press("Escape")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("dialog")).to_have_count(0)
+
+
+async def test_setting_one_price_keeps_the_other_and_shows_it_whole(page, serve, backend):
+    ref = {"provider": "anthropic", "base_url": f"http://{backend.endpoint}"}
+    model = {"name": "m", "catalog": "anthropic/claude-sonnet-5", "backend_refs": [ref]}
+    gateway = await serve(document(model))
+    output = gateway.service.config.models["m"].pricing.describe()["completion_per_1m"]
+    assert output > 0
+    await visit(page, gateway, "models")
+    await press(page, "Edit m")
+    await page.locator("summary", has_text="Pricing").click()
+    await type_into(page, "Input, per 1M tokens", "0.125")
+    await page.keyboard.press("Enter")
+    await apply(page)
+    await shows(page, f"$0.125 / ${output:.2f}")
+
+
+async def test_decisions_read_as_they_act_in_the_order_in_which_they_win(page, serve, backend):
+    def decision(name, kind="keyword", **fields):
+        return {"name": name, "rules": {"type": kind, "name": name}, "modelRefs": [{"model": "m"}], **fields}
+
+    questions = {"type": "count", "source": {"type": "regex", "pattern": "[?]"}}
+    signals = {
+        "keywords": [
+            {"name": "neither", "operator": "nor", "keywords": ["a", "b"], "description": "Plain"},
+            {"name": "both", "operator": "AND", "keywords": ["c", "d"]},
+        ],
+        "structure": [{"name": "asks", "feature": questions, "predicate": {"gte": 3}}],
+    }
+    decisions = [
+        decision("asks", "structure", tier=2, priority=99),
+        decision("rest", tier=1, priority=50, rules={}),
+        decision("both", tier=1, priority=1),
+        decision("neither", tier=1, priority=2),
+    ]
+    routing = {"signals": signals, "decisions": decisions}
+    gateway = await serve(document(provider_model("m", backend), routing=routing))
+    await visit(page, gateway, "decisions")
+    await expect(page.locator(".decision")).to_contain_text(
+        ["Plain · has none of: a, b", "has all of: c, d", "no decision above matches", "predicate: ≥ 3"]
+    )
+    await expect(page.locator(".decision", has_text="never wins").locator("h3")).to_have_text("asks")
+    await shows(page, "The first match from the top wins")
+
+
+async def test_days_are_utc_days_in_the_west_and_a_link_opens_its_dialog_once(page, serve, backend):
+    gateway = await serve(document(provider_model("m", backend)))
+    await gateway.chat("m")
+    browser = await page.context.new_cdp_session(page)
+    await browser.send("Emulation.setTimezoneOverride", {"timezoneId": "America/Los_Angeles"})
+    await visit(page, gateway, "overview")
+    async with page.expect_response(lambda it: "step=day" in it.url) as response:
+        await page.get_by_text("30 days").click()
+    first = datetime.fromtimestamp((await (await response.value).json())["data"][0]["at"], UTC)
+    await expect(page.locator(".axis span").first).to_have_text(f"{first:%b} {first.day}")
+
+    await page.goto(f"{gateway.url}/dashboard/#/local?pull")
+    await expect(page.locator("dialog")).to_have_count(1)
+    await page.reload()
+    await page.wait_for_selector("[data-key=local][data-ready]")
+    assert await page.locator("dialog").count() == 0
