@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from playwright.async_api import expect
 
+from modelyard.config.editing import document_file
 from modelyard.config.stored_keys import read_keys
 from tests.support.gateway import document, provider_model
 from tests.support.pages import press, shows, visit
@@ -46,7 +47,7 @@ async def test_typing_finds_a_provider_and_tells_a_filter_from_an_id(page, serve
     assert list(gateway.service.config.models) == ["claude-sonnet-5", "unlisted"]
 
 
-async def test_a_form_is_reviewed_afresh_and_keeps_what_changed_meanwhile(page, serve, backend):
+async def test_a_form_is_reviewed_afresh_and_keeps_what_changed_meanwhile(page, serve, backend, monkeypatch):
     refs = f"      backend_refs: [{{endpoint: '{backend.endpoint}'}}]\n"
     gateway = await serve(f"providers:\n  models:\n    - name: m\n{refs}")
     file = gateway.service.options.file
@@ -59,6 +60,10 @@ async def test_a_form_is_reviewed_afresh_and_keeps_what_changed_meanwhile(page, 
     file.write_text(file.read_text() + "      reliability: {retry_count: 2}\n")
     await press(page, "Apply")
     await shows(page, "has changed since your review")
+    monkeypatch.setattr(document_file, "_SALT", b"as after a restart")
+    async with page.expect_response("**/config/preview"):
+        await press(page, "Apply")
+    await expect(page.locator("dialog [aria-busy]")).to_have_count(0)
     await apply(page)
     (model,) = gateway.service.config.document.providers.models
     assert (model.provider_model_id, model.private, model.reliability.retry_count) == ("typed", True, 2)

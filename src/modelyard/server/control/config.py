@@ -37,6 +37,8 @@ class ModelEdit(_Strict):
 
 
 class Edit(_Strict):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"default": "MODEL"}]})
+
     put: list[ModelEdit] = []
     remove: list[str] = []
     default: str | None = Field(default=None, description="The model for requests that no decision takes.")

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from modelyard.gateway.gateway import Gateway
 from modelyard.local.assets.export import Export
@@ -20,6 +20,8 @@ router = APIRouter(prefix="/site/model-assets", tags=["sharing"])
 
 
 class ConfigRef(BaseModel):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"id": "MODEL"}]})
+
     id: str = ""  # as the machine that has it calls it
     filename: str = ""  # of the config, in place of its ID
     node_id: str = ""

@@ -45,13 +45,19 @@ function reference(description) {
     return rows.length > 0 && table(columns, rows);
   }
 
-  function curl(method, path, body) {
+  function curl(method, path, parameters, body) {
+    // What the reader fills in is in capitals: curl would take braces for a list of addresses.
+    const query = parameters
+      .filter((it) => it.required && it.in === "query")
+      .map((it) => `${it.name}=${it.name.toUpperCase()}`)
+      .join("&");
+    const url = gatewayUrl + path.slice(1).replace(/\{(\w+)\}/g, (_, name) => name.toUpperCase());
     const required = members(body).filter((it) => it.required && !it.name.includes("."));
     const example =
       resolved(body).examples?.[0] ??
-      Object.fromEntries(required.map((it) => [it.name, it.schema.examples?.[0] ?? "..."]));
+      Object.fromEntries(required.map((it) => [it.name, it.schema.examples?.[0] ?? it.name.toUpperCase()]));
     const parts = [
-      `curl${method === "get" ? "" : ` -X ${method.toUpperCase()}`} ${gatewayUrl}${path.slice(1)}`,
+      `curl${method === "get" ? "" : ` -X ${method.toUpperCase()}`} "${url}${query && `?${query}`}"`,
       '-H "Authorization: Bearer $ADMIN_KEY"',
       body && `-d '${JSON.stringify(example)}'`,
     ];
@@ -86,7 +92,7 @@ function reference(description) {
         fields("Parameter", parameters, true),
         fields("Body", members(json(requestBody)), true),
         fields("Answer", members(json(Object.values(responses)[0]))),
-        curl(method, path, json(requestBody)),
+        curl(method, path, parameters, json(requestBody)),
       ),
     );
   }
