@@ -13,7 +13,7 @@ from modelyard.delivery.plan import Plan
 from modelyard.delivery.replies.client import STREAM_HEADERS, cost_headers
 from modelyard.delivery.replies.keep_alive import KeepAlives
 from modelyard.delivery.replies.sink import Sink
-from modelyard.gateway.graphs.flow import Result
+from modelyard.gateway.graphs.flow import Result, joined
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError, Headers
@@ -98,7 +98,7 @@ class Client:
         call.trace.first_output_at = asyncio.get_running_loop().time()
         if len(answers) > 1 and not isinstance(self._dialect, Chat):
             text = "\n\n".join(f"## {each.model}\n\n{each.answer.text}" for each in results)
-            answers = [Answer([Text(text)])]
+            answers = [joined(results, text, call.request)]
         if call.stream:
             await self.fall_silent()
             others = [self._other_choice(index, each) for index, each in enumerate(answers) if index]

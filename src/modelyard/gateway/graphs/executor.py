@@ -1,8 +1,7 @@
 """Runs a decision's graph, as the innermost stage of a plan."""
 
 import asyncio
-import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from modelyard.config.schema.routing import loopers as schema
@@ -13,7 +12,8 @@ from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.graphs import loopers
 from modelyard.gateway.graphs.client import Client
 from modelyard.gateway.graphs.confidence import confidence
-from modelyard.gateway.graphs.flow import Flow, Result
+from modelyard.gateway.graphs.flow import Flow
+from modelyard.gateway.graphs.paused import Paused
 from modelyard.gateway.graphs.run import GraphRun, GraphSetup
 from modelyard.gateway.graphs.steps import Respond, Step, follow
 from modelyard.gateway.graphs.workflows import workflows
@@ -21,12 +21,10 @@ from modelyard.gateway.graphs.written import Compiler
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.neutral.request import ToolResult
 from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutingOutcome
 
-_MOST_PAUSED = 1000
 _LOOPERS: dict[str, tuple[type[schema.Looper], Callable[[Any, loopers.Panel], Sequence[Step]]]] = {
     "confidence": (schema.ConfidenceSettings, confidence),
     "ratings": (schema.RatingsSettings, loopers.ratings),
@@ -48,7 +46,7 @@ class Executor:
         )
         layers = decision.settings.fallback, recipe.settings.fallback, global_.router.fallback
         self._setup = GraphSetup(decision, names, layers, graph.max_calls if graph else MOST_CALLS)
-        self._paused = _Paused(defaults.flow.state.ttl_seconds)
+        self._paused = Paused(defaults.flow.state.ttl_seconds)
         self._steps: Callable[[RoutingOutcome], Sequence[Step]]
         if graph is not None:
             steps = Compiler(graph, recipe, decision).sequence(graph.steps, True)
@@ -84,36 +82,3 @@ class Executor:
         finally:
             await client.fall_silent()
             self._paused.pause(run)
-
-
-class _Paused:
-    """The finished calls of graphs that wait for the client to run a tool."""
-
-    def __init__(self, lifetime: float) -> None:
-        self._lifetime = lifetime
-        self._waiting: dict[Hashable, tuple[float, dict[Hashable, Result]]] = {}  # oldest first
-
-    def pause(self, run: GraphRun) -> None:
-        if not (run.finished and run.client.tool_call_ids):
-            return
-        key, now = _key(run, run.client.tool_call_ids[0]), time.monotonic()
-        self._waiting.pop(key, None)
-        self._waiting[key] = now + self._lifetime, run.finished
-        while len(self._waiting) > _MOST_PAUSED or next(iter(self._waiting.values()))[0] < now:
-            del self._waiting[next(iter(self._waiting))]
-
-    def resume(self, run: GraphRun) -> dict[Hashable, Result]:
-        for message in reversed(run.call.request.messages if self._waiting else ()):
-            if message.role == "assistant":
-                break
-            for part in message.parts:
-                found = self._waiting.get(_key(run, part.call_id)) if type(part) is ToolResult else None
-                if found and found[0] > time.monotonic():
-                    return dict(found[1])
-        return {}
-
-
-def _key(run: GraphRun, call_id: str) -> Hashable:
-    """Some engines number their calls, so an id alone could be another conversation's."""
-    caller, view = run.call.caller, run.routing.evaluation.view
-    return caller.key_id, caller.user, hash(tuple(view.user_turns)), call_id

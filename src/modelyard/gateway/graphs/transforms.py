@@ -1,17 +1,28 @@
 """The steps that reshape the request or the results, and call no model."""
 
+import secrets
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from modelyard.config.compat.prompt_template import Template
-from modelyard.gateway.graphs.flow import Flow, Result, with_messages, with_prompt
+from modelyard.gateway.graphs.flow import (
+    Flow,
+    Result,
+    has_media,
+    joined,
+    last_turn,
+    with_messages,
+    with_prompt,
+    with_turn,
+)
 from modelyard.gateway.graphs.run import GraphRun
 from modelyard.gateway.graphs.steps import Step
 from modelyard.protocols.neutral.answer import Answer
-from modelyard.protocols.neutral.request import Message, Role, Text
+from modelyard.protocols.neutral.request import Media, Message, Role, Text
 
 ANALYSIS = "analysis"  # the name under which `{{analysis}}` is kept
+_BLANK = "(The answer was empty.)"  # providers refuse a message with no text
 
 
 @dataclass(slots=True)
@@ -26,12 +37,24 @@ class Aggregate(Step):
         elif self.strategy == "first" or len(results) < 2:
             flow.succeed(results[:1])
         elif self.strategy == "vote":
+            results = [each for each in results if _said(each.answer).strip()] or results
             ballots = [_ballot(each.answer) for each in results]
             flow.succeed([results[ballots.index(Counter(ballots).most_common(1)[0][0])]])
         else:
-            text = self.separator.join(each.answer.text for each in results)
-            was_cut = any(each.answer.reason == "length" for each in results)
-            flow.succeed([Result(results[0].model, Answer([Text(text)], "length" if was_cut else "end"))])
+            text = self.separator.join(each.answer.text for each in results if each.answer.text.strip())
+            flow.succeed([Result(results[0].model, joined(results, text, run.call.request))])
+
+
+def _said(answer: Answer) -> str:
+    """Tool calls are put in words, since a history may not hold one that has no result."""
+    calls = (f"Calls {each.name}({each.arguments})" for each in answer.tool_calls)
+    return "\n".join(filter(None, (answer.text, *calls)))
+
+
+def _said_or_thought(answer: Answer) -> str:
+    """A model that ran out of tokens while it thought has nothing but its reasoning to show."""
+    said = _said(answer)
+    return said if said.strip() else answer.reasoning
 
 
 def _ballot(answer: Answer) -> tuple[object, ...]:
@@ -56,8 +79,9 @@ class AppendResults(Step):
     role: Role
 
     async def take(self, run: GraphRun, flow: Flow) -> None:
-        if text := "\n\n".join(filter(None, (each.answer.text for each in flow.results))):
-            added = Message(self.role, [Text(text)])
+        if flow.results:
+            texts = (_said_or_thought(each.answer) for each in flow.results)
+            added = Message(self.role, [Text("\n\n".join(filter(str.strip, texts)) or _BLANK)])
             flow.request = with_messages(flow.request, [*flow.request.messages, added])
 
 
@@ -79,19 +103,36 @@ class Prompt(Step):
             for each in flow.results
         ]
         values = {
-            "original": run.routing.evaluation.view.text,
             "references": references,
             "responses": "\n\n".join(_numbered(at, each) for at, each in enumerate(references, 1)),
             "analysis": "".join(each.answer.text for each in flow.kept.get(ANALYSIS, ())),
         }
-        text = "\n\n".join(filter(None, (self.template.render(values), self.instruction)))
-        flow.request = with_prompt(run.call.request if self.is_afresh else flow.request, text)
+
+        def render(original: str) -> str:
+            written = self.template.render({**values, "original": original})
+            return "\n\n".join(filter(None, (written, self.instruction)))
+
+        request, turn = run.call.request if self.is_afresh else flow.request, last_turn(run.call.request)
+        original = run.routing.evaluation.view.text
+        if has_media(turn):
+            original = "\n".join(part.text for part in turn if type(part) is Text)
+            shown = {id(part) for part in request.messages[-1].parts}
+            if all(id(part) in shown for part in turn if type(part) is Media):
+                # The turn goes whole where the template first names it, so captions stay by their pictures.
+                mark = secrets.token_hex(16)
+                before, found, after = render(mark).partition(mark)
+                if found:
+                    parts = [*_unless_blank(before), *turn, *_unless_blank(after.replace(mark, original))]
+                    flow.request = with_turn(request, parts)
+                    return
+        flow.request = with_prompt(request, render(original))
 
     def _content(self, answer: Answer) -> str:
-        """A model that ran out of tokens while it thought has nothing but its reasoning to show."""
-        calls = (f"Calls {each.name}({each.arguments})" for each in answer.tool_calls)
-        said = "\n".join(filter(None, (answer.text, *calls)))
-        return said if said.strip() or self.shows_reasoning else answer.reasoning
+        return _said(answer) if self.shows_reasoning else _said_or_thought(answer)
+
+
+def _unless_blank(text: str) -> list[Text]:
+    return [Text(text)] if text.strip() else []
 
 
 def _numbered(number: int, reference: dict[str, str]) -> str:
@@ -109,7 +150,7 @@ class Keep(Step):
     async def take(self, run: GraphRun, flow: Flow) -> None:
         flow.kept[self.name] = flow.results
         if self.is_shown:
-            run.client.asides += [f"[{self.name}: {it.model}]\n{it.answer.text}\n\n" for it in flow.results]
+            run.client.asides += [f"[{self.name}: {it.model}]\n{_said(it.answer)}\n\n" for it in flow.results]
 
 
 @dataclass(slots=True)
