@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from modelyard.base.task import Task
 from modelyard.config.resolve.capabilities import TASK_CAPABILITIES
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
+from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.editing.edits import CapOutput, LimitOutput, RequestEdit, edited
 from modelyard.protocols.errors import ContextOverflow, GatewayError
@@ -21,6 +23,13 @@ from modelyard.routing.signals.view import View
 # With no other candidate to turn to, only a prompt that is clearly too long is refused on an estimate.
 _BENEFIT_OF_THE_DOUBT = 0.75
 _LEAST_USEFUL_OUTPUT = 16
+# What a card must declare for a route that holds no conversation. Any one of the names will do.
+_OF_TASK: dict[Task, tuple[str, ...]] = {
+    "image": ("image_generation", "image_output"),
+    "speech": ("audio_output",),
+    "music": ("audio_output",),
+    "transcription": ("audio_input",),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +64,8 @@ def qualify(candidate: Candidate, view: View, demands: Demands) -> Objection | N
     if is_private and not backends:
         return Objection("private", "is not private")
     lacking = _undeclared(model.card.capabilities, view, demands)
+    if not isinstance(call.dialect, Conversation) and (objection := task_objection(model, call, demands)):
+        return objection
     unspoken: list[str] = []
     for backend in backends:
         try:
@@ -72,6 +83,17 @@ def qualify(candidate: Candidate, view: View, demands: Demands) -> Objection | N
     if lacking or unspoken:
         return Objection("capability", f"lacks {', '.join(sorted({*lacking, *unspoken}))[:300]}")
     return _fit(candidate, view, demands) if isinstance(call.dialect, Conversation) else None
+
+
+def task_objection(model: Model, call: Call, demands: Demands) -> Objection | None:
+    """The part of `qualify` that the route alone decides, so the body need not be read."""
+    names, declared = _OF_TASK.get(call.dialect.task), model.card.capabilities
+    if not names or call.method != "POST" or not (declared or demands.declared_capabilities):
+        return None
+    # A .kcpps may hold a voice or a transcriber beside the model that the card describes. Its backend judges.
+    if declared.intersection(names) or any(replica.backend.is_local for replica in model.replicas):
+        return None
+    return Objection("capability", f"lacks {names[0]}")
 
 
 def _undeclared(declared: frozenset[str], view: View, demands: Demands) -> set[str]:

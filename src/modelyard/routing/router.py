@@ -27,7 +27,7 @@ from modelyard.routing.headers import debug_headers, routing_headers
 from modelyard.routing.moving_up import placing_decision
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutingOutcome
-from modelyard.routing.qualification import Demands, qualify, refusal
+from modelyard.routing.qualification import Demands, qualify, refusal, task_objection
 from modelyard.routing.resources import Resources
 from modelyard.routing.shortlist import rank, shortlist
 from modelyard.routing.signals.view import View
@@ -168,11 +168,11 @@ class Router:
             raise GatewayError(403, "private_only", message, param="model")
 
     async def check_direct(self, candidate: Candidate, call: Call) -> None:
-        if not isinstance(call.dialect, Conversation):
-            return
         try:
-            view = await _view(call)
-            objection = qualify(candidate, view, _DIRECT)
+            if isinstance(call.dialect, Conversation):
+                objection = qualify(candidate, await _view(call), _DIRECT)
+            else:
+                objection = task_objection(candidate.model, call, _DIRECT)
         except GatewayError:
             return  # a backend may understand what we cannot read; a translation will report it
         if objection:
