@@ -107,6 +107,11 @@ async def test_a_tls_listener_serves_and_takes_up_a_renewed_certificate(serve, b
     await eventually(lambda: version(gateway) == 2)
     async with httpx.AsyncClient(verify=renewed) as http:
         assert (await http.get(f"{gateway.url}/health")).status_code == 200
+    write_config(tmp_path / "config.yaml", "listeners: [")
+    despite_the_error = issue()
+    assert not await gateway.service.reload()
+    async with httpx.AsyncClient(verify=despite_the_error) as http:
+        assert (await http.get(f"{gateway.url}/health")).status_code == 200
 
 
 async def test_a_reload_that_fails_unexpectedly_stops_neither_serving_nor_later_reloads(

@@ -1,5 +1,6 @@
 """What a route is, and how a path finds one. Nothing here depends on which door the request came through."""
 
+import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable, Iterable
@@ -16,7 +17,7 @@ from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
-from modelyard.server.http.response import ClientSink
+from modelyard.server.http.response import STOPPING, ClientSink
 from modelyard.telemetry.record import HUNG_UP
 
 if TYPE_CHECKING:
@@ -84,6 +85,16 @@ class HttpRequest(Struct, eq=False):
             await self.handler(self, response)
         except GatewayError as error:
             await self._fail(failure := error, response)
+        except asyncio.CancelledError as cancelled:
+            task = asyncio.current_task()
+            if cancelled.args != (STOPPING,) or task is None or task.uncancel():
+                raise
+            if response.status and self.latest_call and self.latest_call.trace.was_answered:
+                if not response.is_complete:
+                    await response.end(b"")
+            elif not response.is_complete:
+                message = "The gateway stopped before this request was done. Send it again."
+                await self._fail(failure := GatewayError(503, "shutting_down", message), response)
         except Exception:
             log.exception("A request failed unexpectedly.")
             message = "The gateway failed on this request. Its log has the details."

@@ -41,7 +41,7 @@ class Front:
         """The gateway is running and its listeners are open. What goes on `stack` ends before they do."""
 
     async def reloaded(self, service: "Service") -> None:
-        """A new config is serving. No other reload starts until this returns."""
+        """A new config or certificate is serving. No other reload starts until this returns."""
 
     async def drain(self, timeout: float) -> None:
         """Stop taking requests, and give running ones this long."""
@@ -122,11 +122,27 @@ class Service:
             await self.apply_file()
         except (UserError, OSError) as error:
             log.error("The new config was refused, and the old one serves on.\n%s", error)
-            return False
         except Exception:
             log.exception("The new config could not be applied, and the old one serves on.")
-            return False
-        return True
+        else:
+            return True
+        await self._renew_certificates()
+        return False
+
+    async def _renew_certificates(self) -> None:
+        """A mistake in the config must not keep a certificate in use until it expires."""
+        async with self._reloading:
+            is_renewed = False
+            for running, settings in zip(self.listeners, self.config.document.listeners, strict=True):
+                if settings.tls:
+                    try:
+                        await asyncio.to_thread(load_certificate, settings.tls, running.tls)
+                    except UserError as error:
+                        log.error("The old certificate serves on. %s", error)
+                        return
+                    is_renewed = True
+            if is_renewed:
+                await self.front.reloaded(self)
 
     async def apply_file(self, overlay: Overlay | None = None, *, actor: Actor | None = None) -> Config:
         """An overlay that is accepted also applies to later reloads."""

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import json
 import socket
 import ssl
 import sys
@@ -8,9 +9,10 @@ import httpx
 import pytest
 import trustme
 
+from modelyard.config.load import load_config_text
 from modelyard.config.origin import Origin
 from modelyard.delivery.http.connection import Connection
-from modelyard.delivery.http.dial import dial
+from modelyard.delivery.http.dial import dial, proxy_for
 from tests.support.backend import chunk, completion, fails, resets, says, sse, streams
 from tests.support.gateway import document, events_of, eventually, provider_model
 
@@ -173,6 +175,17 @@ async def test_no_proxy_is_honoured(serve, secure, proxy, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{port}")
     monkeypatch.setenv("NO_PROXY", "localhost")
     assert ((await gateway.chat("m")).status_code, asked) == (200, [])
+
+
+@pytest.mark.parametrize(
+    ("host", "is_direct"),
+    [("127.0.0.3", True), ("127.0.1.3", False), ("[::1]", True), ("localhost", False)],
+)
+async def test_no_proxy_takes_cidr_ranges(secure, monkeypatch, host, is_direct):
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
+    monkeypatch.setenv("NO_PROXY", ".provider.test, bad/99,127.0.0.1/24 ,::/120")
+    [backend] = load_config_text(json.dumps(at(f"https://{host}/v1"))).models["m"].backends
+    assert (proxy_for(backend.origin) is None) == is_direct
 
 
 async def test_a_backend_that_repeats_its_key_does_not_reveal_it(serve, backend):

@@ -15,9 +15,10 @@ from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
 from modelyard.cli.doctor import Finding
+from modelyard.cli.doctor.certificates import certificate_problem
 from modelyard.config.specs import Config
 from modelyard.server.access.guard import OPEN_UP, Guard
-from modelyard.server.http.listener import bind, load_certificate
+from modelyard.server.http.listener import bind
 from modelyard.stores.keys import SqliteKeys
 from modelyard.stores.usage import UsageStore
 
@@ -28,8 +29,8 @@ def check_ports(config: Config) -> Iterator[Finding]:
     for listener in config.document.listeners:
         place = f"{listener.address}:{listener.port}"
         try:
-            if listener.tls:
-                load_certificate(listener.tls)
+            if listener.tls and (problem := certificate_problem(listener.tls)):
+                yield "error", problem
         except UserError as error:
             yield "error", str(error)
         try:

@@ -1,6 +1,8 @@
 """Opening a connection: TCP or a unix socket, TLS, and the proxy that the environment names."""
 
 import asyncio
+import contextlib
+import ipaddress
 import os
 import socket
 import ssl
@@ -81,7 +83,19 @@ def proxy_for(origin: Origin) -> str | None:
     proxy = proxies.get("https") or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(f"{origin.host}:{origin.port}"):
         return None
+    if _is_in_ranges(origin.host, proxies.get("no", "")):
+        return None
     return proxy.replace("socks5h://", "socks5://") if "://" in proxy else f"http://{proxy}"
+
+
+def _is_in_ranges(host: str, no_proxy: str) -> bool:
+    """urllib knows no CIDR ranges. As in curl, a name is not looked up to match one."""
+    for entry in no_proxy.replace(",", " ").split():
+        with contextlib.suppress(ValueError):
+            network = ipaddress.ip_network(entry.replace("[", "").replace("]", ""), strict=False)
+            if ipaddress.ip_address(host) in network:
+                return True
+    return False
 
 
 def tls_context() -> ssl.SSLContext:

@@ -20,7 +20,7 @@ import httptools
 
 from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.server.http.body_memory import SMALL_BODY, BodyMemory, Room, no_room
-from modelyard.server.http.response import Response
+from modelyard.server.http.response import STOPPING, Response
 
 LARGEST_HEAD = 64 * 1024
 _HEAD_TOO_LARGE = f"The request's headers are over {LARGEST_HEAD // 1024} KB."
@@ -198,6 +198,13 @@ class ClientConnection(asyncio.Protocol):
         self._is_finishing = True
         if not self.is_answering and not self._waiting and self._reading is None:
             self._close()
+
+    def interrupt(self) -> None:
+        """End the answer in hand with an error, after `finish`."""
+        if self.is_answering:
+            self.task.cancel(STOPPING)
+        else:
+            self.transport.abort()
 
     def _room_for(self, response: Response) -> Room:
         if response not in self._rooms:
