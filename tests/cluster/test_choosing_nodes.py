@@ -111,7 +111,7 @@ async def test_ids_are_the_same_after_a_restart_without_their_first_holder(clust
     await cluster.a.stop()
     await master.start()
     await cluster.until_up("b")
-    assert await cluster.public_ids() == {("b", "llm"): "llm-2"}
+    assert await cluster.public_ids() == {("a", "llm"): "llm", ("b", "llm"): "llm-2"}
 
 
 async def test_a_decision_falls_back_from_a_nodes_model_to_a_provider(cluster, backend):
@@ -145,3 +145,20 @@ async def test_a_decisions_lora_reaches_the_engine_on_a_node(cluster):
     master = await cluster.start(**sections)
     assert (await master.chat("auto")).is_success
     assert cluster.a.llama.requests[0]["body"]["model"] == "poet"
+
+
+async def test_the_image_model_that_was_chosen_draws_wherever_it_is(cluster):
+    cluster.master.model("own", key="sdmodel")
+    cluster.a.model("art", key="sdmodel")
+    master = await cluster.start()
+
+    async def draw():
+        assert (await master.http.post("/sdapi/v1/txt2img", json={})).status_code == 200
+        return [len(each.engines["sdcpp"].requests) for each in (master, cluster.a)]
+
+    for name, drawn in (("own-own", [1, 0]), ("art-art", [1, 1]), ("own-own", [2, 1])):
+        assert (await master.http.post("/sdapi/v1/options", json={"sd_model_checkpoint": name})).is_success
+        assert (await master.http.get("/sdapi/v1/options")).json()["sd_model_checkpoint"] == name
+        assert await draw() == drawn
+    assert (await master.http.post("/router/v1/load", json={"model": "art-art"})).is_success
+    assert await draw() == [2, 2]

@@ -60,7 +60,9 @@ class Home(ClusterHost):
             is_hashed = all(it.model_hash is not None for it in self.records.values())
             if known is self._described and catalog is self._catalog and is_hashed and not has_changed:
                 return False
-            self._described = await asyncio.to_thread(self._describe, catalog, known)
+            described = await asyncio.to_thread(self._describe, catalog, known)
+            await self._yard.retire_outdated()  # before a new hash is offered
+            self._described = described
             self._catalog, self._by_key = catalog, {}
             for entry in filter(self._described.get, self._described):
                 for spec in entry.processes:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -12,12 +13,12 @@ from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError, nearest
 from modelyard.base.task import Task
-from modelyard.cluster import recipes
+from modelyard.cluster import known_nodes, recipes
 from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.link import Link
 from modelyard.cluster.listing import describe_cluster_models, describe_host
 from modelyard.cluster.member import Member
-from modelyard.cluster.messages import Registration
+from modelyard.cluster.messages import Holdings, Registration
 from modelyard.cluster.node import Node
 from modelyard.cluster.node_backend import NodeBackend
 from modelyard.cluster.peers import MastersPeers
@@ -50,8 +51,11 @@ class Master(Member):
         self.nodes: dict[Node, asyncio.Task[None]] = {}
         self._folder = settings.store_dir or state_folder() / "cluster"
         self._ids_file = self._folder / "public-ids.json"
+        self._nodes_file = self._folder / known_nodes.FILE_NAME
+        self._recalled: dict[str, Holdings] = {}  # by URL, from that file until the nodes are made
+        self._chosen_image: str | None = None
         self._claim = FileLock(self._folder / "master.lock", timeout=0, thread_local=False)
-        self._saved = b""
+        self._saved: dict[Path, bytes] = {}
         self._has_news = asyncio.Event()
         self._settling = asyncio.Lock()
         self._problems: dict[str, str] = {}
@@ -60,7 +64,8 @@ class Master(Member):
     async def start(self, config: Config) -> None:
         await asyncio.to_thread(self._claim_folder)
         self._ids = await asyncio.to_thread(PublicIds.read, self._ids_file)
-        self._saved = self._ids.encode()
+        self._saved[self._ids_file] = self._ids.encode()
+        self._recalled = await asyncio.to_thread(known_nodes.read_known_nodes, self._nodes_file)
         await super().start(config)
         # IDs are given out once all real names are known, and the first client finds every model.
         with contextlib.suppress(TimeoutError):
@@ -78,16 +83,23 @@ class Master(Member):
         super().adopt(config)
         settings = config.document.cluster
         self.fetching = asyncio.Semaphore(settings.sync_concurrency)
-        self.registry.reserved = config.models
+        self.registry.reserved = self._aliases = config.models
         self.models.use_cards(config.local_cards)
         known = {(node.url, node.link.token): node for node in self.nodes}
         wanted = [
             known.get((url, settings.secret)) or Node(Link(url, settings.secret), self, NodeBackend)
             for url in settings.slave_urls
         ]
+        # A new token makes new nodes of the same machines.
+        held = {node_address(url): it for url, it in (self._recalled or self._holdings()).items()}
+        self._recalled = {}
         for node in self.nodes.keys() - wanted:
             self.nodes[node].cancel()
             node.forget()
+        for node in wanted:
+            holdings = held.get(node.link.address)
+            if holdings and node not in self.nodes and holdings.node_id != self.home.id:
+                node.recall(holdings)
         self.nodes = {node: self.nodes.get(node) or self._spawn(node.watch()) for node in wanted}
         self.models.hosts = [self.home, *self.nodes]
 
@@ -111,11 +123,18 @@ class Master(Member):
         if not takes_any_model(call):
             return None
         task = call.dialect.task
+        if task == "image" and self._chosen_image and (chosen := self.find(self._chosen_image, task)):
+            return chosen
         return (
             self._public(self.yard.running(task), task)
             or self.models.current(task)
             or self._public(self.yard.current(task), task)
         )
+
+    def choose_image_model(self, name: str) -> None:
+        alias = self._aliases.get(name)
+        own = [it.model for it in alias.backends if it.origin is None] if alias else [name]
+        self._chosen_image = next(iter(own), None)
 
     def listed(self, task: Task) -> Iterable[Model]:
         return self.models.listed(task)
@@ -176,6 +195,8 @@ class Master(Member):
                 await host.unload(unload_first)
             unload_first = ()
         await _all(backend.host.load(backend.local_name, unload_first) for backend in chosen)
+        if self._chosen_image and (model := self.find(name, "image")) and "image" in (model.tasks or ()):
+            self._chosen_image = name
 
     async def unload(
         self, lanes: Collection[Lane], name: str | None = None, node_id: str | None = None
@@ -252,17 +273,23 @@ class Master(Member):
             if not await self.registry.settle():
                 return
             self.models.follow_registry()
-            if (stored := self._ids.encode()) == self._saved:
-                return
             try:
-                await asyncio.to_thread(write_atomically, self._ids_file, stored)
+                await self._save(self._nodes_file, known_nodes.encode_known_nodes(self._holdings()))
+                await self._save(self._ids_file, self._ids.encode())
             except OSError as error:
                 self._note_problem(
                     "ids", f"Public IDs may change at a restart, as {error}. Set cluster.store_dir."
                 )
             else:
-                self._saved = stored
                 self._problems.pop("ids", None)
+
+    async def _save(self, file: Path, content: bytes) -> None:
+        if content != self._saved.get(file):
+            await asyncio.to_thread(write_atomically, file, content)
+            self._saved[file] = content
+
+    def _holdings(self) -> dict[str, Holdings]:
+        return {node.url: node.holdings() for node in self.nodes if node.id}
 
     def _note_problem(self, subject: str, problem: str) -> None:
         if self._problems.get(subject) != problem:

@@ -52,6 +52,9 @@ class Member(ABC):
     ) -> None:
         await self._host(node_id or self.home.id).unload(lanes, name)
 
+    def choose_image_model(self, name: str) -> None:  # noqa: B027 - one machine's choice is what it loaded
+        """Make it the model for images that name none."""
+
     async def describe_models(self) -> list[dict[str, Any]]:
         return [{**fields, "node_id": self.home.id} for fields in await describe_models(self.yard)]
 

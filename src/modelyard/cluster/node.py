@@ -47,7 +47,7 @@ class Node(ClusterHost):
         new_backend: Callable[["Node", ModelOffer, str], HostedBackend],
     ) -> None:
         self.link, self.url = link, link.url
-        self.id = ""  # until it has answered
+        self.id = ""  # until it has answered or been recalled
         self.is_available = False
         self.problem: str | None = "It has not answered yet."
         self.records = {}
@@ -175,6 +175,14 @@ class Node(ClusterHost):
                     self.link.pool.abort_requests()  # a machine that lost power closes nothing
             finally:
                 late.cancel()
+
+    def holdings(self) -> Holdings:
+        return Holdings(self.id, "", list(self.records.values()))
+
+    def recall(self, holdings: Holdings) -> None:
+        """Take what it held when it was last heard. It stays unavailable until it answers."""
+        self.id, self.records = holdings.node_id, {it.local_id: it for it in holdings.models}
+        self._membership.note_holdings(self)
 
     def forget(self) -> None:
         """It is no longer a member, or another node has taken its name."""

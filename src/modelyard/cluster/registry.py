@@ -105,8 +105,12 @@ class Registry:
         if not holders:
             del self._holders[local_id]
             return
+        # Nobody waits for the hash of a machine that is away.
+        hashed = {record.config_hash for _, record in holders if record.model_hash is not None}
         identities = {
-            host.id: ModelIdentity(record.config_hash, record.model_hash) for host, record in holders
+            host.id: ModelIdentity(record.config_hash, record.model_hash)
+            for host, record in holders
+            if host.is_available or record.model_hash is not None or record.config_hash not in hashed
         }
         assigned = self._naming(local_id, identities, self._is_taken)
         self._public_ids[local_id] = {host: assigned[host.id] for host, _ in holders if host.id in assigned}

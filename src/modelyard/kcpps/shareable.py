@@ -8,6 +8,7 @@ from typing import Any
 
 from modelyard.kcpps.assets import without_url_secrets
 from modelyard.kcpps.config import Kcpps
+from modelyard.kcpps.modelfile import SYSTEM_PROMPT_KEY
 from modelyard.kcpps.portable import PORTABLE_KEYS, SUFFIXES
 from modelyard.kcpps.values import is_unset, parse_json
 
@@ -19,7 +20,21 @@ _PRIVATE = re.compile(
     r"|benchmark|onready|prompt|preloadstory|agentload|host)$)",
     re.I,
 )
-_NOT_PRIVATE = re.compile(r"(bos|eos|eot|pad|unk|sep|stop|start|end)_token$", re.I)
+_NOT_PRIVATE = re.compile(r"(^|^no|[_-])(bos|eos|eot|pad|unk|sep|cls|mask|stop|start|end)[_-]?token$", re.I)
+_SECRET_NAME = r"passw|pwd|secret|credential|authoriz|cookie|key|token"
+_SECRET_MEMBER = re.compile(rf"""({_SECRET_NAME})\w{{0,16}}\\?["']?\s{{0,16}}[:=]""", re.I)
+# In a URL of any scheme, anywhere in a text: the user and password, and parameters named like secrets.
+_URL_USER = re.compile(r"""(?<=://)([^\s"/:@]*:(?!\d+/)[^\s"]{0,512}|[^\s"/]*)@""")
+_URL_PARAMETER = re.compile(rf"""(?<=[?&;])[\w-]{{0,32}}({_SECRET_NAME})\w{{0,16}}=[^\s"&;]*""", re.I)
+# Keys whose values a model reads or writes, whatever they look like.
+_TEXT_KEY = re.compile(
+    r"(prompt|grammar|memory|message|instruction|regex|prefix|suffix|_start|_end|_gen"
+    r"|^stop|_sequence|_string|_breaker|_token)s?$",
+    re.I,
+)
+# Objects whose other members may be prose too. There, only a value that is a path throughout is one.
+_REQUEST_OBJECTS = ("gendefaults", "sdgendefaults", "jinja_kwargs", "chatcompletionsadapter")
+_WHOLE_PLACE = re.compile(r"""\S+|"?(~?/[\w.-]+/|[a-z]:[\\/]|\\\\|(~|\.\.?)[\\/]|file:/).*""", re.I)
 _PLACE_KEY = re.compile(r"(dir|directory|(?<!pro)file|path|folder)s?$", re.I)
 _PLACE = re.compile(
     r"""(^|[\s"'=:,;(\[])(~?/[\w.-][\w. -]*/[\w.-]|[a-z]:[\\/]|\\\\[\w?]|(~|\.\.?)[\\/]|file:/)"""
@@ -49,6 +64,7 @@ class Shareable:
             (is_private and not is_unset(value))
             or key.endswith(SUFFIXES)
             or _PLACE.search(key)
+            or _without_credentials(key) != key
             or len(trail) > _DEEPEST
         ):
             if value:
@@ -74,12 +90,23 @@ class Shareable:
         if (members := _embedded_object(value)) is not None:
             kept = self._members(members, trail)
             return value if kept == members and not hasattr(members, "repeated") else json.dumps(kept)
-        if value.lower().startswith(("http://", "https://")):
-            return without_url_secrets(value)
-        if _PLACE.search(value) or _PLACE_KEY.search(trail[-1]) or (len(trail) == 1 and value[0] == "/"):
-            self.places[".".join(trail)] = re.split(r"[\\/]", value.rstrip("\\/"))[-1]
-            return _GONE
-        return value
+        return self._text(value, trail)
+
+    def _text(self, text: str, trail: tuple[str, ...]) -> Any:
+        label, kept = ".".join(trail), _without_credentials(text)
+        if not _is_for_the_model(text, trail):
+            is_broken_object = text.lstrip()[0] in "{[\"'" or trail[-1] in _REQUEST_OBJECTS
+            if text.lower().startswith(("http://", "https://")):
+                kept = without_url_secrets(kept)
+            elif is_broken_object and "template" not in trail[-1] and _SECRET_MEMBER.search(text):
+                self.private.append(label)
+                return _GONE
+            elif _is_place(text, trail):
+                self.places[label] = re.split(r"[\\/]", kept.rstrip("\\/"))[-1]
+                return _GONE
+        if kept != text:
+            self.private.append(label)
+        return kept
 
     def _arguments(self, words: list[Any], trail: tuple[str, ...]) -> Iterator[Any]:
         """Filters command-line arguments. A flag is kept or dropped together with its values."""
@@ -125,7 +152,28 @@ def folder_names(config: Kcpps) -> list[str]:
     )
 
 
+def _without_credentials(text: str) -> str:
+    return _URL_PARAMETER.sub("", _URL_USER.sub("", text)) if "://" in text else text
+
+
+def _is_for_the_model(text: str, trail: tuple[str, ...]) -> bool:
+    if not _TEXT_KEY.search(trail[-1]):
+        return False
+    # Elsewhere, such a key may also take the file that holds the text.
+    is_only_text = trail[0] in (*_REQUEST_OBJECTS, SYSTEM_PROMPT_KEY)
+    return is_only_text or not _WHOLE_PLACE.fullmatch(text)
+
+
+def _is_place(text: str, trail: tuple[str, ...]) -> bool:
+    if _PLACE_KEY.search(trail[-1]) or (len(trail) == 1 and text[0] == "/"):
+        return True
+    may_be_prose = "template" in trail[-1] or (len(trail) > 1 and trail[0] in _REQUEST_OBJECTS)
+    return bool(_PLACE.search(text) and (not may_be_prose or _WHOLE_PLACE.fullmatch(text)))
+
+
 def _embedded_object(text: str) -> dict[str, Any] | None:
+    if text.lstrip().startswith('"'):  # KoboldCpp lets an object leave out its braces
+        text = f"{{{text}}}"
     try:
         members = parse_json(text) if text.lstrip().startswith("{") else None
     except (ValueError, RecursionError):

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import os
 import re
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -16,6 +17,40 @@ from modelyard.local.engines.model_files import find_file
 from modelyard.local.running.engine_process import EngineProcess
 
 _SEPARATORS = re.compile(r"""[\s=,"']+""")
+_WEIGHTS = re.compile(r".*\.(gguf|safetensors|ckpt|pth?|onnx)|(ggml|pytorch_model|model).*\.bin", re.I)
+
+
+class LoadedFiles:
+    """The files that a running engine has read, watched for replacement."""
+
+    def __init__(self, entry: Entry, document: Document, started_at: float) -> None:
+        self._entry, self._document, self._started_at = entry, document, started_at
+        self._stamps: dict[Path, tuple[int, int, int]] | None = None
+
+    def replaced(self) -> Path | None:
+        """A file that now holds something else. One that was only added or removed does not count. Blocks."""
+        known, stamps = self._stamps, {}
+        for file in self._read_by_engine() if known is None else known:
+            with contextlib.suppress(OSError, ValueError):
+                status = file.stat()
+                stamps[file] = status.st_size, status.st_mtime_ns, status.st_ino
+                if known is None:
+                    # A time in the future comes from a file server's clock, and would reload it for ever.
+                    if self._started_at < max(status.st_ctime, file.lstat().st_ctime) <= time.time():
+                        return file
+                elif stamps[file] != known[file]:
+                    return file
+        if known is None:
+            self._stamps = stamps
+        return None
+
+    def _read_by_engine(self) -> Iterator[Path]:
+        """Arguments may also name files that the engine writes, so only weights count among those."""
+        config = self._entry.config
+        groups = config.used_assets.values() if config else ()
+        assets = {find_file(config, asset) for group in groups for asset in group} if config else set()
+        files = _files(self._entry, self._document)
+        return (file for file in files if file in assets or _WEIGHTS.fullmatch(file.name))
 
 
 async def revisions_of(

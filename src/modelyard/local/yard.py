@@ -23,7 +23,7 @@ from modelyard.local.last_used import LastUsed
 from modelyard.local.machine.hardware import this_machine
 from modelyard.local.machine.memory import budget_for
 from modelyard.local.process_specs import ProcessSpec, load_failed
-from modelyard.local.revisions import revisions_of
+from modelyard.local.revisions import LoadedFiles, revisions_of
 from modelyard.local.running.engine_process import EngineLog
 from modelyard.local.running.prompt_cache import PromptCacheFiles
 from modelyard.local.running.supervisor import EngineLease, Supervisor
@@ -60,6 +60,7 @@ class Yard:
         self._backends: dict[str, LocalBackend] = {}
         self._models: dict[str, tuple[Entry | None, Model]] = {}
         self._speed_warnings: list[str] = []
+        self._loaded_files: dict[Runtime, LoadedFiles] = {}
         self._reading = asyncio.Lock()
         self._watcher: asyncio.Task[None] | None = None
         self._background: set[asyncio.Task[None]] = set()
@@ -106,6 +107,23 @@ class Yard:
             )
             if catalog is not self.catalog:
                 self._adopt(catalog)
+        await self.retire_outdated()
+
+    async def retire_outdated(self) -> None:
+        """Retire the engines whose files were replaced, so that the next request loads the new ones."""
+        self._loaded_files = watched = {
+            runtime: self._loaded_files.get(runtime) or LoadedFiles(entry, self.document, process.started_at)
+            for runtime, process in self.supervisor.processes.items()
+            if runtime.phase == "ready" and not runtime.is_retired
+            if (entry := self.catalog.entries.get(runtime.footprint.config_id))
+        }
+        if not watched:
+            return
+        replaced = await asyncio.to_thread(lambda: {it: files.replaced() for it, files in watched.items()})
+        for runtime, file in replaced.items():
+            if file and runtime.phase == "ready" and not runtime.is_retired:
+                log.info('Model "%s" must load again, since %s changed.', runtime.footprint.config_id, file)
+                self.supervisor.retire(runtime)
 
     def backend(self, config_id: str) -> Backend:
         """The backend for a `.kcpps` ID. It stays the same object while its file comes, changes and goes."""

@@ -166,3 +166,43 @@ def test_the_commands_need_no_gateway_and_never_rewrite_a_config(tmp_path, monke
     assert (refused.returncode, "models.file_roots" in refused.stderr) == (1, True)
     assert run("resolve", "shared.kcpps").stdout == f"model_param: {model} (local)\n"
     assert (tmp_path / "shared.kcpps").read_text() == saved
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"gendefaults": f'"steps": 8, "api_key": "{MARK}"'},
+        {"gendefaults": f'{{"steps": 8, "api_key": "{MARK}",}}'},
+        {"gendefaults": f"api_key: {MARK}"},
+        {"gendefaults": {"backend_token": MARK}},
+        {"gendefaults": {"prompt": f"Read https://me:{MARK}@example.invalid/a first."}},
+        {"jinja_kwargs": f' "password": "{MARK}"'},
+        {"fork": f"redis://:{MARK}@cache:6379/0"},
+        {"fork": f"postgres://me:a/{MARK}@db/x"},
+        {"fork": f"redis://cache?db=1&password={MARK}"},
+        {"fork_args": ["--store", f"redis://:{MARK}@cache:6379"]},
+        {"fork_args": [f"rediss://me:{MARK}@cache"]},
+        {"fork_args": ["--kv-transfer-config", json.dumps({"url": f"redis://:{MARK}@cache"})]},
+    ],
+)
+def test_a_secret_stays_behind_however_it_is_written(tmp_path, values):
+    assert MARK not in json.dumps(exported(write_kcpps(tmp_path, "it", **values)))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"nobostoken": True},
+        {"gendefaults": '"steps": 8'},
+        {"gendefaults": {"grammar": 'root ::= "/usr/bin/" [a-z]+'}},
+        {"gendefaults": {"prompt": "/imagine/a cat", "stop_sequence": ["./", "notes.txt"]}},
+        {"gendefaults": {"memory": "https://example.invalid/a?page=2 is the manual"}},
+        {"jinja_kwargs": {"persona": "You keep your notes in /srv/notes/today"}},
+        {"jinja_kwargs": '{"persona": "Write it to notes.txt"}'},
+    ],
+)
+def test_what_changes_the_answers_is_exported_and_counts_in_the_identity(tmp_path, values):
+    config = write_kcpps(tmp_path, "it", **values)
+    assert values.items() <= exported(config).items()
+    plain = write_kcpps(tmp_path, "plain", nobostoken=False)
+    assert config_hash(read_kcpps(config)) != config_hash(read_kcpps(plain))

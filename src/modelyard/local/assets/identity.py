@@ -23,6 +23,8 @@ def config_hash(config: Kcpps) -> str:
     """A hash of the settings. It ignores secrets, folders, empty keys and how assets are referred to."""
     shared = shareable(config.as_saved)
     settings = {key: value for key, value in shared.settings.items() if not is_unset(value)}
+    if settings.get("nobostoken") is False:  # KoboldCpp's launcher saves this default, and other tools do not
+        del settings["nobostoken"]
     text = json.dumps([settings, shared.places], sort_keys=True)
     plain = json.loads(text, parse_float=lambda word: int(n) if (n := float(word)).is_integer() else n)
     return hashlib.sha256(json.dumps(plain, separators=(",", ":")).encode()).hexdigest()

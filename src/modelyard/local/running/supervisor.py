@@ -203,6 +203,11 @@ class Supervisor:
         ):
             self._step()
 
+    def retire(self, runtime: Runtime) -> None:
+        """It takes no more requests, and exits once those that it has are done."""
+        self.scheduler.retire(runtime)
+        self._step()
+
     async def unload(self, runtimes: Iterable[Runtime]) -> None:
         """Wait for their requests, for `drain_timeout` at most, and then for their exits."""
         endings = []

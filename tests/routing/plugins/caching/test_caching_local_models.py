@@ -1,5 +1,6 @@
 import contextlib
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -44,6 +45,13 @@ def declared(machine, *arguments):
     return {"declared": {"own": {"command": [each.replace("$", "$$") for each in command]}}}
 
 
+@pytest.fixture
+def before_the_reload(monkeypatch):
+    """Prolongs the moment in which an engine still answers from weights that were replaced."""
+    monkeypatch.setattr("modelyard.local.yard.Yard.retire_outdated", AsyncMock())
+
+
+@pytest.mark.usefixtures("before_the_reload")
 @pytest.mark.parametrize("name", ["local", "alias", "own"])
 async def test_replaced_weights_are_a_miss_and_so_is_the_engine_that_loads_them(serve, tmp_path, name):
     machine = Machine(tmp_path)
@@ -81,6 +89,7 @@ async def test_a_changed_command_is_a_miss(serve, tmp_path):
     assert await misses_then_hits(gateway)
 
 
+@pytest.mark.usefixtures("before_the_reload")
 async def test_weights_replaced_on_a_node_are_a_miss(tmp_path):
     async with contextlib.AsyncExitStack() as stack:
         cluster = Cluster(tmp_path, stack)

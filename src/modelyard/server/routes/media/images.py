@@ -76,6 +76,8 @@ async def _set_options(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     if call.model:
         await load_chosen_model(incoming, call)
+        if (cluster := incoming.gateway.cluster) and (model := chosen_model(incoming, call)):
+            cluster.choose_image_model(model.name)
     await send_json(sink, {})
 
 
