@@ -251,6 +251,17 @@ async def test_reloads_reach_workers_and_a_dead_one_returns_on_the_last_good_con
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/api/chat"])
+async def test_a_stream_that_outlasts_the_drain_ends_in_an_error(start, backend, path):
+    pair = await start(document(provider_model("m", backend), limits={"drain_timeout": "50ms"}))
+    backend.script(streams(chunk({"content": "Once"}), then="stall"))
+    worker = await pair.connect()
+    async with worker.stream("POST", path, json={"model": "m", "messages": HELLO, "stream": True}) as reply:
+        pair.owner.terminate()
+        assert b"The gateway stopped" in await reply.aread()
+    assert await pair.server.process.wait() == 0
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/api/chat"])
 async def test_sigterm_drains_every_process(start, backend, path):
     pair, may_answer = await start(document(provider_model("m", backend))), asyncio.Event()
     usual, process = backend.default, pair.worker

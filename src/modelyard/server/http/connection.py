@@ -200,7 +200,7 @@ class ClientConnection(asyncio.Protocol):
             self._close()
 
     def interrupt(self) -> None:
-        """End the answer in hand with an error, after `finish`."""
+        """End the answer in hand with an error."""
         if self.is_answering:
             self.task.cancel(STOPPING)
         else:

@@ -115,8 +115,7 @@ class HttpListener(Entrance):
             if self.connections and timeout:
                 await asyncio.wait([connection.task for connection in self.connections], timeout=timeout)
             if tasks := [connection.task for connection in self.connections]:
-                for connection in list(self.connections):
-                    connection.interrupt()
+                self.interrupt()
                 await asyncio.wait(tasks, timeout=_SECONDS_TO_EXPLAIN)
         finally:
             self._ticker.cancel()
@@ -125,6 +124,10 @@ class HttpListener(Entrance):
             await asyncio.gather(
                 *(connection.task for connection in self.connections), return_exceptions=True
             )
+
+    def interrupt(self) -> None:
+        for connection in list(self.connections):
+            connection.interrupt()
 
     def _tick(self) -> None:
         for connection in list(self.connections):

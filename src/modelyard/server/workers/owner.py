@@ -48,6 +48,7 @@ class Owner(Front):
     """A front whose sockets are shared with workers. `service` is the one to run."""
 
     _assignment: Assignment
+    _for_workers: HttpListener
 
     def __init__(self, options: ServeOptions, processes: int) -> None:
         _check_supported(options)
@@ -72,6 +73,7 @@ class Owner(Front):
         stack.enter_context(self._table)
         token = secrets.token_hex().encode()
         inner = listener_for_workers(stack.enter_context(bind(ADDRESS)), service.listeners, token)
+        self._for_workers = inner
         await inner.open()
         stack.push_async_callback(inner.drain, 0)
         self._assign()
@@ -94,7 +96,12 @@ class Owner(Front):
     async def drain(self, timeout: float) -> None:
         for each in self._sockets:
             each.close()  # or the port would go on taking connections that nobody accepts
-        await asyncio.gather(*(worker.drain() for worker in self._workers))
+        # Requests that workers passed on are answered here, so this process ends them with their error.
+        timer = asyncio.get_running_loop().call_later(timeout, self._for_workers.interrupt)
+        try:
+            await asyncio.gather(*(worker.drain() for worker in self._workers))
+        finally:
+            timer.cancel()
 
     def _setup(self, sockets: list[int], port: int, token: bytes) -> WorkerSetup:
         table, keys, owner_token = (

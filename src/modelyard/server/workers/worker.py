@@ -118,6 +118,7 @@ class Worker:
 
     async def drain(self) -> None:
         timeout = self._assignment.config.document.limits.drain_timeout
+        timeout += 1  # the owner first ends the requests that were passed on to it
         await asyncio.gather(*(listener.drain(timeout) for listener in self._listeners))
 
     async def _start(self, setup: WorkerSetup, stack: contextlib.AsyncExitStack) -> None:
