@@ -74,7 +74,7 @@ async def attempt(
     elif timeouts.to_respond is not NEVER:
         _ask_for_a_stream(transfer, client, model, backend, contract, timeouts)
 
-    watchdog = Watchdog(transfer, backend, timeouts, began)
+    watchdog = Watchdog(transfer, backend, timeouts, began, model.first_checks)
     watchdog.start(loop)
     rest = None
     try:

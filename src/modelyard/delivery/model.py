@@ -16,6 +16,7 @@ from modelyard.delivery.replicas.breaker import Breaker
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replicas.rotation import Rotation
 from modelyard.delivery.replicas.speed import Speed
+from modelyard.delivery.shared_timer import SharedTimer
 from modelyard.protocols.call import Call
 from modelyard.protocols.editing.model_parameters import ParameterEdit
 from modelyard.protocols.neutral.events import Usage
@@ -53,6 +54,7 @@ class Model:
         self.parameters: ParameterEdit | None = None
         self.is_listed = True
         self.speed = Speed()
+        self.first_checks = SharedTimer()
         self.in_flight = 0
         self.retrying: set[object] = set()  # deliveries whose retry has no response yet
         self.name_header = (b"x-vsr-selected-model", header_value(name))

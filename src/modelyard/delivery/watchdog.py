@@ -13,10 +13,10 @@ from msgspec import Struct
 from modelyard.delivery.backend import Backend
 from modelyard.delivery.deadlines import Progress, Timeouts
 from modelyard.delivery.failure import AttemptFailed, Cause, no_response
+from modelyard.delivery.shared_timer import PERIOD, SharedTimer
 from modelyard.delivery.transfer import Transfer
 
 _SECONDS_TO_END = 5.0  # for a backend to end its stream, and perhaps report usage, once its answer is whole
-_FIRST_CHECK = 0.25  # most attempts are over by then
 _SOONEST_CHECK = 0.001
 
 
@@ -25,21 +25,27 @@ class Watchdog(Struct, eq=False):
     _backend: Backend
     _timeouts: Timeouts
     _began: float
+    _first_checks: SharedTimer
     task: Any = None
     _timer: Any = None
     expiry: AttemptFailed | None = None  # why it cancelled the task
 
     def start(self, loop: asyncio.AbstractEventLoop) -> None:
         self.task, timeouts = asyncio.current_task(loop), self._timeouts
-        first_check = self._began + _FIRST_CHECK
-        can_wait = timeouts.began + timeouts.shortest > first_check and timeouts.to_respond.at > first_check
-        self._timer = loop.call_later(_FIRST_CHECK if can_wait else _SOONEST_CHECK, self._check)
+        first_check = self._began + PERIOD
+        if timeouts.began + timeouts.shortest > first_check and timeouts.to_respond.at > first_check:
+            self._first_checks.add(self, loop)
+        else:
+            self._timer = loop.call_later(_SOONEST_CHECK, self.check)
 
     def stop(self) -> None:
-        self._timer.cancel()
+        if self._timer is None:
+            self._first_checks.waiting.discard(self)
+        else:
+            self._timer.cancel()
         self.expiry = self.task = self._timer = None  # each would make a reference cycle
 
-    def _check(self) -> None:
+    def check(self) -> None:
         loop, transfer, backend = asyncio.get_running_loop(), self._transfer, self._backend
         reply, now = transfer.reply, loop.time()
         if reply is None:
@@ -52,7 +58,7 @@ class Watchdog(Struct, eq=False):
         elif deadline.at > now:
             silence = backend.longest_silence or math.inf
             delay = min(deadline.at - now, self._timeouts.shortest, silence, _SECONDS_TO_END)
-            self._timer = loop.call_later(max(delay, _SOONEST_CHECK), self._check)
+            self._timer = loop.call_later(max(delay, _SOONEST_CHECK), self.check)
         else:
             if transfer.stream is not None and transfer.stream.is_client_behind:
                 self.expiry = no_response(Cause.STALLED_CLIENT, "the client stopped reading")

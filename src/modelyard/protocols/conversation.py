@@ -6,7 +6,7 @@ Each has one reader and one writer, to and from the neutral request and events. 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -139,6 +139,7 @@ class BackendConversation(Conversation):
 
 
 class Translation(Exchange):
+    dialect: BackendConversation
     _writer: StreamWriter  # only if the client streams
     _stopper: Stopper | None = None
 
@@ -187,7 +188,7 @@ class Translation(Exchange):
         ]
 
     def fit(self) -> None:
-        _fit(self)
+        apply_rules(self, self.dialect.draft)
 
     def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
         events = self._cut(_unless_failed(self._reader.read_whole(data)))
@@ -234,10 +235,11 @@ class Translation(Exchange):
 class ConversationRelay(Relay):
     """Also copes with a backend that streams when it was not asked to, or the other way round."""
 
+    dialect: BackendConversation
     _usage_read: Usage | None = None  # of such a reply
 
     def fit(self) -> None:
-        _fit(self)
+        apply_rules(self, self.dialect.draft)
 
     def reply_headers(self) -> Headers:
         return self.target.warnings()
@@ -246,8 +248,7 @@ class ConversationRelay(Relay):
         call = self._call
         if not call.stream and not media_type.startswith(b"text/event-stream"):
             return super().whole_reply(media_type, data)
-        dialect = cast(BackendConversation, self.dialect)
-        events = _unless_failed(dialect.read_reply(data))
+        events = _unless_failed(self.dialect.read_reply(data))
         self._usage_read = fold(events).usage
         return self.render(events)
 
@@ -256,12 +257,7 @@ class ConversationRelay(Relay):
         return self._usage_read or super().usage
 
     def render(self, events: list[Event]) -> tuple[bytes, bytes]:
-        return cast(Conversation, self.dialect).render(self._call, events)
-
-
-def _fit(exchange: Exchange) -> None:
-    if draft := cast("BackendConversation", exchange.dialect).draft:
-        apply_rules(exchange, draft)
+        return self.dialect.render(self._call, events)
 
 
 def _unless_failed(events: list[Event]) -> list[Event]:

@@ -16,7 +16,9 @@ _CACHE_MARK = b'"cache_control"'
 _MALFORMED = (*BAD_JSON, TypeError, AttributeError, LookupError)
 
 
-def apply_rules(exchange: Exchange, kind: type[Draft]) -> None:
+def apply_rules(exchange: Exchange, kind: type[Draft] | None) -> None:
+    if kind is None:
+        return
     profile, name = exchange.target.profile, exchange.dialect.name
     if (repairs := profile.repairs.get(name)) is None:
         rules = (*kind.first_rules, *_RULES, *kind.last_rules)
