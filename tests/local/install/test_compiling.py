@@ -98,7 +98,8 @@ def test_pypi_gives_the_source_when_upstream_does_not_unless_one_was_named(llama
         mirror.files[f"/{name}"] = content
         facts = {"size": len(content), "hashes": {"sha256": hashlib.sha256(content).hexdigest()}}
         files.append({"filename": name, "url": f"../../{name}", "yanked": is_yanked, **facts})
-    mirror.files["/simple/llama-cpp-python/"] = json.dumps({"files": files}).encode()
+    page = {"meta": {"api-version": "1.1"}, "name": "llama-cpp-python", "files": files}
+    mirror.files["/simple/llama-cpp-python/"] = json.dumps(page).encode()
     assert says(llama.install("native")) == "0.3.38"
     with pytest.raises(UserError, match="no tag, branch or commit 'b5'"):
         llama.install("native", source="b5")

@@ -1,42 +1,29 @@
 """Finds a package's files on PyPI, or on the index that pip or uv is set to. Calls block."""
 
+import json
 import os
-from urllib.parse import urljoin
 
-import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
 from modelyard.local.install.fetching import RemoteFile, Unavailable, read_url
 
-_PYPI = __import__("pypi_simple").PYPI_SIMPLE_ENDPOINT
-
-
-class _PackageFile(msgspec.Struct):
-    filename: str
-    url: str
-    size: int
-    hashes: dict[str, str]
-    yanked: bool | str = False
-
-
-class _Package(msgspec.Struct):
-    files: list[_PackageFile]
-
 
 def package_files(package: str) -> list[RemoteFile]:
-    index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("PIP_INDEX_URL") or _PYPI
+    from pypi_simple import ACCEPT_JSON_ONLY, PYPI_SIMPLE_ENDPOINT, ProjectPage
+
+    index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("PIP_INDEX_URL") or PYPI_SIMPLE_ENDPOINT
     page = f"{index.rstrip('/')}/{package}/"
+    answer = read_url(page, {"Accept": ACCEPT_JSON_ONLY})
     try:
-        answer = read_url(page, {"Accept": "application/vnd.pypi.simple.v1+json"})
-        files = msgspec.json.decode(answer, type=_Package).files
-    except msgspec.DecodeError as error:
+        files = ProjectPage.from_json_data(json.loads(answer), page).packages
+    except ValueError as error:
         raise Unavailable(f"The index's list of {package}'s files cannot be read: {error}.") from error
     return [
-        RemoteFile(each.filename, urljoin(page, each.url), each.size, each.hashes.get("sha256"))
+        RemoteFile(each.filename, each.url, each.size, each.digests.get("sha256"))
         for each in files
-        if not each.yanked
+        if not each.is_yanked and each.size is not None
     ]
 
 
