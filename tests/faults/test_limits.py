@@ -46,7 +46,8 @@ def too_much(large_item):
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="limits another process")
 async def test_refusals_under_a_cap_on_memory_and_processor_time(launch, backend):
-    gateway = await launch(document(provider_model("m", backend)))
+    # By default the largest of these could be turned away for lack of memory, before their own limit is met.
+    gateway = await launch(document(provider_model("m", backend), limits={"max_total_body_mb": 200}))
     backend.script(says("x" * MB))
     stored = (await gateway.http.post(RESPONSES, json={"model": "m", "input": "Hi"})).json()
     backend.requests.clear()

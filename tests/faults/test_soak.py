@@ -107,6 +107,7 @@ async def test_every_request_ends_clearly_and_nothing_is_left_over(
     write("b", batchsize=64)
     config = {"backend": {"mode": "llama_sdcpp"}, "llama": {"binary_path": str(llama_server)}}
     soak = Soak(await serve(config), config, partial(write, "b"))
+    await soak.reload()  # the first change opens the audit log
     assert await soak.ask() == "whole"
     before, deadline = await soak.held_at_rest(home), time.monotonic() + SECONDS
 

@@ -40,7 +40,7 @@ class OneShot(Exchange):
             if type(usage := reply.get("usage")) is dict:
                 self._usage = self.dialect.read_usage(usage)
             return self.answer(reply)
-        except (*BAD_JSON, LookupError, TypeError, AttributeError) as error:
+        except (*BAD_JSON, LookupError, TypeError, AttributeError, OverflowError) as error:
             raise unreadable_reply(error) from error
 
     def feed(self, data: bytes) -> bytes:

@@ -86,8 +86,7 @@ class HttpRequest(Struct, eq=False):
         except GatewayError as error:
             await self._fail(failure := error, response)
         except asyncio.CancelledError as cancelled:
-            task = asyncio.current_task()
-            if cancelled.args != (STOPPING,) or task is None or task.uncancel():
+            if cancelled.args != (STOPPING,) or _is_still_cancelled():
                 raise
             if response.status and self.latest_call and self.latest_call.trace.was_answered:
                 if not response.is_complete:
@@ -125,6 +124,12 @@ class HttpRequest(Struct, eq=False):
                 await response.end(event)
             else:
                 response.keeps_alive = False  # closing without the last chunk says that it was cut off
+
+
+def _is_still_cancelled() -> bool:
+    """Takes back one cancellation. A frame that kept the task would form a cycle with its traceback."""
+    task = asyncio.current_task()
+    return task is None or task.uncancel() > 0
 
 
 Handler = Callable[[HttpRequest, Sink], Awaitable[None]]
