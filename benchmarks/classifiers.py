@@ -20,8 +20,8 @@ from benchmarks.harness.load import Client, http_request, run
 from benchmarks.harness.mock import MODEL, mock_backend
 from benchmarks.harness.processes import free_port, print_table, running
 from modelyard.classifiers.built_in import ENGLISH
-from modelyard.classifiers.encoder import Encoder
-from modelyard.classifiers.model_files import find_files
+from modelyard.classifiers.inference.encoder import Encoder
+from modelyard.classifiers.inference.model_files import find_files
 from modelyard.config.load import load_config
 from modelyard.gateway.directory import Directory
 from modelyard.gateway.providers import Providers

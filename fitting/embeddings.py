@@ -10,8 +10,8 @@ import numpy as np
 
 from modelyard.classifiers.built_in import ENGLISH, BuiltInModel
 from modelyard.classifiers.embedding import Embedded, LocalEmbedder
-from modelyard.classifiers.encoder import Encoder
-from modelyard.classifiers.model_files import find_files
+from modelyard.classifiers.inference.encoder import Encoder
+from modelyard.classifiers.inference.model_files import find_files
 from modelyard.config.schema.services.model_catalog import Admission
 
 

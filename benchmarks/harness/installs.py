@@ -12,7 +12,7 @@ import rattler
 from benchmarks.harness.peers import provider_model
 from benchmarks.harness.processes import free_port
 from modelyard.base.yaml_output import to_yaml
-from modelyard.stores.keys import SqliteKeys, issue_key
+from modelyard.stores.access.keys import SqliteKeys, issue_key
 from modelyard.stores.usage import DAY, Sums, Totals, UsageStore
 from tests.local.install.test_installing import write_channel
 from tests.support.model_files import write_model

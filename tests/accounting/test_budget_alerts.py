@@ -6,8 +6,8 @@ import pytest
 
 from modelyard.accounting import budget_alerts
 from modelyard.accounting.budget_alerts import BudgetAlerts
-from modelyard.stores.keys import edit_key
-from modelyard.stores.teams import add_team
+from modelyard.stores.access.keys import edit_key
+from modelyard.stores.access.teams import add_team
 from tests.support.accounts import new_key, priced
 from tests.support.backend import fails
 from tests.support.gateway import document, eventually, running_gateway

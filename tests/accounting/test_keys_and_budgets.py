@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from modelyard.stores.access.keys import SqliteKeys, issue_key, revoke_key
 from modelyard.stores.database import StoreError
-from modelyard.stores.keys import SqliteKeys, issue_key, revoke_key
 from tests.gateway.graphs.models import call, deciding, graph
 from tests.support.accounts import hang_up_at, look, new_key, priced, records
 from tests.support.backend import chunk, stalls, streams

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from modelyard.stores.counters import Meter
+from modelyard.stores.limits.counters import Meter
 from tests.gateway.graphs.models import call, graph, parallel
 from tests.support.backend import chunk, fails, says, stalls, streams
 from tests.support.dialects import answers

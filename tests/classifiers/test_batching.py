@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from modelyard.classifiers.batching import BatchQueue
+from modelyard.classifiers.inference.batching import BatchQueue
 from modelyard.classifiers.interfaces import ModelFailed
 from modelyard.config.schema.services.model_catalog import Admission
 

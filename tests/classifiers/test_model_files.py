@@ -1,7 +1,7 @@
 import pytest
 
 from modelyard.base.problems import UserError
-from modelyard.classifiers.model_files import find_files
+from modelyard.classifiers.inference.model_files import find_files
 from modelyard.config.schema.services.model_catalog import ModelChoice
 from tests.support import hub as mock_hub
 from tests.support.hub import hub_fixture  # noqa: F401

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 from modelyard.base.folders import state_folder
 from modelyard.cli.main import app
 from modelyard.config.schema.services.valkey import ValkeyServer
-from modelyard.stores.key_history import KeyHistory, history_file, write_history
+from modelyard.stores.access.key_history import KeyHistory, history_file, write_history
 from tests.support.accounts import priced
 from tests.support.gateway import document
 

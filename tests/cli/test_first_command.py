@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from modelyard.cli.engines import install_if_no_engine
+from modelyard.cli.models.engines import install_if_no_engine
 from modelyard.cli.options import load_document
 from tests.support.needs import LOOPBACK_ONLY, unavailable
 from tests.support.real import CHAT_REPOSITORY
@@ -72,6 +72,6 @@ def test_an_engine_is_installed_only_if_none_would_run_a_gguf(
     (tmp_path / "config.yaml").write_text(document)
     monkeypatch.setenv("PATH", str(tmp_path))
     installed = []
-    monkeypatch.setattr("modelyard.cli.engines._install", lambda engine, how: installed.append(engine))
+    monkeypatch.setattr("modelyard.cli.models.engines._install", lambda engine, how: installed.append(engine))
     install_if_no_engine(load_document(tmp_path / "config.yaml", None))
     assert installed == installs

@@ -1,7 +1,7 @@
 import pytest
 
 from modelyard.base.problems import UserError
-from modelyard.cluster.known_nodes import read_known_nodes
+from modelyard.cluster.naming.known_nodes import read_known_nodes
 from tests.support.cluster import until
 from tests.support.gateway import provider_model
 from tests.support.local import answer_of

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from modelyard.base.problems import UserError
-from modelyard.cluster.public_ids import ModelIdentity, PublicIds
+from modelyard.cluster.naming.public_ids import ModelIdentity, PublicIds
 
 A, B, C = (ModelIdentity("config", weights) for weights in "ABC")
 UNHASHED = ModelIdentity("config", None)

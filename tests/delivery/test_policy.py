@@ -9,10 +9,10 @@ from modelyard.config.schema.models.reliability import (
     Fallback,
     Reliability,
 )
-from modelyard.delivery.deadlines import Deadline, Progress, Timeouts
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.plan import merge_fallback
 from modelyard.delivery.policy import merge_policy, retry_slots
+from modelyard.delivery.timing.deadlines import Deadline, Progress, Timeouts
 from modelyard.protocols.errors import GatewayError
 
 NO_RESPONSE = {Cause.CONNECT, Cause.RESET_BEFORE_REQUEST, Cause.RESET, Cause.TRY_TIMEOUT}

@@ -90,7 +90,7 @@ async def test_a_stream_that_breaks_ends_in_an_error_event_and_is_not_retried(po
 async def test_a_whole_answer_ends_well_though_its_backend_never_ends_the_stream(
     pool, backend, client, idle_timeout, patience, monkeypatch
 ):
-    monkeypatch.setattr("modelyard.delivery.watchdog._SECONDS_TO_END", patience)
+    monkeypatch.setattr("modelyard.delivery.timing.watchdog._SECONDS_TO_END", patience)
     backend.script(streams(WORD + chunk({}, "stop") + sse("[DONE]"), then="stall"))
     reply = await client.ask(await pool(backend, idle_timeout=idle_timeout), "m", stream=True)
     assert client.finished_tidily(reply)
@@ -101,7 +101,7 @@ async def test_a_whole_answer_ends_well_though_its_backend_never_ends_the_stream
 async def test_a_stream_with_no_closing_event_is_whole_only_if_its_body_ends(
     pool, backend, then, monkeypatch
 ):
-    monkeypatch.setattr("modelyard.delivery.watchdog._SECONDS_TO_END", 0.01)
+    monkeypatch.setattr("modelyard.delivery.timing.watchdog._SECONDS_TO_END", 0.01)
     backend.script(streams(sse({"b64_json": "rough"}), sse({"b64_json": "finer"}), then=then, gap=0.4))
     body = {"model": "m", "prompt": "A cat", "stream": True}
     events = events_of(await (await pool(backend)).http.post("/v1/images/generations", json=body))
@@ -315,7 +315,7 @@ async def test_prefix_affinity_reads_a_large_request_once_and_off_the_loop(pool,
 
 @pytest.mark.parametrize("asked", [{"prompt": ["One", "Two"]}, {"prompt": "One", "n_cmpl": 2}])
 async def test_the_end_of_one_answer_among_several_does_not_end_the_stream(pool, backend, asked, monkeypatch):
-    monkeypatch.setattr("modelyard.delivery.watchdog._SECONDS_TO_END", 0.01)
+    monkeypatch.setattr("modelyard.delivery.timing.watchdog._SECONDS_TO_END", 0.01)
     first, second = (sse({"choices": [{"index": n, "text": "So", "finish_reason": "stop"}]}) for n in (0, 1))
     backend.script(streams(first, second + sse("[DONE]"), gap=0.4))
     gateway = await pool(backend, idle_timeout="30s")

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from modelyard.delivery import deadlines, deliver, watchdog
+from modelyard.delivery import deliver
+from modelyard.delivery.timing import deadlines, watchdog
 from tests.support.accounts import new_key, priced, records
 from tests.support.backend import chunk, completion, fails, responds, says, stalls, streams
 from tests.support.clients import every_client

@@ -15,9 +15,9 @@ from modelyard.config.schema.services.model_catalog import ModelCatalog
 from modelyard.config.stored_keys import ProviderKey, write_keys
 from modelyard.kube.definitions import definitions
 from modelyard.kube.fields import unknown_fields
+from modelyard.kube.operator.router_document import config_files
+from modelyard.kube.operator.router_spec import RouterSpec
 from modelyard.kube.pool_and_route import PoolAndRoute
-from modelyard.kube.router_document import config_files
-from modelyard.kube.router_spec import RouterSpec
 from modelyard.routing.probes import read_probes
 from tests.support.manual import EXAMPLES, PAGES, ROOT, fences, name_of, spans
 

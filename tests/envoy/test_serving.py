@@ -9,7 +9,7 @@ import httpx
 import pytest
 import trustme
 
-from modelyard.delivery import deadlines
+from modelyard.delivery.timing import deadlines
 from modelyard.envoy.clusters import model_route
 from tests.support import dialects
 from tests.support.backend import chunk, completion, fails, responds, says, sse, stalls, streams

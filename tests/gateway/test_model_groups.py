@@ -7,7 +7,7 @@ from email.utils import formatdate
 
 import pytest
 
-from modelyard.delivery import deadlines
+from modelyard.delivery.timing import deadlines
 from modelyard.routing.explain import preview
 from tests.support.backend import after, fails, resets, responds, says
 from tests.support.clients import every_client

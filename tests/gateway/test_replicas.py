@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from modelyard.base.problems import UserError
-from modelyard.stores.keys import SqliteKeys, issue_key, revoke_key
+from modelyard.stores.access.keys import SqliteKeys, issue_key, revoke_key
 from tests.support.accounts import new_key, priced
 from tests.support.gateway import document, running_gateway
 from tests.support.plugins import ask, plugin, with_plugins

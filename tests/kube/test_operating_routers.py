@@ -16,7 +16,7 @@ from modelyard.kube.kinds import (
     SERVICE,
     SERVICE_ACCOUNT,
 )
-from modelyard.kube.operating import operate
+from modelyard.kube.operator.operating import operate
 from tests.support.kubernetes import read_objects
 from tests.support.needs import samples
 from tests.support.valkey import PASSWORD, running_valkey

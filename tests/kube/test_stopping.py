@@ -5,7 +5,7 @@ import httpx2
 import pytest
 
 from modelyard.kube.kinds import POOL, ROUTER
-from modelyard.kube.operating import operate
+from modelyard.kube.operator.operating import operate
 from modelyard.kube.source import following_resources
 
 pytestmark = pytest.mark.xdist_group("kubernetes")

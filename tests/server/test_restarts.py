@@ -10,7 +10,7 @@ import httpx
 import psutil
 import pytest
 
-from modelyard.stores.keys import SqliteKeys, issue_key
+from modelyard.stores.access.keys import SqliteKeys, issue_key
 from tests.support.backend import says
 from tests.support.cluster import reserve_port
 from tests.support.gateway import HELLO, document, eventually, provider_model, write_config

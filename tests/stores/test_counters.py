@@ -1,8 +1,8 @@
 import asyncio
 
 from modelyard.base.limits import Quota
-from modelyard.stores.counters import Count, MemoryCounters, Meter
-from modelyard.stores.saved_counters import SavedCounters
+from modelyard.stores.limits.counters import Count, MemoryCounters, Meter
+from modelyard.stores.limits.saved_counters import SavedCounters
 from modelyard.stores.valkey.counters import ValkeyCounters
 
 FEW, MANY = Meter(Quota("few", 1, 0, 10), "ann"), Meter(Quota("many", 9, 100, 60), "ann")

@@ -7,10 +7,18 @@ from pathlib import Path
 import pytest
 
 from modelyard.base.problems import UserError
-from modelyard.stores.audit import report_audit
-from modelyard.stores.keys import Account, NotStored, SqliteKeys, edit_key, issue_key, revoke_key, rotate_key
-from modelyard.stores.teams import add_team, delete_team, edit_team
-from modelyard.stores.terms import KeyTerms
+from modelyard.stores.access.audit import report_audit
+from modelyard.stores.access.keys import (
+    Account,
+    NotStored,
+    SqliteKeys,
+    edit_key,
+    issue_key,
+    revoke_key,
+    rotate_key,
+)
+from modelyard.stores.access.teams import add_team, delete_team, edit_team
+from modelyard.stores.access.terms import KeyTerms
 from modelyard.stores.valkey.keys import ValkeyKeys
 
 RELEASED = Path(__file__).parent / "released"

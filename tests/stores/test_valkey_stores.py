@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from modelyard.base.limits import Quota
+from modelyard.stores.access.keys import Account
 from modelyard.stores.answers import QuestionVector
-from modelyard.stores.counters import Meter
 from modelyard.stores.database import StoreError, StoreUnreachable
-from modelyard.stores.keys import Account
+from modelyard.stores.limits.counters import Meter
 from modelyard.stores.valkey.answers import ValkeyAnswers
 from modelyard.stores.valkey.counters import ValkeyCounters
 from modelyard.stores.valkey.keys import ValkeyKeys

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from modelyard.stores.keys import issue_key
+from modelyard.stores.access.keys import issue_key
 from tests.support.gateway import HELLO, provider_model
 
 

@@ -68,7 +68,7 @@ def _model(filename, repository, convert):
     target = CACHE / "models" / filename
     with filelock.FileLock(CACHE / "locks" / filename):
         if not target.exists():
-            from modelyard.local.weights.hub import Repository
+            from modelyard.local.weights.getting.hub import Repository
 
             convert(Repository.look_up(repository), target)
     return target

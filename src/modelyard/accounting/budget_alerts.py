@@ -16,9 +16,9 @@ from typing import Any
 from modelyard.accounting.keyring import Keyring
 from modelyard.accounting.ticker import Ticker
 from modelyard.config.schema.services.webhook import Webhook
+from modelyard.stores.access.key_report import Spending, describe_spending, read_spending
+from modelyard.stores.access.terms import KeyTerms, Terms
 from modelyard.stores.database import StoreError
-from modelyard.stores.key_report import Spending, describe_spending, read_spending
-from modelyard.stores.terms import KeyTerms, Terms
 
 log = logging.getLogger(__name__)
 

@@ -18,14 +18,14 @@ from functools import partial
 from modelyard.accounting.prices import cost_of, most_cost_of
 from modelyard.accounting.ticker import Ticker
 from modelyard.base.limits import Budget
-from modelyard.delivery.large_bodies import read_ahead
 from modelyard.delivery.plan import Inner, Plan, Stage
+from modelyard.delivery.preparing.large_bodies import read_ahead
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
+from modelyard.stores.access.holds import SharedHolds
+from modelyard.stores.access.keys import Account, KeyStore, account_of
 from modelyard.stores.database import StoreError
-from modelyard.stores.holds import SharedHolds
-from modelyard.stores.keys import Account, KeyStore, account_of
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from pathlib import Path
 from modelyard.accounting.ticker import Ticker
 from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
+from modelyard.stores.access.key_history import KeyHistory, history_file, read_history, write_history
+from modelyard.stores.access.keys import KeyStore, StoredKey
+from modelyard.stores.access.terms import TeamTerms
 from modelyard.stores.choice import open_keys, servers_of
 from modelyard.stores.database import StoreError, StoreUnreachable
-from modelyard.stores.key_history import KeyHistory, history_file, read_history, write_history
-from modelyard.stores.keys import KeyStore, StoredKey
-from modelyard.stores.terms import TeamTerms
 
 log = logging.getLogger(__name__)
 

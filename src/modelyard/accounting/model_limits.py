@@ -14,14 +14,14 @@ from modelyard.base.limits import Quota
 from modelyard.config.schema.models.providers import ModelLimits
 from modelyard.config.specs import Config
 from modelyard.delivery.capacity import NoRoom
-from modelyard.delivery.large_bodies import read_ahead
 from modelyard.delivery.model import Model
+from modelyard.delivery.preparing.large_bodies import read_ahead
 from modelyard.protocols.call import Call
 from modelyard.protocols.neutral.estimate import input_tokens_of
 from modelyard.stores.choice import open_shared_slots
-from modelyard.stores.counters import Counters, MemoryCounters, Meter
 from modelyard.stores.database import StoreError
-from modelyard.stores.slots import MemorySlots, Slots
+from modelyard.stores.limits.counters import Counters, MemoryCounters, Meter
+from modelyard.stores.limits.slots import MemorySlots, Slots
 
 
 class _Stores(NamedTuple):

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 
 from modelyard.base.patterns import matches
 from modelyard.config.specs import Config
-from modelyard.delivery.large_bodies import read_ahead
 from modelyard.delivery.plan import Inner, Plan, Stage
+from modelyard.delivery.preparing.large_bodies import read_ahead
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.protocols.neutral.estimate import input_tokens_of
-from modelyard.stores.counters import Count, Counters, Meter
 from modelyard.stores.database import StoreError
+from modelyard.stores.limits.counters import Count, Counters, Meter
 
 _Reading = tuple[Meter, Count]
 

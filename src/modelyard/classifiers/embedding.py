@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from modelyard.classifiers.batching import BatchQueue
 from modelyard.classifiers.calibration import Scale
-from modelyard.classifiers.encoder import Encoder
+from modelyard.classifiers.inference.batching import BatchQueue
+from modelyard.classifiers.inference.encoder import Encoder
 from modelyard.classifiers.interfaces import Vectors
 from modelyard.config.schema.services.model_catalog import Admission
 from modelyard.protocols.call import Caller

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from modelyard.classifiers.batching import LruCache
 from modelyard.classifiers.calibration import OWN_COSINES
 from modelyard.classifiers.embedding import unit_length
+from modelyard.classifiers.inference.batching import LruCache
 from modelyard.classifiers.interfaces import ClassifierQuery, ModelFailed, Scores, Vectors
 from modelyard.classifiers.windows import passages
 from modelyard.config.schema.services.model_catalog import Admission

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modelyard.classifiers.embedding import Embedded, LocalEmbedder
-from modelyard.classifiers.encoder import softmax
+from modelyard.classifiers.inference.encoder import softmax
 from modelyard.classifiers.interfaces import Scores
 from modelyard.classifiers.windows import sentences
 from modelyard.protocols.call import Caller

@@ -17,8 +17,8 @@ from modelyard.base.problems import UserError
 from modelyard.base.task import Task
 from modelyard.classifiers import endpoints
 from modelyard.classifiers.built_in import ENGLISH, MULTILINGUAL
+from modelyard.classifiers.inference.model_files import find_files
 from modelyard.classifiers.interfaces import Classifier, ClassifierQuery, Embedder
-from modelyard.classifiers.model_files import find_files
 from modelyard.classifiers.windows import sample
 from modelyard.config.schema.services.model_catalog import Admission, ModelBindings, ModelCatalog, ModelChoice
 from modelyard.delivery.ask import Ask, ask
@@ -98,8 +98,8 @@ class ClassifierRuntime:
         admission = self._admission(task, choice)
 
         def load() -> Classifier:
-            from modelyard.classifiers.encoder import Encoder
-            from modelyard.classifiers.onnx_classifiers import SequenceClassifier
+            from modelyard.classifiers.inference.encoder import Encoder
+            from modelyard.classifiers.inference.onnx_classifiers import SequenceClassifier
 
             encoder = Encoder(find_files(choice), choice.max_tokens)
             return SequenceClassifier(Path(choice.artifact).name, encoder, admission)
@@ -113,8 +113,8 @@ class ClassifierRuntime:
         admission = self._admission("pii_classifier", choice)
 
         def load() -> Classifier:
-            from modelyard.classifiers.encoder import Encoder
-            from modelyard.classifiers.onnx_classifiers import EntityClassifier, NameFinder
+            from modelyard.classifiers.inference.encoder import Encoder
+            from modelyard.classifiers.inference.onnx_classifiers import EntityClassifier, NameFinder
 
             if choice.is_built_in:
                 encoder = Encoder(find_files(ENTITY_MODEL, ("model.safetensors",)))
@@ -132,7 +132,7 @@ class ClassifierRuntime:
         def load() -> LocalEmbedder:
             from modelyard.classifiers.calibration import OWN_COSINES
             from modelyard.classifiers.embedding import LocalEmbedder
-            from modelyard.classifiers.encoder import Encoder
+            from modelyard.classifiers.inference.encoder import Encoder
 
             files = find_files(choice, built_in.weights) if built_in else find_files(choice)
             encoder, scale = Encoder(files, choice.max_tokens), built_in.scale if built_in else OWN_COSINES

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Itera
 from contextlib import aclosing
 from itertools import islice
 
-from modelyard.classifiers.batching import LruCache
+from modelyard.classifiers.inference.batching import LruCache
 from modelyard.classifiers.interfaces import ModelFailed, Scores
 from modelyard.classifiers.windows import OVERLAP, overlapping, plain
 from modelyard.protocols.call import Caller

@@ -4,32 +4,16 @@ from typing import Annotated
 
 import typer
 
-from modelyard.cli import (
-    audit,
-    backup,
-    config,
-    dashboard,
-    engines,
-    keys,
-    kube,
-    library,
-    local,
-    nodes,
-    prices,
-    route,
-    serve,
-    sharing,
-    teams,
-    tune,
-    usage,
-    weights,
-)
+from modelyard.cli import config, prices, route
 from modelyard.cli.chat import command as chat
 from modelyard.cli.doctor import command as doctor
 from modelyard.cli.launch import command as launch
+from modelyard.cli.models import engines, library, loading, sharing, tune, weights
+from modelyard.cli.running import backup, dashboard, kube, nodes, serve
 from modelyard.cli.service import command as service
 from modelyard.cli.startup.help import CommandsByTask
 from modelyard.cli.startup.process import run_command
+from modelyard.cli.team import audit, keys, teams, usage
 
 app = typer.Typer(
     cls=CommandsByTask,
@@ -37,7 +21,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-_FOR_MODELS = (weights, library, engines, local, tune, sharing)
+_FOR_MODELS = (weights, library, engines, loading, tune, sharing)
 _FOR_TEAMS = (keys, teams, usage, audit)
 # `TASKS` in startup/help.py gives each command its place in `--help`.
 for commands in (

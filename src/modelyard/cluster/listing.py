@@ -6,7 +6,7 @@ from typing import Any
 
 from modelyard.cluster.host import ClusterHost
 from modelyard.cluster.messages import ModelOffer, Resident
-from modelyard.cluster.registry import Registry, image_name
+from modelyard.cluster.naming.registry import Registry, image_name
 from modelyard.local.records import describe_capabilities, describe_loaded
 
 

@@ -13,17 +13,17 @@ from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError, nearest
 from modelyard.base.task import Task
-from modelyard.cluster import known_nodes, recipes
 from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.link import Link
 from modelyard.cluster.listing import describe_cluster_models, describe_host
 from modelyard.cluster.member import Member
 from modelyard.cluster.messages import Holdings, Registration
+from modelyard.cluster.naming import known_nodes, recipes
+from modelyard.cluster.naming.public_ids import PublicIds
+from modelyard.cluster.naming.registry import Registry
 from modelyard.cluster.node import Node
 from modelyard.cluster.node_backend import NodeBackend
 from modelyard.cluster.peers import MastersPeers
-from modelyard.cluster.public_ids import PublicIds
-from modelyard.cluster.registry import Registry
 from modelyard.cluster.source import ClusterModels
 from modelyard.config.schema.cluster import node_address
 from modelyard.config.specs import Config

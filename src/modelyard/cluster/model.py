@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from modelyard.cluster.host import HostedBackend, with_fewest_swaps
-from modelyard.cluster.registry import Registry
+from modelyard.cluster.naming.registry import Registry
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import LoadState
 from modelyard.delivery.model import Model

@@ -6,8 +6,8 @@ from functools import partial
 from modelyard.base.task import Task
 from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.model import ClusterModel, NodeShare
-from modelyard.cluster.recipes import ClusterRecipe, RecipeComponent
-from modelyard.cluster.registry import Holding, Registry, image_name
+from modelyard.cluster.naming.recipes import ClusterRecipe, RecipeComponent
+from modelyard.cluster.naming.registry import Holding, Registry, image_name
 from modelyard.config.specs import Card, ModelSpec
 from modelyard.delivery.model import Model
 from modelyard.kcpps.config import LANE_OF

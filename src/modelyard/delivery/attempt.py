@@ -14,20 +14,20 @@ import math
 
 from modelyard.delivery.backend import Backend, Contract, Lease
 from modelyard.delivery.charging import charge
-from modelyard.delivery.deadlines import NEVER, Timeouts
 from modelyard.delivery.failure import AttemptFailed, Cause, no_response
 from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
-from modelyard.delivery.large_bodies import LARGEST_INLINE
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
-from modelyard.delivery.prepare import hide_credentials, prepare
+from modelyard.delivery.preparing.large_bodies import LARGEST_INLINE
+from modelyard.delivery.preparing.prepare import hide_credentials, prepare
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replies.client import ClientSide
 from modelyard.delivery.replies.stream import Stream
 from modelyard.delivery.replies.whole_reply import fold, read_error, read_whole
+from modelyard.delivery.timing.deadlines import NEVER, Timeouts
+from modelyard.delivery.timing.watchdog import Watchdog
 from modelyard.delivery.transfer import Transfer
-from modelyard.delivery.watchdog import Watchdog
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange, unreadable_reply

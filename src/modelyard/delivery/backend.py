@@ -11,10 +11,10 @@ from typing import Literal
 
 from modelyard.config import catalog
 from modelyard.config.specs import BackendSpec
-from modelyard.delivery.client_headers import goes_to_private, header_filter
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
+from modelyard.delivery.preparing.client_headers import goes_to_private, header_filter
 from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.call import Call
 from modelyard.protocols.editing.model_parameters import ParameterEdit

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from modelyard.delivery.capacity import NoRoom
-from modelyard.delivery.deadlines import NEVER, Deadline, deadline
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.plan import Admit, Candidate, FallbackPolicy, Plan
 from modelyard.delivery.replies.client import ClientSide
 from modelyard.delivery.replies.sink import Sink
 from modelyard.delivery.retries import call_model, usable_replicas
+from modelyard.delivery.timing.deadlines import NEVER, Deadline, deadline
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import ContextOverflow, GatewayError
 

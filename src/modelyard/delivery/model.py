@@ -16,7 +16,7 @@ from modelyard.delivery.replicas.breaker import Breaker
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replicas.rotation import Rotation
 from modelyard.delivery.replicas.speed import Speed
-from modelyard.delivery.shared_timer import SharedTimer
+from modelyard.delivery.timing.shared_timer import SharedTimer
 from modelyard.protocols.call import Call
 from modelyard.protocols.editing.model_parameters import ParameterEdit
 from modelyard.protocols.neutral.events import Usage

@@ -6,14 +6,14 @@ import random
 from collections.abc import Sequence
 
 from modelyard.delivery.attempt import StreamRefused, attempt
-from modelyard.delivery.deadlines import NEVER, Deadline, Timeouts
 from modelyard.delivery.failure import AttemptFailed, Cause
-from modelyard.delivery.large_bodies import read_ahead
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
 from modelyard.delivery.policy import retry_slots
+from modelyard.delivery.preparing.large_bodies import read_ahead
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replies.client import ClientSide
+from modelyard.delivery.timing.deadlines import NEVER, Deadline, Timeouts
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.trace import FailedAttempt, Share
 

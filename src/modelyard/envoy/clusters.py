@@ -8,12 +8,12 @@ from typing import Any
 from modelyard.config.origin import Origin
 from modelyard.config.schema.models.reliability import Reliability
 from modelyard.config.specs import ModelSpec
-from modelyard.delivery.deadlines import explicit_timeout
 from modelyard.delivery.http.dial import proxy_for
 from modelyard.delivery.http.pool import host_header, needs_lookup
 from modelyard.delivery.model import header_value
 from modelyard.delivery.policy import merge_policy
 from modelyard.delivery.retries import MOST_REQUESTS_PER_MODEL
+from modelyard.delivery.timing.deadlines import explicit_timeout
 from modelyard.envoy.wiring import MODEL_HEADER
 
 Json = dict[str, Any]

@@ -17,7 +17,6 @@ from modelyard.config.schema.models.reliability import DecisionReliability
 from modelyard.config.specs import ModelSpec
 from modelyard.delivery.attempt import StreamRefused, attempt
 from modelyard.delivery.backend import Endpoint, Lease
-from modelyard.delivery.deadlines import NEVER, Deadline, Timeouts, explicit_timeout
 from modelyard.delivery.deliver import deliver
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.http.reply import BackendReply
@@ -28,6 +27,7 @@ from modelyard.delivery.policy import Policy
 from modelyard.delivery.replies.client import ClientSide
 from modelyard.delivery.replies.sink import Sink
 from modelyard.delivery.retries import call_model, report_failure, usable_replicas
+from modelyard.delivery.timing.deadlines import NEVER, Deadline, Timeouts, explicit_timeout
 from modelyard.envoy.own_errors import read_own_error
 from modelyard.envoy.reply import EnvoyReply
 from modelyard.envoy.return_path import ReturnPath

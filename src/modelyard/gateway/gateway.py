@@ -30,8 +30,8 @@ from modelyard.protocols.call import Call
 from modelyard.routing.conversations import Memory
 from modelyard.routing.learning.keeping import PromptKeeper
 from modelyard.routing.router import Router, build_router
+from modelyard.stores.access.keys import SqliteKeys
 from modelyard.stores.choice import open_counters, open_holds, servers_of
-from modelyard.stores.keys import SqliteKeys
 from modelyard.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:

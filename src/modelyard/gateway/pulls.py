@@ -82,7 +82,7 @@ class Pulls:
             sys.executable,
             "-P",
             "-m",
-            "modelyard.local.weights.pull_job",
+            "modelyard.local.weights.getting.pull_job",
             json.dumps(job, default=str),
         )
         try:

@@ -5,9 +5,9 @@ from functools import partial
 from modelyard.config.json_schema import json_schema
 from modelyard.kube.fields import Fields, camel
 from modelyard.kube.kinds import DEFINITION, GROUP, POOL, ROUTE, ROUTER, VERSION, Json, Kind
+from modelyard.kube.operator.router_document import CONFIG_PLACES, OLDER_CONFIG_KEYS
+from modelyard.kube.operator.router_spec import RouterSpec
 from modelyard.kube.pool_and_route import DECISION_KEYS, SIGNAL_KEYS, PoolSpec, RouteSpec
-from modelyard.kube.router_document import CONFIG_PLACES, OLDER_CONFIG_KEYS
-from modelyard.kube.router_spec import RouterSpec
 from modelyard.kube.structural import ANYTHING, field_at, renamed, structural, throughout
 
 _READY = ("Ready", "string", '.status.conditions[?(@.type=="Ready")].reason')

@@ -11,9 +11,9 @@ from modelyard.base.task import Task
 from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE, RecipeRouting
 from modelyard.config.specs import Config
 from modelyard.delivery.ask import Ask, ask
-from modelyard.delivery.large_bodies import LARGEST_INLINE
 from modelyard.delivery.model import ModelSource
 from modelyard.delivery.plan import Candidate
+from modelyard.delivery.preparing.large_bodies import LARGEST_INLINE
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError, invalid_request

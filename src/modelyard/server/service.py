@@ -19,7 +19,7 @@ from modelyard.server.http.listener import Entrance, HttpListener, bind, load_ce
 from modelyard.server.options import ServeOptions
 from modelyard.server.settings_audit import SettingsAudit
 from modelyard.server.state import RouteState
-from modelyard.stores.audit import Actor
+from modelyard.stores.access.audit import Actor
 from modelyard.stores.state_locks import serving_from
 from modelyard.telemetry.logs import configure_logs
 

@@ -18,9 +18,9 @@ from pydantic import BaseModel, SecretStr
 from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.config.schema.document import Document
-from modelyard.stores.audit import Actor, entry_for
+from modelyard.stores.access.audit import Actor, entry_for
+from modelyard.stores.access.keys import KeyStore
 from modelyard.stores.database import StoreError
-from modelyard.stores.keys import KeyStore
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from modelyard.base.folders import state_folder
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.services.valkey import ValkeyServer
-from modelyard.stores.counters import Counters
-from modelyard.stores.holds import SharedHolds
-from modelyard.stores.keys import KeyStore, SqliteKeys
+from modelyard.stores.access.holds import SharedHolds
+from modelyard.stores.access.keys import KeyStore, SqliteKeys
+from modelyard.stores.limits.counters import Counters
+from modelyard.stores.limits.saved_counters import SavedCounters
+from modelyard.stores.limits.slots import Slots
 from modelyard.stores.responses import ResponseStore, SqliteResponses
-from modelyard.stores.saved_counters import SavedCounters
-from modelyard.stores.slots import Slots
 
 
 class Servers(NamedTuple):

@@ -10,7 +10,7 @@ from modelyard.kcpps.reading import read_kcpps
 from modelyard.local.assets.identity import config_hash, model_hash
 from modelyard.local.assets.index import HashIndex
 from modelyard.local.assets.needs import with_paths
-from modelyard.local.weights.pull import pull_model
+from modelyard.local.weights.getting.pull import pull_model
 from tests.support.needs import samples
 from tests.support.portable import REPOSITORY, document_with, exported, put, sha256
 from tests.support.stand_ins import write_kcpps

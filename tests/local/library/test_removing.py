@@ -9,7 +9,7 @@ from modelyard.local.assets.unused import find_unused
 from modelyard.local.library.details import NoSuchModel, find_model
 from modelyard.local.library.removal import plan_removal
 from modelyard.local.weights.configs import ConfigFolder, ModelFiles
-from modelyard.local.weights.pull import pull_model
+from modelyard.local.weights.getting.pull import pull_model
 from tests.support.model_files import write_model, write_projector
 from tests.support.tiny_llama import write_repository
 

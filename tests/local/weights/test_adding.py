@@ -10,7 +10,7 @@ from modelyard.cli.main import app
 from modelyard.kcpps.discovery import read_folders
 from modelyard.local.machine.hardware import Hardware
 from modelyard.local.weights.configs import ConfigFolder, ModelFiles
-from modelyard.local.weights.pull import pull_model
+from modelyard.local.weights.getting.pull import pull_model
 from modelyard.local.weights.scan import scan_path
 from tests.support.model_files import write_embedding_model, write_gguf, write_model, write_projector
 

@@ -14,9 +14,9 @@ import pytest
 
 from modelyard.base.problems import UserError
 from modelyard.local.assets.index import HashIndex
+from modelyard.local.weights.getting.pull import parse_reference, pull_model
+from modelyard.local.weights.getting.pulled import Reference
 from modelyard.local.weights.header import read_header
-from modelyard.local.weights.pull import parse_reference, pull_model
-from modelyard.local.weights.pulled import Reference
 from tests.support.model_files import write_model
 from tests.support.portable import sha256
 from tests.support.tiny_llama import write_repository
@@ -98,7 +98,7 @@ def test_a_hub_that_is_busy_for_a_moment_is_asked_again(one_file):
 @pytest.mark.parametrize("place", ["/api/models/", "/resolve/", "/storage/"])
 def test_a_rate_limit_is_waited_out_for_as_long_as_the_hub_says(one_file, monkeypatch, place):
     slept, steps = [], set()
-    monkeypatch.setattr("modelyard.local.weights.download.time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr("modelyard.local.weights.getting.download.time", SimpleNamespace(sleep=slept.append))
     said = [{"RateLimit": '"api";r=0;t=200'}, *[{"Retry-After": 10}] * 6, {}]
     one_file.rate_limits = [(place, headers) for headers in said]
     assert pull_model(NAME, lambda step, *_: steps.add(step)).model.read_bytes() == WEIGHTS

@@ -10,7 +10,7 @@ from modelyard.config.load import load_config
 from modelyard.local.install.installer import Installer
 from modelyard.local.install.needed import missing_engine
 from modelyard.local.weights.configs import ConfigFolder
-from modelyard.local.weights.pull import pull_model
+from modelyard.local.weights.getting.pull import pull_model
 from tests.support.needs import unavailable
 
 WHISPER = b"lmgg\0\0\0\0" + (1500).to_bytes(4, "little")

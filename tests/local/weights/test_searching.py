@@ -2,8 +2,8 @@ import pytest
 
 from modelyard.base.problems import UserError
 from modelyard.local.machine.hardware import Gpu, Hardware
-from modelyard.local.weights.pull import pull_model
-from modelyard.local.weights.search import search_hub
+from modelyard.local.weights.getting.pull import pull_model
+from modelyard.local.weights.getting.search import search_hub
 
 GB = 2**30
 PUBLISHED = """

@@ -1,5 +1,5 @@
 from modelyard.config.load import load_config
-from modelyard.server.control.decisions import describe_recipes
+from modelyard.server.control.routing.decisions import describe_recipes
 from tests.support.backend import fails
 from tests.support.gateway import document, provider_model, routed
 from tests.support.local import Machine

@@ -73,7 +73,7 @@ def _with_engine(client: GatewayClient, model: str, use: Callable[[str], T]) -> 
     except Refusal as refusal:
         if not client.address.is_local or "`modelyard engine install llama.cpp`" not in str(refusal):
             raise
-    from modelyard.cli.engines import install_llama_cpp
+    from modelyard.cli.models.engines import install_llama_cpp
 
     with contextlib.redirect_stdout(sys.stderr):
         install_llama_cpp()

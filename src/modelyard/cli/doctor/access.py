@@ -19,7 +19,7 @@ from modelyard.cli.doctor.certificates import certificate_problem
 from modelyard.config.specs import Config
 from modelyard.server.access.guard import OPEN_UP, Guard
 from modelyard.server.http.listener import bind
-from modelyard.stores.keys import SqliteKeys
+from modelyard.stores.access.keys import SqliteKeys
 from modelyard.stores.usage import UsageStore
 
 _LEAST_FREE = 2**30

@@ -10,7 +10,7 @@ import typer
 
 from modelyard.base.problems import UserError
 from modelyard.cli.options import ConfigOption, HostOption, ModelsOption, PortOption
-from modelyard.cli.serve import LanOption
+from modelyard.cli.running.serve import LanOption
 
 if TYPE_CHECKING:
     from modelyard.cli.service.manager import ServiceManager

@@ -17,7 +17,7 @@ def main() -> None:
 
         run_command(lambda: run(arguments[1], arguments[2:]))
     elif arguments == ["list"]:
-        from modelyard.cli.model_table import print_models
+        from modelyard.cli.models.model_table import print_models
 
         run_command(lambda: print_models(url=os.environ.get("MODELYARD_URL")))
     else:
@@ -27,6 +27,6 @@ def main() -> None:
 
 
 def _list() -> None:
-    from modelyard.cli.model_table import print_models
+    from modelyard.cli.models.model_table import print_models
 
     print_models(url=os.environ.get("MODELYARD_URL"))

@@ -13,7 +13,7 @@ from modelyard.delivery.clouds.keeper import Keeper
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
-from modelyard.delivery.large_bodies import LARGEST_INLINE
+from modelyard.delivery.preparing.large_bodies import LARGEST_INLINE
 from modelyard.protocols.call import Call
 from modelyard.protocols.clouds import fit_betas, for_claude_on_vertex, name_publisher
 from modelyard.protocols.errors import GatewayError

@@ -4,7 +4,7 @@ import asyncio
 
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.reply import BackendReply
-from modelyard.delivery.large_bodies import LARGEST_INLINE
+from modelyard.delivery.preparing.large_bodies import LARGEST_INLINE
 from modelyard.protocols.body import starts_as_object
 from modelyard.protocols.compression import coding_of, decoded_error
 from modelyard.protocols.errors import GatewayError, read_backend_error

@@ -138,7 +138,7 @@ class _Exporter:
 
     def _on_hub(self, origin: HubOrigin) -> BundleFile:
         """Describes a file on the hub. The hub reports large files' hashes, so those are not downloaded."""
-        from modelyard.local.weights.hub import HubFile, fetch_into_cache
+        from modelyard.local.weights.getting.hub import HubFile, fetch_into_cache
 
         name = origin.path.rpartition("/")[2]
         _check_name(name, origin)

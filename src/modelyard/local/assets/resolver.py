@@ -25,10 +25,10 @@ from modelyard.local.assets.needs import NeededAsset, shared_dir
 from modelyard.local.assets.sources import AssetOffer, SharedFolder
 from modelyard.local.engines.model_files import find_file, in_hub_cache, link
 from modelyard.local.weights.disk import walk_once
-from modelyard.local.weights.download import Interrupted
+from modelyard.local.weights.getting.download import Interrupted
 
 if TYPE_CHECKING:
-    from modelyard.local.weights.hub import HubFile
+    from modelyard.local.weights.getting.hub import HubFile
 
 Source = Literal["local", "peer", "huggingface"]
 
@@ -162,7 +162,7 @@ class Resolver:
         return None
 
     def _from_hub(self, remote: "HubFile", digest: str, name: str, progress: Progress) -> Path:
-        from modelyard.local.weights.hub import fetch_into_cache
+        from modelyard.local.weights.getting.hub import fetch_into_cache
 
         if remote.is_resumable and remote.size is not None:
             return self._shared.download(digest, name, remote.size, remote.open, progress, remote.origin)
@@ -189,7 +189,7 @@ class Resolver:
     ) -> list[Found]:
         if is_quick:
             raise _not_found(pieces[0], [])
-        from modelyard.local.weights.hub import fetch_into_cache
+        from modelyard.local.weights.getting.hub import fetch_into_cache
 
         origins = [piece.origin for piece in pieces if piece.origin]
         with self._transfer_slot(pieces[0], progress):
@@ -221,7 +221,7 @@ class Resolver:
 
 
 def _pinned(origin: HubOrigin, progress: Progress) -> "HubFile":
-    from modelyard.local.weights.hub import HubFile
+    from modelyard.local.weights.getting.hub import HubFile
 
     remote = HubFile.look_up(origin, progress)
     if not remote.origin.revision.startswith(origin.revision):

@@ -254,7 +254,7 @@ class Assets:
 
 
 def _digest_on_hub(origin: HubOrigin) -> str | None:
-    from modelyard.local.weights.hub import HubFile
+    from modelyard.local.weights.getting.hub import HubFile
 
     try:
         return HubFile.look_up(origin).digest

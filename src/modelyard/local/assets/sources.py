@@ -15,7 +15,7 @@ from modelyard.base.progress import Progress
 from modelyard.kcpps.portable import HubOrigin, is_digest, name_fault
 from modelyard.local.assets.index import HashIndex
 from modelyard.local.weights.disk import require_space, sole_writer
-from modelyard.local.weights.download import Download, Opener, open_url
+from modelyard.local.weights.getting.download import Download, Opener, open_url
 
 _PARTIAL = ".partial"
 _CONFIG_FOLDERS = "config-folders-v1"

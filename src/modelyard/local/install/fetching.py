@@ -16,7 +16,13 @@ from modelyard.base.problems import UserError
 from modelyard.base.progress import Progress
 from modelyard.delivery.http.dial import tls_context
 from modelyard.local.weights.disk import require_space
-from modelyard.local.weights.download import Download, Interrupted, first_byte, is_transient, range_headers
+from modelyard.local.weights.getting.download import (
+    Download,
+    Interrupted,
+    first_byte,
+    is_transient,
+    range_headers,
+)
 
 ARCHIVE_ENDINGS = (".zip", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar")
 _TIMEOUT = httpx2.Timeout(30, connect=10)

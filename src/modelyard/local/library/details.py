@@ -12,7 +12,7 @@ from modelyard.local.assets.identity import local_files
 from modelyard.local.assets.needs import with_paths
 from modelyard.local.engines.model_files import find_file, header_of
 from modelyard.local.library.listing import LibraryEntry, list_models
-from modelyard.local.weights.pull import pulled_name
+from modelyard.local.weights.getting.pull import pulled_name
 
 
 class NoSuchModel(UserError):

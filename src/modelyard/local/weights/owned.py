@@ -18,7 +18,7 @@ from modelyard.base.files import write_atomically
 from modelyard.base.folders import models_folder, state_folder
 from modelyard.base.long_paths import extended, plain_if_short
 from modelyard.base.problems import UserError
-from modelyard.local.weights.pulled import read_pulls
+from modelyard.local.weights.getting.pulled import read_pulls
 
 
 class _Stored(msgspec.Struct):

@@ -11,9 +11,9 @@ from modelyard.base.problems import UserError
 from modelyard.kcpps.assets import shards
 from modelyard.local.weights.configs import ModelFiles, is_voice, is_whisper_model
 from modelyard.local.weights.disk import walk_once
+from modelyard.local.weights.getting.speech_files import speech_model_name
 from modelyard.local.weights.header import BadGguf, GgufHeader, read_header
 from modelyard.local.weights.quants import NAMELESS, base_name, model_stem, projector_rank, quant_of
-from modelyard.local.weights.speech_files import speech_model_name
 
 
 @dataclass

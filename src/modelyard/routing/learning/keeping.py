@@ -7,8 +7,8 @@ from collections import deque
 
 from modelyard.accounting.ticker import Ticker
 from modelyard.config.schema.services.observability import KeptPrompts
-from modelyard.delivery.large_bodies import LARGEST_INLINE
 from modelyard.delivery.plan import Candidate
+from modelyard.delivery.preparing.large_bodies import LARGEST_INLINE
 from modelyard.protocols.call import Call
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError

@@ -13,7 +13,7 @@ from itertools import groupby
 import msgspec
 
 from modelyard.config.schema.routing.signals import StuckRule
-from modelyard.delivery.large_bodies import LARGEST_INLINE
+from modelyard.delivery.preparing.large_bodies import LARGEST_INLINE
 from modelyard.protocols.neutral.request import Message, Text, ToolCall, ToolResult
 from modelyard.routing.signals.facts import FactSignal
 from modelyard.routing.signals.follow_ups import is_follow_up

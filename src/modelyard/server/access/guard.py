@@ -20,7 +20,7 @@ from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.server.access.identity import UserHeaders
 from modelyard.server.access.key_callers import caller_for, secrets_of
 from modelyard.server.route import Need
-from modelyard.stores.terms import readable_time
+from modelyard.stores.access.terms import readable_time
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from modelyard.base.allowed_names import AllowedNames
 from modelyard.protocols.call import Caller
-from modelyard.stores.keys import StoredKey
-from modelyard.stores.terms import TeamTerms, Terms
+from modelyard.stores.access.keys import StoredKey
+from modelyard.stores.access.terms import TeamTerms, Terms
 
 
 def caller_for(

@@ -12,27 +12,13 @@ from modelyard.base.problems import UserError
 from modelyard.config.editing.document_file import ChangedMeanwhile
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.server.control import (
-    backends,
-    config,
-    decisions,
-    keys,
-    library,
-    local,
-    nodes,
-    owner,
-    providers,
-    pulls,
-    replays,
-    routing,
-    sharing,
-    summary,
-    usage,
-)
+from modelyard.server.control import config, keys, owner, summary, usage
 from modelyard.server.control.controlled import Controlled
+from modelyard.server.control.models import backends, library, loading, nodes, providers, pulls, sharing
 from modelyard.server.control.needs import CONTROL_PREFIX
+from modelyard.server.control.routing import decisions, preview, replays
+from modelyard.stores.access.keys import NotStored
 from modelyard.stores.database import StoreError
-from modelyard.stores.keys import NotStored
 
 
 def build_app(service: Controlled, owner_token: str) -> FastAPI:
@@ -49,7 +35,7 @@ def build_app(service: Controlled, owner_token: str) -> FastAPI:
         redoc_url=None,
     )
     app.state.service, app.state.gateway, app.state.owner_token = service, service.gateway, owner_token
-    areas = (config, providers, backends, decisions, pulls, nodes, local, replays, routing, sharing)
+    areas = (config, providers, backends, decisions, pulls, nodes, loading, replays, preview, sharing)
     for area in (*areas, library, keys, usage, summary, owner):
         name = area.__name__.rpartition(".")[2]
         app.include_router(

@@ -17,7 +17,7 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.errors import GatewayError
 from modelyard.server.control.controlled import Controlled
 from modelyard.server.control.dependencies import Admin, RunningGateway, RunningService
-from modelyard.stores.audit import Actor, entry_for
+from modelyard.stores.access.audit import Actor, entry_for
 
 router = APIRouter(prefix="/config", tags=["config"])
 

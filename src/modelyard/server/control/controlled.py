@@ -7,7 +7,7 @@ from modelyard.config.specs import Config
 from modelyard.gateway.gateway import Gateway
 from modelyard.server.options import ServeOptions
 from modelyard.server.state import RouteState
-from modelyard.stores.audit import Actor
+from modelyard.stores.access.audit import Actor
 
 
 class Controlled(Protocol):

@@ -8,7 +8,7 @@ from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.errors import GatewayError
 from modelyard.server.control.controlled import Controlled
 from modelyard.server.route import Need
-from modelyard.stores.audit import Actor
+from modelyard.stores.access.audit import Actor
 
 
 async def _gateway(request: Request) -> Gateway:

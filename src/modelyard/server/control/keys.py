@@ -8,11 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from modelyard.gateway.gateway import Gateway
 from modelyard.server.control.dependencies import Admin, RunningGateway
-from modelyard.stores import keys, teams
-from modelyard.stores.audit import report_audit
-from modelyard.stores.key_report import describe_keys, describe_teams
-from modelyard.stores.keys import KeyStore, StoredKey
-from modelyard.stores.terms import KeyTerms, TeamTerms
+from modelyard.stores.access import keys, teams
+from modelyard.stores.access.audit import report_audit
+from modelyard.stores.access.key_report import describe_keys, describe_teams
+from modelyard.stores.access.keys import KeyStore, StoredKey
+from modelyard.stores.access.terms import KeyTerms, TeamTerms
 
 router = APIRouter()
 

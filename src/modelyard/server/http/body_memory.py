@@ -10,7 +10,7 @@ import time
 from typing import Self
 
 from modelyard.base.memory_limits import spare_for_the_process, spare_on_the_machine
-from modelyard.delivery.large_bodies import LARGEST_INLINE
+from modelyard.delivery.preparing.large_bodies import LARGEST_INLINE
 from modelyard.protocols.errors import GatewayError
 from modelyard.server.freed_memory import freed_memory_kept
 

@@ -7,9 +7,9 @@ from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.access.guard import key_id_of
 from modelyard.server.route import HttpRequest, Route, send_json
+from modelyard.stores.access.key_report import describe_terms
+from modelyard.stores.access.terms import KeyTerms
 from modelyard.stores.database import StoreError
-from modelyard.stores.key_report import describe_terms
-from modelyard.stores.terms import KeyTerms
 from modelyard.stores.usage_report import report_usage
 
 OWN_KEY_PATH = "/v1/key"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from modelyard.stores.counters import Count, Meter
+from modelyard.stores.limits.counters import Count, Meter
 from modelyard.stores.valkey.connection import Valkey
 
 # ARGV: the tokens, then each meter's seconds, request limit and token limit.

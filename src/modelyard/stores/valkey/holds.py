@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Mapping
 
-from modelyard.stores.keys import Account
+from modelyard.stores.access.keys import Account
 from modelyard.stores.valkey.connection import Valkey
 
 _LAPSE_SECONDS = 30

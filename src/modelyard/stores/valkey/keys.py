@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from modelyard.stores.audit import AuditEntry
+from modelyard.stores.access.audit import AuditEntry
+from modelyard.stores.access.keys import Account, Change, Roster, StoredKey
+from modelyard.stores.access.terms import TeamTerms
 from modelyard.stores.database import StoreError
-from modelyard.stores.keys import Account, Change, Roster, StoredKey
-from modelyard.stores.terms import TeamTerms
 from modelyard.stores.valkey.connection import Valkey
 
 # The roster is one hash, so that Valkey cannot evict a revocation and keep its key. The fields are

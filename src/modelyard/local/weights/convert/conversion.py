@@ -19,7 +19,7 @@ from modelyard.local.weights.convert.output import QUANTS, PlannedTensor, write_
 from modelyard.local.weights.convert.source import SourceModel, Unconvertible
 from modelyard.local.weights.convert.whisper import write_whisper
 from modelyard.local.weights.disk import require_space
-from modelyard.local.weights.hub import Repository
+from modelyard.local.weights.getting.hub import Repository
 from modelyard.onnx_models.reranker import build_reranker
 
 _WEIGHTS = {"model.safetensors", "model.safetensors.index.json"}

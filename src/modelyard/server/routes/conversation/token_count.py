@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 
 from modelyard.delivery.ask import collect
-from modelyard.delivery.large_bodies import read_ahead
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
+from modelyard.delivery.preparing.large_bodies import read_ahead
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.anthropic.read_reply import read_token_count

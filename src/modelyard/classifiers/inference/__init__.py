@@ -1,0 +1,1 @@
+"""Running ONNX models in this process: their files, encoders and batches."""

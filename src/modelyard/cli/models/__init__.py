@@ -1,0 +1,1 @@
+"""Commands that get, list, load, tune and share local models."""

@@ -1,0 +1,161 @@
+"""`modelyard list`, `show`, `rm` and `search`."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from modelyard.base.problems import UserError
+from modelyard.base.sizes import readable_size
+from modelyard.cli.options import ConfigOption, JsonOption, ModelsOption, RemoteOption
+from modelyard.cli.output import aligned, print_json, print_table, printable, remark
+
+if TYPE_CHECKING:
+    from modelyard.local.weights.getting.search import SearchResult
+
+app = typer.Typer()
+
+
+@app.command("list")
+def list_(
+    as_json: JsonOption = False,
+    url: RemoteOption = None,
+    config: ConfigOption = None,
+    models: ModelsOption = None,
+) -> None:
+    """List your models, local and hosted."""
+    from modelyard.cli.models.model_table import print_models
+
+    print_models(config, models, url, as_json=as_json)
+
+
+@app.command()
+def show(
+    model: Annotated[str, typer.Argument(help="A name that `list` shows.", show_default=False)],
+    as_json: JsonOption = False,
+    url: RemoteOption = None,
+    config: ConfigOption = None,
+    models: ModelsOption = None,
+) -> None:
+    """Show a model's size, context, files and settings."""
+    if url:
+        from modelyard.cli.control_client import ControlClient
+
+        facts = ControlClient(url, config).get(f"library/{quote(model, safe='')}")
+    else:
+        from modelyard.config.load import load_config
+        from modelyard.local.library.details import describe_model
+
+        facts = describe_model(load_config(config, models_dir=models), model)
+    if as_json:
+        print_json(facts)
+        return
+    rows = (
+        ("" if number else key.replace("_", " "), line)
+        for key, value in facts.items()
+        for number, line in enumerate(_lines(key, value))
+    )
+    print(*aligned(rows), sep="\n")
+
+
+@app.command()
+def rm(
+    names: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Names that `list` shows.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    url: RemoteOption = None,
+    config: ConfigOption = None,
+    models: ModelsOption = None,
+) -> None:
+    """Remove models, and free what was downloaded for them alone. Files that you added stay."""
+    from modelyard.cli.control_client import ControlClient
+    from modelyard.config.editing.hosted import remove_hosted
+    from modelyard.config.load import load_config
+    from modelyard.local.library.details import find_model
+    from modelyard.local.library.removal import plan_removal
+
+    if url:
+        client = ControlClient(url, config)
+        for name in names:
+            route = f"library/{quote(name, safe='')}"
+            facts = client.get(route)
+            if facts["kind"] == "hosted":
+                _confirm(f"Remove {facts['id']} from the config of {url}?", yes)
+                client.post("config/apply", {"remove": [facts["id"]]})
+                _report_removal(facts["id"], 0)
+                continue
+            _confirm(f"Remove {name}, and its downloads, from {url}?", yes)
+            _report_removal(name, client.delete(route)["freed"])
+        return
+    loaded = load_config(config, models_dir=models)
+    for model in dict.fromkeys([find_model(loaded, name) for name in names]):
+        if model.kind == "hosted":
+            _confirm(f"Remove {model.id} from {loaded.file}?", yes)
+            remove_hosted(model.id, config)
+            _report_removal(model.id, 0)
+            continue
+        removal = plan_removal(loaded.document, model)
+        if not yes:
+            remark(
+                removal.config_file, *(f"{file} ({readable_size(n)})" for file, n in removal.sizes.items())
+            )
+        _confirm(f"Remove {model.id}, deleting the above?", yes)
+        _report_removal(model.id, removal.carry_out())
+        if removal.note:
+            remark(*removal.note.splitlines())
+        elif model.size and not removal.downloads:
+            remark("Its weights stay: modelyard did not download them, or another model uses them.")
+
+
+@app.command()
+def search(
+    words: Annotated[list[str], typer.Argument(metavar="WORDS...", help="Parts of a model's name.")],
+    limit: Annotated[int, typer.Option(min=1, max=50, help="How many to show.")] = 10,
+    as_json: JsonOption = False,
+) -> None:
+    """Find GGUF models on Hugging Face, each with the best quant that fits this machine."""
+    from dataclasses import asdict
+
+    from modelyard.local.weights.getting.search import search_hub
+
+    found = search_hub(" ".join(words), limit)
+    if as_json:
+        print_json(list(map(asdict, found)))
+    elif found:
+        print_table(("PULL", "SIZE", "DOWNLOADS", "RUNS"), map(_found_row, found))
+    else:
+        remark("No GGUF model has those words in its name. Try fewer.")
+
+
+def _found_row(found: "SearchResult") -> tuple[str, ...]:
+    place = {"gpu": "on the GPU", "split": "on the GPU and CPU", "cpu": "on the CPU", None: "too large"}
+    runs = place[found.fits] + (" (gated)" if found.is_gated else "")
+    return found.reference, readable_size(found.size), f"{found.downloads:,}", runs
+
+
+def _confirm(question: str, is_confirmed: bool) -> None:
+    if is_confirmed:
+        return
+    if not sys.stdin.isatty():
+        raise UserError("Nothing was removed, as there is no terminal to ask in. Add --yes.")
+    if not typer.confirm(printable(question), err=True):
+        raise UserError("It was not removed.")
+
+
+def _report_removal(name: str, freed: int) -> None:
+    print(printable(f"Removed {name}" + (f", and freed {readable_size(freed)}." if freed else ".")))
+
+
+def _lines(key: str, value: Any) -> list[str]:
+    from modelyard.cli.models.model_table import ago
+
+    if key == "size":
+        return [readable_size(value)]
+    if key == "modified":
+        return [ago(value)]
+    if key == "parameters":
+        return [f"{value / 1e9:.1f}B" if value >= 1e9 else f"{value / 1e6:.0f}M"]
+    if isinstance(value, dict):
+        return [f"{name}: {json.dumps(each, ensure_ascii=False)}" for name, each in value.items()]
+    return value if isinstance(value, list) else [str(value)]

@@ -1,0 +1,1 @@
+"""Commands that run a gateway, a cluster or the operator, and back them up."""

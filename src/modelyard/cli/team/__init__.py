@@ -1,0 +1,1 @@
+"""Commands for keys, teams, usage and the audit log."""

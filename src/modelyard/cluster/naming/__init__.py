@@ -1,0 +1,1 @@
+"""Which machines hold which models, and under which public IDs."""

@@ -1,0 +1,1 @@
+"""An attempt's timeouts, and what enforces them."""

@@ -1,0 +1,1 @@
+"""The operator, which runs a gateway for each SemanticRouter."""

@@ -1,0 +1,190 @@
+"""The objects that run a SemanticRouter. Each has the router's name."""
+
+from typing import Any
+
+from modelyard.config.schema.local import Limits
+from modelyard.kube.kinds import (
+    AUTOSCALER,
+    CLAIM,
+    CONFIG_MAP,
+    DEPLOYMENT,
+    INGRESS,
+    SERVICE,
+    SERVICE_ACCOUNT,
+    Json,
+    Kind,
+)
+from modelyard.kube.operator.keys import KEY_VARIABLES
+from modelyard.kube.operator.router_document import CONFIG_FILE, CONFIG_FOLDER, VALKEY_VARIABLE, ConfigFiles
+from modelyard.kube.operator.router_spec import Image, Probe, RouterSpec
+
+KEYS_ANNOTATION = "modelyard/keys"  # the Secret's UID: new keys need new pods
+_SERVERS_ANNOTATION = "modelyard/servers"  # changing Valkey servers also needs new pods
+_USER = 10001  # the image's UID
+_STATE_FOLDER = "/home/modelyard/.local"
+_PRE_STOP_SECONDS = 5  # time for a terminating pod to leave the Service's endpoints
+
+
+def pod_labels(name: str) -> dict[str, str]:
+    return {"app.kubernetes.io/name": "modelyard-router", "app.kubernetes.io/instance": name}
+
+
+def keys_name(name: str) -> str:
+    return f"{name}-keys"
+
+
+def workload(name: str, spec: RouterSpec, files: ConfigFiles, image: str, keys: str) -> dict[Kind, Json]:
+    account, api_port = spec.service_account, spec.service.api
+    port = {"name": "http", "port": api_port.port, "targetPort": "http"}
+    service = {"type": spec.service.type, "selector": pod_labels(name), "ports": [port]}
+    objects = {
+        SERVICE: SERVICE.object(name, spec=service),
+        CONFIG_MAP: CONFIG_MAP.object(name, data=files.texts),
+    }
+    if account.create:
+        annotated = _non_empty(annotations=account.annotations)
+        objects[SERVICE_ACCOUNT] = SERVICE_ACCOUNT.object(account.name or name, metadata=annotated)
+    if spec.has_volume and not spec.persistence.existing_claim:
+        objects[CLAIM] = _claim(name, spec)
+    objects[DEPLOYMENT] = _deployment(
+        name, spec, image, {KEYS_ANNOTATION: keys, _SERVERS_ANNOTATION: files.servers}
+    )
+    if spec.autoscaling.enabled:
+        objects[AUTOSCALER] = _autoscaler(name, spec)
+    if spec.ingress.enabled:
+        objects[INGRESS] = _ingress(name, spec)
+    return objects
+
+
+def _non_empty(**fields: Any) -> Json:
+    return {key: value for key, value in fields.items() if value not in (None, "", [], {})}
+
+
+def _deployment(name: str, spec: RouterSpec, image: str, stamps: dict[str, str]) -> Json:
+    account = spec.service_account
+    claim = {"persistentVolumeClaim": {"claimName": spec.persistence.existing_claim or name}}
+    pod = _non_empty(
+        containers=[_container(name, spec, image)],
+        volumes=[
+            {"name": "config", "configMap": {"name": name}},
+            {"name": "state", **(claim if spec.has_volume else {"emptyDir": {}})},
+        ],
+        serviceAccountName=account.name or (name if account.create else None),
+        automountServiceAccountToken=False,
+        enableServiceLinks=False,  # a Service named modelyard would set MODELYARD_PORT and the like
+        terminationGracePeriodSeconds=int(Limits().drain_timeout) + 2 * _PRE_STOP_SECONDS,
+        securityContext=spec.pod_security_context or {"runAsNonRoot": True, "fsGroup": _USER},
+        imagePullSecrets=spec.image_pull_secrets,
+        nodeSelector=spec.node_selector,
+        tolerations=spec.tolerations,
+        affinity=spec.affinity,
+    )
+    annotations = spec.pod_annotations | stamps
+    # A new pod may not be able to mount the volume until the old one has let go of it.
+    surge, unavailable = (0, 1) if spec.has_volume else ("25%", 0)
+    return DEPLOYMENT.object(
+        name,
+        spec=_non_empty(
+            replicas=None if spec.autoscaling.enabled else spec.replicas,
+            selector={"matchLabels": pod_labels(name)},
+            strategy={
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable},
+            },
+            template={"metadata": {"labels": pod_labels(name), "annotations": annotations}, "spec": pod},
+        ),
+    )
+
+
+def _container(name: str, spec: RouterSpec, image: str) -> Json:
+    entries = {variable: {"name": keys_name(name), "key": variable} for variable in KEY_VARIABLES.values()}
+    if password := spec.valkey_password:
+        entries[VALKEY_VARIABLE] = {"name": password.name, "key": password.key}
+    secrets = [
+        {"name": variable, "valueFrom": {"secretKeyRef": entry}}
+        for variable, entry in entries.items()
+        if all(each.get("name") != variable for each in spec.env)
+    ]
+    confined = {
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    return _non_empty(
+        name="modelyard",
+        image=_image(spec.image, image),
+        imagePullPolicy=spec.image.pull_policy,
+        args=["serve", "--config", f"{CONFIG_FOLDER}/{CONFIG_FILE}", *spec.args],
+        env=[*secrets, *spec.env],
+        ports=[{"name": "http", "containerPort": spec.service.api.target_port}],
+        volumeMounts=[
+            {"name": "config", "mountPath": CONFIG_FOLDER, "readOnly": True},
+            {"name": "state", "mountPath": _STATE_FOLDER},
+        ],
+        startupProbe=_probe(spec.startup_probe, "/ready", periodSeconds=2, failureThreshold=300),
+        livenessProbe=_probe(spec.liveness_probe, "/health", failureThreshold=6),
+        readinessProbe=_probe(spec.readiness_probe, "/ready"),
+        lifecycle={"preStop": {"exec": {"command": ["sleep", str(_PRE_STOP_SECONDS)]}}},
+        resources=spec.resources or {"requests": {"cpu": "500m", "memory": "512Mi"}},
+        securityContext=confined | spec.security_context,
+    )
+
+
+def _image(written: Image, usual: str) -> str:
+    if not written.repository and not written.tag:
+        image = usual
+    else:
+        untagged = usual.partition("@")[0]
+        folder, slash, last = untagged.rpartition("/")
+        repository = written.repository or f"{folder}{slash}{last.partition(':')[0]}"
+        image = f"{repository}:{written.tag}" if written.tag else repository
+    return f"{written.image_registry.rstrip('/')}/{image}" if written.image_registry else image
+
+
+def _probe(probe: Probe, path: str, **usual: int) -> Json | None:
+    if not probe.enabled:
+        return None
+    timing = probe.model_dump(by_alias=True, exclude_none=True, include=set(Probe.model_fields) - {"enabled"})
+    return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, **usual, **timing}
+
+
+def _claim(name: str, spec: RouterSpec) -> Json:
+    volume = spec.persistence
+    claim = _non_empty(
+        accessModes=[volume.access_mode],
+        storageClassName=volume.storage_class_name,
+        resources={"requests": {"storage": volume.size}},
+    )
+    return CLAIM.object(name, metadata=_non_empty(annotations=volume.annotations), spec=claim)
+
+
+def _autoscaler(name: str, spec: RouterSpec) -> Json:
+    scaling = spec.autoscaling
+    resources = [
+        {"name": resource, "target": {"type": "Utilization", "averageUtilization": percent}}
+        for resource, percent in _non_empty(cpu=scaling.cpu, memory=scaling.memory).items()
+    ]
+    return AUTOSCALER.object(
+        name,
+        spec={
+            "scaleTargetRef": {"apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.name, "name": name},
+            "minReplicas": scaling.min_replicas,
+            "maxReplicas": scaling.max_replicas,
+            "metrics": [{"type": "Resource", "resource": each} for each in resources],
+        },
+    )
+
+
+def _ingress(name: str, spec: RouterSpec) -> Json:
+    ingress, rules = spec.ingress, []
+    for host in ingress.hosts:
+        paths = []
+        for path in host.paths:
+            service = {"name": name, "port": {"number": path.service_port or spec.service.api.port}}
+            paths.append({"path": path.path, "pathType": path.path_type, "backend": {"service": service}})
+        rules.append(_non_empty(host=host.host, http={"paths": paths}))
+    return INGRESS.object(
+        name,
+        metadata=_non_empty(annotations=ingress.annotations),
+        spec=_non_empty(ingressClassName=ingress.class_name, rules=rules, tls=ingress.tls),
+    )

@@ -1,0 +1,1 @@
+"""Finding models on the hub, and downloading them."""

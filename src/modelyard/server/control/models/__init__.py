@@ -1,0 +1,1 @@
+"""Control routes for models: local ones, their files, cluster nodes and providers."""

@@ -1,0 +1,1 @@
+"""Control routes that show decisions, and where requests go or went."""

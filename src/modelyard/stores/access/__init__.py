@@ -1,0 +1,1 @@
+"""Keys and teams: their terms, their spending, and the audit log."""

@@ -1,0 +1,1 @@
+"""The counts behind rate limits and limits on concurrency."""
