@@ -31,7 +31,11 @@ async def test_load_ps_logs_and_unload(machine, serve):
     assert await modelyard("ps", **at) == "No model is loaded.\n"
     failure = await modelyard("load", "broken", **at)
     assert "exited with code 1" in failure and "bad  [2J magic" in failure
-    assert await modelyard("logs", "broken", **at) == "loading broken\nbad  [2J magic\n"
+    assert (await modelyard("logs", "broken", **at)).splitlines() == [
+        *("loading broken", "bad  [2J magic"),
+        "[modelyard] error: llama.cpp exited with code 1.",
+    ]
+    assert "broken failed: llama.cpp exited with code 1." in await modelyard("ps", **at)
 
 
 async def test_the_admin_key_comes_from_the_environment_or_the_document(machine, serve, tmp_path):

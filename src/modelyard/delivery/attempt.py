@@ -190,8 +190,9 @@ def _as_failure(
         return StreamRefused()
     hide_credentials(error, contract.secret, transfer.exchange.headers)
     if transfer.reply is None:
-        # The lease was refused: a full queue, or a load that failed.
-        return AttemptFailed(Cause.OVERLOADED if error.code == "queue_full" else Cause.STATUS, error)
+        # The lease was refused: a full queue, or a load that was cancelled or failed.
+        is_our_refusal = error.code in ("queue_full", "load_cancelled")
+        return AttemptFailed(Cause.OVERLOADED if is_our_refusal else Cause.STATUS, error)
     headers = transfer.reply.headers
     error.headers += [(name, headers[name]) for name in _HEADERS_KEPT_WITH_ERRORS if name in headers]
     return AttemptFailed(Cause.STATUS, error, headers)

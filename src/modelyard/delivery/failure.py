@@ -39,6 +39,12 @@ class AttemptFailed(Exception):
         return error.message if error.status in SAFELY_EXPLAINED else error.code or error.kind or "an error"
 
     @property
+    def summary(self) -> str:
+        """For a backend's health."""
+        status = f"status {self.error.status}, " if self.cause is Cause.STATUS else ""
+        return f"{status}{self.for_the_log[:300]}"
+
+    @property
     def retry_after(self) -> float | None:
         """The seconds that the backend asked to be left alone for, if it said."""
         for name, unit in ((b"retry-after-ms", 0.001), (b"retry-after", 1)):

@@ -95,8 +95,10 @@ async def call_model(
 def _note_failure(
     client: ClientSide, model: Model, replica: Replica, failure: AttemptFailed, now: float
 ) -> None:
+    summary = failure.summary  # before the report adds names to its message
     report_failure(client, model, failure)
     if failure.is_backends_fault:
+        replica.last_failure = summary
         model.rotation.note_failure(replica, now)
     elif failure.error.status < 500:
         replica.failures_in_a_row = 0

@@ -13,6 +13,8 @@ class ReplicaCondition(NamedTuple):
     passes_checks: bool
     failures_in_a_row: int
     ejected_until: float  # on the event loop's clock, which a machine's processes share
+    check_fault: str
+    last_failure: str
 
 
 class ModelHealth(NamedTuple):
@@ -26,7 +28,14 @@ def condition_of(
 ) -> ModelHealth:
     """Requests in flight are summed over the workers. For the rest, the worst state is reported."""
     replicas = [
-        ReplicaCondition(it.in_flight, it.passes_checks, it.failures_in_a_row, it.ejected_until)
+        ReplicaCondition(
+            it.in_flight,
+            it.passes_checks,
+            it.failures_in_a_row,
+            it.ejected_until,
+            it.check_fault,
+            it.last_failure,
+        )
         for it in model.replicas
     ]
     whole = ModelHealth(model.in_flight, model.breaker.state(now), replicas)
@@ -45,4 +54,6 @@ def _together(one: ReplicaCondition, other: ReplicaCondition) -> ReplicaConditio
         one.passes_checks and other.passes_checks,
         max(one.failures_in_a_row, other.failures_in_a_row),
         max(one.ejected_until, other.ejected_until),
+        one.check_fault or other.check_fault,
+        (one if one.failures_in_a_row >= other.failures_in_a_row else other).last_failure,
     )

@@ -203,6 +203,12 @@ def load_failed(footprint: Footprint, reason: str) -> GatewayError:
     return GatewayError(503, "model_load_failed", f'Model "{footprint.config_id}" cannot be loaded: {reason}')
 
 
+def load_cancelled(footprint: Footprint) -> GatewayError:
+    """It tells SDKs not to retry, as that would start the load again."""
+    message = f'The load of "{footprint.config_id}" was cancelled by an unload. Ask again to load it.'
+    return GatewayError(503, "load_cancelled", message, headers=[(b"x-should-retry", b"false")])
+
+
 def on_visible_gpus(estimate: Estimate, variables: Mapping[str, str]) -> Estimate:
     if variables.keys().isdisjoint(GPU_VARIABLES):
         return estimate

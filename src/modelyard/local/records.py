@@ -26,6 +26,8 @@ async def describe_models(yard: Yard, *, with_hashes: bool = True) -> list[dict[
     for record, entry in zip(records, entries, strict=True):
         states = {task: yard.state_of(spec) for task, spec in entry.specs.items()}
         record |= {"state": yard.backend(entry.id).state, **describe_loaded(entry.tasks, states)}
+        if failure := yard.failure_of(entry):
+            record["failure"] = {"kind": failure.kind, "at": failure.at, "message": failure.message}
     return records
 
 

@@ -51,6 +51,7 @@ class Status:
     queue: list[QueueStatus]  # in the order of service
     memory: MemoryStatus
     events: list[Event]  # oldest first
+    failures: list[Event]  # of the models whose last load failed, or whose engine died
     problems: list[str]
     transfers: list[AssetTransfer]  # files that are being searched for or downloaded
 
@@ -71,6 +72,7 @@ def take_status(
             prompt_cache.size,
         ),
         list(supervisor.events),
+        list(supervisor.failures.values()),
         [*problems, *assets.failures()],
         list(map(replace, assets.transfers())),
     )

@@ -16,17 +16,18 @@ from modelyard.delivery.backend import Backend, LoadState
 from modelyard.delivery.model import Model
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.kcpps.unload_policy import LANES, Family, Lane
-from modelyard.local.assets.service import Assets
+from modelyard.local.assets.service import Assets, TransferCancelled
 from modelyard.local.backends import LocalBackend, RunningBackend
 from modelyard.local.catalog import Catalog, Entry, read_catalog
 from modelyard.local.last_used import LastUsed
+from modelyard.local.library.listing import publish_failures
 from modelyard.local.machine.hardware import this_machine
 from modelyard.local.machine.memory import budget_for
-from modelyard.local.process_specs import ProcessSpec, load_failed
+from modelyard.local.process_specs import ProcessSpec, load_cancelled, load_failed
 from modelyard.local.revisions import LoadedFiles, revisions_of
 from modelyard.local.running.engine_process import EngineLog
 from modelyard.local.running.prompt_cache import PromptCacheFiles
-from modelyard.local.running.supervisor import EngineLease, Supervisor
+from modelyard.local.running.supervisor import EngineLease, Event, Supervisor
 from modelyard.local.scheduling.eviction import is_on_lanes
 from modelyard.local.scheduling.state import MemoryBudget, Runtime
 from modelyard.local.status import Status, take_status
@@ -61,6 +62,7 @@ class Yard:
         self._models: dict[str, tuple[Entry | None, Model]] = {}
         self._speed_warnings: list[str] = []
         self._loaded_files: dict[Runtime, LoadedFiles] = {}
+        self._published_failures: dict[str, str] | None = None
         self._reading = asyncio.Lock()
         self._watcher: asyncio.Task[None] | None = None
         self._background: set[asyncio.Task[None]] = set()
@@ -93,6 +95,7 @@ class Yard:
         await self.supervisor.stop()
         if self._watcher is not None:
             await asyncio.to_thread(self._last_used.save)
+            await self._publish_failures({})
 
     async def refresh(self) -> None:
         """Look at the folder now, without waiting for the watcher."""
@@ -191,10 +194,18 @@ class Yard:
         self._in_background(self._load(specs))
 
     async def unload(self, lanes: Collection[Lane] = LANES, name: str | None = None) -> None:
-        """Returns once they have finished their requests and exited."""
+        """Returns once they have finished their requests and exited. Loads are cancelled.
+
+        A model that is named also leaves the queue, stops its downloads and has its failure forgotten.
+        """
         runtimes = [each for each in self.supervisor.processes if is_on_lanes(each.footprint, lanes)]
         if name is not None:
             entry = self.entry(name)
+            for spec in entry.processes:
+                if is_on_lanes(spec.footprint, lanes):
+                    self.assets.cancel(spec.needs)
+                    self.supervisor.cancel_load(spec.footprint)
+                    self.supervisor.failures.pop(spec.footprint.key, None)
             runtimes = [
                 each for each in runtimes if entry.owns(each.footprint) or entry.id in each.config_ids
             ]
@@ -210,6 +221,16 @@ class Yard:
         )
         problems = (*map(str, self.catalog.problems), *self._speed_warnings, *ignored_settings)
         return take_status(self.supervisor, self.assets, self.prompt_cache, problems)
+
+    def failure_of(self, entry: Entry) -> Event | None:
+        failures = self.supervisor.failures
+        return next(filter(None, (failures.get(spec.footprint.key) for spec in entry.specs.values())), None)
+
+    def forget_failures_of(self, engine: str) -> None:
+        for entry in self.catalog.entries.values():
+            for spec in entry.processes:
+                if spec.engine_name == engine:
+                    self.supervisor.failures.pop(spec.footprint.key, None)
 
     def log_of(self, name: str) -> EngineLog:
         """A Jinja profile shares the log of the process that serves it."""
@@ -237,7 +258,10 @@ class Yard:
         if self.supervisor.runtime_of(spec) is None:
             try:
                 await self.assets.require(spec.needs, self.limits.load_timeout)
+            except TransferCancelled:
+                raise load_cancelled(spec.footprint) from None
             except UserError as error:
+                self.supervisor.logs[spec.footprint.config_id].add_error(str(error))
                 raise load_failed(spec.footprint, str(error)) from None
 
     async def lease(
@@ -324,6 +348,19 @@ class Yard:
                 log.exception("The folder of models could not be read.")
             pause = min(max(_POLL_SECONDS, 100 * (time.monotonic() - began)), 3.0)
             await asyncio.to_thread(self._last_used.save)
+            await self._publish_failures(self._failures_by_source())
+
+    def _failures_by_source(self) -> dict[str, str]:
+        return {
+            str(entry.config.file) if entry.config else entry.id: f"{failure.kind}: {failure.message}"
+            for entry in (self.catalog.entries.values() if self.supervisor.failures else ())
+            if (failure := self.failure_of(entry))
+        }
+
+    async def _publish_failures(self, failures: dict[str, str]) -> None:
+        if failures != self._published_failures:
+            self._published_failures = failures
+            await asyncio.to_thread(publish_failures, failures)
 
     async def _survey(self) -> None:
         specs = [spec for entry in self.catalog.entries.values() for spec in entry.processes]
@@ -338,7 +375,10 @@ class Yard:
         for spec in specs:
             await self.fetch(spec)
             if in_the_way or len(specs) > 1:  # nothing makes way for a config that will be refused
-                await self.supervisor.examine(spec)
+                try:
+                    await self.supervisor.examine(spec)
+                except GatewayError as error:
+                    raise self.supervisor.note_failure(spec.footprint, error) from None
         await self.supervisor.unload(in_the_way)
         for spec in specs:
             (await self.lease(spec, spec.tasks, idle_unload)).release()

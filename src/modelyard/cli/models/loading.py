@@ -26,7 +26,7 @@ def ps(
     url: UrlOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Show loaded models, waiting requests and problems."""
+    """Show loaded models, waiting requests, failures and problems."""
     status = ControlClient(url, config).get("runtimes")
     if as_json:
         print_json(status)
@@ -40,6 +40,8 @@ def ps(
         print()
         rows = ((each["model"], each["requests"], _span(each["waited_seconds"])) for each in status["queue"])
         print_table(("WAITING FOR", "REQUESTS", "WAITED"), rows)
+    if failures := status.get("failures"):
+        print("", *(printable(f"{it['model']} {it['kind']}: {it['message']}") for it in failures), sep="\n")
     for each in status["transfers"]:
         progress = f": {_share(each['done'], each['total'])}" if each["total"] else ""
         print(printable(f"{each['model']}: {each['step']}{progress}"))
@@ -75,7 +77,7 @@ def unload(
     url: UrlOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Unload models once their running requests have ended."""
+    """Unload models once their running requests have ended, and cancel loads."""
     ControlClient(url, config).post("unload", {"model": model, "target": target})
     print("Unloaded.")
 
@@ -110,6 +112,7 @@ def _engine_output(client: ControlClient, model: str, failure: str) -> str:
     if "`modelyard logs " in failure:
         with contextlib.suppress(UserError):  # not an admin, or it runs on another machine
             lines = client.get("logs", model=model)["lines"][-_LINES_OF_A_FAILED_LOAD:]
+    lines = [line for line in lines if not line.startswith("[modelyard]")]  # the failure says that already
     return "\n  ".join([" Its last lines:", *map(printable, lines)]) if lines else ""
 
 

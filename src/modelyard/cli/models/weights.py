@@ -102,7 +102,7 @@ def add(
     usable = 0
     for files in found:
         try:
-            chosen = replace(files, name=name or files.name, projector=mmproj or files.projector)
+            chosen = replace(files.named(name), projector=mmproj or files.projector)
             _report(folder.add(chosen, context))
             usable += 1
         except UserError as error:
@@ -146,7 +146,7 @@ def pull_into(
 
     with showing_progress() as progress:
         files = pull_model(reference, progress, update=update)
-    added = ConfigFolder.of(document).add(replace(files, name=name or files.name), context)
+    added = ConfigFolder.of(document).add(files.named(name), context)
     _report(added)
     # llama.cpp may have to be compiled, so `serve` and `run` get it for the other kinds.
     if installs_engine and added.kind not in ("chat", "embedding"):

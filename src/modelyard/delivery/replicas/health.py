@@ -22,7 +22,7 @@ async def check_forever(model: str, replica: Replica, endpoint: Endpoint, settin
             log.warning(
                 'Backend "%s" of "%s" failed its health check: %s.', replica.backend.name, model, fault
             )
-        replica.passes_checks = fault is None
+        replica.passes_checks, replica.check_fault = fault is None, fault or ""
         await asyncio.sleep(settings.health_check_interval)
 
 

@@ -13,7 +13,10 @@ class Replica:
     reasoning: ReasoningControls | None = None
     in_flight: int = 0
     passes_checks: bool = True
+    check_fault: str = ""  # why it last failed a check
     failures_in_a_row: int = 0
+    last_failure: str = ""  # it quotes no prompt
+    failures_served: int = 0  # those of `failures_in_a_row` that an ejection has answered
     ejected_until: float = float("-inf")
     ejections: int = 0  # in a row; each makes the next one longer
     credit: int = 0  # its current weight in the smooth weighted round robin

@@ -40,14 +40,16 @@ class Rotation:
 
     def note_failure(self, replica: Replica, now: float) -> None:
         settings = self._reliability
-        if now < replica.ejected_until:
-            return
+        replica.failures_served = min(replica.failures_served, replica.failures_in_a_row)  # 0 after a success
         replica.failures_in_a_row += 1
+        if now < replica.ejected_until:
+            replica.failures_served = replica.failures_in_a_row
+            return
         if not settings.consecutive_5xx or len(self.replicas) < 2:
             return
         ejected = sum(now < each.ejected_until for each in self.replicas)
         has_room = (ejected + 1) * 100 <= settings.max_ejection_percent * len(self.replicas)
-        if replica.failures_in_a_row < settings.consecutive_5xx or not has_room:
+        if replica.failures_in_a_row - replica.failures_served < settings.consecutive_5xx or not has_room:
             return
         if replica.ejections:
             forgiven = int((now - replica.ejected_until) / _SECONDS_TO_FORGIVE_ONE)
@@ -56,5 +58,5 @@ class Rotation:
         base = settings.base_ejection_time
         seconds = min(base * replica.ejections, max(_LONGEST_EJECTION, base))
         replica.ejected_until = now + seconds
-        replica.failures_in_a_row = 0
+        replica.failures_served = replica.failures_in_a_row
         log.warning('Ejected backend "%s" of "%s" for %gs.', replica.backend.name, self._model, seconds)

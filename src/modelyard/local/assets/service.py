@@ -45,7 +45,11 @@ class AssetTransfer:
 
 
 class _Stopped(BaseException):
-    """Unwinds a worker thread at shutdown."""
+    """Unwinds a worker thread at shutdown, or when its download is cancelled."""
+
+
+class TransferCancelled(UserError):
+    pass
 
 
 class Assets:
@@ -106,8 +110,15 @@ class Assets:
             tasks.append(self._fetches[need][1])
         if tasks:
             await asyncio.wait(tasks)
-        stopped = UserError("the gateway is shutting down.")
+        stopped: UserError = TransferCancelled("the download was cancelled.")
+        if self._stopping.is_set():
+            stopped = UserError("the gateway is shutting down.")
         return [stopped if task.cancelled() else task.result() for task in tasks]
+
+    def cancel(self, needs: Iterable[NeededAsset]) -> None:
+        for need in needs:
+            if fetch := self._fetches.pop(need, None):
+                fetch[1].cancel()
 
     async def require(self, needs: Sequence[NeededAsset], seconds: float) -> None:
         """Resolves the needs. Raises UserError if a required one fails, or after `seconds`."""
@@ -120,6 +131,8 @@ class Assets:
                 "`modelyard ps` shows how far they are."
             ) from None
         for need, outcome in zip(needs, outcomes, strict=True):
+            if isinstance(outcome, TransferCancelled):
+                raise outcome
             if isinstance(outcome, UserError) and not need.is_optional:
                 raise UserError(str(outcome))
 
@@ -187,8 +200,11 @@ class Assets:
             return ()
 
     async def _fetch(self, need: NeededAsset, transfer: AssetTransfer) -> list[Found] | UserError:
+        fetch = self._fetches[need]
+
         def progress(step: str, done: int, total: int | None) -> None:
-            self._raise_if_stopping()
+            if self._stopping.is_set() or self._fetches.get(need) is not fetch:
+                raise _Stopped
             if step != transfer.step:
                 log.info('%s for "%s".', step, transfer.model)
             transfer.step, transfer.done, transfer.total = step, done, total
@@ -204,7 +220,8 @@ class Assets:
             log.error('Model "%s": %s', transfer.model, self._failures[need])
             return UserError(self._failures[need])
         finally:
-            del self._fetches[need]
+            if self._fetches.get(need) is fetch:
+                del self._fetches[need]
 
     def _arrived(self, need: NeededAsset) -> None:
         self._failures.pop(need, None)

@@ -11,7 +11,7 @@ from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.portable import HubOrigin
 from modelyard.kcpps.values import Values
 from modelyard.local.engines.engine import CannotLaunch
-from modelyard.local.weights.gguf_file import BadGguf
+from modelyard.local.weights.gguf_file import BadGguf, IncompleteGguf
 from modelyard.local.weights.header import GgufHeader, read_header
 
 # A batch must hold a whole input, and its buffer grows with the square of its size.
@@ -37,6 +37,11 @@ def require_file(config: Kcpps, asset: Asset) -> Path:
     if missing := [shard.name for shard in shards(path) if not shard.exists()]:
         count = f"{len(missing)} of its {len(shards(path))} parts"
         raise CannotLaunch(config, f'"{asset.key}" lacks {count}. Put {missing[0]} in {path.parent}.')
+    with contextlib.suppress(BadGguf):  # it may be in another format
+        try:
+            read_header(path)
+        except IncompleteGguf as error:
+            raise CannotLaunch(config, str(error)) from error
     return path
 
 

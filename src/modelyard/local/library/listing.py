@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _KIND_OF_TASK = {"text": "chat", "embeddings": "embedding"}
+_FAILURES = "failures"
 
 
 class LibraryEntry(msgspec.Struct, frozen=True):
@@ -83,6 +84,15 @@ def list_models_of(config_file: Path | None, models_dir: Path | None = None) -> 
     return _listed([Path(each).absolute() for each in document.folders], document.models)
 
 
+def publish_failures(failures: Mapping[str, str]) -> None:
+    """A running gateway leaves these for listings to show, by `.kcpps` or by a declared model's name."""
+    if failures:
+        _remember(_FAILURES, failures)
+    else:
+        with contextlib.suppress(OSError):
+            _cache_file(_FAILURES).unlink()
+
+
 def kind_of(config: "Kcpps") -> str:
     from modelyard.kcpps.config import MODEL_KEYS
 
@@ -104,6 +114,7 @@ def _in_document(config: "Config") -> list[LibraryEntry]:
 def _listed(folders: Sequence[Path], in_document: list[LibraryEntry]) -> list[LibraryEntry]:
     key = [folder for folder in folders if folder.is_dir()]
     known = _recall(key, dict[str, _Summary]) or {}
+    failures = _recall(_FAILURES, dict[str, str]) or {}
     summaries: dict[str, _Summary] = {}
     models: dict[str, LibraryEntry] = {}
     for file in visible_files(folders)[0]:
@@ -116,7 +127,7 @@ def _listed(folders: Sequence[Path], in_document: list[LibraryEntry]) -> list[Li
         summaries[source] = summary = (
             summary if summary and summary.stamp == stamp else _summarise(file, stamp)
         )
-        size, problem = 0, summary.problem
+        size, problem = 0, summary.problem or failures.get(source)
         for path in summary.files:
             try:
                 size += os.stat(path).st_size  # noqa: PTH116 - a Path for each would double the time
@@ -126,7 +137,7 @@ def _listed(folders: Sequence[Path], in_document: list[LibraryEntry]) -> list[Li
         models.setdefault(model.id, model)
     if summaries != known:
         _remember(key, summaries)
-    models |= {model.id: model for model in in_document}
+    models |= {it.id: msgspec.structs.replace(it, problem=failures.get(it.id)) for it in in_document}
     return sorted(models.values(), key=lambda model: model.id.casefold())
 
 

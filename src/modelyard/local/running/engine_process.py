@@ -32,6 +32,8 @@ from modelyard.telemetry.engine_logs import note_engine_line
 log = logging.getLogger(__name__)
 
 _LINES_IN_A_LOG = 2000
+# They start from the clock, so a reader that follows a log keeps its place when the gateway restarts.
+_LINE_NUMBERS = itertools.count(time.time_ns() // 1000)
 _LINES_OF_A_FAILED_LOAD = 12
 _GRACE_SECONDS_WHEN_HUNG = 1.0
 _PROBE_SECONDS = 10.0
@@ -55,11 +57,14 @@ class EngineLog:
     """A model's latest output, over all its processes. Lines are numbered, so that a reader can follow it."""
 
     def __init__(self) -> None:
-        self._numbers = itertools.count(1)
         self._lines: deque[tuple[int, str]] = deque(maxlen=_LINES_IN_A_LOG)
 
     def add(self, line: str) -> None:
-        self._lines.append((next(self._numbers), line))
+        self._lines.append((next(_LINE_NUMBERS), line))
+
+    def add_error(self, message: str) -> None:
+        """The gateway's own account of a failure, since the engine may have printed nothing."""
+        self.add(f"[modelyard] error: {message}")
 
     def after(self, number: int) -> list[tuple[int, str]]:
         return [entry for entry in self._lines.copy() if entry[0] > number]
@@ -182,11 +187,9 @@ class EngineProcess:
             advice += " It ran out of memory. Lower its contextsize, or use a smaller quant."
         elif not self._is_up and any(map(_UNKNOWN_ARCHITECTURE.search, lines)):
             advice += " It does not know this kind of model. Update the engine."
-        if lines:
-            advice += (
-                f" `modelyard logs {shlex.quote(self.spec.footprint.config_id)}` shows an admin its output."
-            )
-        return advice
+        elif self.child and self.child.was_killed:
+            advice += " If nobody killed it, memory ran out: lower its contextsize, or use a smaller quant."
+        return advice + pointer_to_log(self.spec.footprint.config_id) if lines else advice
 
     def output_of_failed_load(self) -> str:
         """For the gateway's own log. An engine that never came up has seen no prompt."""
@@ -262,6 +265,10 @@ class EngineProcess:
                 'Model "%s" is not seen to be ready.%s', self.spec.footprint.config_id, self._probe_problem
             )
         return status == 200
+
+
+def pointer_to_log(model: str) -> str:
+    return f" `modelyard logs {shlex.quote(model)}` shows an admin its output."
 
 
 def says_out_of_memory(last_lines: Iterable[str]) -> bool:

@@ -5,9 +5,9 @@ import logging
 import math
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from modelyard.base.sizes import readable_size
@@ -18,9 +18,9 @@ from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.delivery.replies.whole_reply import read_error
 from modelyard.local.machine.hardware import MemoryUse, memory_use, this_machine
 from modelyard.local.machine.memory import Estimate
-from modelyard.local.process_specs import ProcessSpec, load_failed
+from modelyard.local.process_specs import ProcessSpec, load_cancelled, load_failed
 from modelyard.local.processes.workspace import Workspace
-from modelyard.local.running.engine_process import EngineLog, EngineProcess, check
+from modelyard.local.running.engine_process import EngineLog, EngineProcess, check, pointer_to_log
 from modelyard.local.running.prompt_cache import PromptCacheFiles
 from modelyard.local.scheduling.scheduler import (
     Grant,
@@ -104,6 +104,8 @@ class Supervisor:
         self.logs: defaultdict[str, EngineLog] = defaultdict(EngineLog)  # by config ID
         self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
         self.event_counts: Counter[tuple[str, ...]] = Counter()  # by model and kind
+        self.failures: dict[str, Event] = {}  # by footprint key, until it is loaded again, edited or unloaded
+        self.before_any_load: Callable[[], Awaitable[None]] | None = None  # ends work that borrows memory
         self.warnings: dict[str, tuple[str, ...]] = {}  # settings that were not applied, by footprint key
         self.workspace = Workspace()
         self._prompt_cache = prompt_cache  # for the processes to save to and restore from
@@ -117,12 +119,14 @@ class Supervisor:
         self._timer: asyncio.TimerHandle | None = None
         self._is_stopping = False
 
-    def configure(self, limits: Limits, budget: MemoryBudget | None, current: Iterable[Footprint]) -> None:
+    def configure(self, limits: Limits, budget: MemoryBudget | None, current: Collection[Footprint]) -> None:
         self._limits = limits
         rules = SchedulingRules(
             limits.max_queued_requests, limits.max_swap_wait, limits.separate_runtimes, budget
         )
         self.scheduler.configure(rules, current)
+        for key in self.failures.keys() - (each.key for each in current):
+            del self.failures[key]
         self._step()
 
     def _note(self, event: Event) -> None:
@@ -133,6 +137,8 @@ class Supervisor:
         loop, footprint = asyncio.get_running_loop(), spec.footprint
         if runtime := self.scheduler.enter(footprint, loop.time()):
             return EngineLease(self, runtime)
+        if self.before_any_load:
+            await self.before_any_load()
         if self._is_stopping:
             raise _shutting_down()
         try:
@@ -209,14 +215,30 @@ class Supervisor:
         self._step()
 
     async def unload(self, runtimes: Iterable[Runtime]) -> None:
-        """Wait for their requests, for `drain_timeout` at most, and then for their exits."""
+        """Wait for their requests, for `drain_timeout` at most, and then for their exits.
+
+        A load is cancelled at once, since its engine may never get ready.
+        """
         endings = []
         for runtime in filter(self._process_tasks.__contains__, runtimes):
+            if runtime.phase == "loading":
+                self.cancel_load(runtime.footprint)
             self.scheduler.retire(runtime, asyncio.get_running_loop().time() + self._limits.drain_timeout)
             endings.append(self._process_tasks[runtime])
         self._step()
         if endings:
             await asyncio.wait(endings)
+
+    def cancel_load(self, footprint: Footprint) -> None:
+        """Refuse the requests that wait for it. `unload` must follow."""
+        if batch := self.scheduler.batches.get(footprint.key):
+            log.info('The load of "%s" was cancelled.', footprint.config_id)
+            self.scheduler.drop(batch, load_cancelled(footprint))
+
+    def displaced_by(self, footprint: Footprint) -> list[Runtime]:
+        """What would have to exit before a new process of it could start."""
+        own = self.scheduler.runtimes.get(footprint.key)
+        return self.scheduler.victims(footprint, self._memory_of(footprint.key), [own] if own else ())
 
     async def stop(self) -> None:
         self._is_stopping = True
@@ -266,6 +288,7 @@ class Supervisor:
                 case Start(runtime, batch):
                     spec, output = self._spec_of(batch), self.logs[runtime.footprint.config_id]
                     estimate = self._estimates[runtime.footprint.key]
+                    self.failures.pop(runtime.footprint.key, None)
                     process = self.processes[runtime] = EngineProcess(
                         spec, estimate, self.workspace, self._prompt_cache, output
                     )
@@ -275,8 +298,10 @@ class Supervisor:
                 case Grant(ticket, runtime):
                     self._waiters[ticket][1].set_result(EngineLease(self, runtime))
                 case Refuse(tickets, error):
+                    if isinstance(error, ShutOut):
+                        error = self.note_failure(tickets[0].footprint, _shut_out(tickets[0].footprint))
                     for ticket in tickets:
-                        self._waiters[ticket][1].set_exception(_refusal(ticket.footprint, error))
+                        self._waiters[ticket][1].set_exception(_copy_of(error))
         if self._timer is not None:
             self._timer.cancel()
         delay = self.scheduler.wake_at - loop.time()
@@ -291,7 +316,7 @@ class Supervisor:
                 await self.measure()
             await self.examine(spec)
         except Exception as error:
-            self.scheduler.drop(batch, self._note_failure(spec.footprint, error))
+            self.scheduler.drop(batch, self.note_failure(spec.footprint, error))
         else:
             batch.memory = self._memory_of(spec.footprint.key)
         self._step()
@@ -309,7 +334,7 @@ class Supervisor:
                 self._note(Event(time.time(), footprint.config_id, "loaded", seconds))
                 await self._serve(runtime, process)
         except Exception as error:
-            failure = self._note_failure(footprint, error, process.output_of_failed_load())
+            failure = self.note_failure(footprint, error, process.output_of_failed_load())
         try:
             await process.close()
         finally:
@@ -332,15 +357,21 @@ class Supervisor:
             self.scheduler.crashed(runtime)
             ending = await process.describe_exit()
             log.error('Model "%s" is down: %s', name, ending)
-            self._note(Event(time.time(), name, "crashed", message=ending))
+            self._remember(runtime.footprint, Event(time.time(), name, "crashed", message=ending))
 
-    def _note_failure(self, footprint: Footprint, error: Exception, output: str = "") -> GatewayError:
+    def note_failure(self, footprint: Footprint, error: Exception, output: str = "") -> GatewayError:
         if not isinstance(error, GatewayError):
             log.error("A load failed unexpectedly.", exc_info=error)
             error = load_failed(footprint, f"{error!r}.")
         log.error("%s%s", error.message, output)
-        self._note(Event(time.time(), footprint.config_id, "failed", message=error.message))
+        self._remember(footprint, Event(time.time(), footprint.config_id, "failed", message=error.message))
         return error
+
+    def _remember(self, footprint: Footprint, failure: Event) -> None:
+        self._note(failure)
+        cause = failure.message.removeprefix(load_failed(footprint, "").message)
+        self.failures[footprint.key] = replace(failure, message=cause)
+        self.logs[failure.model].add_error(cause.removesuffix(pointer_to_log(failure.model)))
 
     def _memory_of(self, key: str) -> MemoryUse:
         estimate = self._estimates.get(key)
@@ -366,13 +397,15 @@ class Supervisor:
         return load_failed(footprint, f"after {self._limits.load_timeout:g}s (limits.load_timeout), {cause}")
 
 
-def _refusal(footprint: Footprint, error: Exception) -> Exception:
+def _shut_out(footprint: Footprint) -> GatewayError:
+    remedy = "Raise models.memory_budget, or take one out of models.pinned."
+    return load_failed(footprint, f"it does not fit beside the pinned models. {remedy}")
+
+
+def _copy_of(error: Exception) -> GatewayError:
     """Each waiter gets its own, since errors are edited on their way to the client."""
-    if isinstance(error, ShutOut):
-        remedy = "Raise models.memory_budget, or take one out of models.pinned."
-        return load_failed(footprint, f"it does not fit beside the pinned models. {remedy}")
     assert isinstance(error, GatewayError)
-    return GatewayError(error.status, error.code, error.message)
+    return GatewayError(error.status, error.code, error.message, headers=[*error.headers])
 
 
 def _shutting_down() -> GatewayError:

@@ -47,6 +47,10 @@ class ModelFiles:
     needs_own_config: bool = False
     """Whether it gets a config although another name has the same files, as Ollama's derived models do."""
 
+    def named(self, name: str | None) -> "ModelFiles":
+        """Under a name that the user chose, which must work even if the files are here under another."""
+        return replace(self, name=name, needs_own_config=True) if name else self
+
 
 @dataclass(frozen=True)
 class Added:

@@ -40,6 +40,10 @@ class BadGguf(UserError):
     """A file that is missing, incomplete or not a GGUF."""
 
 
+class IncompleteGguf(BadGguf):
+    """One that ends too soon, so no engine can load it."""
+
+
 @dataclass(frozen=True)
 class GgufFile:
     metadata: dict[str, Any]
@@ -60,8 +64,9 @@ def read_gguf(path: Path) -> GgufFile:
                 return _Reader(data).read()
     except OSError as error:
         raise BadGguf(f"{path} cannot be read: {error.strerror}.") from error
-    except (struct.error, ValueError, KeyError, OverflowError) as error:
-        raise BadGguf(f"{path} is incomplete or damaged. Download it again.") from error
+    except (struct.error, EOFError, ValueError, KeyError, OverflowError) as error:
+        kind = IncompleteGguf if isinstance(error, struct.error | EOFError) else BadGguf
+        raise kind(f"{path} is incomplete or damaged. Download it again.") from error
 
 
 class _Reader:
@@ -83,7 +88,7 @@ class _Reader:
             end = max(end, offset + int(tensor_sizes[name] * _BITS_PER_ELEMENT.get(kind, 1)) // 8)
         padding = 0 if "general.alignment" in metadata else -self.at % _ALIGNMENT
         if end and self.at + padding + end > len(self.data):
-            raise ValueError("tensors beyond the end")
+            raise EOFError("tensors beyond the end")
         return GgufFile(metadata, tensor_sizes, len(self.data))
 
     def _take(self, layout: str) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """Provider models as they are running: their backends' health, ejections and breakers."""
 
 import asyncio
+from itertools import repeat
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -19,13 +20,21 @@ _MODELS_PER_TURN = 50
 
 
 @router.get("/backends")
-async def backends(gateway: RunningGateway) -> Response:
-    """Each provider model with its card, price and breaker, and its backends with their health."""
+async def backends(gateway: RunningGateway, failing: bool = False) -> Response:
+    """Each provider model with its card, price and breaker, and its backends with their health.
+
+    With `failing`, only the models that have a backend with a `problem`.
+    """
     snapshot, now, records = gateway.snapshot, asyncio.get_running_loop().time(), []
     for index, written in enumerate(snapshot.config.document.providers.models):
         spec, model = snapshot.config.models[written.name], snapshot.models.aliases[written.name]
         condition = condition_of(model, now, gateway.other_workers)
-        records.append(_describe(written, spec, model, condition, now))
+        if not failing or any(
+            map(
+                _problem, written.backend_refs, spec.backends, model.replicas, condition.replicas, repeat(now)
+            )
+        ):
+            records.append(_describe(written, spec, model, condition, now))
         if index % _MODELS_PER_TURN == 0:
             await asyncio.sleep(0)  # streams go first
     return Response(encode_json({"data": records}), media_type="application/json")
@@ -64,10 +73,14 @@ def _backend(
 ) -> dict[str, Any]:
     if now < condition.ejected_until:
         health = "ejected"
+    elif not condition.passes_checks:
+        health = "unhealthy"
+    elif _is_failing(spec, replica, condition):
+        health = "failing"
     elif spec.origin is None:
         health = replica.backend.state
     else:
-        health = "unchecked" if not is_checked else "healthy" if condition.passes_checks else "unhealthy"
+        health = "healthy" if is_checked else "unchecked"
     return {
         "name": spec.name,
         "provider": spec.provider,
@@ -75,8 +88,30 @@ def _backend(
         "model": spec.model,
         "weight": replica.weight,
         "health": health,
-        "lacks_key": not spec.secret and bool(written.api_key_env or written.api_key_stored),
+        "problem": _problem(written, spec, replica, condition, now),
+        "lacks_key": _lacks_key(written, spec),
         "in_flight": condition.in_flight,
         "failures_in_a_row": condition.failures_in_a_row,
         "ejected_for_seconds": max(condition.ejected_until - now, 0),
     }
+
+
+def _problem(
+    written: BackendRef, spec: BackendSpec, replica: Replica, condition: ReplicaCondition, now: float
+) -> str | None:
+    if not condition.passes_checks:
+        return f"Its health check failed: {condition.check_fault.removesuffix('.')}."
+    if now < condition.ejected_until or _is_failing(spec, replica, condition):
+        return f"Last failure: {condition.last_failure.removesuffix('.')}."
+    if _lacks_key(written, spec):
+        return "Its key is missing. Set its variable, or type the key again under Models."
+    return None
+
+
+def _is_failing(spec: BackendSpec, replica: Replica, condition: ReplicaCondition) -> bool:
+    """A local model may have been loaded since, under its own name."""
+    return condition.failures_in_a_row > 0 and (spec.origin is not None or replica.backend.state != "loaded")
+
+
+def _lacks_key(written: BackendRef, spec: BackendSpec) -> bool:
+    return not spec.secret and bool(written.api_key_env or written.api_key_stored)

@@ -66,7 +66,10 @@ async def load(order: LoadOrder, gateway: RunningGateway) -> dict[str, bool]:
 
 @router.post("/unload")
 async def unload(gateway: RunningGateway, order: UnloadOrder | None = None) -> dict[str, bool]:
-    """Unload `target`, or everything; with `model`, only that model. Answers once running requests end."""
+    """Unload `target`, or everything; with `model`, only that model. Answers once running requests end.
+
+    A load is cancelled, and the requests that wait for it get a 503.
+    """
     order = order or UnloadOrder()
     lanes, name = order.lanes if order.target else LANES, order.model or None
     if gateway.cluster:
@@ -90,7 +93,7 @@ async def models(gateway: RunningGateway, brief: bool = False) -> Response:
 
 @router.get("/runtimes")
 async def runtimes(gateway: RunningGateway) -> Status:
-    """Engines, the queue, memory, recent loads and problems."""
+    """Engines, the queue, memory, recent loads, failures and problems."""
     return await gateway.yard.status()
 
 

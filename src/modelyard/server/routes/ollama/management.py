@@ -87,9 +87,6 @@ async def _pull_if_missing(incoming: HttpRequest, call: Call) -> Steps:
         yield progress(pull.step, pull.total, pull.total)
     for note in pull.notes:
         yield progress(note)
-    names = incoming.gateway.yard.catalog.names
-    if pull.name and name not in names and (known := names.get(pull.model or "")) and known.config:
-        await _derive(incoming, known.config, name, {})  # its files were here under another name
 
 
 async def _report(call: Call, steps: Steps, sink: Sink) -> None:
