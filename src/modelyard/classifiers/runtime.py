@@ -163,6 +163,7 @@ class ClassifierRuntime:
         self, task: str, choice: ModelChoice, question: ClassifierQuery | None
     ) -> Classifier:
         from modelyard.classifiers.external import ChatClassifier, HttpClassifier
+        from modelyard.protocols.openai.chat.questions import capped
 
         external = self.catalog.external_named(choice.remote)
         is_own_model = external is None and "://" not in choice.remote
@@ -172,9 +173,7 @@ class ClassifierRuntime:
         if question is None:
             raise UserError(f"A chat model cannot serve {task}. Use http_classify or an ONNX model.")
         options = {"temperature": external.temperature if external else 0}
-        return ChatClassifier(
-            remote, question, options | {"max_tokens": external.max_tokens if external else 256}
-        )
+        return ChatClassifier(remote, question, options | capped(external.max_tokens if external else 256))
 
     def _remote(self, task: str, choice: ModelChoice, kind: Task) -> Remote:
         from modelyard.classifiers.external import Remote

@@ -13,12 +13,12 @@ from modelyard.base.problems import Problem
 from modelyard.base.task import Task
 from modelyard.kcpps.assets import Asset, without_url_secrets
 from modelyard.kcpps.legacy import RENAMED
-from modelyard.kcpps.modelfile import SYSTEM_PROMPT_KEY
 from modelyard.kcpps.portable import Bundle
 from modelyard.kcpps.unload_policy import LANES, Family, Lane, UnloadPolicy
 from modelyard.kcpps.values import Values, is_unset
 from modelyard.kcpps.vllm import VllmBlock
 
+SYSTEM_PROMPT_KEY = "router_system_prompt"
 Capability = Literal["text", "multimodal", "embeddings", "image", "voice", "music"]
 
 # The keys that give a config each task. The first one that is set names the task's model.

@@ -11,9 +11,8 @@ from typing import Any, Literal, TypeVar
 
 from modelyard.base.problems import InvalidFile, Problem, nearest
 from modelyard.kcpps.assets import ASSET_KEYS, Asset, read_assets
-from modelyard.kcpps.config import DERIVED_KEY, Kcpps
+from modelyard.kcpps.config import DERIVED_KEY, SYSTEM_PROMPT_KEY, Kcpps
 from modelyard.kcpps.legacy import normalise
-from modelyard.kcpps.modelfile import SYSTEM_PROMPT_KEY
 from modelyard.kcpps.names import id_of
 from modelyard.kcpps.portable import read_bundles
 from modelyard.kcpps.unload_policy import FAMILIES, UnloadPolicy, parse_unload_policy

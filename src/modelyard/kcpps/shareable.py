@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from modelyard.kcpps.assets import without_url_secrets
-from modelyard.kcpps.config import Kcpps
-from modelyard.kcpps.modelfile import SYSTEM_PROMPT_KEY
+from modelyard.kcpps.config import SYSTEM_PROMPT_KEY, Kcpps
 from modelyard.kcpps.portable import PORTABLE_KEYS, SUFFIXES
 from modelyard.kcpps.values import is_unset, parse_json
 

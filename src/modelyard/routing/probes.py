@@ -13,6 +13,7 @@ from modelyard.config.schema.routing.signals import SIGNAL_LISTS
 from modelyard.config.yaml.reading import read_yaml
 from modelyard.config.yaml.tree import place_in
 from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.openai.chat.previews import fill_up, probe_body
 from modelyard.routing.explain import Preview, group_of, preview
 from modelyard.routing.router import Router
 
@@ -79,6 +80,10 @@ class ProbeImage(_Entry):
 
 class Fixtures(_Entry):
     images: dict[str, ProbeImage] = {}
+
+    def url_of(self, name: str) -> str:
+        image = self.images.get(name, ProbeImage())
+        return f"data:{image.media_type};base64,{image.data_base64}"
 
 
 class ProbesFile(_Entry):
@@ -156,32 +161,10 @@ def _request(variant: Variant, fixtures: Fixtures) -> dict[str, Any]:
     if padding := variant.padding:
         before = {"before": padding.repeat, "around": padding.repeat // 2, "after": 0}[padding.placement]
         text = "\n".join([*[padding.text] * before, text, *[padding.text] * (padding.repeat - before)])
-    messages = [
-        each | {"content": _parts(each.get("content"), fixtures)}
-        for each in variant.messages or [{"role": "user", "content": text}]
-    ]
+    body = probe_body(variant.messages, text, fixtures.url_of)
     if filler := variant.generated_text:
-        size = sum(len(str(part.get("text", "")).encode()) for each in messages for part in each["content"])
-        parts = messages[min(filler.message_index, len(messages) - 1)]["content"]
-        part = {"type": "text", "text": filler.character * (filler.target_text_bytes - size)}
-        parts.insert(len(parts) if filler.content_index is None else filler.content_index, part)
-    return {
-        "messages": messages,
-        **variant.model_dump(include={"tools", "tool_choice", "metadata"}, exclude_none=True),
-    }
-
-
-def _parts(content: Any, fixtures: Fixtures) -> list[dict[str, Any]]:
-    parts = []
-    for part in content if isinstance(content, list) else filter(None, [content]):
-        if not isinstance(part, dict):
-            part = {"type": "text", "text": str(part)}
-        elif part.get("type") == "image_fixture":
-            image = fixtures.images.get(str(part.get("fixture")), ProbeImage())
-            url = f"data:{image.media_type};base64,{image.data_base64}"
-            part = {"type": "image_url", "image_url": {"url": url}}
-        parts.append(part)
-    return parts
+        fill_up(body, filler.target_text_bytes, filler.character, filler.message_index, filler.content_index)
+    return body | variant.model_dump(include={"tools", "tool_choice", "metadata"}, exclude_none=True)
 
 
 def _differences(group: ProbeGroup, variant: Variant, seen: Preview) -> Iterator[str]:

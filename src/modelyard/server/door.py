@@ -15,6 +15,7 @@ from modelyard.protocols.call import ANONYMOUS
 from modelyard.protocols.compression import coding_of
 from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.protocols.ollama.dialect import OLLAMA
+from modelyard.protocols.ollama.management import remedy_for
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.access.guard import Guard
 from modelyard.server.control.needs import CONTROL_PREFIX, need_for
@@ -23,7 +24,6 @@ from modelyard.server.http.compressed import check_coding, expand
 from modelyard.server.route import Handler, HttpRequest, Need, infer, no_route, too_large
 from modelyard.server.routes import ROUTES
 from modelyard.server.routes.gemini import path_meant
-from modelyard.server.routes.ollama.unserved import remedy_for
 from modelyard.server.state import RouteState
 
 _MB = 1024 * 1024

@@ -194,3 +194,8 @@ def no_route(method: str, path: str, methods: Iterable[str], remedy: str = "") -
 def _pattern(path: str) -> re.Pattern[str]:
     pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", path)
     return re.compile(re.sub(r"\{(\w+)\*\}", r"(?P<\1>.+)", pattern))
+
+
+def always(reply: object) -> Handler:
+    """A handler whose JSON reply never changes."""
+    return lambda incoming, sink: send_json(sink, reply)

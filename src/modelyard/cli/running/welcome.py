@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from modelyard.protocols.openai.chat.questions import capped, write_question
 from modelyard.server.access.guard import OPEN_UP
 from modelyard.server.access.lan import lan_addresses, lan_keys, lan_keys_file
 from modelyard.server.access.owner_token import sign_in_link
@@ -42,7 +43,7 @@ def welcome(service: Service, model: str | None = None) -> None:
     models = service.gateway.snapshot.models
     question = "What is the capital of France?"
     if model := model or next((each.name for each in models.listed("text")), None):
-        chat = {"model": model, "messages": [{"role": "user", "content": question}], "max_tokens": 64}
+        chat = {"model": model, **write_question(None, question), **capped(64)}
         lines += ["Try it:", _curl_line(f"{first.url()}/v1/chat/completions", chat, key)]
     elif model := next((each.name for each in models.listed("embeddings")), None):
         lines += [

@@ -18,11 +18,10 @@ from modelyard.delivery.deliver import deliver
 from modelyard.delivery.plan import Candidate, Plan
 from modelyard.delivery.replies.sink import Collector
 from modelyard.gateway.gateway import Gateway
-from modelyard.protocols.body import decode_json, encode_json
+from modelyard.protocols.body import decode_json
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.protocols.openai.chat.questions import read_answer, was_cut_short
+from modelyard.protocols.openai.chat.questions import as_call, capped, read_answer, was_cut_short
 from modelyard.protocols.trace import Trace
 from modelyard.routing.decisions.private_choice import binding_decision
 from modelyard.routing.decisions.ranking import decide
@@ -123,10 +122,8 @@ class Asker:
 
 def chat_call(question: dict[str, Any], to: Candidate, most_tokens: int, *, is_private: bool) -> Call:
     most_tokens = min(most_tokens, to.model.card.max_output_tokens or most_tokens)
-    body = encode_json({"model": to.name, **question, "max_tokens": most_tokens})
-    call = CHAT.read_call("POST", "/v1/chat/completions", {}, body)
-    call.caller = _OPERATOR.as_private() if is_private else _OPERATOR
-    return call
+    caller = _OPERATOR.as_private() if is_private else _OPERATOR
+    return as_call({"model": to.name, **question, **capped(most_tokens)}, caller)
 
 
 def takes_private(candidate: Candidate) -> bool:

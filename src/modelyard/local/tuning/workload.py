@@ -1,12 +1,19 @@
 """The work that each trial times: reading a prompt, writing fresh text, and repeating what was read."""
 
-import math
 import random
 from typing import Any
 
 from modelyard.local.running.engine_client import EngineClient
 from modelyard.local.tuning.search import Speeds
 from modelyard.protocols.body import encode_json
+from modelyard.protocols.engine_apis.llama_server import (
+    read_context_size,
+    read_likeliest,
+    read_speeds,
+    read_tokens,
+    to_tokenize,
+    trial_request,
+)
 
 _WORDS = "river stone market letter window garden engine winter doctor bridge silver forest island teacher"
 _VERBS = ("passed", "followed", "found", "left", "watched", "crossed", "remembered", "reached")
@@ -32,23 +39,19 @@ class Workload:
         if not self._prompt:
             await self._size_for(engine)
         prompt, length = self._prompt, self._answer_tokens
-        read = await _complete(engine, prompt, 1, n_probs=8, cache_prompt=False)
-        written = await _complete(engine, prompt + subject, length, temperature=1.0)
+        read = await _complete(engine, prompt, 1, reads_afresh=True)
+        written = await _complete(engine, prompt + subject, length, samples=True)
         repeated = await _complete(engine, prompt + prompt[:_REPEAT_CUE_TOKENS], length)
-        likeliest = read["completion_probabilities"][0]["top_logprobs"]
         return Speeds(
-            read["timings"]["prompt_per_second"],
-            written["timings"]["predicted_per_second"],
-            repeated["timings"]["predicted_per_second"],
-            {each["id"]: math.exp(each["logprob"]) for each in likeliest},
+            read_speeds(read)[0], read_speeds(written)[1], read_speeds(repeated)[1], read_likeliest(read)
         )
 
     async def _size_for(self, engine: EngineClient) -> None:
         text = await _tokens(engine, _sample_text())
-        context = (await engine.ask("GET", "/props"))["default_generation_settings"]["n_ctx"]
-        speeds = (await _complete(engine, text[: min(_PROBE_TOKENS, context // 2)], 8))["timings"]
-        prompt = _within(speeds["prompt_per_second"] * self._seconds / 2, *_PROMPT_TOKENS)
-        answer = _within(speeds["predicted_per_second"] * self._seconds / 4, *_ANSWER_TOKENS)
+        context = read_context_size(await engine.ask("GET", "/props"))
+        reading, writing = read_speeds(await _complete(engine, text[: min(_PROBE_TOKENS, context // 2)], 8))
+        prompt = _within(reading * self._seconds / 2, *_PROMPT_TOKENS)
+        answer = _within(writing * self._seconds / 4, *_ANSWER_TOKENS)
         self._prompt, self._answer_tokens = text[: min(prompt, context // 2)], min(answer, context // 4)
 
 
@@ -65,16 +68,8 @@ def _sample_text() -> str:
 
 
 async def _tokens(engine: EngineClient, text: str) -> list[int]:
-    return list((await engine.ask("POST", "/tokenize", encode_json({"content": text})))["tokens"])
+    return read_tokens(await engine.ask("POST", "/tokenize", encode_json(to_tokenize(text))))
 
 
-async def _complete(engine: EngineClient, prompt: list[int], length: int, **options: object) -> Any:
-    body = {
-        "prompt": prompt,
-        "n_predict": length,
-        "ignore_eos": True,
-        "temperature": 0,
-        "seed": 1,
-        "id_slot": 0,
-    }
-    return await engine.ask("POST", "/completion", encode_json(body | options))
+async def _complete(engine: EngineClient, prompt: list[int], length: int, **options: bool) -> Any:
+    return await engine.ask("POST", "/completion", trial_request(prompt, length, **options))

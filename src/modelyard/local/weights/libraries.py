@@ -7,7 +7,7 @@ from pathlib import Path
 
 from modelyard.base.folders import with_home
 from modelyard.base.problems import UserError
-from modelyard.kcpps.modelfile import modelfile_values
+from modelyard.local.modelfile import modelfile_values
 from modelyard.local.weights.configs import ModelFiles
 from modelyard.local.weights.scan import Scan, scan_folder
 

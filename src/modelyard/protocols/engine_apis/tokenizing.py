@@ -74,6 +74,16 @@ class Tokenizing(Operation):
         return {"content": Raw(value), "prompt": Raw(value)}
 
 
+class _LlamaOrVllm(Tokenizing):
+    """Both have `/tokenize`, so the body says which is meant."""
+
+    def read_call(self, method: str, target: str, headers: dict[bytes, bytes], raw: bytes) -> Call:
+        call = super().read_call(method, target, headers, raw)
+        if call.body is not None and "content" not in call.body:
+            call.dialect = Tokenizing("vllm_tokenize")
+        return call
+
+
 class KoboldTokenizing(KoboldDialect, Tokenizing):
     def reply(self, value: bytes) -> dict[str, Any]:
         if self.peers is _TOKENIZERS:
@@ -111,5 +121,6 @@ def _count(tokens: bytes) -> int:
     return tokens.count(b",") + 1 if tokens.strip(b"[] \t\r\n") else 0
 
 
+LLAMA_TOKENIZE = _LlamaOrVllm("llama_tokenize")
 KOBOLD_TOKENCOUNT = KoboldTokenizing("kobold_tokencount")
 KOBOLD_DETOKENIZE = KoboldTokenizing("kobold_detokenize")

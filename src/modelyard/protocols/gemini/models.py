@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import Raw
+
 from modelyard.base.task import Task
 from modelyard.protocols.json_fields import present
 
@@ -22,3 +24,7 @@ def model_entry(
         inputTokenLimit=context_window,
         outputTokenLimit=max_output_tokens,
     )
+
+
+def model_list(entries: bytes) -> dict[str, Raw]:
+    return {"models": Raw(entries)}

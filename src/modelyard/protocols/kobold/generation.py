@@ -146,3 +146,8 @@ def whole_reply(text: str, finish_reason: str, usage: Usage | None) -> bytes:
 
 KOBOLD_GENERATE = KoboldGeneration("kobold_generate", "text")
 KOBOLD_STREAM = KoboldGeneration("kobold_stream", "text")
+
+
+def about_generation(key: str) -> dict[str, Any]:
+    """The body of `check` and `abort`."""
+    return {"genkey": key}

@@ -7,6 +7,26 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.model_field import Operation, query_of
 
+_SAMPLERS = {
+    "Euler": "k_euler",
+    "Euler a": "k_euler_a",
+    "Heun": "k_heun",
+    "DPM++ 2M": "k_dpmpp_2m",
+    "LCM": "k_lcm",
+}
+# Front ends fetch these on connecting. With nothing loaded they get what both image engines have.
+UNTIL_LOADED: dict[str, object] = {
+    "samplers": [{"name": name, "aliases": [alias], "options": {}} for name, alias in _SAMPLERS.items()],
+    "schedulers": [{"name": name, "label": name} for name in ("discrete", "karras", "exponential")],
+    "upscalers": [{"name": "None", "model_name": None, "model_path": None, "model_url": None, "scale": 1}],
+    "latent-upscale-modes": [],
+    "loras": [],
+    "sd-vae": [],
+    "sd-modules": [],
+    "progress": {"progress": 0, "eta_relative": 0, "state": {"job_count": 0}, "current_image": None},
+}
+EMPTY_COMFYUI_QUEUE: object = {"queue_running": [], "queue_pending": []}
+
 
 class OpenAiImages(Operation):
     can_stream = True
@@ -45,3 +65,18 @@ def sdapi(operation: str) -> Operation:
 
 def sdcpp(operation: str) -> Operation:
     return Operation(f"sdcpp_{operation}", "image")
+
+
+def sdapi_model(name: str, weights_name: str | None, config_name: str | None) -> dict[str, str]:
+    return {
+        "title": name,
+        "model_name": name,
+        "hash": "",
+        "sha256": "",
+        "filename": weights_name or name,
+        "config": config_name or "",
+    }
+
+
+def sdapi_options(model: str | None) -> dict[str, str]:
+    return {"sd_model_checkpoint": model or "", "samples_format": "png"}

@@ -1,12 +1,15 @@
-"""Edits to what sd-server is sent: default settings and LoRAs."""
+"""sd-server: the default settings and LoRAs that it is sent, and the reports on its jobs."""
 
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
+from modelyard.protocols.body import Body
 from modelyard.protocols.engine_apis.generation import unquoted
 from modelyard.protocols.exchange import Exchange
 
+JOBS_PATH = "/sdcpp/v1/jobs"
 _SDAPI_DEFAULTS = (
     *("width", "height", "steps", "cfg_scale", "clip_skip", "seed", "sampler_name", "scheduler"),
     *("negative_prompt", "denoising_strength"),
@@ -44,3 +47,19 @@ def add_loras(loras: list[AppliedLora], exchange: Exchange) -> None:
         if isinstance(prompt, str) and _EXTRA_ARGS not in prompt:
             own = [{"path": lora.path, "multiplier": lora.scale} for lora in loras]
             body["prompt"] = f"{prompt}<{_EXTRA_ARGS}>{json.dumps({'lora': own})}</{_EXTRA_ARGS}>"
+
+
+def job_path(report: Body) -> str:
+    return f"{JOBS_PATH}/{quote(str(report.get('id')), safe='')}"
+
+
+def read_job(report: Body, own_id: str) -> tuple[bytes, bool]:
+    """The report under our own ID, and whether the job is over."""
+    report["id"] = own_id
+    if "poll_url" in report:
+        report["poll_url"] = f"{JOBS_PATH}/{own_id}"
+    return report.encode(), report.get("status") in ("completed", "failed", "cancelled")
+
+
+def lost_job(reason: str) -> Body:
+    return Body({"status": "failed", "error": {"code": "engine_lost", "message": reason}})

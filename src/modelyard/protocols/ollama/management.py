@@ -6,7 +6,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from modelyard.protocols.body import encode_json
+from modelyard.protocols.call import Call
 from modelyard.protocols.errors import invalid_request
+from modelyard.protocols.model_field import member
 
 _LONGEST_SYSTEM_PROMPT = 2**18
 _UNSUPPORTED = {
@@ -51,3 +53,14 @@ def progress(step: str, done: int = 0, total: int | None = None) -> dict[str, An
         return {"status": step}
     digest = f"sha256:{hashlib.sha256(step.encode()).hexdigest()}"
     return {"status": step, "digest": digest, "total": total, "completed": done}
+
+
+def wants_progress(call: Call) -> bool:
+    return call.body is None or member(call.body, "stream") is not False
+
+
+def remedy_for(path: str) -> str:
+    """What to do in place of a route of Ollama's that is not served. Empty for any other path."""
+    if path.startswith("/api/blobs/"):
+        return _UNSUPPORTED["files"]
+    return "To share a model, run `modelyard export`." if path.startswith("/api/push") else ""

@@ -28,7 +28,7 @@ from modelyard.protocols.ollama.context import Turn, read_context
 _ROLES: dict[str, Role] = {"system": "system", "user": "user", "assistant": "assistant"}
 
 
-class _Options(Struct):
+class Options(Struct):
     """The options that apply to one request. The model's config decides the rest, such as `num_ctx`."""
 
     num_predict: int | None = None
@@ -49,7 +49,7 @@ class _Options(Struct):
 
 
 class _Generation(Struct, kw_only=True):
-    options: _Options = field(default_factory=_Options)
+    options: Options = field(default_factory=Options)
     format: str | dict[str, Any] = ""
     think: bool | str | None = None
     stream: bool = True

@@ -11,11 +11,12 @@ from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.body import decode_json
 from modelyard.protocols.call import Call
+from modelyard.protocols.engine_apis.llama_server import read_text, read_tokens, to_detokenize, to_tokenize
 from modelyard.protocols.engine_apis.tokenizing import Tokenizing
 from modelyard.protocols.errors import ContextOverflow, GatewayError
 from modelyard.protocols.gemini.embeddings import GeminiEmbeddings
 from modelyard.protocols.ollama.embeddings import OllamaEmbeddings
-from modelyard.protocols.openai.embeddings import EMBEDDINGS, Embeddings, size_and_limit
+from modelyard.protocols.openai.embeddings import EMBEDDINGS, Embeddings, size_and_limit, write_texts
 from modelyard.server.route import HttpRequest
 
 _TOKENIZE = Tokenizing("llama_tokenize", "embeddings")
@@ -75,19 +76,21 @@ async def _start_of(text: str, limit: int | None, gateway: Gateway, model: Model
     # KoboldCpp tokenizes only for its text model.
     if not limit or contract.traits.is_koboldcpp or _TOKENIZE.inexpressible(call, contract.target()):
         return await _accepted_start_of(text, limit, gateway, model, call)
-    counted = await collect(model, follow_up(call, _TOKENIZE, "POST", "/tokenize", {"content": text}))
-    tokens = decode_json(counted)["tokens"]
+    counted = await collect(model, follow_up(call, _TOKENIZE, "POST", "/tokenize", to_tokenize(text)))
+    tokens = read_tokens(decode_json(counted))
     if len(tokens) <= limit - _MARGIN:
         return text
-    start = follow_up(call, _DETOKENIZE, "POST", "/detokenize", {"tokens": tokens[: limit - _MARGIN]})
-    return str(decode_json(await collect(model, start))["content"])
+    start = follow_up(call, _DETOKENIZE, "POST", "/detokenize", to_detokenize(tokens[: limit - _MARGIN]))
+    return read_text(decode_json(await collect(model, start)))
 
 
 async def _accepted_start_of(text: str, limit: int | None, gateway: Gateway, model: Model, call: Call) -> str:
     """For a backend that cannot count. A refusal costs it little, so the text shrinks until it is taken."""
     while text:
         try:
-            await gateway.snapshot.router.resources.ask(model, EMBEDDINGS, {"input": text}, call.caller)
+            await gateway.snapshot.router.resources.ask(
+                model, EMBEDDINGS, write_texts([text], None), call.caller
+            )
         except ContextOverflow:
             text = text[: min(len(text) * 9 // 10, (limit or len(text)) * _MOST_CHARACTERS_PER_TOKEN)]
         else:

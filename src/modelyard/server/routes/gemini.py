@@ -4,15 +4,13 @@ from collections.abc import Awaitable, Iterator
 from itertools import starmap
 from typing import Any
 
-from msgspec import Raw
-
 from modelyard.base.task import Task
 from modelyard.delivery.model import Model
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.gemini.dialect import GEMINI
 from modelyard.protocols.gemini.embeddings import GEMINI_BATCH_EMBED, GEMINI_EMBED
 from modelyard.protocols.gemini.generation import GEMINI_COUNT_TOKENS, GEMINI_GENERATE
-from modelyard.protocols.gemini.models import model_entry
+from modelyard.protocols.gemini.models import model_entry, model_list
 from modelyard.protocols.gemini.write_reply import token_count_reply
 from modelyard.routing.router import model_not_found
 from modelyard.server.route import HttpRequest, Route, send_json
@@ -59,7 +57,7 @@ def _entry(name: str, offer: _Offer) -> dict[str, Any]:
 
 async def _list_models(incoming: HttpRequest, sink: Sink) -> None:
     entries = await json_list(starmap(_entry, (await _offers(incoming)).items()))
-    await send_json(sink, {"models": Raw(entries)})
+    await send_json(sink, model_list(entries))
 
 
 async def _show_model(incoming: HttpRequest, sink: Sink) -> None:

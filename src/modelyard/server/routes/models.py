@@ -2,17 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from datetime import UTC, datetime
 from itertools import chain, islice, starmap
 from typing import Any, TypeVar
-
-from msgspec import Raw
 
 from modelyard.base.task import Task
 from modelyard.delivery.model import Model
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.protocols.openai.models import model_entry, model_list
 from modelyard.routing.router import model_not_found
 from modelyard.server.route import HttpRequest, Route, send_json
 
@@ -51,31 +49,14 @@ async def json_list(entries: Iterator[object]) -> bytes:
 
 
 def _entry(name: str, model: Model | None) -> dict[str, Any]:
-    """Holds what OpenAI's, Anthropic's, vLLM's and llama.cpp's clients each look for."""
-    created = model.created if model else 0
-    entry: dict[str, Any] = {
-        "id": name,
-        "object": "model",
-        "created": created,
-        "owned_by": model.owner if model else "modelyard",
-        "type": "model",
-        "display_name": name,
-        "created_at": datetime.fromtimestamp(created, UTC),
-        "status": {"value": model.state if model else "loaded"},
-    }
-    if model and (size := model.card.context_window):
-        entry |= {
-            "context_length": size,
-            "context_window": size,
-            "max_model_len": size,
-            "meta": {"n_ctx": size},
-        }
-    return entry
+    if model is None:
+        return model_entry(name, 0, "modelyard", "loaded", None)
+    return model_entry(name, model.created, model.owner, model.state, model.card.context_window)
 
 
 async def _list_models(incoming: HttpRequest, sink: Sink) -> None:
     entries = await json_list(starmap(_entry, visible_models(incoming, "text")))
-    await send_json(sink, {"object": "list", "data": Raw(entries), "has_more": False})
+    await send_json(sink, model_list(entries))
 
 
 async def _show_model(incoming: HttpRequest, sink: Sink) -> None:

@@ -13,11 +13,12 @@ from modelyard.local.running.engine_client import EngineClient
 from modelyard.local.running.turns import Turns
 from modelyard.protocols.body import Body
 from modelyard.protocols.engine_apis.caps import generates_text
-from modelyard.protocols.engine_apis.context_use import (
+from modelyard.protocols.engine_apis.llama_server import (
     is_context_full,
+    is_streamed,
     output_tokens,
     read_context_size,
-    read_token_count,
+    read_tokens,
     request_to_count,
 )
 from modelyard.protocols.errors import GatewayError
@@ -48,13 +49,6 @@ class Turn:
         uncapped = max(context // _UNCAPPED_SHARE, least_uncapped)
         return self.prompt_tokens + output_tokens(self.body, uncapped=uncapped, endless=context)
 
-    def goes_again_alone(self, error: GatewayError) -> bool:
-        """Answers with no cap may still outgrow the context together."""
-        if self.must_be_alone or not is_context_full(error):
-            return False
-        self.must_be_alone = True
-        return True
-
 
 class SharedContext(Turns[Turn]):
     def __init__(self, engine: EngineClient, size: int) -> None:
@@ -68,11 +62,15 @@ class SharedContext(Turns[Turn]):
         return Turn(exchange.body) if is_generating and exchange.body is not None else None
 
     def goes_again(self, turn: Turn, error: GatewayError) -> bool:
-        return turn.goes_again_alone(error)
+        """Answers with no cap may still outgrow the context together."""
+        if turn.must_be_alone or not is_context_full(error):
+            return False
+        turn.must_be_alone = True
+        return True
 
     def _fit(self, turns: list[Turn]) -> bool:
         with contextlib.suppress(GatewayError):  # the engine will say what is wrong with a body
-            has_stream = any(turn.body.get("stream") for turn in turns)
+            has_stream = any(is_streamed(turn.body) for turn in turns)
             least = _LEAST_UNCAPPED_WITH_A_STREAM if has_stream else _LEAST_UNCAPPED
             return self._size > 0 and sum(turn.tokens(self._size, least) for turn in turns) <= self._size
         return False
@@ -88,5 +86,5 @@ class SharedContext(Turns[Turn]):
 
     async def _count(self, body: Body) -> int:
         request, media = await asyncio.to_thread(request_to_count, body)
-        tokens = read_token_count(await self._engine.ask("POST", "/tokenize", request))
+        tokens = len(read_tokens(await self._engine.ask("POST", "/tokenize", request)))
         return tokens + media * _TOKENS_PER_MEDIUM + _TEMPLATE_TOKENS

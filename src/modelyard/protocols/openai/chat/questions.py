@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from modelyard.protocols.body import encode_json
+from modelyard.protocols.call import Call, Caller
+from modelyard.protocols.openai.chat.dialect import CHAT
+
 
 def write_question(instructions: str | None, text: str, **options: Any) -> dict[str, Any]:
     messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
@@ -22,3 +26,14 @@ def was_cut_short(reply: Any) -> bool:
 def read_answer(reply: Any) -> str:
     """Without its reasoning. Raises LookupError or TypeError if the reply has no text."""
     return str.rpartition(reply["choices"][0]["message"]["content"], "</think>")[2]
+
+
+def capped(tokens: int) -> dict[str, Any]:
+    """The option that limits the answer's length."""
+    return {"max_tokens": tokens}
+
+
+def as_call(body: dict[str, Any], caller: Caller) -> Call:
+    call = CHAT.read_call("POST", "/v1/chat/completions", {}, encode_json(body))
+    call.caller = caller
+    return call

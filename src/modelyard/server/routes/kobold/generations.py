@@ -17,6 +17,7 @@ from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
 from modelyard.protocols.kobold.dialect import KOBOLD_ABORT, KOBOLD_CHECK
 from modelyard.protocols.kobold.generation import (
     KOBOLD_STREAM,
+    about_generation,
     ensure_genkey,
     genkey_of,
     read_events,
@@ -113,7 +114,7 @@ class Generation:
 
     async def _tell_koboldcpp(self, dialect: Dialect) -> bytes | None:
         model = self._gateway.snapshot.models.find(self._call.trace.model or "", "text")
-        call = follow_up(self._call, dialect, "POST", f"/{dialect.name}", {"genkey": self._engine_key})
+        call = follow_up(self._call, dialect, "POST", f"/{dialect.name}", about_generation(self._engine_key))
         with contextlib.suppress(GatewayError, TimeoutError):
             async with asyncio.timeout(_LONGEST_ENGINE_WAIT):
                 return await ask_if_loaded(self._gateway, model, call)

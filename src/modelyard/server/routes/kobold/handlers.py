@@ -3,52 +3,30 @@
 import asyncio
 from collections.abc import Callable
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 
-from modelyard.base.task import Task
 from modelyard.delivery.model import Model
 from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.loading import ask_if_loaded, local_names
 from modelyard.local.survey import koboldcpp_version_of
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.tokenizing import KOBOLD_TOKENCOUNT
+from modelyard.protocols.kobold import replies
 from modelyard.protocols.kobold.dialect import KOBOLD, KOBOLD_ABORT, KOBOLD_CHECK, KOBOLD_PERF
-from modelyard.protocols.kobold.generation import DEFAULT_LENGTH, KOBOLD_GENERATE, KOBOLD_STREAM
+from modelyard.protocols.kobold.generation import KOBOLD_GENERATE, KOBOLD_STREAM
 from modelyard.protocols.media.speech import KOBOLD_SPEECH
 from modelyard.protocols.media.transcription import KOBOLD_TRANSCRIBE
-from modelyard.protocols.model_field import read_as
-from modelyard.protocols.neutral.request import Text
-from modelyard.protocols.neutral.tokens import estimate_tokens
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
 from modelyard.server.route import HttpRequest, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, drop_decoration, model_if_any
 from modelyard.server.routes.embedding import answer_embeddings
 from modelyard.server.routes.models import visible_models
 
-_NAME_PREFIX = "koboldcpp/"
-# Front ends turn features on by these. The first is KoboldAI's API, the second KoboldCpp's, whose
-# routes are served for other engines too.
-_API_VERSION = "1.2.5"
-_KOBOLDCPP_VERSION = "1.117"
-_CONTEXT_IF_UNKNOWN = 8192
-_FEATURES: dict[str, Task] = {
-    "llm": "text",
-    "txt2img": "image",
-    "transcribe": "transcription",
-    "tts": "speech",
-    "embeddings": "embeddings",
-    "music": "music",
-}
-
-
-class _Counted(Struct):
-    prompt: str
-
 
 def _read_call(incoming: HttpRequest) -> Call:
     """Some clients send back the name that `/api/v1/model` gave them."""
     call = incoming.call()
-    drop_decoration(incoming, call, prefix=_NAME_PREFIX)
+    drop_decoration(incoming, call, prefix=replies.NAME_PREFIX)
     return call
 
 
@@ -60,15 +38,14 @@ async def _generate(incoming: HttpRequest, sink: Sink) -> None:
 
 async def _check(incoming: HttpRequest, sink: Sink) -> None:
     generation = incoming.state.generations.meant_by(incoming.call(), incoming.peer)
-    await send_json(sink, {"results": [{"text": await generation.text_so_far() if generation else ""}]})
+    await send_json(sink, replies.text_so_far(await generation.text_so_far() if generation else ""))
 
 
 async def _abort(incoming: HttpRequest, sink: Sink) -> None:
     generation = incoming.state.generations.meant_by(incoming.call(), incoming.peer)
     if generation is not None:
         await generation.stop()
-    word = "true" if generation else "false"
-    await send_json(sink, {"success": word, "done": word})
+    await send_json(sink, replies.aborted(generation is not None))
 
 
 async def _count_tokens(incoming: HttpRequest, sink: Sink) -> None:
@@ -80,28 +57,24 @@ async def _count_tokens(incoming: HttpRequest, sink: Sink) -> None:
     ):
         await incoming.gateway.pipeline.handle(call, sink)
     else:
-        await send_json(sink, {"value": estimate_tokens([Text(read_as(_Counted, call).prompt)]), "ids": []})
+        await send_json(sink, replies.estimated_count(call))
 
 
 async def _performance(incoming: HttpRequest, sink: Sink) -> None:
     call = _read_call(incoming)
     model = model_if_any(incoming, call)
-    if reply := await ask_if_loaded(incoming.gateway, model, call):
-        await send_json(sink, Raw(reply))
-    else:
-        busy = model.in_flight if model else 0
-        await send_json(sink, {"idle": int(not busy), "queue": max(busy - 1, 0)})
+    reply = await ask_if_loaded(incoming.gateway, model, call)
+    await send_json(sink, Raw(reply) if reply else replies.performance(model.in_flight if model else 0))
 
 
 async def _version(incoming: HttpRequest, sink: Sink) -> None:
     model = model_if_any(incoming, _read_call(incoming))
-    description = {
-        "result": "KoboldCpp",
-        "version": await _version_behind(incoming, model) or _KOBOLDCPP_VERSION,
-        "protected": bool(incoming.caller.key_id),
-        "vision": model is not None and "image_input" in model.card.capabilities,
-        **{flag: any(visible_models(incoming, task)) for flag, task in _FEATURES.items()},
-    }
+    description = replies.version(
+        await _version_behind(incoming, model),
+        lambda task: any(visible_models(incoming, task)),
+        has_keys=bool(incoming.caller.key_id),
+        has_vision=model is not None and "image_input" in model.card.capabilities,
+    )
     await send_json(sink, description)
 
 
@@ -113,21 +86,17 @@ async def _version_behind(incoming: HttpRequest, model: Model | None) -> str | N
     return await asyncio.to_thread(koboldcpp_version_of, entry.processes) if entry else None
 
 
-def _name(incoming: HttpRequest, name: str | None, model: Model | None) -> dict[str, object]:
-    return {"result": _NAME_PREFIX + name if name else "inactive"}
+def _context_size(name: str | None, model: Model | None) -> object:
+    return replies.context_size(model.card.context_window if model else None)
 
 
-def _context_size(incoming: HttpRequest, name: str | None, model: Model | None) -> dict[str, object]:
-    return {"value": (model and model.card.context_window) or _CONTEXT_IF_UNKNOWN}
-
-
-def _fact(path: str, describe: Callable[[HttpRequest, str | None, Model | None], dict[str, object]]) -> Route:
+def _fact(path: str, describe: Callable[[str | None, Model | None], object]) -> Route:
     """Something that front ends ask on connecting. It starts nothing."""
 
     async def answer(incoming: HttpRequest, sink: Sink) -> None:
         call = _read_call(incoming)
         model = model_if_any(incoming, call)
-        await send_json(sink, describe(incoming, call.model, model))
+        await send_json(sink, describe(call.model, model))
 
     return Route("GET", path, KOBOLD, answer)
 
@@ -145,9 +114,9 @@ ROUTES = [
     Route("POST", "/api/extra/tts", KOBOLD_SPEECH),
     Route("GET", "/api/extra/perf", KOBOLD_PERF, _performance),
     Route("GET", "/api/extra/version", KOBOLD, _version),
-    _fact("/api/v1/info/version", lambda *_: {"result": _API_VERSION}),
-    _fact("/api/v1/model", _name),
+    _fact("/api/v1/info/version", lambda *_: replies.API_VERSION),
+    _fact("/api/v1/model", lambda name, _: replies.model_name(name)),
     _fact("/api/v1/config/max_context_length", _context_size),
     _fact("/api/extra/true_max_context_length", _context_size),
-    _fact("/api/v1/config/max_length", lambda *_: {"value": DEFAULT_LENGTH}),
+    _fact("/api/v1/config/max_length", lambda *_: replies.MAX_LENGTH),
 ]

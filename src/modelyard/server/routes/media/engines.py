@@ -1,12 +1,13 @@
 """Reranking, vLLM's pooling routes, and what clients of llama.cpp call."""
 
+from modelyard.config.specs import Card
 from modelyard.delivery.model import Model
 from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.loading import ask_if_loaded, load, unload
-from modelyard.protocols.body import Body
 from modelyard.protocols.engine_apis.completion import LLAMA_COMPLETION
 from modelyard.protocols.engine_apis.infill import LLAMA_INFILL
-from modelyard.protocols.engine_apis.tokenizing import KOBOLD_DETOKENIZE, Tokenizing
+from modelyard.protocols.engine_apis.llama_server import SUCCESS, write_properties
+from modelyard.protocols.engine_apis.tokenizing import KOBOLD_DETOKENIZE, LLAMA_TOKENIZE, Tokenizing
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.protocols.model_field import Operation
 from modelyard.protocols.openai.chat.dialect import COMPLETIONS, FIM
@@ -15,7 +16,6 @@ from modelyard.server.routes.choosing import chosen_model, model_if_any
 
 _RERANK = Operation("rerank", "embeddings")
 _SCORE = Operation("score", "embeddings")
-_VLLM_TOKENIZE = Tokenizing("vllm_tokenize")
 _RESIDENCY = Operation("residency", "text")
 
 
@@ -32,14 +32,6 @@ async def _complete(incoming: HttpRequest, sink: Sink) -> None:
     await _on_chosen_model(incoming, sink)
 
 
-async def _tokenize(incoming: HttpRequest, sink: Sink) -> None:
-    call = incoming.call()
-    if call.body is not None and "content" not in call.body:
-        call.dialect = _VLLM_TOKENIZE  # it has the same path
-    chosen_model(incoming, call)
-    await incoming.gateway.pipeline.handle(call, sink)
-
-
 async def _detokenize(incoming: HttpRequest, sink: Sink) -> None:
     try:
         await _on_chosen_model(incoming, sink)
@@ -52,17 +44,11 @@ async def _detokenize(incoming: HttpRequest, sink: Sink) -> None:
 async def _properties(incoming: HttpRequest, sink: Sink) -> None:
     call = incoming.call()
     model = model_if_any(incoming, call)
-    properties = Body(
-        {
-            "default_generation_settings": {"n_ctx": model.card.context_window if model else None},
-            "chat_template": "",
-            "modalities": {"vision": model is not None and "image_input" in model.card.capabilities},
-        }
+    card, reply = model.card if model else Card(), await ask_if_loaded(incoming.gateway, model, call)
+    has_vision = "image_input" in card.capabilities
+    await send_json(
+        sink, write_properties(call.model or "", card.context_window, reply, has_vision=has_vision)
     )
-    if reply := await ask_if_loaded(incoming.gateway, model, call):
-        properties.members |= Body.parse(reply).members
-    properties["model_alias"] = properties["model_path"] = call.model or ""  # hides the file's path
-    await send_json(sink, properties.members)
 
 
 def _named_model(incoming: HttpRequest) -> Model | None:
@@ -74,12 +60,12 @@ def _named_model(incoming: HttpRequest) -> Model | None:
 
 async def _load(incoming: HttpRequest, sink: Sink) -> None:
     await load(incoming.gateway, _named_model(incoming))
-    await send_json(sink, {"success": True})
+    await send_json(sink, SUCCESS)
 
 
 async def _unload(incoming: HttpRequest, sink: Sink) -> None:
     await unload(incoming.gateway, _named_model(incoming))
-    await send_json(sink, {"success": True})
+    await send_json(sink, SUCCESS)
 
 
 ROUTES = [
@@ -100,7 +86,7 @@ ROUTES = [
     Route("POST", "/infill", LLAMA_INFILL, _on_chosen_model),
     Route("POST", "/v1/fim/completions", FIM, runs_in_workers=True),
     Route("POST", "/beta/completions", COMPLETIONS, runs_in_workers=True),  # DeepSeek's clients fill in here
-    Route("POST", "/tokenize", Tokenizing("llama_tokenize"), _tokenize),
+    Route("POST", "/tokenize", LLAMA_TOKENIZE, _on_chosen_model),
     Route("POST", "/detokenize", Tokenizing("llama_detokenize"), _detokenize),
     Route("POST", "/api/extra/detokenize", KOBOLD_DETOKENIZE, _detokenize),
     Route("GET", "/props", Operation("props", "text"), _properties),

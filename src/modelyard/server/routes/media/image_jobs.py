@@ -8,7 +8,6 @@ import secrets
 from collections import Counter
 from collections.abc import Awaitable
 from dataclasses import dataclass
-from urllib.parse import quote
 
 from modelyard.config.specs import Card
 from modelyard.delivery.ask import collect, follow_up
@@ -24,9 +23,9 @@ from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.exchange import Exchange, unreadable_reply
 from modelyard.protocols.media.images import SDCPP_JOB
+from modelyard.protocols.media.sd_server import job_path, lost_job, read_job
 from modelyard.protocols.trace import Trace
 
-JOBS_PATH = "/sdcpp/v1/jobs"
 POLL_SECONDS = 0.25
 KEPT_SECONDS = 600
 MOST_KEPT_BYTES = 512 * 1024 * 1024
@@ -76,13 +75,8 @@ class _Job:
     is_over: bool = False
 
     def note(self, report: Body) -> None:
-        if self.is_over:
-            return
-        report["id"] = self.id
-        if "poll_url" in report:
-            report["poll_url"] = f"{JOBS_PATH}/{self.id}"
-        self.report = report.encode()
-        self.is_over = report.get("status") in ("completed", "failed", "cancelled")
+        if not self.is_over:
+            self.report, self.is_over = read_job(report, self.id)
 
     async def ask(self, method: str, action: str = "") -> None:
         call = follow_up(self.call, SDCPP_JOB, method, self.path + action, None)
@@ -107,7 +101,7 @@ class ImageJobs:
         except BaseException:
             engine.release()
             raise
-        path = f"{JOBS_PATH}/{quote(str(report.get('id')), safe='')}"
+        path = job_path(report)
         # The job keeps a call without the submitted images.
         job = _Job(
             f"job_{secrets.token_hex(12)}", path, follow_up(call, SDCPP_JOB, "GET", path, None), engine
@@ -146,7 +140,7 @@ class ImageJobs:
                 await asyncio.sleep(POLL_SECONDS)
                 await job.ask("GET")
         except GatewayError as error:
-            job.note(Body({"status": "failed", "error": {"code": "engine_lost", "message": error.message}}))
+            job.note(lost_job(error.message))
         finally:
             job.engine.release()
         asyncio.get_running_loop().call_later(KEPT_SECONDS, self._jobs.pop, job.id, None)

@@ -2,30 +2,32 @@
 
 import asyncio
 import contextlib
-from datetime import UTC, datetime, timedelta
-from typing import Any
+import time
+from datetime import UTC, datetime
 
-from msgspec import Raw
-
+from modelyard.base.task import Task
+from modelyard.config.specs import Card
 from modelyard.delivery.model import Model
 from modelyard.delivery.replies.sink import Sink
-from modelyard.gateway.loading import is_loaded_on_a_node, local_names, unload
+from modelyard.gateway.loading import first_on_a_node, is_loaded_on_a_node, local_names, unload
+from modelyard.local.catalog import Entry
+from modelyard.local.machine.memory import model_header
+from modelyard.local.modelfile import modelfile_parameters
+from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.ollama.dialect import OLLAMA, OllamaDialect
 from modelyard.protocols.ollama.embeddings import OLLAMA_EMBED, OLLAMA_EMBEDDINGS, OllamaEmbeddings
 from modelyard.protocols.ollama.generation import OLLAMA_CHAT, OLLAMA_GENERATE
 from modelyard.protocols.ollama.keep_alive import keep_alive_seconds
-from modelyard.server.route import HttpRequest, Need, Route, send_json
+from modelyard.protocols.ollama.models import VERSION_REPLY, ModelDescription, model_list
+from modelyard.server.route import HttpRequest, Need, Route, always, send_json
 from modelyard.server.routes.choosing import chosen_model, load_chosen_model
 from modelyard.server.routes.embedding import embed
 from modelyard.server.routes.models import in_batches, json_list, text_and_embedding_models
 from modelyard.server.routes.ollama.calls import read_call
-from modelyard.server.routes.ollama.descriptions import Description
 
-# Clients refuse to work with an Ollama that seems too old for what they need.
-_OLLAMA_VERSION = "0.24.0"
-_NEVER = timedelta(days=36500)
+_STARTED_AT = time.time()
 
 
 def _inference(path: str, dialect: OllamaDialect) -> Route:
@@ -56,49 +58,67 @@ async def _load_or_unload(incoming: HttpRequest, call: Call, *, unloads: bool) -
     return "load"
 
 
-def _describe(incoming: HttpRequest, name: str, model: Model | None) -> Description:
-    entries = (incoming.gateway.yard.catalog.names.get(each) for each in local_names(model))
-    return Description(name, model, next(entries, None), incoming.gateway.snapshot.config.file)
+def _entry_of(incoming: HttpRequest, model: Model | None) -> Entry | None:
+    return next(map(incoming.gateway.yard.catalog.names.get, local_names(model)), None)
 
 
-async def _descriptions(incoming: HttpRequest) -> list[Description]:
-    models = await text_and_embedding_models(incoming)
-    described = (_describe(incoming, name, models[name]) for name in sorted(models))
-    return [each async for batch in in_batches(described) for each in batch]
+def _describe(incoming: HttpRequest, name: str, model: Model | None) -> ModelDescription:
+    """It may read the model's file, so call it off the event loop."""
+    entry, card = _entry_of(incoming, model), model.card if model else Card()
+    config = entry.config if entry else None
+    tasks: frozenset[Task] = entry.tasks if entry else model.tasks if model else frozenset({"text"})
+    header = model_header(config, "text" if "text" in tasks else "embeddings") if config else None
+    weights = header or first_on_a_node(model)
+    seconds = config.mtime if config else model and model.created
+    if not seconds and (document := incoming.gateway.snapshot.config.file):
+        with contextlib.suppress(OSError):
+            seconds = document.stat().st_mtime
+    described = ModelDescription(
+        name,
+        datetime.fromtimestamp(seconds or _STARTED_AT, UTC),
+        weights.size if weights else 0,
+        tasks,
+        card.capabilities,
+        card.context_window,
+        card.billions_of_parameters,
+    )
+    if header:
+        described.family, described.quantization = header.architecture, header.file_type
+        described.parameter_count, described.embedding_length = header.parameters, header.embedding_length
+        described.template = header.chat_template
+    return described
 
 
 async def _tags(incoming: HttpRequest, sink: Sink) -> None:
-    summaries = await asyncio.to_thread(list, map(Description.summary, await _descriptions(incoming)))
-    await send_json(sink, {"models": Raw(await json_list(iter(summaries)))})
+    models = await text_and_embedding_models(incoming)
+    summaries = (_describe(incoming, name, models[name]).summary() for name in sorted(models))
+    await send_json(sink, model_list(await json_list(iter(await asyncio.to_thread(list, summaries)))))
 
 
 async def _running(incoming: HttpRequest, sink: Sink) -> None:
-    runtimes = {runtime.model: runtime for runtime in (await incoming.gateway.yard.status()).runtimes}
-    models: list[dict[str, Any]] = []
-    for description in await _descriptions(incoming):
-        entry = description.entry
-        parts = entry.processes if entry else ()
-        is_loaded = any(incoming.gateway.yard.state_of(part) == "loaded" for part in parts)
-        if is_loaded or is_loaded_on_a_node(description.model):
-            summary = await asyncio.to_thread(description.summary)
-            summary |= {"size_vram": 0, "expires_at": datetime.now(UTC) + _NEVER}
-            summary["context_length"] = description.card.context_window or 0
-            if entry and (runtime := runtimes.get(entry.id)):
-                summary |= {"size": runtime.ram + runtime.vram, "size_vram": runtime.vram}
-                if runtime.unloads_in_seconds is not None:
-                    summary["expires_at"] = datetime.now(UTC) + timedelta(seconds=runtime.unloads_in_seconds)
-            models.append(summary)
-    await send_json(sink, {"models": models})
+    yard, models = incoming.gateway.yard, await text_and_embedding_models(incoming)
+    runtimes = {runtime.model: runtime for runtime in (await yard.status()).runtimes}
+    running = []
+    async for batch in in_batches(iter(sorted(models))):
+        for name in batch:
+            entry = _entry_of(incoming, model := models[name])
+            is_loaded = entry and any(yard.state_of(spec) == "loaded" for spec in entry.processes)
+            if is_loaded or is_loaded_on_a_node(model):
+                described = await asyncio.to_thread(_describe, incoming, name, model)
+                if entry and (it := runtimes.get(entry.id)):
+                    running.append(described.running(it.ram + it.vram, it.vram, it.unloads_in_seconds))
+                else:
+                    running.append(described.running())
+    await send_json(sink, model_list(encode_json(running)))
 
 
 async def _show(incoming: HttpRequest, sink: Sink) -> None:
     call = read_call(incoming)
-    model = chosen_model(incoming, call)
-    await send_json(sink, await asyncio.to_thread(_describe(incoming, call.model or "", model).in_full))
-
-
-async def _version(incoming: HttpRequest, sink: Sink) -> None:
-    await send_json(sink, {"version": _OLLAMA_VERSION})
+    entry = _entry_of(incoming, model := chosen_model(incoming, call))
+    config = entry.config if entry else None
+    described = await asyncio.to_thread(_describe, incoming, call.model or "", model)
+    parameters = modelfile_parameters(described.context_window, config.gendefaults if config else {})
+    await send_json(sink, described.in_full(config.system_prompt if config else "", parameters))
 
 
 ROUTES = [
@@ -109,5 +129,5 @@ ROUTES = [
     Route("GET", "/api/tags", OLLAMA, _tags),
     Route("GET", "/api/ps", OLLAMA, _running),
     Route("POST", "/api/show", OLLAMA, _show),
-    Route("GET", "/api/version", OLLAMA, _version),
+    Route("GET", "/api/version", OLLAMA, always(VERSION_REPLY)),
 ]

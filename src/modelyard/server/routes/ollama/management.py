@@ -10,15 +10,15 @@ import msgspec
 from modelyard.base.problems import UserError
 from modelyard.delivery.replies.sink import Sink
 from modelyard.kcpps.config import Kcpps
-from modelyard.kcpps.modelfile import ignored_parameters, modelfile_values
 from modelyard.kcpps.names import is_tagged_name
+from modelyard.local.modelfile import ignored_parameters, modelfile_values
 from modelyard.local.variants import derive_config, remove_config
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError, invalid_request
-from modelyard.protocols.model_field import member, read_as
+from modelyard.protocols.model_field import read_as
 from modelyard.protocols.ollama.dialect import OLLAMA
-from modelyard.protocols.ollama.management import CopyRequest, CreateRequest, progress
+from modelyard.protocols.ollama.management import CopyRequest, CreateRequest, progress, wants_progress
 from modelyard.server.route import HttpRequest, Need, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, drop_decoration
 from modelyard.server.routes.ollama.calls import read_call
@@ -91,7 +91,7 @@ async def _pull_if_missing(incoming: HttpRequest, call: Call) -> Steps:
 
 async def _report(call: Call, steps: Steps, sink: Sink) -> None:
     """A failure before the first step gets its own status, and a later one the last line."""
-    if call.body is not None and member(call.body, "stream") is False:
+    if not wants_progress(call):
         async for _ in steps:
             pass
         await send_json(sink, _SUCCESS)

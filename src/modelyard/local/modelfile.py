@@ -6,32 +6,19 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-SYSTEM_PROMPT_KEY = "router_system_prompt"
+from modelyard.kcpps.config import SYSTEM_PROMPT_KEY
+from modelyard.protocols.ollama.read_request import Options
 
 _KEY_OF = {"num_ctx": "contextsize", "num_gpu": "gpulayers", "num_thread": "threads"}
 
 
-class _Parameters(msgspec.Struct, omit_defaults=True):
-    """Ollama's names for the samplers are llama-server's too."""
+class _Parameters(Options, omit_defaults=True):
+    """A request's options, whose names are llama-server's too, and those that apply to a load."""
 
     num_ctx: Annotated[int, Meta(le=2**24)] | None = None
     num_gpu: Annotated[int, Meta(le=2**16)] | None = None
     num_thread: Annotated[int, Meta(le=1024)] | None = None
     num_predict: Annotated[int, Meta(le=2**24)] | None = None
-    stop: list[str] | str | None = None
-    seed: int | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    min_p: float | None = None
-    typical_p: float | None = None
-    repeat_penalty: float | None = None
-    repeat_last_n: int | None = None
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
-    mirostat: int | None = None
-    mirostat_tau: float | None = None
-    mirostat_eta: float | None = None
 
 
 def modelfile_values(system: str | None, parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,7 +43,7 @@ def modelfile_parameters(context: int | None, gendefaults: Mapping[str, Any]) ->
     values = {**gendefaults, "num_ctx": context, "num_predict": gendefaults.get("max_length")}
     return [
         (name, each)
-        for name in _Parameters.__struct_fields__
+        for name in (*_KEY_OF, *Options.__struct_fields__)
         if (value := values.get(name)) is not None
         for each in (value if isinstance(value, list) else [value])
     ]
