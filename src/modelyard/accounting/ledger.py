@@ -47,7 +47,7 @@ def make_records(requests: list[Ended], now: float) -> list[RequestRecord]:
             round((first - began) * 1000) if first else None,
             round(waited * 1000) if waited else 0,
         )
-        estimate = trace.estimate
+        record.candidates, estimate = trace.candidates, trace.estimate
         if (usage := estimate or trace.usage) is not None:
             record.input_tokens = usage.input_tokens
             record.output_tokens = usage.output_tokens

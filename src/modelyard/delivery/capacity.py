@@ -13,7 +13,7 @@ class NoRoom(AttemptFailed):
     """The model was sent nothing, so the next one may be tried whatever the fallback policy."""
 
     def __init__(self, model: str, reason: str, seconds: float) -> None:
-        self.seconds = max(math.ceil(seconds), 1)
+        self.reason, self.seconds = reason, max(math.ceil(seconds), 1)
         message = f'Model "{model}" {reason}. Try again in {self.seconds} s.'
         headers = [(b"retry-after", b"%d" % self.seconds), (b"x-vsr-response-path", b"rate_limited")]
         super().__init__(Cause.OVERLOADED, GatewayError(429, "rate_limit_exceeded", message, headers=headers))

@@ -9,6 +9,7 @@ from typing import Any
 from modelyard.delivery.capacity import NoRoom
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.plan import Admit, Candidate, FallbackPolicy, Plan
+from modelyard.delivery.replicas.breaker import COOLING
 from modelyard.delivery.replies.client import ClientSide
 from modelyard.delivery.replies.sink import Sink
 from modelyard.delivery.retries import call_model, usable_replicas
@@ -68,6 +69,7 @@ async def _call_first_with_room(client: ClientSide, call_model: CallModel) -> No
         try:
             return await _within_limits(call_model, client, candidate, True, NEVER, NEVER)
         except NoRoom as refusal:
+            client.call.trace.pass_over(candidate.name, refusal.reason)
             refusals.append(refusal)
     raise _soonest(refusals)
 
@@ -99,6 +101,7 @@ class _Chain:
             try:
                 return await self._try(candidate, is_last)
             except NoRoom as refusal:
+                client.call.trace.pass_over(candidate.name, refusal.reason)
                 refusals.append(refusal)
                 continue
             except AttemptFailed as latest:
@@ -125,8 +128,13 @@ class _Chain:
         ready: list[Candidate] = []
         cooling: list[Candidate] = []
         for each in candidates:
-            if usable_replicas(each.model, self._client):
-                (ready if each.breaker.admits(breaker, now) else cooling).append(each)
+            if not usable_replicas(each.model, self._client):
+                self._client.call.trace.pass_over(each.name, "has no backend for this request")
+            elif each.breaker.admits(breaker, now):
+                ready.append(each)
+            else:
+                self._client.call.trace.pass_over(each.name, COOLING)
+                cooling.append(each)
         return ready + cooling if breaker.when_open == "try_last" else ready
 
     async def _try(self, candidate: Candidate, is_last: bool) -> None:

@@ -16,6 +16,15 @@ class FailedAttempt(NamedTuple):
     reason: str
 
 
+class Considered(Struct, gc=False):
+    """A model that routing could have chosen. The names are those of a preview's candidates."""
+
+    model: str
+    kept: bool  # false if routing left it out, or delivery passed over it
+    reason: str  # empty if only its place in the ranking speaks for it
+    score: float | None = None
+
+
 class Share(NamedTuple):
     """What one model is charged for: a call of a graph, or an attempt."""
 
@@ -50,6 +59,12 @@ class Trace(Struct):
     error: GatewayError | None = None  # why the client got no whole answer
     # The priced models that its decision could have chosen: each one's name, prices and upstream name.
     alternatives: Sequence[tuple[str, PriceList, str]] = ()
+    candidates: Sequence[Considered] = ()  # in the order of their turns
+
+    def pass_over(self, model: str, reason: str) -> None:
+        for each in self.candidates:
+            if each.model == model:
+                each.kept, each.reason = False, reason
 
     @property
     def charges(self) -> tuple[Share, ...]:

@@ -70,7 +70,7 @@ async def preview(router: Router, request: dict[str, Any], caller: Caller = ANON
         "signals": signals,
         "decisions": [await _verdict(each, routing) for each in routing.recipe.decisions],
         "candidates": [
-            {"model": it.name, "kept": it in chosen, "score": it.score, "reason": it.note}
+            {"model": it.name, "kept": it in chosen, "score": it.score, "reason": it.note + it.detail}
             | ({} if it.share is None else {"share": it.share})
             | ({"prediction": it.prediction._asdict()} if it.prediction else {})
             for it in (*chosen, *(option for option in routing.options if option not in chosen))

@@ -29,7 +29,7 @@ from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutingOutcome
 from modelyard.routing.qualification import Demands, qualify, refusal, task_objection
 from modelyard.routing.resources import Resources
-from modelyard.routing.shortlist import rank, shortlist
+from modelyard.routing.shortlist import as_recorded, rank, shortlist
 from modelyard.routing.signals.view import View
 
 _LISTS = {"text": "/v1/models", "embeddings": "/api/tags", "image": "/sdapi/v1/sd-models"}
@@ -215,6 +215,7 @@ class Router:
         if is_followed and not view.is_preview:
             placed_by = placing_decision(routing, ranked[0], place)
             remembering = self._conversations.note(recipe.name, view, now, placed_by)
+        view.call.trace.candidates = as_recorded(routing.options, ranked)
         routing.candidates = [each.candidate for each in ranked if each.candidate]
         routing.stages = tuple(filter(None, (remembering, ranked[0].stage)))
 

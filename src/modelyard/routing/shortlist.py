@@ -6,7 +6,9 @@ from contextlib import suppress
 from operator import attrgetter
 
 from modelyard.config.schema.routing.model_ref import ModelRef
+from modelyard.delivery.replicas.breaker import COOLING
 from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.trace import Considered
 from modelyard.routing.conversations import ConversationState
 from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.moving_up import is_step_up, may_move_up
@@ -18,6 +20,7 @@ from modelyard.routing.selection.weights import draw_by_weight
 from modelyard.routing.signals.view import View
 
 _MISSING = Objection("missing", "is not there now")
+_MOST_RECORDED = 16
 _tier = attrgetter("tier")
 
 
@@ -92,6 +95,19 @@ async def rank(
     return _as_delivered(decision, ranked) if view.is_preview else ranked
 
 
+def as_recorded(options: list[Option], ranked: list[Option]) -> list[Considered]:
+    """As ranked. A model that was left out comes first if it is listed ahead of the one that was chosen."""
+    order, kept = ranked, set(ranked)
+    if len(ranked) < len(options):
+        ahead = options.index(ranked[0]) if ranked else 0
+        order = [it for it in options[:ahead] if it not in kept] + ranked
+        order += [it for it in options[ahead:] if it not in kept]
+    return [
+        Considered(it.candidate.name if it.candidate else it.name, it in kept, it.note, it.score)
+        for it in order[:_MOST_RECORDED]
+    ]
+
+
 async def _moved_up(
     routing: RoutingOutcome,
     decision: CompiledDecision,
@@ -142,5 +158,5 @@ def _as_delivered(decision: CompiledDecision, ranked: list[Option]) -> list[Opti
     now = asyncio.get_running_loop().time()
     cooling = [each for each in ranked if decision.fallback and each.breaker.state(now) == "open"]
     for each in cooling:
-        each.note = "is cooling down after a failure"
+        each.note = COOLING
     return [each for each in ranked if each not in cooling] + cooling

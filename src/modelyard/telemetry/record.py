@@ -1,8 +1,11 @@
 """The record of a finished request, and totals over many requests. Neither holds prompt text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
+
+from modelyard.protocols.trace import Considered
 
 # Statuses whose error messages are safe to log. With others, a backend's message may quote the request.
 SAFELY_EXPLAINED = frozenset({401, 403, 404, 405, 408, 429, 503, 504})
@@ -60,6 +63,7 @@ class RequestRecord(Struct, gc=False):
     end_user: str = ""  # this and the tags are the client's own text
     tags: tuple[str, ...] = ()
     saved: Money | None = None  # how much more its tokens would have cost on its decision's dearest model
+    candidates: Sequence[Considered] = ()  # those before `model` failed or were skipped
 
 
 @dataclass(slots=True)

@@ -10,6 +10,9 @@ export function storeKey(key, isRemembered = false) {
   if (key) (isRemembered ? localStorage : sessionStorage).setItem(KEY, key);
 }
 
+/** For a rotated key: it is kept wherever the old one was. */
+export const replaceKey = (key) => storeKey(key, localStorage.getItem(KEY) !== null);
+
 /** Takes the token out of a link that signs in, and out of the address bar. */
 export function takeToken() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
@@ -18,9 +21,9 @@ export function takeToken() {
   history.replaceState(null, "", "#/overview");
 }
 
-export async function send(method, path, body, signal, isOptional = false) {
+export async function send(method, path, body, signal, isOptional = false, moreHeaders = {}) {
   const key = storedKey();
-  const headers = { "content-type": "application/json", ...(key && { "x-api-key": key }) };
+  const headers = { "content-type": "application/json", ...(key && { "x-api-key": key }), ...moreHeaders };
   let response;
   try {
     response = await fetch(gatewayUrl + path, { method, headers, signal, body: JSON.stringify(body) });
@@ -50,6 +53,7 @@ export const getIfAllowed = (path) =>
   );
 
 export const post = (path, body) => send("POST", `router/v1/${path}`, body).then((it) => it.json());
+export const patch = (path, body) => send("PATCH", `router/v1/${path}`, body).then((it) => it.json());
 export const remove = (path) => send("DELETE", `router/v1/${path}`);
 
 export async function download(name, response) {

@@ -5,6 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
+COOLING = "is cooling down after a failure"  # said of a model whose breaker is open
+
 
 @dataclass(frozen=True, slots=True)
 class BreakerPolicy:

@@ -27,6 +27,7 @@ class Option:
     candidate: Candidate | None  # None if it did not qualify
     note: str = ""
     tier: int = 0
+    detail: str = ""  # follows the note in a preview. It may quote the prompt, so no record has it.
     score: float | None = None
     prediction: Prediction | None = None  # a fitted router's, in a preview
     share: float | None = None  # of the requests, by weight, in a preview
@@ -71,7 +72,7 @@ class Selector(ABC):
         if self.decision.algorithm.on_error == "fail":
             message = f'Decision "{self.decision.name}" could not select a model: {reason.rstrip(".")}.'
             raise GatewayError(503, "no_eligible_model", message)
-        options[0].note = f"first in the list, as selection failed: {reason}"
+        options[0].note, options[0].detail = "first in the list, as selection failed", f": {reason}"
         return options
 
 

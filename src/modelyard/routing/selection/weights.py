@@ -6,6 +6,7 @@ import random
 from collections.abc import Sequence
 
 from modelyard.config.schema.routing.model_ref import ModelRef
+from modelyard.delivery.replicas.breaker import COOLING
 from modelyard.routing.selection.selector import Option
 
 
@@ -26,8 +27,10 @@ class Shares:
                 standing[each] = credit[each.name] + weights[each.name]
             else:
                 idle.append(each)
+                each.note = each.note or (COOLING if weights[each.name] else "has a weight of 0")
         ready.sort(key=standing.__getitem__, reverse=True)
-        if takes_a_turn:
+        if takes_a_turn and ready:
+            ready[0].note = "it is its turn, by weight"
             for each in ready:
                 credit[each.name] += weights[each.name]
                 credit[ready[0].name] -= weights[each.name]

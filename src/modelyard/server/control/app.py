@@ -12,7 +12,7 @@ from modelyard.base.problems import UserError
 from modelyard.config.editing.document_file import ChangedMeanwhile
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.server.control import config, keys, owner, summary, usage
+from modelyard.server.control import access, config, keys, owner, summary, usage
 from modelyard.server.control.controlled import Controlled
 from modelyard.server.control.models import backends, library, loading, nodes, providers, pulls, sharing
 from modelyard.server.control.needs import CONTROL_PREFIX
@@ -36,7 +36,7 @@ def build_app(service: Controlled, owner_token: str) -> FastAPI:
     )
     app.state.service, app.state.gateway, app.state.owner_token = service, service.gateway, owner_token
     areas = (config, providers, backends, decisions, pulls, nodes, loading, replays, preview, sharing)
-    for area in (*areas, library, keys, usage, summary, owner):
+    for area in (*areas, library, keys, access, usage, summary, owner):
         name = area.__name__.rpartition(".")[2]
         app.include_router(
             area.router, prefix=CONTROL_PREFIX.rstrip("/"), tags=None if area.router.tags else [name]

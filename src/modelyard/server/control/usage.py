@@ -22,7 +22,7 @@ async def list_requests(
     gateway: RunningGateway,
     is_admin: MayReadPrompts,
     key: str | None = None,
-    model: str | None = None,
+    model: Annotated[str | None, Query(description="Asked for, tried or passed over.")] = None,
     decision: str | None = None,
     team: str | None = None,
     end_user: str | None = None,
@@ -34,7 +34,7 @@ async def list_requests(
     wanted = [
         record
         for record in await (await _store(gateway)).recent()
-        if key in (None, record.key) and model in (None, record.model, record.requested_model)
+        if key in (None, record.key) and (model is None or _involves(record, model))
         if decision in (None, record.decision) and failed in (None, record.status >= 400)
         if team in (None, record.team) and end_user in (None, record.end_user) and tag in (None, *record.tags)
     ]
@@ -83,6 +83,14 @@ async def get_series(
 ) -> Response:
     """Usage over time, oldest first. Minutes are kept for 2 days, and hours for 90."""
     return _json(await report_series(await _store(gateway), step, points, model))
+
+
+def _involves(record: RequestRecord, model: str) -> bool:
+    return (
+        model in (record.model, record.requested_model)
+        or any(each.model == model for each in record.failed_attempts)
+        or any(each.model == model and not each.kept for each in record.candidates)
+    )
 
 
 def _shown(record: RequestRecord, is_admin: bool) -> RequestRecord:

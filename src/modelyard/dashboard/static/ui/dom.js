@@ -57,5 +57,6 @@ function update(old, node) {
   }
   for (const name of [...(handlers.get(old) ?? []), ...(handlers.get(node) ?? [])]) old[name] = node[name];
   handlers.set(old, handlers.get(node));
-  show(old, [...node.childNodes]);
+  // What is in an unmanaged node is put there by its maker, as a stream is.
+  if (!old.hasAttribute("data-unmanaged")) show(old, [...node.childNodes]);
 }
