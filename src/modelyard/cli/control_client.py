@@ -44,16 +44,13 @@ class ControlClient:
         )
 
     def get(self, path: str, **query: str | int) -> Any:
-        return self._call("GET", path, params=query)
+        return self.call("GET", path, params=query)
 
     def post(self, path: str, body: dict[str, Any]) -> Any:
-        return self._call("POST", path, json=body)
-
-    def patch(self, path: str, body: dict[str, Any]) -> Any:
-        return self._call("PATCH", path, json=body)
+        return self.call("POST", path, json=body)
 
     def delete(self, path: str) -> Any:
-        return self._call("DELETE", path)
+        return self.call("DELETE", path)
 
     def owner_token(self) -> str | None:
         """The owner token, if the gateway proves that it holds it too. A local port may be a tunnel."""
@@ -78,7 +75,7 @@ class ControlClient:
             raise UserError(f"No gateway answers at {self.url} ({error}). {remedy}") from None
         return response, address
 
-    def _call(self, method: str, path: str, **content: Any) -> Any:
+    def call(self, method: str, path: str, **content: Any) -> Any:
         response, _ = self._send(method, path, **content)
         if response.status_code == 401 and not self._key and (token := self.owner_token()):
             self._key = token

@@ -1,7 +1,7 @@
 """Options that several commands take."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -39,3 +39,7 @@ def load_document(config: Path | None, models: Path | None = None) -> "Document"
     from modelyard.config.load import load_config
 
     return load_config(config, models_dir=models).document
+
+
+def given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -4,12 +4,10 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer()
-prices = typer.Typer(help="The table of providers' prices.", no_args_is_help=True)
-app.add_typer(prices, name="prices")
+app = typer.Typer(name="prices", help="The table of providers' prices.", no_args_is_help=True)
 
 
-@prices.command()
+@app.command()
 def refresh(
     url: Annotated[
         str | None, typer.Option(help="A mirror of the genai-prices data file, in place of its own address.")

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from modelyard.local.install.binaries import Binary
     from modelyard.local.install.installer import Installer
 
-app = typer.Typer()
-_engine = typer.Typer(help="Install and list the programs that run local models.", no_args_is_help=True)
-app.add_typer(_engine, name="engine")
+app = typer.Typer(
+    name="engine", help="Install and list the programs that run local models.", no_args_is_help=True
+)
 
 
-@_engine.command()
+@app.command()
 def install(
     engine: Annotated[
         str,
@@ -63,7 +63,7 @@ def install(
         remark("KoboldCpp now runs the configs that name no engine. Set backend.mode to choose otherwise.")
 
 
-@_engine.command("list")
+@app.command("list")
 def list_engines(config: ConfigOption = None, models: ModelsOption = None) -> None:
     """Show which program would run each engine, and this machine's memory."""
     from modelyard.base.sizes import readable_size

@@ -8,10 +8,8 @@ from modelyard.cli.route.preview import preview
 from modelyard.cli.route.probe import probe
 from modelyard.cli.route.score import score
 
-app = typer.Typer()
-route_app = typer.Typer(
-    help="See where requests would go, and learn where they should.", no_args_is_help=True
+app = typer.Typer(
+    name="route", help="See where requests would go, and learn where they should.", no_args_is_help=True
 )
-app.add_typer(route_app, name="route")
 for command in (preview, probe, collect, fit, score):
-    route_app.command()(command)
+    app.command()(command)

@@ -4,9 +4,7 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer()
-kube_app = typer.Typer(help="Run on Kubernetes.", no_args_is_help=True)
-app.add_typer(kube_app, name="kube")
+app = typer.Typer(name="kube", help="Run on Kubernetes.", no_args_is_help=True)
 
 Namespace = Annotated[
     str | None,
@@ -14,7 +12,7 @@ Namespace = Annotated[
 ]
 
 
-@kube_app.command()
+@app.command()
 def crds() -> None:
     """Print the definitions of IntelligentPool, IntelligentRoute and SemanticRouter."""
     from modelyard.base.yaml_output import to_yaml
@@ -23,7 +21,7 @@ def crds() -> None:
     print("---\n".join(map(to_yaml, definitions())), end="")
 
 
-@kube_app.command()
+@app.command()
 def operator(
     namespace: Namespace = None,
     image: Annotated[
@@ -40,7 +38,7 @@ def operator(
     asyncio.run(operate(namespace, image))
 
 
-@kube_app.command()
+@app.command()
 def keys(
     name: Annotated[str, typer.Argument(help="The Secret's name.")], namespace: Namespace = None
 ) -> None:

@@ -13,15 +13,13 @@ from modelyard.cli.control_client import ControlClient, UrlOption
 from modelyard.cli.options import ConfigOption, JsonOption
 from modelyard.cli.output import print_json, print_table, printable
 
-app = typer.Typer()
-_nodes = typer.Typer()
-app.add_typer(_nodes, name="nodes")
+app = typer.Typer(name="nodes")
 
 _USUAL_PORT = 8080
 _MOST_LOADED_SHOWN = 4
 
 
-@_nodes.callback(invoke_without_command=True)
+@app.callback(invoke_without_command=True)
 def nodes(
     context: typer.Context,
     models: Annotated[bool, typer.Option("--models", help="Show each machine's models.")] = False,
@@ -48,7 +46,7 @@ def nodes(
             print("", *map(printable, problems), sep="\n")
 
 
-@_nodes.command()
+@app.command()
 def init(
     master: Annotated[str, typer.Argument(help="The master as the others reach it: HOST or HOST:PORT.")],
     slaves: Annotated[list[str], typer.Argument(help="Each other machine, as the master reaches it.")],

@@ -15,16 +15,14 @@ from modelyard.cli.running.serve import LanOption
 if TYPE_CHECKING:
     from modelyard.cli.service.manager import ServiceManager
 
-app = typer.Typer()
-_service = typer.Typer(
-    help="Keep the gateway running as this user, from each login on.", no_args_is_help=True
+app = typer.Typer(
+    name="service", help="Keep the gateway running as this user, from each login on.", no_args_is_help=True
 )
-app.add_typer(_service, name="service")
 
 _SECONDS_TO_START = 60
 
 
-@_service.command()
+@app.command()
 def install(
     config: ConfigOption = None,
     host: HostOption = None,
@@ -78,7 +76,7 @@ def install(
         print(advice)
 
 
-@_service.command()
+@app.command()
 def uninstall() -> None:
     """Stop the service and remove it. Models, keys and settings stay."""
     from modelyard.cli.service.settings import settings_file
@@ -90,7 +88,7 @@ def uninstall() -> None:
     print("The service is removed." if was_installed else "The service is not installed.")
 
 
-@_service.command()
+@app.command()
 def status() -> None:
     """Say whether the service is serving, and if not, why. It fails unless it is."""
     from modelyard.cli.connect.background import last_lines, log_file

@@ -16,10 +16,6 @@ def main() -> None:
         from modelyard.cli.chat.run import run
 
         run_command(lambda: run(arguments[1], arguments[2:]))
-    elif arguments == ["list"]:
-        from modelyard.cli.models.model_table import print_models
-
-        run_command(lambda: print_models(url=os.environ.get("MODELYARD_URL")))
     else:
         from modelyard.cli.main import main as parse_and_run
 

@@ -4,10 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from modelyard.cli.control_client import ControlClient
-from modelyard.cli.options import ConfigOption, JsonOption, RemoteOption
+from modelyard.cli.options import ConfigOption, JsonOption, RemoteOption, given
 from modelyard.cli.output import print_json, print_table, remark
-from modelyard.cli.team.terms import with_store
+from modelyard.cli.team.roster_client import ask
 
 app = typer.Typer()
 
@@ -23,15 +22,7 @@ def audit(
     config: ConfigOption = None,
 ) -> None:
     """Show who changed which key, team or setting, newest first."""
-    from modelyard.stores.access.audit import report_audit
-
-    if url:
-        query = {"subject": subject, "by": by, "before": before, "limit": limit}
-        report = ControlClient(url, config).get(
-            "audit", **{k: it for k, it in query.items() if it is not None}
-        )
-    else:
-        report = with_store(config, lambda store: report_audit(store, subject, by, before, limit))
+    report = ask(url, config, "GET", "audit", **given(subject=subject, by=by, before=before, limit=limit))
     if as_json:
         print_json(report)
     elif report["data"]:

@@ -3,21 +3,17 @@
 import time
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from modelyard.base.problems import UserError
 from modelyard.cli.connect.address import ADMIN_KEY_VARIABLE
-from modelyard.cli.control_client import ControlClient
-from modelyard.cli.options import ConfigOption, JsonOption, RemoteOption
+from modelyard.cli.options import ConfigOption, JsonOption, RemoteOption, given
 from modelyard.cli.output import print_json, print_table, remark
-from modelyard.cli.team import terms
-from modelyard.cli.team.terms import TERMS_HEADER, given_terms, require_a_change, terms_cells, with_store
+from modelyard.cli.team.roster_client import ask
+from modelyard.cli.team.terms import TERMS_HEADER, require_a_change, takes_terms, terms_cells
 
-app = typer.Typer()
-keys = typer.Typer(help="Make, list, edit, rotate and revoke named keys.", no_args_is_help=True)
-app.add_typer(keys, name="keys")
+app = typer.Typer(name="keys", help="Make, list, edit, rotate and revoke named keys.", no_args_is_help=True)
 
 _KEEP_IT = "Keep it now: only its hash is stored. A running gateway takes it within a second."
 
@@ -34,32 +30,25 @@ _Expires = Annotated[
 ]
 
 
-@keys.command()
+@app.command()
+@takes_terms
 def new(
     name: Annotated[str, typer.Argument(help="What logs and usage will call it.")],
     team: _Team = None,
     expires: _Expires = None,
-    model: terms.ModelsOption = None,
-    rpm: terms.RpmOption = None,
-    tpm: terms.TpmOption = None,
-    budget: terms.BudgetOption = None,
-    currency: terms.CurrencyOption = None,
-    period: terms.PeriodOption = None,
-    private_only: terms.PrivateOption = None,
+    *,
+    terms: dict[str, Any],
     admin: Annotated[bool, typer.Option("--admin", help="Also open the dashboard and control API.")] = False,
     url: RemoteOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Make a key and print it. It is never shown again."""
-    written = given_terms(model, rpm, tpm, budget, currency, period, private_only, team=team, expires=expires)
-    written |= {"name": name, "admin": admin}
+    made = ask(
+        url, config, "POST", "keys", **terms, **given(team=team, expires=expires), name=name, admin=admin
+    )
+    print(made["key"], flush=True)
     if url:
-        print(ControlClient(url, config).post("keys", written)["key"])
         return
-    from modelyard.stores.access.keys import issue_key
-
-    secret, _ = with_store(config, lambda store: issue_key(store, written))
-    print(secret, flush=True)
     remark(_KEEP_IT)
     if admin:
         remark(f"Type it into the dashboard, and set {ADMIN_KEY_VARIABLE} to it for commands such as `ps`.")
@@ -70,7 +59,7 @@ def new(
         )
 
 
-@keys.command("list")
+@app.command("list")
 def list_keys(
     team: Annotated[str | None, typer.Option(help="Only the keys of this team.")] = None,
     as_json: JsonOption = False,
@@ -89,39 +78,27 @@ def list_keys(
         print("There are no stored keys. Make one with `modelyard keys new NAME`.")
 
 
-@keys.command()
+@app.command()
+@takes_terms
 def edit(
     name: _Name,
     team: _Team = None,
     no_team: Annotated[bool, typer.Option("--no-team", help="Take it out of its team.")] = False,
     expires: _Expires = None,
-    model: terms.ModelsOption = None,
-    rpm: terms.RpmOption = None,
-    tpm: terms.TpmOption = None,
-    budget: terms.BudgetOption = None,
-    currency: terms.CurrencyOption = None,
-    period: terms.PeriodOption = None,
-    private_only: terms.PrivateOption = None,
+    *,
+    terms: dict[str, Any],
     url: RemoteOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Change the terms that are given. The secret stays the same."""
     if no_team and team is not None:
         raise UserError("Give either --team or --no-team.")
-    changes = given_terms(model, rpm, tpm, budget, currency, period, private_only, team=team, expires=expires)
-    changes |= {"team": None} if no_team else {}
+    changes = terms | given(team=team, expires=expires) | ({"team": None} if no_team else {})
     require_a_change(changes)
-    if url:
-        _print_keys([ControlClient(url, config).patch(_path(name), changes)])
-        return
-    from modelyard.stores.access.key_report import describe_keys
-    from modelyard.stores.access.keys import edit_key
-
-    key = with_store(config, lambda store: edit_key(store, name, changes))
-    _print_keys(with_store(config, lambda store: describe_keys(store, [key])))
+    _print_keys([ask(url, config, "PATCH", "keys", name, **changes)])
 
 
-@keys.command()
+@app.command()
 def rotate(
     name: _Name,
     overlap: Annotated[
@@ -133,21 +110,14 @@ def rotate(
     config: ConfigOption = None,
 ) -> None:
     """Give a key a new secret and print it. Its terms and spending are kept."""
-    from modelyard.stores.access.keys import USUAL_OVERLAP, rotate_key
+    from modelyard.stores.access.keys import USUAL_OVERLAP
     from modelyard.stores.access.terms import readable_time
 
     length = USUAL_OVERLAP if overlap is None else overlap
-    if url:
-        made = ControlClient(url, config).post(
-            f"{_path(name)}/rotate", {"overlap": length, "expires": expires}
-        )
-        secret, ends = made["key"], [each["ends_at"] for each in made["former_secrets"]]
-    else:
-        secret, key = with_store(config, lambda store: rotate_key(store, name, length, expires))
-        ends = [each.ends_at for each in key.former]
-    print(secret, flush=True)
+    made = ask(url, config, "POST", "keys", name, "rotate", overlap=length, expires=expires)
+    print(made["key"], flush=True)
     remark(_KEEP_IT)
-    if ends:
+    if ends := [each["ends_at"] for each in made["former_secrets"]]:
         remark(
             f"The old secret works until {readable_time(max(ends))}. If it leaked, rotate with --overlap 0."
         )
@@ -155,28 +125,15 @@ def rotate(
         remark("The old secret no longer works.")
 
 
-@keys.command()
+@app.command()
 def revoke(name: _Name, url: RemoteOption = None, config: ConfigOption = None) -> None:
     """Refuse a key from now on. Its usage is kept."""
-    if url:
-        ControlClient(url, config).delete(_path(name))
-    else:
-        from modelyard.stores.access.keys import revoke_key
-
-        with_store(config, lambda store: revoke_key(store, name))
+    ask(url, config, "DELETE", "keys", name)
     print(f"{name} is revoked.")
 
 
-def _path(name: str) -> str:
-    return f"keys/{quote(name, safe='')}"
-
-
 def _listed(url: str | None, config: Path | None) -> list[dict[str, Any]]:
-    if url:
-        return list(ControlClient(url, config).get("keys")["data"])
-    from modelyard.stores.access.key_report import describe_keys
-
-    return with_store(config, describe_keys)
+    return list(ask(url, config, "GET", "keys")["data"])
 
 
 def _print_keys(listed: list[dict[str, Any]]) -> None:

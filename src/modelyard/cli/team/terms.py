@@ -1,21 +1,15 @@
-"""What `keys` and `teams` share: the options for terms, their columns, and reaching the store."""
+"""What `keys` and `teams` share: the options for terms, and their columns."""
 
-from __future__ import annotations
-
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from enum import StrEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from functools import update_wrapper
+from inspect import Signature, signature
+from typing import Annotated, Any
 
 import typer
 
 from modelyard.base.problems import UserError
-from modelyard.cli.options import load_document
-
-if TYPE_CHECKING:
-    from modelyard.stores.access.keys import KeyStore
-
-T = TypeVar("T")
+from modelyard.cli.options import given
 
 TERMS_HEADER = ("MODELS", "LIMITS", "SPENT")
 
@@ -27,46 +21,44 @@ class Period(StrEnum):
     total = "total"
 
 
-ModelsOption = Annotated[
-    list[str] | None,
-    typer.Option("--model", help="A name or pattern, such as 'claude-*'. Repeat it. '*' allows any."),
-]
-RpmOption = Annotated[int | None, typer.Option("--rpm", min=0, help="Requests a minute. 0 for no limit.")]
-TpmOption = Annotated[int | None, typer.Option("--tpm", min=0, help="Tokens a minute. 0 for no limit.")]
-BudgetOption = Annotated[
-    str | None, typer.Option("--budget", metavar="AMOUNT", help="What it may spend in each period, or none.")
-]
-CurrencyOption = Annotated[str | None, typer.Option("--currency", help="The budget's. USD at first.")]
-PeriodOption = Annotated[
-    Period | None, typer.Option("--period", help="The budget's, in UTC. month at first.")
-]
-PrivateOption = Annotated[
-    bool | None, typer.Option("--private-only/--no-private-only", help="Keep it to private models.")
-]
-
-
-def given_terms(
-    models: list[str] | None,
-    rpm: int | None,
-    tpm: int | None,
-    budget: str | None,
-    currency: str | None,
-    period: Period | None,
-    private_only: bool | None,
-    **more: object,
+def _given_terms(
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help="A name or pattern, such as 'claude-*'. Repeat it. '*' allows any."),
+    ] = None,
+    rpm: Annotated[int | None, typer.Option(min=0, help="Requests a minute. 0 for no limit.")] = None,
+    tpm: Annotated[int | None, typer.Option(min=0, help="Tokens a minute. 0 for no limit.")] = None,
+    budget: Annotated[
+        str | None, typer.Option(metavar="AMOUNT", help="What it may spend in each period, or none.")
+    ] = None,
+    currency: Annotated[str | None, typer.Option(help="The budget's. USD at first.")] = None,
+    period: Annotated[Period | None, typer.Option(help="The budget's, in UTC. month at first.")] = None,
+    private_only: Annotated[bool | None, typer.Option(help="Keep it to private models.")] = None,
 ) -> dict[str, Any]:
     """The options that were given, as the control API names them."""
-    terms = {
-        "models": [each.strip() for written in models for each in written.split(",")] if models else None,
-        "requests_per_minute": rpm,
-        "tokens_per_minute": tpm,
-        "budget_currency": currency and currency.upper(),
-        "budget_period": period and period.value,
-        "private_only": private_only,
-        **more,
-    }
-    given = {name: value for name, value in terms.items() if value is not None}
-    return given if budget is None else given | {"budget": _amount(budget)}
+    terms = given(
+        models=[each.strip() for written in model for each in written.split(",")] if model else None,
+        requests_per_minute=rpm,
+        tokens_per_minute=tpm,
+        budget_currency=currency and currency.upper(),
+        budget_period=period and period.value,
+        private_only=private_only,
+    )
+    return terms if budget is None else terms | {"budget": _amount(budget)}
+
+
+def takes_terms(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of `_given_terms` in place of its `terms`. Typer cannot share options."""
+    shared = signature(_given_terms).parameters
+
+    def run(**options: Any) -> None:
+        terms = _given_terms(**{name: options.pop(name) for name in shared})
+        command(terms=terms, **options)
+
+    own = signature(command).parameters.values()
+    listed = [it for each in own for it in (shared.values() if each.name == "terms" else [each])]
+    vars(run)["__signature__"] = Signature([each.replace(kind=each.KEYWORD_ONLY) for each in listed])
+    return update_wrapper(run, command)
 
 
 def require_a_change(changes: dict[str, Any]) -> None:
@@ -84,23 +76,6 @@ def terms_cells(terms: dict[str, Any]) -> tuple[str, str, str]:
         period = "in all" if terms["budget_period"] == "total" else f"a {terms['budget_period']}"
         spent = f"{terms['spent']:.4f} of {terms['budget']:.12g} {terms['budget_currency']} {period}"
     return ", ".join(terms["models"] or ["any"]), ", ".join(limits) or "-", spent
-
-
-def with_store(config: Path | None, work: Callable[[KeyStore], Awaitable[T]]) -> T:
-    import asyncio
-
-    from modelyard.stores.choice import open_keys
-
-    document = load_document(config)
-
-    async def run() -> T:
-        store = open_keys(document)
-        try:
-            return await work(store)
-        finally:
-            await store.close()
-
-    return asyncio.run(run())
 
 
 def _amount(written: str) -> float | None:

@@ -11,7 +11,7 @@ import typer
 
 from modelyard.base.problems import UserError
 from modelyard.cli.control_client import ControlClient
-from modelyard.cli.options import ConfigOption, JsonOption, RemoteOption
+from modelyard.cli.options import ConfigOption, JsonOption, RemoteOption, given
 from modelyard.cli.output import print_json, print_table, printable, remark
 
 if TYPE_CHECKING:
@@ -61,15 +61,7 @@ def usage(
     last = (until or datetime.now(UTC)).date()
     first = since.date() if since else last - timedelta(min(days, last.toordinal()) - 1)
     client = ControlClient(url, config) if url else None
-    filters = {
-        "key": key,
-        "model": model,
-        "team": team,
-        "decision": decision,
-        "end_user": end_user,
-        "tag": tag,
-    }
-    only = {name: value for name, value in filters.items() if value is not None}
+    only = given(key=key, model=model, team=team, decision=decision, end_user=end_user, tag=tag)
     report = _fetch(client, names, first, last, only, _MOST_ROWS if as_csv or as_json else _TABLE_ROWS)
     if as_json:
         print_json(report)

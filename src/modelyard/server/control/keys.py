@@ -1,5 +1,6 @@
 """Named keys, teams and the audit log. A change holds by the reply, and on other replicas in a second."""
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -11,7 +12,7 @@ from modelyard.server.control.dependencies import Admin, RunningGateway
 from modelyard.stores.access import keys, teams
 from modelyard.stores.access.audit import report_audit
 from modelyard.stores.access.key_report import describe_keys, describe_teams
-from modelyard.stores.access.keys import KeyStore, StoredKey
+from modelyard.stores.access.keys import KeyStore
 from modelyard.stores.access.terms import KeyTerms, TeamTerms
 
 router = APIRouter()
@@ -44,7 +45,7 @@ async def new_key(
 ) -> _Json:
     """Make a key, which is shown only this once."""
     secret, key = await keys.issue_key(gateway.keyring.store, terms, admin)
-    return {"key": secret, **await _changed_key(gateway, key)}
+    return {"key": secret, **await _changed(gateway, describe_keys, key)}
 
 
 @router.patch("/keys/{name}")
@@ -55,7 +56,9 @@ async def edit_key(
     changes: Annotated[_Json, Body(json_schema_extra=_KEY | {"required": []})],
 ) -> _Json:
     """Change the terms that are given, and keep the secret. A null takes a restriction off."""
-    return await _changed_key(gateway, await keys.edit_key(gateway.keyring.store, name, changes, admin))
+    return await _changed(
+        gateway, describe_keys, await keys.edit_key(gateway.keyring.store, name, changes, admin)
+    )
 
 
 @router.post("/keys/{name}/rotate")
@@ -67,7 +70,7 @@ async def rotate_key(
     secret, key = await keys.rotate_key(
         gateway.keyring.store, name, rotation.overlap, rotation.expires, admin
     )
-    return {"key": secret, **await _changed_key(gateway, key)}
+    return {"key": secret, **await _changed(gateway, describe_keys, key)}
 
 
 @router.delete("/keys/{name}")
@@ -89,7 +92,7 @@ async def new_team(
     gateway: RunningGateway, admin: Admin, terms: Annotated[_Json, Body(json_schema_extra=_TEAM)]
 ) -> _Json:
     """Make a team. Its keys share its budget and limits, and keep to its models."""
-    return await _changed_team(gateway, await teams.add_team(gateway.keyring.store, terms, admin))
+    return await _changed(gateway, describe_teams, await teams.add_team(gateway.keyring.store, terms, admin))
 
 
 @router.patch("/teams/{name}")
@@ -100,7 +103,9 @@ async def edit_team(
     changes: Annotated[_Json, Body(json_schema_extra=_TEAM | {"required": []})],
 ) -> _Json:
     """Change the terms that are given. A null takes a restriction off."""
-    return await _changed_team(gateway, await teams.edit_team(gateway.keyring.store, name, changes, admin))
+    return await _changed(
+        gateway, describe_teams, await teams.edit_team(gateway.keyring.store, name, changes, admin)
+    )
 
 
 @router.delete("/teams/{name}")
@@ -130,11 +135,9 @@ async def _settled(gateway: Gateway) -> KeyStore:
     return gateway.keyring.store
 
 
-async def _changed_key(gateway: Gateway, key: StoredKey) -> _Json:
+async def _changed(
+    gateway: Gateway, describe: Callable[..., Awaitable[list[_Json]]], holder: object
+) -> _Json:
+    """Puts the change to a key or a team into force, and describes it."""
     await gateway.keyring.refresh()
-    return (await describe_keys(await _settled(gateway), [key]))[0]
-
-
-async def _changed_team(gateway: Gateway, team: TeamTerms) -> _Json:
-    await gateway.keyring.refresh()
-    return (await describe_teams(await _settled(gateway), [team]))[0]
+    return (await describe(await _settled(gateway), [holder]))[0]
