@@ -18,6 +18,7 @@ from modelyard.config.resolve.groups import compile_groups
 from modelyard.config.resolve.models import resolve_models
 from modelyard.config.schema.section import walk
 from modelyard.config.specs import Config
+from modelyard.config.stored_keys import ProviderKey
 from modelyard.config.typed import build_document
 from modelyard.config.yaml.environment import expand_variables
 from modelyard.config.yaml.reading import MAX_BYTES
@@ -57,14 +58,15 @@ def load_config_text(
     models_dir: Path | None = None,
     gateway: GatewayMode = "standalone",
     overlay: Overlay | None = None,
+    new_keys: dict[str, ProviderKey] | None = None,
 ) -> Config:
-    """As `load_config` would if `file`, which need not exist, held `text`."""
+    """As `load_config` would if `file`, which need not exist, held `text`, and `new_keys` were stored."""
     problems: list[Problem] = []
     tree, is_wrapped = find_document(text, file, problems)
     if source := format_of(tree):
         remedy = f"Convert it with: modelyard config import {file or 'FILE'} --output modelyard.yaml"
         raise InvalidFile([Problem("error", f"this is a {source.name} file", remedy, file)])
-    findings = Findings(file, partial(describe, tree), gateway, problems=problems)
+    findings = Findings(file, partial(describe, tree), gateway, problems=problems, new_keys=new_keys or {})
     report = Report(findings)
     expand_variables(tree, report)
     if overlay:
@@ -88,7 +90,10 @@ def load_config_text(
     if any(problem.severity == "error" for problem in summary):
         raise InvalidFile(summary)
     document, named = compile_groups(document), frozenset(findings.named_models)
-    return Config(file, document, models, local_cards, summary, findings.is_older_shape, is_wrapped, named)
+    content = text.encode() if isinstance(text, str) else text
+    return Config(
+        file, document, models, local_cards, summary, findings.is_older_shape, is_wrapped, named, content
+    )
 
 
 class _LineKeeper:

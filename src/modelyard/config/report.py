@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 
 from modelyard.base.patterns import closest_pattern
 from modelyard.base.problems import Problem, nearest
+from modelyard.config.stored_keys import ProviderKey
 from modelyard.config.yaml.tree import Location
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Findings:
     local_ids: frozenset[str] = frozenset()
     named_models: set[str] = field(default_factory=set)  # becomes `Config.named_models`
     models_folder: Path = field(default_factory=Path)
+    new_keys: dict[str, ProviderKey] = field(default_factory=dict)  # those that an edit would store
     has_nodes: bool = False  # if so, an unknown name may be that of a model on another machine
 
     def add_model(self, alias: str, loras: tuple[str, ...]) -> None:

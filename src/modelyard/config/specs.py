@@ -86,3 +86,4 @@ class Config:
     is_older_shape: bool = False
     is_wrapped: bool = False  # in a ConfigMap or Helm values
     named_models: frozenset[str] = frozenset()  # every name that routing or a classifier may call
+    content: bytes = field(default=b"", repr=False, compare=False)  # the file, as it was read

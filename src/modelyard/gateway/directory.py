@@ -14,6 +14,9 @@ class Directory:
         self._own = own
         self._patterns = [name for name in aliases if "*" in name]
 
+    def with_aliases(self, aliases: Mapping[str, Model]) -> "Directory":
+        return Directory(aliases, self._own)
+
     def find(self, name: str, task: Task) -> Model | None:
         if model := self.aliases.get(name) or self._own.find(name, task):
             return model

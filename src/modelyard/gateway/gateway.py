@@ -89,10 +89,7 @@ class Gateway:
     async def apply(self, config: Config) -> None:
         """Start on a config, or move to a new one. On UserError the old one serves on."""
         old = self._snapshot
-        if old and old.config.document.cluster.fixed_part != config.document.cluster.fixed_part:
-            raise UserError("The cluster's role, node_id or store_dir was changed. Restart for that.")
-        if old and servers_of(old.config.document) != servers_of(config.document):
-            raise UserError("A Valkey or Redis server was added, removed or changed. Restart for that.")
+        self.check_reloadable(config)
         if old is None:
             await self.keyring.choose_store(config.document)
             await self.keyring.start()
@@ -129,6 +126,14 @@ class Gateway:
         await self.recorder.apply(config)
         for watcher in self.watchers:
             watcher()
+
+    def check_reloadable(self, config: Config) -> None:
+        """Raises UserError for a change that needs a restart."""
+        old = self._snapshot
+        if old and old.config.document.cluster.fixed_part != config.document.cluster.fixed_part:
+            raise UserError("The cluster's role, node_id or store_dir was changed. Restart for that.")
+        if old and servers_of(old.config.document) != servers_of(config.document):
+            raise UserError("A Valkey or Redis server was added, removed or changed. Restart for that.")
 
     async def rehearse(self, config: Config) -> Router:
         """In place of `apply`: routing alone, with no engine, health check, store or node. Close it after."""

@@ -1,6 +1,7 @@
 """What the signals, selectors and plugins of one config share. They are handed it when they are compiled."""
 
 import math
+from copy import copy
 from typing import TYPE_CHECKING
 
 from modelyard.classifiers.runtime import ClassifierRuntime
@@ -31,6 +32,12 @@ class Resources:
         self._answers: AnswerStore | None = previous._answers if previous else None
         self._bounds: object = previous._bounds if previous else None
         self._valkey: Valkey | None = previous._valkey if previous else None
+
+    def only_classifiers(self) -> "Resources":
+        """What a config that is merely tried may take over: the loaded models, and nothing that is stored."""
+        lent = copy(self)
+        lent.replays, lent._answers, lent._valkey = MemoryReplays(), None, None
+        return lent
 
     def answers(self) -> AnswerStore:
         """The response cache's store. It is opened on first use, and replaced when its bounds change."""

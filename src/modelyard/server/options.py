@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from modelyard.base.folders import saved_document
-from modelyard.config.load import Overlay, load_config
+from modelyard.config.load import Overlay, load_config, load_config_text
 from modelyard.config.report import GatewayMode
 from modelyard.config.schema.access import Listener, split_address
 from modelyard.config.specs import Config
+from modelyard.config.stored_keys import ProviderKey
 from modelyard.server.access.lan import lan_keys
 
 
@@ -27,9 +28,19 @@ class ServeOptions:
 
     def load(self, overlay: Overlay | None = None) -> Config:
         """The config to serve. It always has a listener; the options change the first."""
-        config = load_config(
-            self.config_file, models_dir=self.models_dir, overlay=overlay, gateway=self.gateway
+        return self._laid_over(
+            load_config(self.config_file, models_dir=self.models_dir, overlay=overlay, gateway=self.gateway)
         )
+
+    def load_text(self, text: str, new_keys: dict[str, ProviderKey]) -> Config:
+        """As `load` would if the file held `text`, and `new_keys` were stored."""
+        return self._laid_over(
+            load_config_text(
+                text, self.file, models_dir=self.models_dir, gateway=self.gateway, new_keys=new_keys
+            )
+        )
+
+    def _laid_over(self, config: Config) -> Config:
         document = config.document
         host, port = split_address(document.server.bind)
         first, *others = document.listeners or [Listener(address=host, port=port)]

@@ -59,6 +59,7 @@ class Service:
         self.listeners: list[Entrance] = []
         self.before_opening: Callable[[], None] = lambda: None  # called before any request can come
         self.editing = asyncio.Lock()
+        self.refusal: Exception | None = None  # why the file on disk is not the one that serves
         self._reloading = asyncio.Lock()
         self._settings_audit = SettingsAudit(options.file)
         self._overlay: Overlay | None = None
@@ -122,8 +123,10 @@ class Service:
             await self.apply_file()
         except (UserError, OSError) as error:
             log.error("The new config was refused, and the old one serves on.\n%s", error)
+            self.refusal = error
         except Exception:
             log.exception("The new config could not be applied, and the old one serves on.")
+            self.refusal = UserError("It could not be applied. The gateway's log says why.")
         else:
             return True
         await self._renew_certificates()
@@ -150,7 +153,7 @@ class Service:
             is_from_cluster, overlay = overlay is not None, overlay or self._overlay
             config = await asyncio.to_thread(self._load_again, overlay)
             await self.gateway.apply(config)
-            self._overlay = overlay
+            self._overlay, self.refusal = overlay, None
             for listener, settings in zip(self.listeners, config.document.listeners, strict=True):
                 listener.door.configure(config.document, settings)
             configure_logs(config.document.logging)
@@ -159,6 +162,20 @@ class Service:
             actor = actor or (Actor("", "Kubernetes resources") if is_from_cluster else None)
             await self._settings_audit.note(self.gateway.keyring.store, config.document, actor)
             return config
+
+    def check_reloadable(self, config: Config) -> None:
+        """Raises UserError for a config that cannot take the running one's place. Blocks."""
+        old, new = self.config.document, config.document
+        if new.global_.router.config_source != old.global_.router.config_source:
+            raise UserError("config_source was changed. Restart for that.")
+        if list(map(_fixed_part, new.listeners)) != list(map(_fixed_part, old.listeners)):
+            raise UserError(
+                "A listener was added or removed, or its address, port or TLS switched. Restart for that."
+            )
+        self.gateway.check_reloadable(config)
+        for listener in new.listeners:
+            if listener.tls:
+                load_certificate(listener.tls)
 
     def _start_reporting(self, stack: contextlib.AsyncExitStack) -> None:
         """Budget alerts, and the audit of edits made while the gateway was down. Both run beside it."""
@@ -191,14 +208,8 @@ class Service:
                 f"{file} is empty, perhaps because it is being written. Restart to serve an empty one."
             )
         config = self._load(overlay)
-        if config.document.global_.router.config_source != self.config.document.global_.router.config_source:
-            raise UserError("config_source was changed. Restart for that.")
-        listeners = config.document.listeners
-        if list(map(_fixed_part, listeners)) != list(map(_fixed_part, self.config.document.listeners)):
-            raise UserError(
-                "A listener was added or removed, or its address, port or TLS switched. Restart for that."
-            )
-        for running, settings in zip(self.listeners, listeners, strict=True):
+        self.check_reloadable(config)
+        for running, settings in zip(self.listeners, config.document.listeners, strict=True):
             if settings.tls:
                 load_certificate(settings.tls, running.tls)
         return config

@@ -37,7 +37,7 @@ def stored_key(ref: BackendRef, url: str, report: Report) -> str | None:
     """Warnings only, as for a variable that is not set."""
     if (name := ref.api_key_stored) is None:
         return None
-    stored = read_keys().get(name)
+    stored = report.findings.new_keys.get(name) or read_keys().get(name)
     if stored is not None and stored.address == url:
         return stored.key
     reason = f"was stored for {stored.address}" if stored else "is not stored on this machine"

@@ -15,11 +15,14 @@ class Controlled(Protocol):
     gateway: Gateway
     state: RouteState
     editing: asyncio.Lock  # held for each edit of the document or the stored keys
+    refusal: Exception | None
 
     @property
     def config(self) -> Config: ...
 
     @property
     def addresses(self) -> list[tuple[str, int]]: ...
+
+    def check_reloadable(self, config: Config) -> None: ...
 
     async def apply_file(self, *, actor: Actor | None = None) -> Config: ...

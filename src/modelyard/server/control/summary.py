@@ -4,18 +4,19 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from modelyard.server.control.dependencies import RunningGateway
+from modelyard.server.control.dependencies import RunningGateway, RunningService
 
 router = APIRouter(tags=["config"])
 
 
 @router.get("/summary")
-async def summary(gateway: RunningGateway) -> dict[str, Any]:
-    """The gateway's role, and how many models and config warnings it has."""
+async def summary(gateway: RunningGateway, service: RunningService) -> dict[str, Any]:
+    """The gateway's role, how many models and config warnings it has, and whether it refused its file."""
     config = gateway.snapshot.config
     return {
         "role": config.document.cluster.role,
         "provider_models": len(config.models),
         "local_models": len(gateway.yard.catalog.entries),
         "warnings": len(config.warnings),
+        "is_config_refused": service.refusal is not None,
     }
