@@ -21,7 +21,10 @@ _MOST_NAMED = 20
 
 @app.command(context_settings={"ignore_unknown_options": True})
 def launch(
-    agent: Annotated[Literal["claude", "codex", "gemini", "opencode", "aider"], typer.Argument()],
+    agent: Annotated[
+        Literal["claude", "codex", "gemini", "opencode", "aider"],
+        typer.Argument(help="The coding agent to start."),
+    ],
     arguments: Annotated[
         list[str] | None,
         typer.Argument(metavar="-- ARGUMENTS", help="Passed to the agent.", show_default=False),

@@ -22,7 +22,9 @@ app = typer.Typer()
 @app.command()
 def export(
     model: Annotated[str, typer.Argument(metavar="ID", help="A local model's ID, or a .kcpps file.")],
-    output: Annotated[Path | None, typer.Option("--output", "-o", show_default="standard output")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The file to write.", show_default="standard output")
+    ] = None,
     config: ConfigOption = None,
     models: ModelsOption = None,
 ) -> None:

@@ -70,7 +70,12 @@ def pull(
 @app.command()
 def add(
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="FILE|FOLDER|PROVIDER/MODEL...", show_default=False)
+        list[Path] | None,
+        typer.Argument(
+            metavar="FILE|FOLDER|PROVIDER/MODEL...",
+            help="Model files, folders to search for them, or hosted models.",
+            show_default=False,
+        ),
     ] = None,
     library: Annotated[
         str | None, typer.Option("--from", metavar="ollama|lmstudio|hf", help="Add that program's models.")

@@ -41,8 +41,11 @@ class AccessSection(Section):
 
 class KeySettings(AccessSection):
     key: SecretStr
+    """The secret that a client sends. A blank one, or a placeholder such as `change-me`, is refused."""
     name: str | None = None
+    """What logs and usage reports call this key. Default: `key-` and the start of its digest."""
     private_only: bool = False
+    """Send requests made with this key only to local models and those marked `private`."""
 
     @field_validator("key")
     @classmethod
@@ -65,9 +68,18 @@ class ServerSettings(Section):
     guarding_keys = ("allowed_cidrs",)
 
     bind: str = "127.0.0.1:8080"
+    """The `HOST:PORT` to listen on when there are no `listeners`. With no keys, only this machine is served,
+    whatever the address."""
     allowed_cidrs: tuple[IPvAnyNetwork, ...] | None = None
+    """The only networks that may connect, checked against the socket's peer before any key. Unset, any may.
+    Under `security.profile: trusted_lan`, these are the networks that need no key."""
     allowed_hosts: tuple[str, ...] = ()
+    """Names that a request without a key may have in its `Host` header, besides `localhost` and IP
+    addresses."""
     allowed_origins: tuple[Annotated[str, AfterValidator(_origin)], ...] = ()
+    """Browser origins, such as `https://chat.example.com`, that may call the gateway and get CORS headers.
+    Pages on `localhost` and desktop apps can run inference without being listed. The control API needs a
+    listed origin and a key."""
 
     @field_validator("bind")
     @classmethod
@@ -78,15 +90,22 @@ class ServerSettings(Section):
 
 class Security(AccessSection):
     profile: Literal["secure", "trusted_lan"] = "secure"
+    """With `trusted_lan`, clients on private networks (or in `server.allowed_cidrs`) need no key to run
+    inference, view status, or load and unload models. Changing config, keys or files always needs an
+    admin."""
 
 
 class Auth(AccessSection):
     inference_keys: tuple[Key, ...] = ()
-    bearer_keys: tuple[Key, ...] = ()  # another name for inference_keys
+    """Keys for calling models, each a string or a mapping. Once there is one, every client needs a key."""
+    bearer_keys: tuple[Key, ...] = ()
+    """Another name for `inference_keys`."""
     admin_keys: tuple[Key, ...] = ()
-    require_key: bool = Field(
-        default=False, description="Every client needs a key, even while there are only admin keys."
-    )
+    """Keys that also open the dashboard, the control API and `/metrics`. None may be listed as an inference
+    key too."""
+    require_key: bool = False
+    """Require a key for inference even when there are only admin keys. Otherwise this machine may call models
+    without one."""
 
     def check(self, report: Report) -> None:
         listeners = report.sections(Listener)
@@ -104,7 +123,9 @@ class Auth(AccessSection):
 
 class Tls(AccessSection):
     cert_file: DocumentPath
+    """The PEM file with the certificate chain. A renewed file is picked up without a restart."""
     key_file: DocumentPath
+    """The PEM file with the certificate's private key."""
 
     def check(self, report: Report) -> None:
         for key, path in (("cert_file", self.cert_file), ("key_file", self.key_file)):
@@ -114,7 +135,10 @@ class Tls(AccessSection):
 
 class Identity(AccessSection):
     trust_headers: bool = False
+    """Take the caller's user and groups from the headers named in `global.services.authz.identity`, which an
+    authenticating proxy sets."""
     trusted_peers: tuple[IPvAnyNetwork, ...] = ()
+    """The networks whose identity headers are believed. With none listed, only this machine's are."""
 
     def check(self, report: Report) -> None:
         if self.trust_headers and not self.trusted_peers:
@@ -126,14 +150,25 @@ class Identity(AccessSection):
 
 class Listener(AccessSection):
     name: str = "http"
+    """A label that tells this listener from the others."""
     address: _Host = "127.0.0.1"
+    """The host to bind, without a port. `0.0.0.0` is every interface."""
     port: Port
+    """The TCP port to bind. 0 takes a free one."""
     timeout: Duration | None = None
+    """The default total and idle timeout of requests on this listener. Unset, only silence from the backend
+    ends a request."""
     api_keys: tuple[Key, ...] = ()
+    """Further inference keys, valid on this listener only. `trusted_lan` does not waive them."""
     models: tuple[str, ...] | None = None
+    """The only model names, or patterns such as `claude-*`, that can be requested or listed here. Unset, all
+    can."""
     private_only: bool = False
+    """Send requests on this listener only to local models and those marked `private`."""
     tls: Tls | None = None
+    """Serve HTTPS, with TLS 1.2 or later. Unset, the listener serves plain HTTP."""
     identity: Identity | None = None
+    """Whether a proxy in front may say who the user is."""
 
     @property
     def knows_users(self) -> bool:

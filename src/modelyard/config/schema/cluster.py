@@ -21,16 +21,33 @@ def node_address(url: str) -> tuple[Origin, str]:
 
 class Cluster(Section):
     role: Literal["standalone", "master", "slave"] = "standalone"
+    """`master` takes requests and passes them to the machine that has the model; `slave` serves its models
+    through the master. A cluster has one master. Changing this needs a restart."""
     node_id: Annotated[str, Field(max_length=255)] = ""
+    """This machine's name, unique in the cluster. Default: `local`, or on a slave the host and port of its
+    `public_url`."""
     public_url: str = ""
+    """The address at which the master reaches this machine, as listed in the master's `slave_urls`. Required
+    on a slave."""
     master_url: str = ""
+    """The address at which this machine reaches the master. Required on a slave."""
     slave_urls: tuple[str, ...] = ()
+    """On the master, the only addresses that it calls or lets join."""
     token: SecretStr | None = None
+    """The shared secret, the same on every machine. Required in a cluster. It cannot be a placeholder or one
+    of the keys."""
     store_dir: DocumentPath | None = None
+    """The folder for public model IDs, each node's last model list and split recipes. Default: `cluster` in
+    the state folder. Two masters on one machine each need their own."""
     sync_interval: PositiveDuration = 60.0
+    """The time between a slave's registrations, and between checks for weights that were missing."""
     health_interval: PositiveDuration = 2.0
+    """The time between the master's heartbeats to each node."""
     control_timeout: PositiveDuration = 30.0
+    """The timeout of one control call between machines. Requests to a node that is silent this long are
+    retried elsewhere."""
     sync_concurrency: PositiveInt = 4
+    """How many nodes' model lists the master fetches at once."""
 
     @property
     def name(self) -> str:

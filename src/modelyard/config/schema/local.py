@@ -80,37 +80,46 @@ class DeclaredModel(Section):
     """A model on an engine that modelyard does not know, which speaks OpenAI's API."""
 
     command: Arguments = Field(min_length=1)
+    """The program and its arguments; no shell reads them. `${PORT}` stands for a free port, which the engine
+    should open on 127.0.0.1."""
     env: dict[str, str] = Field(default_factory=dict)
+    """Environment variables to add. The gateway's own are inherited, except those named like keys, tokens and
+    passwords."""
     working_dir: DocumentPath = Field(default=Path(), validate_default=True)
+    """The folder that the command runs in. Default: the document's folder."""
     health_path: Annotated[str, shaped(r"^(/\S*|none)$", "this is not a path. Write one such as /health")] = (
         "/health"
     )
+    """The engine is ready once this path answers 200. With `none`, any answer will do."""
     stop_command: Arguments = ()
+    """A command to run in place of SIGTERM, such as `[docker, stop, "engine-${PORT}"]`."""
     memory: Size | None = None
+    """How much memory the model takes, such as `8GB`. Required when `models.memory_budget` is set."""
     serves: tuple[Literal["text", "embeddings", "rerank", "image", "transcription", "speech"], ...] = Field(
         default=("text",), min_length=1, alias="tasks"
     )
-    served_as: str | None = None  # what the engine calls the model, if it checks
+    """The kinds of request that the model serves."""
+    served_as: str | None = None
+    """The `model` value that the engine is sent. Default: the model's name here."""
     context_size: int | None = Field(default=None, gt=0)
-    idle_unload: Duration | None = Field(
-        default=None, description="Its own idle time, in place of models.idle_unload; 0 is never."
-    )
-    url: Annotated[str, AfterValidator(check_engine_url)] | None = Field(
-        default=None, description="Where it listens, if that is not ${PORT} on 127.0.0.1."
-    )
-    stop_timeout: Duration | None = Field(
-        default=None, description="How long it may take to stop before it is killed."
-    )
-    swap_group: Name | None = Field(
-        default=None, description="It swaps with the models of this group alone, and runs beside all others."
-    )
-    unloads: tuple[Name, ...] = Field(
-        default=(), description="Models and swap groups that are unloaded before it loads."
-    )
-    unlisted: bool = Field(default=False, description="Whether to leave it out of lists of models.")
-    parameters: ModelParameters | None = Field(
-        default=None, description="Request parameters to remove, fill in or set for this model."
-    )
+    """The context window in tokens, for model lists and routing. It is not passed to the engine."""
+    idle_unload: Duration | None = None
+    """Unload the model after it has been idle this long; `0` is never. Default: `models.idle_unload`."""
+    url: Annotated[str, AfterValidator(check_engine_url)] | None = None
+    """Where the engine listens, on this machine or its network. Default: `http://127.0.0.1:${PORT}`. Models
+    with the same fixed address take turns."""
+    stop_timeout: Duration | None = None
+    """How long the engine may take to stop before it is killed. Default: `9s`."""
+    swap_group: Name | None = None
+    """A group that holds one model at a time, even under a memory budget. The model swaps only with that
+    group, and runs beside all others."""
+    unloads: tuple[Name, ...] = ()
+    """Local models and swap groups to unload before this model loads."""
+    unlisted: bool = False
+    """Serve the model, but leave it out of model lists."""
+    parameters: ModelParameters | None = None
+    """Parameters to remove, fill in or set in every request to this model. Write them as for Chat
+    Completions; a dot reaches into an object, as in `chat_template_kwargs.enable_thinking`."""
 
     @property
     def tasks(self) -> tuple[Task, ...]:
@@ -143,33 +152,58 @@ class ModelOverride(Section):
     """The operator's settings for one `.kcpps`. The file itself may not name a program."""
 
     binary_path: DocumentPath | None = None
+    """The engine program for this model, such as a fork of llama-server. Default: the engine's usual one."""
     extra_args: ExtraArguments = ()
+    """Arguments to add to the engine's command line for this model. Flags that choose a host or port are
+    refused."""
     env: dict[str, str] = Field(default_factory=dict)
+    """Environment variables to add for this model's engine, such as `CUDA_VISIBLE_DEVICES`."""
     memory: Size | None = None
+    """How much memory the model takes, such as `8GB`. Default: an estimate from its files and settings."""
 
 
 class LocalModels(Section):
     config_dir: DocumentPath = Field(default=Path("kcpps"), validate_default=True)
-    use_store: bool = Field(
-        default=True, description="Also serve the models that this user pulled or added from any folder."
-    )
-    startup_model: str | tuple[str, ...] | None = Field(
-        default=None, description="A model to load at start, or a list to load in turn."
-    )
-    # Whether a `.kcpps` may run tools, join a worker pool or name files to be written.
+    """The folder in which each top-level `NAME.kcpps` is the model `NAME`. It is watched for changes, and
+    need not exist yet."""
+    use_store: bool = True
+    """Also serve the models in your own store, where `modelyard pull` and `add` put them when there is no
+    `config_dir`. For an ID in both, `config_dir` wins."""
+    startup_model: str | tuple[str, ...] | None = None
+    """A model to load in the background at start-up, or a list to load in turn."""
     trust_configs: bool = False
+    """Let `.kcpps` files run tools, join worker pools, use RPC servers and name files to be written. Leave it
+    off for files from strangers."""
     inject_request_defaults: bool = True
+    """On llama-server, apply a `.kcpps` file's `gendefaults` to each request."""
     share_runtime_by_launch_arguments: bool = False
+    """Sharing one process between configs that differ in more than their Jinja values. Not supported:
+    enabling it gives a warning."""
     memory_budget: Budget = None
+    """Keep as many models loaded as fit, unloading the least recently used. Either a size for RAM and VRAM
+    together, such as `24GB`, or `auto`: 75% of RAM and 95% of VRAM. Unset, one text model and one image model
+    are loaded at a time."""
     pinned: tuple[str, ...] = ()
+    """Models that are not unloaded for the memory budget, for lack of memory or for being idle. Without a
+    budget, a model that needs the same backend still replaces one."""
     idle_unload: Duration = 0.0
+    """Unload a model after it has been idle this long; `0` is never. A model's own idle time overrides it."""
     prompt_cache_size: Size = 8 * 2**30
+    """Disk space for llama-server's prompt caches, which are saved at an unload and restored at the next
+    load. They hold conversations. `0` keeps none."""
     declared: dict[str, DeclaredModel] = Field(default_factory=dict)
+    """Models by name, each with the command that starts it. Any engine that speaks OpenAI's API will do."""
     overrides: dict[str, ModelOverride] = Field(default_factory=dict)
+    """Settings by `.kcpps` ID that the file itself may not set, such as the engine program."""
     file_roots: tuple[DocumentPath, ...] = ()
+    """Folders to search, with their subfolders, for the files that a portable `.kcpps` names by hash."""
     shared_dir: DocumentPath | None = None
+    """The folder for the downloads of portable configs. Default: `model-assets` in `cluster.store_dir` if
+    that is set, else `shared` in modelyard's models folder."""
     hash_workers: int = Field(default=1, ge=1)
+    """How many model files are hashed at once in the background."""
     concurrent_asset_transfers: int = Field(default=2, ge=1)
+    """How many files of portable configs are downloaded at once."""
 
     @property
     def folders(self) -> tuple[Path, ...]:
@@ -214,15 +248,26 @@ class LocalModels(Section):
 
 class BackendChoice(Section):
     mode: Family | None = None
+    """The engine family for a `.kcpps` that sets no `backend_mode`. Default: `kobold` if KoboldCpp is found,
+    else `llama_sdcpp`."""
 
 
 class EngineSettings(Section):
     binary_path: DocumentPath | None = None
+    """The engine's program, or its folder. Unset, modelyard looks for an installed one."""
     extra_args: ExtraArguments = ()
+    """Arguments to put last on the engine's command line, for every model. Flags that choose a host or port
+    are refused."""
     backend_url: str | None = None
+    """Has no effect, as each engine gets a free loopback port. Setting it gives a warning, or an error if the
+    address is not loopback."""
     embeddings_backend_url: str | None = None
-    data_dir: DocumentPath | None = None  # the engine's working directory
+    """Has no effect, as each engine gets a free loopback port. Setting it gives a warning, or an error if the
+    address is not loopback."""
+    data_dir: DocumentPath | None = None
+    """The engine's working directory. Default: a scratch folder. KoboldCpp also downloads models there."""
     hide_window: bool = True
+    """On Windows, start the engine without a console window."""
 
     @field_validator("backend_url", "embeddings_backend_url")
     @classmethod
@@ -239,9 +284,14 @@ class EngineSettings(Section):
 
 class KoboldSettings(EngineSettings):
     multiuser: int = Field(default=1, ge=1)
+    """KoboldCpp's `multiuser` setting, which sizes its request queue. A larger value in a `.kcpps` wins."""
     quiet: bool = True
+    """KoboldCpp's `quiet` setting, which keeps prompts and answers out of its output."""
     skip_launcher: bool = True
+    """KoboldCpp's launcher is never opened. Setting this to false gives a warning."""
     no_model: bool = True
+    """KoboldCpp always starts when a model is requested. Setting this to false gives a warning; use
+    `models.startup_model`."""
 
     def check(self, report: Report) -> None:
         super().check(report)
@@ -255,8 +305,11 @@ class KoboldSettings(EngineSettings):
 
 class VllmSettings(EngineSettings):
     trust_remote_code: bool = False
+    """Honour `trust_remote_code` in a `.kcpps`, which lets a model's own Python code run."""
     external_tools: bool = False
+    """Honour `external_tool_servers` in a `.kcpps`."""
     dynamic_lora_enabled: bool = False
+    """Loading adapters into a running vLLM. Not supported: enabling it gives a warning."""
 
     def check(self, report: Report) -> None:
         super().check(report)
@@ -266,20 +319,36 @@ class VllmSettings(EngineSettings):
 
 class Limits(Section):
     max_request_body_mb: float = Field(default=100, gt=0, le=1_000_000)
+    """The largest inference request in MB, after decompression and with any stored history that it names. A
+    larger one gets 413."""
     max_control_body_mb: float = Field(default=8, gt=0, le=1_000_000)
-    max_total_body_mb: float | None = Field(default=None, gt=0, le=1_000_000)  # None follows free memory
+    """The largest control API request in MB. A larger one gets 413."""
+    max_total_body_mb: float | None = Field(default=None, gt=0, le=1_000_000)
+    """The memory in MB for all request bodies held at once. Default: a sixth of free memory. A body that does
+    not fit waits up to 30 s, then gets 503."""
     drain_timeout: Duration = 900.0
+    """How long an unload or a shutdown waits for running requests before it ends them."""
     load_timeout: Duration = Field(default=900.0, gt=0)
+    """The longest that a local model may take to load, and that a request waits for one. Past it, the request
+    gets 503."""
     silence_timeout: Duration = Field(default=1800.0, gt=0)
+    """The longest that a local engine may send nothing while it answers."""
     separate_runtimes: int = Field(default=5, ge=1)
+    """How many configs with `router_run_separate` stay loaded at once. The least recently used makes way."""
     max_queued_requests: int = Field(default=1000, ge=1)
-    # How long a loaded model may go on taking new requests while one for another model waits.
+    """How many requests may wait for local models in all. Further ones get 503 with `Retry-After`."""
     max_swap_wait: Duration = 30.0
+    """How long a loaded model may keep taking new requests while a request for another model waits."""
     replay_buffer_mb: float | None = None
+    """Has no effect, and gives a warning. Use `max_request_body_mb`."""
     selector_scan_mb: float | None = None
+    """Has no effect, and gives a warning. Use `max_request_body_mb`."""
     memory_budget_mb: float | None = None
+    """Has no effect, and gives a warning. Use `max_request_body_mb`."""
     max_stream_request_gb: float | None = None
+    """Has no effect, and gives a warning. Use `max_request_body_mb`."""
     max_stream_response_gb: float | None = None
+    """A cap on the length of a streamed reply. Not supported: setting it gives a warning."""
 
     def check(self, report: Report) -> None:
         for key in ("replay_buffer_mb", "selector_scan_mb", "memory_budget_mb", "max_stream_request_gb"):

@@ -31,7 +31,10 @@ EMPTY: Any = Field(default={}, validate_default=True)
 
 
 class Section(BaseModel):
-    """A mapping in the document. Unknown keys are kept, so that they can be reported with their lines."""
+    """A mapping in the document. Unknown keys are kept, so that they can be reported with their lines.
+
+    The docstring under a field is its description for users, in editors and in the reference.
+    """
 
     # Otherwise each section would get a validator of its own, beside its part of the document's.
     model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False, defer_build=True)
@@ -68,6 +71,7 @@ class Switch(Unread):
     """A feature that is not built, and is off unless the block says otherwise."""
 
     enabled: bool = False
+    """Not supported: setting it to true gives a warning."""
 
     def check(self, report: Report) -> None:
         if self.enabled:

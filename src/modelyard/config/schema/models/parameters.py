@@ -12,13 +12,12 @@ RESERVED_PARAMETERS = ("model", "stream")
 class ModelParameters(Section):
     """A name with dots, such as `chat_template_kwargs.enable_thinking`, reaches into an object."""
 
-    remove: tuple[str, ...] = Field(default=(), description="Parameters to take out of each request.")
-    defaults: dict[str, JsonValue] = Field(
-        default_factory=dict, description="Parameters to add where the request lacks them."
-    )
-    set: dict[str, JsonValue] = Field(
-        default_factory=dict, description="Parameters to send, whatever the request says."
-    )
+    remove: tuple[str, ...] = ()
+    """Parameters to remove from each request. `model` and `stream` cannot be changed here."""
+    defaults: dict[str, JsonValue] = Field(default_factory=dict)
+    """Parameters to add where the request lacks them."""
+    set: dict[str, JsonValue] = Field(default_factory=dict)
+    """Parameters to send, whatever the request says."""
 
     def check(self, report: Report) -> None:
         for key in ("remove", "defaults", "set"):

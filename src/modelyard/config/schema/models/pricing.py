@@ -10,53 +10,45 @@ Price = Annotated[float, Field(ge=0)]
 
 
 class Pricing(Section):
-    currency: Annotated[str, shaped("^[A-Z]{3}$", "this is not a currency. Write one such as USD")] = Field(
-        default="USD", description="The currency of these prices, which is never converted."
-    )
-    prompt_per_1m: Price | None = Field(default=None, description="For a million input tokens.")
-    completion_per_1m: Price | None = Field(default=None, description="For a million output tokens.")
-    cached_input_per_1m: Price | None = Field(
-        default=None, description="For a million tokens read from a cache."
-    )
-    cache_write_per_1m: Price | None = Field(
-        default=None, description="For a million tokens written to a cache."
-    )
-    cache_write_1h_per_1m: Price | None = Field(
-        default=None, description="For a million tokens cached for an hour."
-    )
-    reasoning_per_1m: Price | None = Field(default=None, description="For a million reasoning tokens.")
-    audio_input_per_1m: Price | None = Field(default=None, description="For a million input tokens of audio.")
-    audio_output_per_1m: Price | None = Field(
-        default=None, description="For a million output tokens of audio."
-    )
-    image_input_per_1m: Price | None = Field(
-        default=None, description="For a million input tokens of images."
-    )
-    image_output_per_1m: Price | None = Field(
-        default=None, description="For a million output tokens of images."
-    )
-    characters_per_1m: Price | None = Field(
-        default=None, description="For a million characters that are spoken."
-    )
-    per_audio_minute: Price | None = Field(
-        default=None, description="For a minute of audio that is transcribed."
-    )
-    per_image: Price | None = Field(default=None, description="For each image that is made.")
-    per_rerank: Price | None = Field(
-        default=None, description="For ranking up to 100 documents by one query."
-    )
-    per_request: Price | None = Field(
-        default=None, description="For each request, on top of the other prices."
-    )
-    per_web_search: Price | None = Field(
-        default=None, description="For each web search that the provider runs."
-    )
-    per_file_search: Price | None = Field(
-        default=None, description="For each file search that the provider runs."
-    )
-    per_code_execution: Price | None = Field(
-        default=None, description="For each sandbox that the provider runs."
-    )
+    currency: Annotated[str, shaped("^[A-Z]{3}$", "this is not a currency. Write one such as USD")] = "USD"
+    """The three-letter currency of these prices. Currencies are never converted."""
+    prompt_per_1m: Price | None = None
+    """The price of a million input tokens. With this and `completion_per_1m` at 0, and no other price, the
+    model is free."""
+    completion_per_1m: Price | None = None
+    """The price of a million output tokens."""
+    cached_input_per_1m: Price | None = None
+    """The price of a million input tokens read from the provider's cache."""
+    cache_write_per_1m: Price | None = None
+    """The price of a million tokens written to the provider's cache."""
+    cache_write_1h_per_1m: Price | None = None
+    """The price of a million tokens written to the provider's cache for an hour."""
+    reasoning_per_1m: Price | None = None
+    """The price of a million reasoning tokens, if it differs from that of other output."""
+    audio_input_per_1m: Price | None = None
+    """The price of a million input tokens of audio, if it differs from that of text."""
+    audio_output_per_1m: Price | None = None
+    """The price of a million output tokens of audio, if it differs from that of text."""
+    image_input_per_1m: Price | None = None
+    """The price of a million input tokens of images, if it differs from that of text."""
+    image_output_per_1m: Price | None = None
+    """The price of a million output tokens of images, if it differs from that of text."""
+    characters_per_1m: Price | None = None
+    """The price of turning a million characters into speech."""
+    per_audio_minute: Price | None = None
+    """The price of transcribing a minute of audio."""
+    per_image: Price | None = None
+    """The price of each generated image."""
+    per_rerank: Price | None = None
+    """The price of ranking up to 100 documents against one query."""
+    per_request: Price | None = None
+    """A fee for each request, on top of the other prices."""
+    per_web_search: Price | None = None
+    """The price of each web search that the provider runs."""
+    per_file_search: Price | None = None
+    """The price of each file search that the provider runs."""
+    per_code_execution: Price | None = None
+    """The price of each code sandbox that the provider runs."""
 
     @property
     def prices(self) -> dict[str, float]:

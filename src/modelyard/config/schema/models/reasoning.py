@@ -14,15 +14,29 @@ _Fault = tuple[str, str, str]  # key, message, remedy
 
 class ReasoningSettings(Section):
     family: str | None = None
+    """A built-in reasoning family, such as `qwen3`. It cannot be combined with the other keys, which define a
+    family in place."""
     type: FamilyType | None = None
+    """The kind of control: an on/off flag in `chat_template_kwargs`, an effort level, a mode, or OpenAI's
+    top-level `reasoning_effort`."""
     parameter: Name | None = None
+    """The name of the request parameter that carries the flag, effort or mode."""
     levels: tuple[Name, ...] = ()
+    """The efforts that the model accepts, such as `[low, medium, high]`. Required for an effort family."""
     default: str | None = None
+    """The effort to use when neither the decision nor `providers.defaults` gives one. It must be among
+    `levels`."""
     modes: tuple[Mode, ...] = ()
+    """The reasoning modes that the model accepts."""
     default_mode: Mode | None = None
+    """The mode to use when a decision names none. Required with `modes`."""
     disabled: str | None = None
+    """The value of `parameter` that switches reasoning off. Default: `none` for an effort family."""
     activation_parameter: Name | None = None
+    """The name of a separate on/off parameter, for an effort family that has one."""
     effort_flags: dict[str, Name] = Field(default_factory=dict)
+    """Efforts that are sent as boolean flags, with each flag's name, such as `{low: low_effort}`. It needs
+    `activation_parameter`."""
 
     def resolve(self) -> Family | None:
         """None if the block is empty or incomplete, or its family unknown."""

@@ -13,9 +13,13 @@ class Bounds(Section):
     """Every bound that is set must hold."""
 
     gt: float | None = None
+    """The value must be greater than this."""
     gte: float | None = None
+    """The value must be at least this."""
     lt: float | None = None
+    """The value must be less than this."""
     lte: float | None = None
+    """The value must be at most this."""
 
     @property
     def written(self) -> list[float]:
@@ -43,12 +47,20 @@ class Condition(Section):
     refuses_unknown_keys = True
 
     type: str | None = None
+    """The kind of signal to test, such as `keyword`, `domain` or `projection`. Each list under `signals`
+    names its type. It needs `name`, and excludes `operator` and `conditions`."""
     name: str | None = None
+    """The signal rule, or the projection output, that must match."""
     label: str | None = None
+    """For a `classifier` signal, the label whose score is tested."""
     predicate: Predicate | None = None
+    """Bounds that the signal's value must all meet, tested in place of whether its rule matched."""
     on_error: Literal["no_match", "match"] | None = None
+    """What this condition counts as when its signal fails. `on_unknown` at the root overrides it."""
     operator: Annotated[Literal["AND", "OR", "NOT"], UpperCase] | None = None
+    """How `conditions` are combined. `NOT` takes exactly one. Default: `OR`."""
     conditions: tuple[Condition, ...] = ()
+    """The conditions under `operator`, nested to any depth."""
 
     def leaves(self, report: Report) -> Iterator[tuple[Condition, Report]]:
         if self.type is not None:
@@ -69,6 +81,9 @@ class Rules(Condition):
     """The root of a decision's tree."""
 
     on_unknown: Literal["no_match", "match", "fail_request"] | None = None
+    """What to do when the outcome depends on a signal that failed. With neither this nor `on_error`, a failed
+    guard (PII, jailbreak, safety) gives 503; for any other signal, the decision matches only if it is
+    `private_only`."""
 
     @property
     def is_catch_all(self) -> bool:

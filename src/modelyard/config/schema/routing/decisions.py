@@ -16,7 +16,9 @@ from modelyard.config.schema.section import EMPTY, PartlyBuilt, Section
 
 class Action(Section):
     type: Literal["route"]
+    """The kind of action."""
     destination: str
+    """The model that gets the request."""
 
     def check(self, report: Report) -> None:
         report.at("destination").check_model_name(self.destination)
@@ -25,23 +27,33 @@ class Action(Section):
 class Retention(PartlyBuilt):
     unbuilt = ("ttl_turns", "prefer_prefix_retention")
 
-    drop: bool = False  # keep the answer out of caches
+    drop: bool = False
+    """Keep the answer out of the response cache."""
     keep_current_model: bool = True
+    """With false, a conversation does not stay on its model under this decision."""
     ttl_turns: int | None = None
+    """Not supported: setting it gives a warning."""
     prefer_prefix_retention: bool = False
+    """Not supported: enabling it gives a warning."""
 
 
 class Emission(Section):
     kind: Literal["retention"]
+    """The kind of directive."""
     retention: Retention = EMPTY
+    """Whether the answer is cached, and whether a conversation stays on its model."""
 
 
 class Adaptations(PartlyBuilt):
     unbuilt = ("adaptation", "protection")
 
     mode: Literal["apply", "observe", "bypass"] = "apply"
+    """`apply` keeps a conversation on the model that last answered it. With `bypass` or `observe`, each
+    request is ranked afresh."""
     adaptation: dict[str, Any] | None = None
+    """Learning from outcomes. Not supported: setting it gives a warning."""
     protection: dict[str, Any] | None = None
+    """Conversation settings for this decision alone. Not supported: setting it gives a warning."""
 
 
 class Decision(Section):
@@ -49,23 +61,48 @@ class Decision(Section):
     guarding_keys = ("rules", "private_only")
 
     name: str
+    """A name that is unique in the recipe. It appears in logs, usage reports and
+    `x-vsr-selected-decision`."""
     description: str = ""
+    """A note for people, shown in the dashboard."""
     priority: int = 0
+    """Among matching decisions of one tier, the highest wins. Their order in the file never counts."""
     tier: int = Field(default=0, ge=0)
+    """A matching decision in a lower tier beats all those in higher tiers, whatever their priority."""
     rules: Rules = EMPTY
+    """The condition that a request must meet. Without one the decision is a catch-all, which loses to any
+    real match in its tier."""
     model_refs: tuple[ModelRef, ...] = Field(default=(), alias="modelRefs")
+    """The candidate models, in order of preference. With none, `providers.defaults.model` answers."""
     algorithm: Algorithm = EMPTY
+    """How the candidates are ranked, or a graph that calls several of them."""
     plugins: tuple[PluginEntry, ...] = ()
+    """Steps that edit, answer, cache or record the request. They run in a fixed order, whatever the order
+    here."""
     reliability: DecisionReliability | None = None
+    """Timeouts and retries for this decision. They replace the model's, except that `retry_on` and
+    `retriable_status_codes` add to them."""
     fallback: DecisionFallback | None = None
+    """Whether and when to try the next candidate. Keys that are unset come from the recipe's `fallback`, then
+    from `global.router.fallback`."""
     private_only: bool = False
+    """Use only local models and those marked `private`. The rules then read the whole request, and if they
+    match, it stays private whatever the priority."""
     action: Action | None = None
+    """Send the request to one model, with no selection."""
     output_contract: str = ""
+    """For a graph or looper, instructions to add to the prompt that asks for the final answer."""
     output_contract_spec: dict[str, Any] | None = None
+    """A typed contract for a looper's answer. It is not supported, and gives a warning on a looper."""
     emits: tuple[Emission, ...] = ()
+    """Directives that exempt this decision from the response cache or from keeping conversations on one
+    model."""
     adaptations: Adaptations = EMPTY
+    """Whether conversations stay on their model under this decision."""
     candidate_iterations: tuple[dict[str, Any], ...] = Field(default=(), alias="candidateIterations")
+    """Accepted for compatibility, and has no effect."""
     annotations: dict[str, Any] = Field(default_factory=dict)
+    """Free-form notes for other tools. Routing ignores them."""
 
     def plugin(self, kind: str) -> PluginEntry | None:
         """The plugin of this type, if it is switched on."""

@@ -45,19 +45,29 @@ def read_fields(fields: dict[str, Any]) -> dict[str, Any]:
 
 class SignalName(Section):
     type: str
+    """The kind of signal, as in a decision's condition, such as `keyword`."""
     name: str
+    """The name of one of the recipe's rules of that kind."""
 
 
 class Test(Section):
     """A condition on the latest results, or on the request's signals."""
 
     succeeded: bool | None = None
+    """With true, holds if the latest step gave a result; with false, if it failed."""
     content_matches: str | None = None
+    """Holds if a result's text contains a match of this RE2 pattern."""
     signal: SignalName | None = None
+    """Holds if this signal matched the client's request."""
     logprob_at_least: Annotated[float, Field(le=0)] | None = None
+    """Holds if a result's mean log probability reaches this. Only Chat Completions backends report one;
+    without it, the test is false."""
     all: tuple[Test, ...] | None = None
+    """Holds if every one of these conditions does."""
     any: tuple[Test, ...] | None = None
+    """Holds if at least one of these conditions does."""
     not_: Test | None = Field(default=None, alias="not")
+    """Holds if this condition does not."""
 
     def walk(self) -> Iterator[Test]:
         yield self
@@ -75,9 +85,15 @@ class Test(Section):
 
 
 class AsksModel(Section):
-    decision: str | None = None  # whose plugins edit the call, in place of the graph's own decision's
+    decision: str | None = None
+    """Another decision of the recipe, whose request plugins edit this call in place of the graph's own. Its
+    `private_only` holds too."""
     fields: dict[str, Any] = Field(default_factory=dict)
+    """Chat Completions parameters to set for this call, whatever API the backend speaks. `tools: []` removes
+    the client's tools."""
     fallback: DecisionFallback | None = None
+    """Fallback for this call, over the decision's models. Keys that are unset come from the decision's
+    `fallback`."""
 
     def check(self, report: Report) -> None:
         for key in _RESERVED_FIELDS:
@@ -91,7 +107,9 @@ class AsksModel(Section):
 
 class CallStep(AsksModel):
     type: Literal["call"]
+    """Asks one model. Its answer becomes the latest result."""
     model: str
+    """The provider model or `.kcpps` ID to ask."""
 
     def check(self, report: Report) -> None:
         super().check(report)
@@ -100,7 +118,9 @@ class CallStep(AsksModel):
 
 class RespondStep(AsksModel):
     type: Literal["respond"]
+    """Ends the graph, and answers the client."""
     final: str | None = None
+    """A model to ask for the answer. Unset, the latest results are the answer."""
 
     def check(self, report: Report) -> None:
         super().check(report)
@@ -112,12 +132,19 @@ class RespondStep(AsksModel):
 
 class ParallelStep(Section):
     type: Literal["parallel"]
+    """Runs several lists of steps at once."""
     branches: tuple[tuple[Step, ...], ...] = Field(min_length=1)
+    """The lists of steps, each run on its own copy of the request. Results keep this order."""
     max_concurrency: PositiveInt | None = None
+    """How many branches run at once. Default: all."""
     first_k: PositiveInt | None = None
+    """Cancel the other branches once this many have succeeded. Unset, all are awaited."""
     min_success: PositiveInt = 1
+    """The step fails if fewer branches than this succeed."""
     on_error: Literal["fail", "skip"] = "fail"
+    """When a branch fails, `fail` fails the step and `skip` goes on without it."""
     timeout: Duration | None = None
+    """How long to wait for the branches. Default: no limit of its own."""
 
     def check(self, report: Report) -> None:
         if max(self.min_success, self.first_k or 0) > len(self.branches):
@@ -128,43 +155,67 @@ class ParallelStep(Section):
 
 class AggregateOptions(Section):
     separator: str = "\n\n"
+    """For `concat`, the text put between results."""
 
 
 class AggregateStep(Section):
     type: Literal["aggregate"]
+    """Combines the latest results."""
     strategy: Literal["first", "vote", "concat", "choices"] = "first"
+    """`first` keeps the first result. `vote` keeps the commonest, ignoring case, spacing and a final full
+    stop. `concat` joins the texts and distinct tool calls. `choices` returns one choice each, or one text
+    under headings if the client's API has no choices."""
     options: AggregateOptions = EMPTY
+    """Settings of the strategy."""
 
 
 class Case(Section):
     when: Test
+    """The condition to test. With several results, one that passes is enough."""
     then: tuple[Step, ...]
+    """The steps to run if it holds."""
 
 
 class BranchStep(Section):
     type: Literal["branch"]
+    """Chooses steps by a condition. It also catches a failure of the step before it."""
     cases: tuple[Case, ...] = Field(min_length=1)
+    """Conditions with their steps. The first that holds is taken."""
     else_: tuple[Step, ...] = Field(default=(), alias="else")
+    """The steps to run if no case holds."""
 
 
 class LoopStep(Section):
     type: Literal["loop"]
+    """Repeats a list of steps."""
     body: tuple[Step, ...] = Field(min_length=1)
+    """The steps of each round."""
     until: Test | None = None
+    """The condition that ends the loop, tested after each round. Unset, all rounds run."""
     max_rounds: int = Field(default=3, ge=1, le=MOST_CALLS)
+    """The loop ends after this many rounds, whether or not `until` holds."""
 
 
 class TransformOptions(Section):
     content: str = ""
+    """For `system_prompt`, the text of the system prompt."""
     mode: Literal["insert", "replace"] = "insert"
+    """For `system_prompt`, whether it goes before the existing instructions or replaces them."""
     role: Literal["assistant", "user", "system"] = "assistant"
+    """For `append_results`, the role that the results are added under."""
     template: TemplateText = ""
+    """For `prompt`, the new text. `{{original}}` is the user's last turn, and `{{responses}}` the latest
+    results."""
 
 
 class TransformStep(Section):
     type: Literal["transform"]
+    """Edits the request for the steps that follow."""
     transformer: Literal["system_prompt", "append_results", "prompt"]
+    """`system_prompt` sets the instructions. `append_results` adds the latest results to the conversation.
+    `prompt` replaces the text of the last message if that is the user's, and otherwise adds a message."""
     options: TransformOptions = EMPTY
+    """Settings of the transformer."""
 
     def check(self, report: Report) -> None:
         read = {"system_prompt": ("content", "mode"), "append_results": ("role",), "prompt": ("template",)}
@@ -178,7 +229,9 @@ class TransformStep(Section):
 
 class SubgraphStep(Section):
     type: Literal["subgraph"]
+    """Runs a named list of steps."""
     name: str
+    """The key of those steps under `subgraphs`."""
 
 
 Step = Annotated[
@@ -208,9 +261,15 @@ def walk(steps: Iterable[Step]) -> Iterator[Step]:
 
 class Graph(Section):
     steps: tuple[Step, ...] = Field(min_length=1)
+    """The steps to run in order. The graph ends at a `respond` step, or after the last step with the first
+    result."""
     subgraphs: dict[str, tuple[Step, ...]] = Field(default_factory=dict)
+    """Named lists of steps, for `subgraph` steps to run."""
     timeout: Duration | None = None
+    """The time limit until the answer starts to flow; past it, 504. Default:
+    `global.integrations.looper.timeout_seconds`, else the listener's `timeout`."""
     max_calls: int = Field(default=32, ge=1, le=MOST_CALLS)
+    """The most model calls for one request. Past it, the client gets 500 `graph_call_limit`."""
 
     def every_step(self) -> list[Step]:
         return list(walk([*self.steps, *(step for steps in self.subgraphs.values() for step in steps)]))

@@ -8,7 +8,7 @@ from modelyard.config.report import Report
 from modelyard.config.schema.routing.algorithms import Algorithm, LearnedSettings
 from modelyard.config.schema.routing.loopers import LOOPERS
 from modelyard.config.schema.routing.recipes import DefaultRouting, Entrypoint, RouterSettings
-from modelyard.config.schema.section import Duration, Name, Section
+from modelyard.config.schema.section import EMPTY, Duration, Name, Section
 
 
 def _or_only(key: str, section: type[Section]) -> BeforeValidator:
@@ -21,30 +21,23 @@ def _or_only(key: str, section: type[Section]) -> BeforeValidator:
 
 
 class GroupMember(Section):
-    model: Name = Field(description="A provider model or a local model.")
-    weight: NonNegativeFloat = Field(
-        default=1, description="Its share of the requests. With 0 it answers only when the others cannot."
-    )
+    model: Name
+    """A provider model or a local model."""
+    weight: NonNegativeFloat = 1
+    """Its share of the requests. With 0 it answers only when the others cannot."""
 
 
 class ModelGroup(Section):
-    models: tuple[Annotated[GroupMember, _or_only("model", GroupMember)], ...] = Field(
-        min_length=1, description="The models that share the requests, each a name or {model, weight}."
-    )
-    fallbacks: tuple[Name, ...] = Field(
-        default=(), description="Models or groups to try in turn when none of the group's own can answer."
-    )
-    algorithm: Annotated[Algorithm, _or_only("type", Algorithm)] = Field(
-        default={},
-        validate_default=True,
-        description="A selector that ranks the group's own models, in place of their weights.",
-    )
-    learned: Annotated[LearnedSettings, _or_only("file", LearnedSettings)] | None = Field(
-        default=None, description="Short for the learned algorithm: a fitted router's file, or its settings."
-    )
-    cooldown: Duration = Field(
-        default=10.0, description="How long a model that failed is passed over, unless it sent Retry-After."
-    )
+    models: tuple[Annotated[GroupMember, _or_only("model", GroupMember)], ...] = Field(min_length=1)
+    """The models that share the requests, each a name or {model, weight}."""
+    fallbacks: tuple[Name, ...] = ()
+    """Models or groups to try in turn when none of the group's own can answer."""
+    algorithm: Annotated[Algorithm, _or_only("type", Algorithm)] = EMPTY
+    """A selector that ranks the group's own models, in place of their weights."""
+    learned: Annotated[LearnedSettings, _or_only("file", LearnedSettings)] | None = None
+    """Short for the learned algorithm: a fitted router's file, or its settings."""
+    cooldown: Duration = 10.0
+    """How long a model that failed is skipped, unless it sent `Retry-After`."""
 
     @property
     def selector(self) -> Algorithm:

@@ -12,12 +12,19 @@ from modelyard.config.schema.section import DocumentPath, Fraction, Section
 
 
 class PrototypeScoring(Section):
-    enabled: bool = True  # whether near-duplicates are merged and their number capped
+    enabled: bool = True
+    """Merge near-duplicate phrases, and apply `max_prototypes`."""
     best_weight: Fraction = 0.75
+    """The share of the score that comes from the nearest phrase. The rest is the mean of the nearest
+    `top_m`."""
     top_m: int = Field(default=2, ge=1)
+    """How many of the nearest phrases are averaged."""
     cluster_similarity_threshold: float = 0.9
+    """Phrases at least this similar to each other count as one."""
     max_prototypes: int | None = Field(default=None, ge=1)
+    """Keep only this many phrases, those that best cover the rest. Unset, all are kept."""
     margin_threshold: float = Field(default=0, ge=0)
+    """For knowledge bases and preferences, how far the best score must lead the next to win."""
 
 
 class _Label(msgspec.Struct):
@@ -30,24 +37,38 @@ class _Manifest(msgspec.Struct):
 
 class KnowledgeSource(Section):
     path: DocumentPath
+    """The folder that holds the manifest."""
     manifest: str = "labels.json"
+    """The JSON file in that folder, of the form `{"labels": {"NAME": {"exemplars": ["..."]}}}`."""
 
 
 class KnowledgeMetric(Section):
     name: str
+    """The name by which a projection's `kb_metric` input reads this metric."""
     type: Literal["group_margin"] = "group_margin"
+    """The metric is the best score in one group minus the best in another."""
     positive_group: str
+    """The group whose best score is added."""
     negative_group: str
+    """The group whose best score is subtracted."""
 
 
 class KnowledgeBase(Section):
     name: str
+    """The name that `kb` rules refer to. `privacy_kb` and `mmlu_kb` use built-in phrases if their manifest
+    does not exist."""
     source: KnowledgeSource | None = None
+    """Where the labelled example phrases are."""
     threshold: float = 0.55
+    """The similarity that a label needs in order to pass."""
     label_thresholds: dict[str, float] = Field(default_factory=dict)
+    """Thresholds for single labels, which override `threshold`."""
     groups: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Named lists of labels, for rules and metrics to refer to."""
     metrics: tuple[KnowledgeMetric, ...] = ()
+    """Numbers computed from the groups' scores, for projections to read."""
     prototype_scoring: PrototypeScoring | None = None
+    """How each label's example phrases are scored."""
 
     @property
     def manifest(self) -> Path | None:

@@ -42,19 +42,32 @@ def check_pattern(pattern: str, report: Report) -> None:
 
 class SignalRule(Section):
     name: str
+    """The rule's name, unique in its list. Conditions refer to the rule by it."""
     description: str = ""
+    """A note for people who read the config."""
 
 
 class KeywordRule(SignalRule):
     keywords: tuple[str, ...]
+    """The words, phrases or patterns to look for in what the user wrote."""
     operator: Annotated[Literal["AND", "OR", "NOR"], UpperCase] = "OR"
+    """The rule matches when all the keywords are found (`AND`), any is (`OR`), or none is (`NOR`)."""
     case_sensitive: bool = False
+    """Tell upper case from lower case."""
     method: Annotated[Literal["", "literal", "regex", "bm25", "ngram", "fuzzy"], LowerCase] = "literal"
+    """`literal` finds whole words, in any script. `regex` takes RE2 patterns. `bm25` compares English stems,
+    `ngram` runs of characters, and `fuzzy` edit distance."""
     bm25_threshold: float = Field(default=0.1, ge=0)
+    """For `bm25`, the score that a keyword needs."""
     ngram_threshold: Fraction = 0.4
+    """For `ngram`, how similar a word must be to the keyword."""
     ngram_arity: int = Field(default=3, ge=2, le=8)
+    """For `ngram`, the number of characters in each run."""
     fuzzy_match: bool = False
+    """Also accept near spellings, as `method: fuzzy` does."""
     fuzzy_threshold: int = Field(default=2, ge=0, le=100)
+    """For fuzzy matching, the most edits between a keyword and the text. A value over 10 is a percentage of
+    similarity instead."""
 
     def check(self, report: Report) -> None:
         if self.method == "regex":
@@ -64,7 +77,11 @@ class KeywordRule(SignalRule):
 
 class ContextRule(SignalRule):
     min_tokens: TokenCount = None
+    """The smallest prompt that matches, in estimated tokens, such as `4000` or `8K`. Tools count, and the
+    output cap does not."""
     max_tokens: TokenCount = None
+    """The largest prompt that matches, in estimated tokens, such as `32K` or `1.5M`. Unset, there is no upper
+    bound."""
 
     def check(self, report: Report) -> None:
         if self.min_tokens is None and self.max_tokens is None:
@@ -75,10 +92,17 @@ class ContextRule(SignalRule):
 
 class StructureSource(Section):
     type: Literal["regex", "keyword_set", "sequence", "text_bytes"]
+    """What to count: matches of `pattern`, occurrences of `keywords`, whether one of `sequences` occurs, or
+    the text's length in bytes."""
     pattern: str = ""
+    """For `regex`, an RE2 pattern. Matches are counted exactly up to 4,096, and estimated from there."""
     keywords: tuple[str, ...] = ()
+    """For `keyword_set`, the words or phrases to count."""
     sequences: tuple[tuple[str, ...], ...] = ()
+    """For `sequence`, lists of markers that must appear in order, such as `[[first, then]]`. One list is
+    enough."""
     case_sensitive: bool = False
+    """Tell upper case from lower case."""
 
     def check(self, report: Report) -> None:
         key = {"regex": "pattern", "keyword_set": "keywords", "sequence": "sequences"}.get(self.type)
@@ -90,12 +114,17 @@ class StructureSource(Section):
 
 class StructureFeature(Section):
     type: Literal["exists", "count", "sequence", "density"]
+    """The value to compute: 1 or 0 (`exists`), the count itself (`count`, `sequence`), or the count per word
+    (`density`)."""
     source: StructureSource
+    """What to look for in the text."""
 
 
 class StructureRule(SignalRule):
     feature: StructureFeature
+    """What to measure in the user's text."""
     predicate: Predicate | None = None
+    """Bounds that the value must meet. Default: above 0."""
 
 
 class ConversationSource(Section):
@@ -110,30 +139,32 @@ class ConversationSource(Section):
         "active_tool_loop",
         "flow_tool_state",
     ]
+    """What to count. `assistant_tool_cycle` counts tool results. `active_tool_loop` is 1 while the assistant
+    is calling tools, and `flow_tool_state` when a workflow's tool result comes back."""
     role: Literal["user", "assistant", "system", "developer", "tool", "non_user"] | None = None
+    """For `message`, count only messages with this role. Default: all."""
 
 
 class ConversationFeature(Section):
     type: Literal["count", "exists"]
+    """Whether the value is the count itself, or only whether there is any."""
     source: ConversationSource
+    """The part of the request to count."""
 
 
 class ConversationRule(SignalRule):
     feature: ConversationFeature
+    """What to measure in the request's messages and tools."""
     predicate: Predicate | None = None
+    """For `count`, bounds that the value must meet. Default: above 0."""
 
 
 class StuckRule(SignalRule):
-    errors: int = Field(
-        default=3,
-        ge=0,
-        description="How many steps in a row must have only failed tool calls; 0 ignores errors.",
-    )
-    repeats: int = Field(
-        default=3,
-        ge=0,
-        description="How many steps in a row must make the same tool calls; 0 ignores repeats.",
-    )
+    errors: int = Field(default=3, ge=0)
+    """Match after this many steps in a row in which every tool call failed; 0 ignores errors."""
+    repeats: int = Field(default=3, ge=0)
+    """Match after this many steps in a row with the same tool calls and arguments; 0 ignores repeats. Waiting
+    for a long command does not count."""
 
     def check(self, report: Report) -> None:
         if not (self.errors or self.repeats):
@@ -144,12 +175,16 @@ class StuckRule(SignalRule):
 
 class InputModalityRule(SignalRule):
     modality: Literal["text", "image", "audio", "video", "file"]
+    """The kind of content that the request must contain."""
 
 
 class MetadataPredicate(Section):
     equals: str | bool | None = None
+    """The value must be exactly this."""
     in_: tuple[str | bool, ...] | None = Field(default=None, alias="in")
+    """The value must be one of these."""
     exists: bool | None = None
+    """With true the key must be present; with false, absent."""
 
     def check(self, report: Report) -> None:
         if sum(test is not None for test in (self.equals, self.in_, self.exists)) != 1:
@@ -158,28 +193,43 @@ class MetadataPredicate(Section):
 
 class MetadataRule(SignalRule):
     key: str
+    """The key to read in the request body's `metadata`."""
     predicate: MetadataPredicate
+    """The test of its value: exactly one of `equals`, `in` and `exists`."""
 
 
 class EventRule(SignalRule):
     event_types: tuple[str, ...] = ()
+    """Names of events to look for in the text, such as `payment_failed`."""
     action_codes: tuple[str, ...] = ()
+    """Codes to look for in the text, such as `TXN_DECLINE`."""
     severities: tuple[Annotated[Literal["critical", "high", "medium", "low"], LowerCase], ...] = ()
+    """Severity words to look for in the text."""
     temporal: bool = False
+    """Also match words of urgency, such as urgent, asap and deadline."""
 
 
 class Subject(Section):
     kind: Annotated[Literal["user", "group"], LowerCase, WithJsonSchema({"enum": ["User", "Group"]})]
+    """Whether `name` is a user's ID or a group."""
     name: str
+    """The user or group, as the identity headers give it."""
 
 
 class RoleBinding(SignalRule):
+    name: str
+    """The binding's name, unique in its list. Conditions refer to `role`, not to this."""
     role: str
+    """The role to grant. A condition of type `authz` names it."""
     subjects: tuple[Subject, ...]
+    """The users and groups that have the role."""
 
 
 class LanguageRule(SignalRule):
+    name: str
+    """The language's ISO 639-1 code, such as `es` or `zh`."""
     threshold: Fraction = 0
+    """The confidence that the detector needs in this language."""
 
     def check(self, report: Report) -> None:
         if not re.fullmatch("[a-z]{2,3}", self.name):
@@ -188,6 +238,7 @@ class LanguageRule(SignalRule):
 
 class UnbuiltRule(Section):
     name: str
+    """The rule's name. This kind of signal is not supported, so the rule gives a warning."""
 
     def check(self, report: Report) -> None:
         report.not_built(f"The {report.location[-2]} signal")
@@ -195,24 +246,39 @@ class UnbuiltRule(Section):
 
 class ModelFreeSignals(Section):
     keywords: tuple[KeywordRule, ...] = ()
+    """Rules that match words or patterns in what the user wrote. Condition type: `keyword`."""
     context: tuple[ContextRule, ...] = ()
+    """Rules that match by the size of the prompt. Condition type: `context`."""
     structure: tuple[StructureRule, ...] = ()
+    """Rules that count something in the text, such as question marks or numbered steps. Condition type:
+    `structure`."""
     conversation: tuple[ConversationRule, ...] = ()
-    stuck: tuple[StuckRule, ...] = Field(
-        default=(), description="Rules that match when an agent's tool calls keep failing or repeating."
-    )
+    """Rules that count messages, tools, tool calls or images. Condition type: `conversation`."""
+    stuck: tuple[StuckRule, ...] = ()
+    """Rules that match when an agent's tool calls keep failing or repeating, until the user sets another
+    task. Condition type: `stuck`."""
     input_modality: tuple[InputModalityRule, ...] = ()
+    """Rules that match when the request contains an image, audio or another kind of content. Condition type:
+    `input_modality`."""
     metadata: tuple[MetadataRule, ...] = ()
+    """Rules that test a value in the request body's `metadata`. Condition type: `metadata`."""
     events: tuple[EventRule, ...] = ()
+    """Rules that match when the text has any of the listed event words. Condition type: `event`."""
     role_bindings: tuple[RoleBinding, ...] = ()
+    """Roles for users and groups, on listeners with `identity.trust_headers`. Condition type: `authz`."""
     language: tuple[LanguageRule, ...] = ()
+    """Rules that match the text's likeliest language, which is `en` when unsure. Condition type:
+    `language`."""
 
 
 class Signals(LearnedSignals, ModelFreeSignals):
     """The list of signals, each with its rules. `routing/signals/table.py` has the implementations."""
 
     decision: tuple[UnbuiltRule, ...] = ()
+    """Not supported: each rule gives a warning, or an error if a private or `fast_response` decision depends
+    on it."""
     hallucination: tuple[UnbuiltRule, ...] = ()
+    """Checks on replies. Not supported: each rule gives a warning."""
 
     def rules(self, condition_type: str) -> Sequence[Any]:
         rules: Sequence[Any] = getattr(self, SIGNAL_LISTS[condition_type])

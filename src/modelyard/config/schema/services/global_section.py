@@ -15,10 +15,18 @@ from modelyard.config.schema.services.webhook import Webhook
 
 class ResponseApi(Section):
     enabled: bool = True
+    """Serve the Responses API. With false, all its routes answer 404."""
     store_backend: str = "memory"
+    """`redis` or `valkey` stores responses on the server under `redis`. Otherwise they are in
+    `global.stores.valkey` if that is set, else in SQLite in the state folder. Values other than these,
+    `memory` and `sqlite` give a warning."""
     ttl_seconds: int = Field(default=86400, ge=0)
+    """How long a response is stored; 0 is for ever."""
     max_responses: int = Field(default=100_000, ge=1)
+    """How many responses are stored. Past this, or 1 GB in all, the key that holds the most loses its
+    oldest."""
     redis: ResponsesValkey | None = None
+    """A Valkey or Redis server for stored responses alone. `store_backend` must choose it."""
 
     @property
     def server(self) -> ValkeyServer | None:
@@ -31,9 +39,13 @@ class ResponseApi(Section):
 
 
 class ReplayStore(Unread):
-    enabled: bool = False  # for every decision; a decision's own plugin overrides it
+    enabled: bool = False
+    """Record how each request is routed, for every decision. A decision's own `router_replay` plugin
+    overrides this."""
     store_backend: str = "memory"
-    ttl_seconds: int = Field(default=86400, ge=0)  # 0 is for ever
+    """Replays are always kept in memory, 128 MB at most. Any value but `memory` gives a warning."""
+    ttl_seconds: int = Field(default=86400, ge=0)
+    """How long a record is kept; 0 is until newer ones replace it."""
 
     def check(self, report: Report) -> None:
         if self.enabled and self.store_backend != "memory":
@@ -44,14 +56,24 @@ class ReplayStore(Unread):
 
 class Services(Section):
     response_api: ResponseApi = EMPTY
+    """How responses are stored for `previous_response_id`."""
     authz: AuthzSettings = EMPTY
+    """Identity headers, and each user's own provider key."""
     ratelimit: RateLimits = EMPTY
-    budget_webhook: Webhook | None = Field(default=None, description="Where budget alerts are sent.")
+    """Request and token limits by user, group and model."""
+    budget_webhook: Webhook | None = None
+    """Where to send an alert when a key or team nears or spends its budget. Unset, none is sent."""
     management_api: ManagementApi | None = None
+    """A separate management port. Not supported: setting it gives a warning. The control API is at
+    `/router/v1/` on the ordinary listeners."""
     observability: Observability | None = None
+    """Prometheus metrics and OpenTelemetry traces."""
     router_replay: ReplayStore = EMPTY
+    """Records of how requests were routed, read at `/router/v1/replays`."""
     api: Unread | None = None
+    """The batch classification API. Not supported: setting it gives a warning."""
     startup_status: Unread | None = None
+    """Keeping the start-up status in a store. Not supported: setting it gives a warning."""
 
     def check(self, report: Report) -> None:
         if self.api is not None:

@@ -9,10 +9,13 @@ from modelyard.config.schema.section import EMPTY, Unread
 
 class ManagementAuth(Unread):
     mode: Literal["disabled", "bearer"] = "disabled"
+    """`bearer` is an error while `auth.admin_keys` is empty, because the tokens in this block are not
+    checked."""
 
 
 class ManagementApi(Unread):
     auth: ManagementAuth = EMPTY
+    """Not used to authenticate anyone. List the tokens under `auth.admin_keys`."""
 
     def check(self, report: Report) -> None:
         if self.auth.mode == "bearer" and not report.section(Auth).admin_keys:

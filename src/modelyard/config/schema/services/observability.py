@@ -17,7 +17,11 @@ _Endpoint = Annotated[
 
 class MetricsSettings(Unread):
     enabled: bool = True
+    """Serve Prometheus metrics at `/metrics` on the ordinary listeners. It needs an admin key whenever the
+    control API does."""
     port: int | None = None
+    """Opens no port, and gives a warning unless a listener has this one. For a separate metrics port, add a
+    listener."""
 
     def check(self, report: Report) -> None:
         ports = [listener.port for listener in report.sections(Listener)]
@@ -30,8 +34,12 @@ class MetricsSettings(Unread):
 
 class Exporter(Section):
     type: Literal["otlp", "stdout"] = "otlp"
+    """Send spans to a collector as OTLP over HTTP, or print them."""
     endpoint: _Endpoint | None = None
-    insecure: bool = False  # for an endpoint with no scheme
+    """The collector, as `HOST:PORT` or a URL. Port 4317 (gRPC) is taken to mean 4318. Unset, the
+    `OTEL_EXPORTER_OTLP_*` variables apply."""
+    insecure: bool = False
+    """Use plain HTTP for an endpoint that has no scheme."""
 
     @property
     def url(self) -> str | None:
@@ -45,21 +53,32 @@ class Exporter(Section):
 
 class TraceSampling(Section):
     type: Literal["always_on", "always_off", "probabilistic"] = "always_on"
+    """Trace every request, none, or the share in `rate`."""
     rate: Fraction = 1.0
+    """For `probabilistic`, the share of requests to trace."""
 
 
 class TracedResource(Section):
     service_name: str = "modelyard"
+    """The `service.name` attribute of spans. Unless this is set, `OTEL_SERVICE_NAME` overrides the
+    default."""
     service_version: str | None = None
+    """The `service.version` attribute of spans. Default: modelyard's version."""
     deployment_environment: str | None = None
+    """The `deployment.environment.name` attribute of spans, such as `production`."""
 
 
 class Tracing(Section):
     enabled: bool = False
+    """Export a trace of each request."""
     provider: str = "opentelemetry"
+    """Only `opentelemetry` is supported. Any other value gives a warning."""
     exporter: Exporter = EMPTY
+    """Where spans are sent."""
     sampling: TraceSampling = EMPTY
+    """Which requests are traced."""
     resource: TracedResource = EMPTY
+    """How this gateway is named in traces."""
 
     def check(self, report: Report) -> None:
         if not self.enabled:
@@ -74,37 +93,44 @@ class Tracing(Section):
 
 class Observability(Unread):
     metrics: MetricsSettings = EMPTY
+    """The Prometheus endpoint."""
     tracing: Tracing = EMPTY
+    """OpenTelemetry traces, which are off by default."""
 
 
 class UsageSettings(Section):
     enabled: bool = True
+    """Sum requests, tokens and cost in `usage.db` in the state folder. It holds no prompt text."""
     keep_days: int = Field(default=400, ge=1, le=36500)
+    """How many days of usage are kept."""
     max_mb: float = Field(default=512, ge=1)
-    max_labels: int = Field(
-        default=1000,
-        ge=0,
-        description="How many end users, and how many tags, are told apart for one key in a day.",
-    )
+    """The largest size of the database. Past it the oldest days go, first those by end user and tag."""
+    max_labels: int = Field(default=1000, ge=0)
+    """How many end users, and how many tags, are told apart for one key in a day. Further ones count as
+    `(other)`."""
 
 
 class KeptPrompts(Section):
     refuses_unknown_keys = True  # a misspelt limit would keep more than was meant
 
-    enabled: bool = Field(
-        default=False, description="Whether prompts are kept on disk, for `modelyard route collect`."
-    )
-    keep_days: float = Field(
-        default=7, gt=0, le=3650, description="How long a prompt is kept after it was last asked."
-    )
-    max_prompts: int = Field(
-        default=10_000, ge=1, le=1_000_000, description="How many are kept before the oldest go."
-    )
+    enabled: bool = False
+    """Keep prompts on disk, for `modelyard route collect`."""
+    keep_days: float = Field(default=7, gt=0, le=3650)
+    """How many days a prompt is kept after it was last asked."""
+    max_prompts: int = Field(default=10_000, ge=1, le=1_000_000)
+    """How many prompts are kept before the oldest go."""
 
 
 class Logging(Section):
     mode: Literal["normal", "startup_only", "quiet"] = "normal"
+    """`normal` logs a line for each request. `startup_only` logs only warnings and errors once started.
+    `quiet` logs only errors."""
     format: Literal["readable", "json"] = "readable"
+    """`json` writes one object a line: a request's record, or `at`, `level` and `message`."""
     backend_logs_to_disk: bool = False
+    """Keep engine output, which may hold prompts, in `logs/engine-MODEL.log` in the state folder: two files
+    of 5 MB for each model, and 100 files in all."""
     usage: UsageSettings = EMPTY
+    """The database behind `modelyard usage` and the dashboard's usage page."""
     prompts: KeptPrompts = EMPTY
+    """Keeping real prompts, to fit a router on. It is off by default."""

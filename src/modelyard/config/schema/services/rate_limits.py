@@ -18,8 +18,12 @@ class Allowance(Section):
     refuses_unknown_keys = True
 
     requests_per_unit: int = Field(default=0, ge=0)
+    """The most requests in each `unit`; 0 is no limit."""
     tokens_per_unit: int = Field(default=0, ge=0)
+    """The most input and output tokens in each `unit`; 0 is no limit. The request that crosses the limit is
+    served whole, and the next gets 429."""
     unit: Literal["second", "minute", "hour", "day"] = "minute"
+    """The length of the window, which opens with its first request and outlives restarts."""
 
     def quota(self, name: str) -> Quota:
         return Quota(name, self.requests_per_unit, self.tokens_per_unit, _SECONDS[self.unit])
@@ -33,13 +37,19 @@ class Match(Section):
     """Every field that is set must match. `*` stands for any text."""
 
     user: str = ""
+    """The user's ID, from a listener with `identity.trust_headers`. Unset, any user matches."""
     group: str = ""
+    """One of the user's groups, from a listener with `identity.trust_headers`. Unset, any matches."""
     model: str = ""
+    """The requested name, or any model that routing, fallback or a graph calls. Unset, any model matches."""
 
 
 class RateLimitRule(Allowance):
     name: Name
+    """A unique name, under which the rule's counts are stored."""
     match: Match = EMPTY
+    """The requests that the rule applies to. Every key that is set must match, and `*` stands for any text.
+    Unset, the rule applies to all."""
 
     def check(self, report: Report) -> None:
         super().check(report)
@@ -52,10 +62,15 @@ class RateLimitRule(Allowance):
 
 class Limiter(Section):
     type: Literal["local-limiter", "envoy-ratelimit"] = "local-limiter"
+    """`local-limiter` enforces `rules`. `envoy-ratelimit` is not supported: it is an error, or a warning with
+    `fail_open`."""
     rules: tuple[RateLimitRule, ...] = ()
-    # Settings of an Envoy rate limit service.
+    """Every rule that matches applies. Each counts separately for each user, or for each key where no user is
+    known."""
     address: str = ""
+    """The address of an Envoy rate limit service. Accepted for compatibility, and has no effect."""
     domain: str = ""
+    """The domain of an Envoy rate limit service. Accepted for compatibility, and has no effect."""
 
     def check(self, report: Report) -> None:
         check_unique([rule.name for rule in self.rules], report.at("rules"))
@@ -65,7 +80,10 @@ class RateLimits(Section):
     refuses_unknown_keys = True
 
     fail_open: bool = False
+    """While Valkey is unreachable, serve requests without rate limits, and hold budgets to what this process
+    knows. Otherwise such requests get 503."""
     providers: tuple[Limiter, ...] = ()
+    """The limiters, each with its rules."""
 
     def check(self, report: Report) -> None:
         for index, provider in enumerate(self.providers):

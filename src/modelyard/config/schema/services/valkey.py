@@ -51,14 +51,20 @@ class ValkeyServer:
 
 class _Login(Section):
     username: str = ""
+    """The user to log in as, with no URL escaping. It overrides one in a URL."""
     password: SecretStr = SecretStr("")
+    """The password to log in with, with no URL escaping. It overrides one in a URL."""
 
 
 class _Tls(Section):
     enabled: bool = False
+    """Connect over TLS. For `global.stores.valkey`, a `valkeys://` URL or any file here does so too."""
     ca_file: _File = None
+    """A PEM file with the private certificate authority to trust."""
     cert_file: _File = None
+    """A PEM file with the client certificate to present."""
     key_file: _File = None
+    """A PEM file with the client certificate's private key."""
 
     @property
     def files(self) -> TlsFiles:
@@ -71,9 +77,14 @@ class SharedValkey(_Login):
     refuses_unknown_keys = True
 
     url: SecretStr
+    """The server, as `valkey://USER:PASSWORD@HOST:PORT/DATABASE`. `valkeys://` uses TLS, and `redis://` and
+    `rediss://` work too. Valkey Cluster and Sentinel are not supported."""
     key_prefix: str = _PREFIX
+    """The start of every key on the server. Gateways with different prefixes share nothing."""
     timeout_seconds: float = Field(default=1, gt=0)
+    """The server counts as unreachable when a command takes longer than this."""
     tls: _Tls = EMPTY
+    """A private certificate authority, and a client certificate."""
 
     @field_validator("url")
     @classmethod
@@ -93,23 +104,33 @@ class SharedValkey(_Login):
 
 class _Connection(_Login):
     host: str = "localhost"
+    """The server's host name or IP address."""
     port: int = Field(default=6379, ge=1, le=65535)
+    """The server's TCP port."""
     database: int = Field(default=0, ge=0)
+    """The number of the logical database to use."""
     timeout: float = Field(default=1, ge=0)
+    """The time limit for a command, in seconds. It is capped at 1, and a slower lookup counts as a miss."""
     tls: _Tls = EMPTY
+    """Whether to connect over TLS, and with which certificates."""
 
 
 class _Index(Unread):
     prefix: str = _PREFIX
+    """The start of every cache key on the server."""
 
 
 class CacheValkey(Section):
     connection: _Connection = EMPTY
+    """The server's address and login."""
     index: _Index = EMPTY
-    # They tune a search module, which is not needed here.
+    """Holds the key prefix. Its other keys are ignored, as no search module is needed."""
     search: Unread | None = None
+    """Accepted for compatibility, and has no effect."""
     development: Unread | None = None
+    """Accepted for compatibility, and has no effect."""
     logging: Unread | None = None
+    """Accepted for compatibility, and has no effect."""
 
     @property
     def server(self) -> ValkeyServer:
@@ -124,15 +145,25 @@ class ResponsesValkey(Unread, _Login):
     """Its other keys are ignored: they size the connection pool, which grows on demand here."""
 
     address: str = "localhost:6379"
+    """The server, as `HOST:PORT`."""
     db: int = Field(default=0, ge=0)
+    """The number of the logical database to use."""
     key_prefix: str = _PREFIX
+    """The start of every stored response's key on the server."""
     read_timeout: float = Field(default=5, ge=0)
+    """The time limit for a command, in seconds; 0 means 5."""
     tls_enabled: bool = False
+    """Connect over TLS."""
     tls_ca_path: _File = None
+    """A PEM file with the private certificate authority to trust."""
     tls_cert_path: _File = None
+    """A PEM file with the client certificate to present."""
     tls_key_path: _File = None
+    """A PEM file with the client certificate's private key."""
     cluster_mode: bool = False
+    """Valkey Cluster. Not supported: enabling it gives a warning."""
     config_path: str = ""
+    """A separate file of these settings. Not supported: setting it gives a warning."""
 
     model_config = Unread.model_config
 

@@ -11,10 +11,11 @@ from modelyard.config.schema.section import Section
 class Webhook(Section):
     refuses_unknown_keys = True
 
-    url: SecretStr = Field(description="Is sent a JSON POST at 80% and at 100% of a key's or team's budget.")
-    headers: dict[HeaderName, HeaderValue] = Field(
-        default={}, description="Sent with each POST, for example to authenticate it."
-    )
+    url: SecretStr
+    """The address that gets a JSON POST when a key or team reaches 80% of its budget, and again at 100%.
+    Slack's and Mattermost's incoming webhooks work."""
+    headers: dict[HeaderName, HeaderValue] = Field(default={})
+    """Headers to send with each POST, for example to authenticate it."""
 
     @field_validator("url")
     @classmethod
