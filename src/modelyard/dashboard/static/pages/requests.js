@@ -1,6 +1,6 @@
 import { get, getIfAllowed } from "../api.js";
 import { h } from "../ui/dom.js";
-import { clock, costs, count, date, duration, words } from "../ui/format.js";
+import { clock, costs, count, date, day, duration, words } from "../ui/format.js";
 import { openDialog } from "../ui/overlays.js";
 import {
   badge,
@@ -16,15 +16,52 @@ import {
   snippet,
   state,
   table,
+  twoLines,
 } from "../ui/widgets.js";
 
 const HUNG_UP = 499;
 const milliseconds = (value) => duration(value == null ? null : value / 1000);
-const outcome = ({ status }) =>
-  status === HUNG_UP ? state("", "hung up") : state(status < 400 ? "done" : "failed", String(status));
-const tokensOf = (it) =>
+const statusText = (status) => ({ [HUNG_UP]: "hung up" })[status] ?? String(status ?? "skipped");
+export const outcome = ({ status }) =>
+  state(!status || status === HUNG_UP ? "" : status < 400 ? "done" : "failed", statusText(status));
+export const tokensOf = (it) =>
   `${it.is_estimated ? "≈ " : ""}${count(it.input_tokens)} / ${count(it.output_tokens)}`;
 const section = (title, body) => h("div", h("h3", title), body);
+
+/** What became of each model whose turn came, in order. One that was skipped has no status. */
+export function attemptsOf(request) {
+  const { model, backend, status, error, candidates, failed_attempts: failed } = request;
+  const places = candidates.map((it) => it.model);
+  const tries = [...failed];
+  if (model && (status < 400 || status === HUNG_UP || !tries.length))
+    tries.push({ model, backend, status, reason: error && words(error), isLast: true });
+  const hasTurn = (index) => (status >= 400 && status !== HUNG_UP) || index < places.indexOf(model);
+  candidates.forEach((skipped, index) => {
+    if (skipped.kept || !hasTurn(index) || tries.some((it) => it.model === skipped.model)) return;
+    const next = tries.findIndex((it) => places.indexOf(it.model) > index);
+    tries.splice(next < 0 ? tries.length : next, 0, { model: skipped.model, reason: skipped.reason });
+  });
+  return tries;
+}
+
+/** The attempts before the last, and a word for them. */
+function detour(request) {
+  const before = attemptsOf(request).slice(0, -1);
+  const isFallback = !request.is_graph && before.some((it) => it.model !== request.model);
+  return { before, word: before.length > 0 && (isFallback ? "fallback" : "retried") };
+}
+
+function searchedText(it) {
+  const tries = attemptsOf(it).map((each) => [
+    each.model,
+    each.backend,
+    statusText(each.status),
+    each.reason,
+  ]);
+  const own = [it.path, it.requested_model, it.decision, it.key, it.team, it.end_user, it.tags];
+  const ending = [it.status, statusText(it.status), it.error, it.message, it.is_cache_hit && "cached"];
+  return [own, ending, tries, detour(it).word].flat(3).filter(Boolean).join(" ");
+}
 
 async function replayOf(request) {
   const replays = await getIfAllowed("replays?limit=1000");
@@ -41,12 +78,11 @@ async function replayOf(request) {
 }
 
 function openRequest(it) {
-  const tries = [...it.failed_attempts];
-  if (it.model && (it.status < 400 || !tries.length)) tries.push({ ...it, reason: it.error });
+  const tries = attemptsOf(it);
   const attempts = [
     ["Model", (each) => mono(each.model)],
-    ["Backend", (each) => each.backend ?? "–"],
-    ["Outcome", (each) => h("div.row", outcome(each), each.reason && muted(words(each.reason)))],
+    ["Backend", (each) => each.backend || "–", "wide"],
+    ["Outcome", (each) => h("div.row", outcome(each), each.reason && muted(each.reason))],
   ];
   const shares = [
     ["Model", (each) => mono(each.model)],
@@ -69,6 +105,7 @@ function openRequest(it) {
           ["Ended", date(it.at)],
           ["Request ID", mono(it.id)],
           ["Key", it.key],
+          ["Team", it.team],
           ["Asked for", it.requested_model && mono(it.requested_model)],
           ["Decision", it.decision && mono(it.decision)],
         ]),
@@ -82,38 +119,52 @@ function openRequest(it) {
         ]),
       ),
       tries.length > 0 && section("Attempts", h("div.card", table(attempts, tries))),
-      it.shares.length > 0 && section(it.is_graph ? "Calls of its graph" : "Attempts charged", h("div.card", table(shares, it.shares))),
+      it.shares.length > 0 &&
+        section(
+          it.is_graph ? "Calls of its graph" : "Attempts charged",
+          h("div.card", table(shares, it.shares)),
+        ),
       replay,
     ],
   });
 }
 
 function model(it) {
-  const retries = it.status < 400 && it.failed_attempts.length;
-  return [
+  const { before, word } = detour(it);
+  const name = [
     mono(it.model || it.requested_model || "–"),
-    retries > 0 && badge(`try ${retries + 1}`, "warn"),
+    word && badge(word, "warn"),
     it.path.startsWith("router:") && badge("for routing"),
     it.is_cache_hit && badge("cached", "info"),
   ];
+  const earlier = new Set(before.map((each) => `${each.model}: ${statusText(each.status)}`));
+  return twoLines(name, earlier.size > 0 && `after ${[...earlier].join(", ")}`);
+}
+
+function time(it) {
+  const details = h("button.link", { onclick: () => openRequest(it), title: "Details" }, clock(it.at));
+  return twoLines(details, day(it.at));
 }
 
 export const REQUEST_COLUMNS = [
-  ["Time", (it) => h("button.link", { onclick: () => openRequest(it), title: "Details" }, clock(it.at))],
+  ["Time", time],
   ["Status", outcome],
   ["Model", model],
+  ["Key", (it) => it.key || muted("–")],
   ["Decision", (it) => it.decision ?? muted("–"), "wide"],
   ["Wait", (it) => (it.wait_ms ? milliseconds(it.wait_ms) : muted("–")), "number wide"],
   ["First token", (it) => milliseconds(it.first_token_ms), "number wide"],
-  ["In all", (it) => milliseconds(it.duration_ms), "number"],
+  ["In all", (it) => milliseconds(it.duration_ms), "number wide"],
   ["Tokens in / out", tokensOf, "number wide"],
   ["Cost", (it) => costs(it.cost), "number wide"],
 ];
 
-export const requestsPage = ({ redraw, refresh }) => {
-  const textOf = (it) =>
-    [it.id, it.model, it.requested_model, it.decision, it.key, it.status, it.path].join(" ");
-  const list = filteredTable("requests", textOf, redraw);
+export const requestsPage = ({ query, redraw, refresh }) => {
+  const texts = new WeakMap();
+  const known = (it) => texts.get(it) ?? texts.set(it, searchedText(it)).get(it);
+  // IDs are searched only for longer words: among 1,000 of them, some always have a "503".
+  const textOf = (it, word) => (word.length > 5 || word === it.id ? `${it.id} ${known(it)}` : known(it));
+  const list = filteredTable("requests", textOf, redraw, query.get("filter") ?? "");
   let [failed, isPaused, latest] = [null, false, null];
   const choose = (value) => refresh((failed = value), (latest = null));
   return {

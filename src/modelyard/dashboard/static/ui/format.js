@@ -20,6 +20,7 @@ export const compact = known((value) =>
 );
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const clock = (unix) => time(unix, { timeStyle: "medium" });
+export const day = (unix) => time(unix, { dateStyle: "medium" });
 export const date = (unix) => time(unix, { dateStyle: "medium", timeStyle: "short" });
 export const words = (name) => name.replaceAll("_", " ");
 export const sum = (items, pick) => items.reduce((total, item) => total + (pick(item) ?? 0), 0);

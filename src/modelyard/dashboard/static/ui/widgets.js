@@ -102,7 +102,7 @@ export function filteredTable(noun, textOf, redraw, filter = "") {
   const oninput = (event) => redraw((filter = event.target.value), (limit = ROWS_AT_ONCE));
   return (columns, all, ...tools) => {
     const wanted = filter.toLowerCase().split(/\s+/);
-    const rows = all.filter((row) => wanted.every((word) => textOf(row).toLowerCase().includes(word)));
+    const rows = all.filter((row) => wanted.every((word) => textOf(row, word).toLowerCase().includes(word)));
     const label = `Filter ${noun}`;
     return h(
       "section.card",
