@@ -59,6 +59,12 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     return by_folded[matches[0]] if matches else None
 
 
+def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A remedy for a name that is not known."""
+    guess = nearest(word, known)
+    return f'Did you mean "{guess}"?' if guess else otherwise
+
+
 def _sorted_beside(word: str, names: list[str]) -> list[str]:
     names.sort()
     at, reach = bisect(names, word), _MOST_COMPARED // 4

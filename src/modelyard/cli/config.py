@@ -1,5 +1,6 @@
 """`modelyard config` and `catalog`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -27,8 +28,6 @@ def validate(
     gateway: GatewayOption = "standalone",
 ) -> None:
     """Report everything that is wrong with a document, contacting nothing."""
-    from dataclasses import replace
-
     from modelyard.config.load import load_config
     from modelyard.kcpps.discovery import read_folders
 

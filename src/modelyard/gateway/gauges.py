@@ -2,10 +2,14 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 
 from modelyard.gateway.gateway import Gateway
-from modelyard.gateway.model_health import condition_of
+from modelyard.gateway.model_health import ReplicaCondition, condition_of
 from modelyard.telemetry.metrics import Labels, MetricFamily
+
+_gauge = partial(MetricFamily, "gauge")
 
 
 async def read_gauges(gateway: Gateway) -> list[MetricFamily]:
@@ -20,39 +24,21 @@ def _of_providers(gateway: Gateway) -> list[MetricFamily]:
         for name, model in models.items()
         for replica, condition in zip(model.replicas, conditions[name].replicas, strict=True)
     }
-    place = ("model", "backend")
+
+    def of_backends(name: str, text: str, read: Callable[[ReplicaCondition], float]) -> MetricFamily:
+        return _gauge(name, text, ("model", "backend"), {labels: read(it) for labels, it in replicas.items()})
+
+    are_open: dict[Labels, bool] = {(name,): it.breaker != "closed" for name, it in conditions.items()}
     return [
-        MetricFamily(
-            "gauge", "config_version", "Configs applied since the start.", (), {(): gateway.snapshot.version}
-        ),
-        MetricFamily(
-            "gauge",
-            "backend_requests",
-            "Requests that a backend is working on.",
-            place,
-            {labels: replica.in_flight for labels, replica in replicas.items()},
-        ),
-        MetricFamily(
-            "gauge",
-            "backend_up",
-            "1 unless the backend's health check fails.",
-            place,
-            {labels: replica.passes_checks for labels, replica in replicas.items()},
-        ),
-        MetricFamily(
-            "gauge",
+        _gauge("config_version", "Configs applied since the start.", (), {(): gateway.snapshot.version}),
+        of_backends("backend_requests", "Requests that a backend is working on.", lambda it: it.in_flight),
+        of_backends("backend_up", "1 unless the backend's health check fails.", lambda it: it.passes_checks),
+        of_backends(
             "backend_ejected",
             "1 while the backend is ejected for its failures.",
-            place,
-            {labels: now < replica.ejected_until for labels, replica in replicas.items()},
+            lambda it: now < it.ejected_until,
         ),
-        MetricFamily(
-            "gauge",
-            "breaker_open",
-            "1 while fallback skips the model, or only probes it.",
-            ("model",),
-            {(name,): it.breaker != "closed" for name, it in conditions.items()},
-        ),
+        _gauge("breaker_open", "1 while fallback skips the model, or only probes it.", ("model",), are_open),
     ]
 
 
@@ -67,12 +53,10 @@ async def _of_engines(gateway: Gateway) -> list[MetricFamily]:
         memory[each.model, "ram"] += each.ram
         memory[each.model, "vram"] += each.vram
     return [
-        MetricFamily("gauge", "queued_requests", "Requests waiting for a local model.", ("model",), queued),
-        MetricFamily("gauge", "engines", "Engine processes.", ("model", "state"), engines),
-        MetricFamily(
-            "gauge", "engine_requests", "Requests that an engine is working on.", ("model",), running
-        ),
-        MetricFamily("gauge", "engine_memory_bytes", "Memory that engines take.", ("model", "kind"), memory),
+        _gauge("queued_requests", "Requests waiting for a local model.", ("model",), queued),
+        _gauge("engines", "Engine processes.", ("model", "state"), engines),
+        _gauge("engine_requests", "Requests that an engine is working on.", ("model",), running),
+        _gauge("engine_memory_bytes", "Memory that engines take.", ("model", "kind"), memory),
         MetricFamily(
             "counter",
             "engine_events",

@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from modelyard.config.origin import Origin
-from modelyard.config.specs import BackendSpec, ModelSpec
+from modelyard.config.specs import BackendSpec, Card, ModelSpec
 from modelyard.delivery.backend import Endpoint
 from modelyard.delivery.clouds.endpoint import Endpoints
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.model import Model
 from modelyard.delivery.replicas.health import check_forever
 from modelyard.delivery.replicas.replica import Replica
-from modelyard.gateway.local_alias import LocalAlias
 from modelyard.local.yard import Yard
 from modelyard.protocols.editing.model_parameters import ParameterEdit
 
@@ -104,3 +104,21 @@ def _take_same(kept: list[tuple[BackendSpec, Replica]], spec: BackendSpec) -> Re
             del kept[index]
             return replica
     return None
+
+
+class LocalAlias(Model):
+    """Its card is the document's, completed from its `.kcpps` on every read, since that file may change."""
+
+    def __init__(self, yard: Yard, config_id: str, *args: Any, **kwargs: Any) -> None:
+        self._yard = yard
+        self._config_id = config_id
+        super().__init__(*args, **kwargs)
+
+    @property
+    def card(self) -> Card:
+        local = self._yard.find(self._config_id, "text")
+        return local.card.under(self._declared) if local else self._declared
+
+    @card.setter
+    def card(self, card: Card) -> None:
+        self._declared = card

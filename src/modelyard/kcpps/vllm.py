@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from modelyard.base.problems import nearest
+from modelyard.base.problems import did_you_mean
 from modelyard.kcpps.assets import local_path
 from modelyard.kcpps.values import BadValue, Values
 
@@ -79,8 +79,7 @@ def read_vllm_block(values: Values, folder: Path) -> VllmBlock:
 def _with_known_keys(members: dict[str, Any], known: tuple[str, ...]) -> Values:
     for key in members:
         if key not in known:
-            guess = nearest(key, known)
-            hint = f'Did you mean "{guess}"?' if guess else f"Its keys are {', '.join(known)}"
+            hint = did_you_mean(key, known, f"Its keys are {', '.join(known)}")
             raise BadValue(key, f"is not a key of this vllm object. {hint}")
     return Values(members)
 

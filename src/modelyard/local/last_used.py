@@ -10,6 +10,7 @@ import msgspec
 
 from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
+from modelyard.base.stored import recall
 
 
 class _Stored(msgspec.Struct):
@@ -24,9 +25,8 @@ class LastUsed:
         self.config_dir = config_dir
         name = hashlib.sha256(os.fsencode(config_dir)).hexdigest()[:16]
         self._file = state_folder() / "last-used" / f"{name}.json"
-        self._saved: dict[str, str] = {}
-        with contextlib.suppress(OSError, ValueError):
-            self._saved = msgspec.json.decode(self._file.read_bytes(), type=_Stored).models
+        stored = recall(self._file, _Stored)
+        self._saved = stored.models if stored else {}
         self.by_task = dict(self._saved)
 
     def save(self) -> None:

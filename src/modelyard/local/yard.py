@@ -7,7 +7,8 @@ import time
 from collections.abc import Collection, Coroutine, Iterable, Iterator
 from typing import Any
 
-from modelyard.base.problems import UserError, nearest
+from modelyard.base.background import BackgroundTasks
+from modelyard.base.problems import UserError, did_you_mean
 from modelyard.base.task import Task
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.local import Limits
@@ -65,7 +66,7 @@ class Yard:
         self._published_failures: dict[str, str] | None = None
         self._reading = asyncio.Lock()
         self._watcher: asyncio.Task[None] | None = None
-        self._background: set[asyncio.Task[None]] = set()
+        self._background = BackgroundTasks()
 
     @property
     def document(self) -> Document:
@@ -88,9 +89,7 @@ class Yard:
 
     async def stop(self) -> None:
         """Stop every engine and wait for it."""
-        for task in self._background:
-            task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
+        await self._background.cancel()
         await self.assets.stop()
         await self.supervisor.stop()
         if self._watcher is not None:
@@ -248,8 +247,7 @@ class Yard:
             return entry
         if invalid := self.catalog.invalid.get(name):
             raise GatewayError(503, "model_load_failed", f'Model "{name}" cannot be loaded: {invalid}')
-        guess = nearest(name, self.catalog.names)
-        hint = f'Did you mean "{guess}"?' if guess else "GET /router/v1/models lists them."
+        hint = did_you_mean(name, self.catalog.names, "GET /router/v1/models lists them.")
         message = f'There is no local model "{name[:200]}". {hint}'
         raise GatewayError(missing_status, "model_not_found", message, param="model")
 
@@ -389,14 +387,12 @@ class Yard:
                 await self._load(entry.processes)
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        def forget(task: asyncio.Task[None]) -> None:
-            self._background.discard(task)
+        def check(task: asyncio.Task[None]) -> None:
             with contextlib.suppress(GatewayError, asyncio.CancelledError):  # a failed load has been logged
                 task.result()
 
-        task = asyncio.create_task(work)
-        self._background.add(task)
-        task.add_done_callback(forget)
+        task = self._background.start(work)
+        task.add_done_callback(check)
         return task
 
     def _active(self, task: Task) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from modelyard.base.patterns import closest_pattern
-from modelyard.base.problems import nearest
+from modelyard.base.problems import did_you_mean
 from modelyard.base.task import Task
 from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE, RecipeRouting
 from modelyard.config.specs import Config
@@ -236,8 +236,7 @@ def _where_listed(task: Task) -> str:
 
 
 def model_not_found(name: str, known: Iterable[str], task: Task = "text") -> GatewayError:
-    guess = nearest(name, known)
-    hint = f'Did you mean "{guess}"?' if guess else _where_listed(task)
+    hint = did_you_mean(name, known, _where_listed(task))
     return GatewayError(404, "model_not_found", f'Model "{name[:200]}" was not found. {hint}', param="model")
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from modelyard.base.problems import UserError
+from modelyard.cli.connect.address import read_address
 from modelyard.cli.control_client import UrlOption
 
 app = typer.Typer()
@@ -30,7 +31,6 @@ def run(
 @app.command()
 def stop(url: UrlOption = None) -> None:
     """End the gateway that run or launch started in the background."""
-    from modelyard.cli.connect.address import read_address
     from modelyard.cli.connect.background import stop_gateway
     from modelyard.cli.connect.client import GatewayClient
 

@@ -1,7 +1,6 @@
 """Makes a model ready on a gateway: pulls it if it is missing, and installs an engine if that is."""
 
 import contextlib
-import json
 import sys
 import time
 from collections.abc import Callable
@@ -127,28 +126,22 @@ def _job(jobs: list[dict[str, Any]], number: int) -> dict[str, Any]:
 
 def _pulled_before(client: GatewayClient, reference: str) -> str | None:
     """Saves asking for the pull again, which takes a second. The date tells a later model of that name."""
-    model, created = _read_names().get(f"{client.address.url} {reference}", (None, None))
+    model, created = _pulled_names()[1].get(f"{client.address.url} {reference}", ("", 0))
     entry = _entry(client, model) if model else None
     return model if entry and entry["created"] == created else None
 
 
 def _remember(client: GatewayClient, reference: str, model: str) -> None:
-    from modelyard.base.files import write_atomically
+    from modelyard.base.stored import remember
 
     if entry := _entry(client, model):
-        names = _read_names() | {f"{client.address.url} {reference}": (model, entry["created"])}
-        with contextlib.suppress(OSError):
-            write_atomically(_names_file(), json.dumps(names).encode())
+        file, names = _pulled_names()
+        remember(file, names | {f"{client.address.url} {reference}": (model, entry["created"])})
 
 
-def _read_names() -> dict[str, Any]:
-    try:
-        return dict(json.loads(_names_file().read_bytes()))
-    except (OSError, ValueError):
-        return {}
-
-
-def _names_file() -> Path:
+def _pulled_names() -> tuple[Path, dict[str, tuple[str, int]]]:
     from modelyard.base.folders import cache_folder
+    from modelyard.base.stored import recall
 
-    return cache_folder() / "pulled-names-v1.json"
+    file = cache_folder() / "pulled-names-v1.json"
+    return file, recall(file, dict[str, tuple[str, int]]) or {}

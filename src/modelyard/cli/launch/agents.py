@@ -73,7 +73,7 @@ def _aider(target: AgentTarget) -> AgentSetUp:
     ]
     if target.context:
         limits = {"max_input_tokens": target.context, "max_output_tokens": target.output_limit}
-        file = target.own_file(".aider.json")
+        file = target.aider_file()
         write_atomically(
             file, json.dumps({model: {**limits, "litellm_provider": "openai", "mode": "chat"}}).encode()
         )

@@ -22,10 +22,10 @@ class AgentTarget(NamedTuple):
         """Agents set this much of the context aside, so it must leave room for the prompt."""
         return min(_MOST_OUTPUT, self.context // 4) if self.context else _MOST_OUTPUT
 
-    def own_file(self, suffix: str) -> Path:
+    def aider_file(self) -> Path:
         """Each target has its own, since several agents may be starting."""
         name = hashlib.sha256(repr((self.model, self.side_model, self.context)).encode()).hexdigest()[:16]
-        return cache_folder() / "agents" / f"{name}{suffix}"
+        return cache_folder() / "agents" / f"{name}.aider.json"
 
 
 class AgentSetUp(NamedTuple):

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from modelyard.base.problems import UserError
+from modelyard.base.sizes import readable_size
 from modelyard.cli.options import ConfigOption, ModelsOption, load_document
 from modelyard.cli.output import remark
+from modelyard.cli.progress import showing_progress
 
 if TYPE_CHECKING:
     from modelyard.config.schema.document import Document
@@ -50,11 +52,11 @@ def install(
 ) -> None:
     """Install or update an engine: its makers' release for this machine, or else conda-forge's."""
     from modelyard.base.folders import engines_folder
-    from modelyard.local.install.binaries import binary_setting
+    from modelyard.local.install.binaries import binary_for, binary_setting
 
     document = load_document(config, models)
     _warn_of_slow_build(_install(engine, lambda installer: installer.install(build, version, source), mirror))
-    if (used := _find(engine, document)) and used.source != "installed":
+    if (used := binary_for(engine, document)) and used.source != "installed":
         remark(
             f"{used.path} ({used.source}) is still the one that runs. "
             f"To use the new one, set {binary_setting(engine)} to {engines_folder() / engine}."
@@ -66,14 +68,13 @@ def install(
 @app.command("list")
 def list_engines(config: ConfigOption = None, models: ModelsOption = None) -> None:
     """Show which program would run each engine, and this machine's memory."""
-    from modelyard.base.sizes import readable_size
-    from modelyard.local.install.binaries import ENGINES
+    from modelyard.local.install.binaries import ENGINES, binary_for
     from modelyard.local.machine.hardware import detect_hardware
 
     document, hardware = load_document(config, models), detect_hardware()
     for engine in ENGINES:
         try:
-            binary = _find(engine, document)
+            binary = binary_for(engine, document)
         except UserError as error:
             print(f"{engine:22}{error}")
             continue
@@ -97,7 +98,6 @@ def install_llama_cpp() -> None:
 
 
 def _install(engine: str, how: Callable[["Installer"], "Binary"], mirror: str | None = None) -> "Binary":
-    from modelyard.cli.progress import showing_progress
     from modelyard.local.install.installer import Installer
     from modelyard.local.install.releases import Releases
 
@@ -105,13 +105,6 @@ def _install(engine: str, how: Callable[["Installer"], "Binary"], mirror: str | 
         binary = how(Installer(engine, progress, remark, Releases(mirror)))
     print(f"{engine}: {_describe(engine, binary)}", flush=True)
     return binary
-
-
-def _find(engine: str, document: "Document") -> "Binary | None":
-    from modelyard.local.install.binaries import ENGINES, find_binary
-
-    configured = getattr(document, ENGINES[engine].section).binary_path
-    return find_binary(engine, configured, document.models.config_dir)
 
 
 def _describe(engine: str, binary: "Binary | None") -> str:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
@@ -9,6 +10,7 @@ import typer
 
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
+from modelyard.cli.control_client import ControlClient
 from modelyard.cli.options import ConfigOption, JsonOption, ModelsOption, RemoteOption
 from modelyard.cli.output import aligned, print_json, print_table, printable, remark
 
@@ -69,7 +71,6 @@ def rm(
     models: ModelsOption = None,
 ) -> None:
     """Remove models, and free what was downloaded for them alone. Files that you added stay."""
-    from modelyard.cli.control_client import ControlClient
     from modelyard.config.editing.hosted import remove_hosted
     from modelyard.config.load import load_config
     from modelyard.local.library.details import find_model
@@ -115,8 +116,6 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Find GGUF models on Hugging Face, each with the best quant that fits this machine."""
-    from dataclasses import asdict
-
     from modelyard.local.weights.getting.search import search_hub
 
     found = search_hub(" ".join(words), limit)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modelyard.base.problems import UserError, nearest
+from modelyard.base.problems import UserError, did_you_mean
 from modelyard.cli.options import USUAL_FILE, ConfigOption, ModelsOption
 from modelyard.cli.output import print_table, remark
 
@@ -111,10 +111,11 @@ def _candidates(asker: Asker, names: list[str], wanted: str | None) -> tuple[dic
     """By name, and whether they are those of a private decision."""
     decisions = asker.decisions()
     if wanted is not None:
-        guess = nearest(wanted, [each.settings.name for each in decisions])
+        hint = did_you_mean(
+            wanted, [it.settings.name for it in decisions], "Name its document with --config."
+        )
         decisions = [each for each in decisions if each.settings.name == wanted]
         if not decisions:
-            hint = f'Did you mean "{guess}"?' if guess else "Name its document with --config."
             raise UserError(f'There is no decision or group "{wanted}". {hint}')
     is_private = wanted is not None and any(each.settings.private_only for each in decisions)
     refs = {ref.model: ref for each in reversed(decisions) for ref in each.refs}

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from modelyard.base.problems import UserError
 from modelyard.cli.control_client import ControlClient, UrlOption
 from modelyard.cli.options import ConfigOption
 
@@ -19,7 +20,6 @@ def dashboard(
     config: ConfigOption = None,
 ) -> None:
     """Print a link that signs in to the dashboard of this machine's gateway."""
-    from modelyard.base.problems import UserError
     from modelyard.server.access.owner_token import sign_in_link, token_file
 
     client = ControlClient(url, config)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,8 +54,6 @@ def init(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path(),
 ) -> None:
     """Write a document for each machine, with a new token."""
-    import secrets
-
     from modelyard.base.files import write_atomically
 
     master_url, *slave_urls = urls = [_url(address) for address in (master, *slaves)]

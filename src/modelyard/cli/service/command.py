@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from modelyard.base.hosts import listener_url
 from modelyard.base.problems import UserError
+from modelyard.cli.connect.address import read_address
 from modelyard.cli.options import ConfigOption, HostOption, ModelsOption, PortOption
 from modelyard.cli.running.serve import LanOption
 
@@ -31,8 +33,6 @@ def install(
     lan: LanOption = False,
 ) -> None:
     """Start the gateway now and at each login. Run it again to change the options or variables."""
-    from modelyard.base.hosts import listener_url
-    from modelyard.cli.connect.address import read_address
     from modelyard.cli.connect.background import new_log, serving_folder, stop_gateway
     from modelyard.cli.service import settings
     from modelyard.server.options import ServeOptions
@@ -105,8 +105,6 @@ def status() -> None:
 
 def _is_listening(url: str) -> bool:
     import socket
-
-    from modelyard.cli.connect.address import read_address
 
     address = read_address(url)
     try:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from modelyard.accounting.prices import cost_of
-from modelyard.base.problems import UserError, nearest
+from modelyard.base.problems import UserError, did_you_mean
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE
 from modelyard.config.specs import Config
@@ -54,8 +54,11 @@ class Asker:
             return candidate
         if name in self._router.routed_names():
             raise UserError(f'"{name}" is not one model. Name a model, or give a group with --decision.')
-        guess = nearest(name, [each.name for each in self._gateway.snapshot.models.listed("text")])
-        hint = f'Did you mean "{guess}"?' if guess else "Name the document that has it with --config."
+        hint = did_you_mean(
+            name,
+            [each.name for each in self._gateway.snapshot.models.listed("text")],
+            "Name the document that has it with --config.",
+        )
         raise UserError(f'There is no model "{name}". {hint}')
 
     def decisions(self) -> list[CompiledDecision]:

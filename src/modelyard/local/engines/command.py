@@ -104,6 +104,12 @@ class Command:
             self.config, next(a for key in keys for a in read_assets(self.values, key, folder))
         )
 
+    def serve(self, *keys: str) -> Path:
+        """Has the engine listen where the yard chose, and load the model of these keys."""
+        model = self.model(*keys)
+        self.arguments += ["--host", self.setup.host, "--port", str(self.setup.port), "--model", str(model)]
+        return model
+
     def is_allowed(self, key: str, effect: str) -> bool:
         """For a key that only a trusted config may use."""
         if not self.setup.trusts_config:

@@ -88,19 +88,23 @@ def _help(binary: Binary) -> str:
     return output
 
 
+def run_binary(binary: Binary, *arguments: str, seconds: float) -> subprocess.CompletedProcess[str]:
+    """Both of its outputs are in `stdout`. Raises OSError and TimeoutExpired."""
+    return subprocess.run(
+        [*binary.command, *arguments],
+        env=environment_for(binary),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=seconds,
+        encoding="utf-8",
+        errors="replace",
+    )
+
+
 def _ask(binary: Binary, *arguments: str) -> str:
     try:
-        return subprocess.run(
-            [*binary.command, *arguments],
-            env=environment_for(binary),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=_LONGEST_ANSWER_SECONDS,
-            encoding="utf-8",
-            errors="replace",
-            check=False,
-        ).stdout
+        return run_binary(binary, *arguments, seconds=_LONGEST_ANSWER_SECONDS).stdout
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SilentBinary(f"{binary.path} does not run: {error}.") from error
 

@@ -14,7 +14,8 @@ class OnnxReranker(Engine):
 
     def launch(self, config: Kcpps, setup: Setup) -> Launch:
         with checking(config):
-            command = _start(config, setup, MODEL_KEYS["embeddings"])
+            command = Command(config, setup, reads_help=False)
+            command.serve(*MODEL_KEYS["embeddings"])
             command.counts({"threads": "--threads"})
             return command.finish(MODELYARD_ENGINE_KEY=ENGINE_KEY)
 
@@ -28,8 +29,9 @@ class Piper(Engine):
 
     def launch(self, config: Kcpps, setup: Setup) -> Launch:
         with checking(config):
-            command = _start(config, setup, MODEL_KEYS["speech"])
-            settings = command.file("ttswavtokenizer") or f"{command.arguments[-1]}.json"
+            command = Command(config, setup, reads_help=False)
+            model = command.serve(*MODEL_KEYS["speech"])
+            settings = command.file("ttswavtokenizer") or f"{model}.json"
             command.arguments += ["--voice-settings", str(settings)]
             return command.finish(MODELYARD_ENGINE_KEY=ENGINE_KEY)
 
@@ -39,10 +41,3 @@ class Piper(Engine):
 
 def _only(dialect: str) -> routes.Routes:
     return {dialect: routes.OPENAI_COMPATIBLE[dialect]}
-
-
-def _start(config: Kcpps, setup: Setup, model_keys: tuple[str, ...]) -> Command:
-    command = Command(config, setup, reads_help=False)
-    model = command.model(*model_keys)
-    command.arguments += ["--host", setup.host, "--port", str(setup.port), "--model", str(model)]
-    return command

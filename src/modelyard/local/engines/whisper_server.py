@@ -47,8 +47,8 @@ class WhisperServer(Engine):
     def launch(self, config: Kcpps, setup: Setup) -> Launch:
         with checking(config):
             command = Command(config, setup)
-            values, model = command.values, command.model(*MODEL_KEYS["transcription"])
-            command.arguments += ["--host", setup.host, "--port", str(setup.port), "--model", str(model)]
+            values = command.values
+            command.serve(*MODEL_KEYS["transcription"])
             command.arguments += ["--request-path", _HIDDEN]
             # Its own default is English, but OpenAI's clients expect detection.
             command.add("whispercpp_language", "--language", values.text("whispercpp_language") or "auto")

@@ -7,12 +7,15 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from modelyard.base.folders import engines_folder
 from modelyard.base.problems import UserError
 from modelyard.local.engines.remembered import remembered
 from modelyard.local.install.store import BuildStore
+
+if TYPE_CHECKING:
+    from modelyard.config.schema.document import Document
 
 
 @dataclass(frozen=True)
@@ -190,3 +193,9 @@ def _has_serve_command(program: Path, environment: Mapping[str, str]) -> bool:
         return "--ctx-size" in remembered("serve --help", [program], ask)
     except (OSError, subprocess.SubprocessError):
         return False
+
+
+def binary_for(engine: str, document: "Document") -> Binary | None:
+    """The one that the document's own settings lead to."""
+    configured = getattr(document, ENGINES[engine].section).binary_path
+    return find_binary(engine, configured, document.models.config_dir)

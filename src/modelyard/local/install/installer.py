@@ -12,8 +12,7 @@ from urllib.parse import quote
 from modelyard.base.folders import cache_folder, engines_folder
 from modelyard.base.problems import UserError
 from modelyard.base.progress import Progress, silent
-from modelyard.local.engines.engine import environment_for
-from modelyard.local.engines.flags import SilentBinary, known_devices
+from modelyard.local.engines.flags import SilentBinary, known_devices, run_binary
 from modelyard.local.engines.slow_builds import NATIVE_COMMAND, lacks_avx
 from modelyard.local.install.binaries import (
     ENGINES,
@@ -277,14 +276,8 @@ def _fail(reason: str) -> Binary:
 
 def _fault_of(binary: Binary, needs_gpu: bool) -> str | None:
     try:
-        result = subprocess.run(
-            [*binary.command, "--help"],
-            env=environment_for(binary),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_LONGEST_FIRST_RUN_SECONDS,
-        )
-        output = (result.stdout + result.stderr).decode(errors="replace").strip()
+        result = run_binary(binary, "--help", seconds=_LONGEST_FIRST_RUN_SECONDS)
+        output = result.stdout.strip()
         # sd-server exits with 1 after its help.
         if result.returncode and not (result.returncode == 1 and "--model" in output):
             return f"does not run here (exit code {result.returncode}). {output[-1000:]}".strip()

@@ -3,7 +3,7 @@
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.reading import read_kcpps
 from modelyard.local.engines.table import engine_for
-from modelyard.local.install.binaries import ENGINES, find_binary
+from modelyard.local.install.binaries import ENGINES, binary_for
 from modelyard.local.survey import default_family
 from modelyard.local.weights.configs import Added
 
@@ -13,7 +13,6 @@ def missing_engine(added: Added, document: Document) -> str | None:
     config = read_kcpps(added.file)
     family = config.backend_mode or default_family(document)[0]
     for name in (engine_for(config, family, task).name for task in sorted(config.tasks)):
-        configured = getattr(document, ENGINES[name].section).binary_path
-        if ENGINES[name].is_installable and not find_binary(name, configured, document.models.config_dir):
+        if ENGINES[name].is_installable and not binary_for(name, document):
             return name
     return None

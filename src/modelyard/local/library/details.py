@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from modelyard.base.problems import UserError, nearest
+from modelyard.base.problems import UserError, did_you_mean
 from modelyard.config.specs import Config
 from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.kcpps.reading import read_kcpps
@@ -28,8 +28,7 @@ def find_model(config: Config, name: str) -> LibraryEntry:
         alike = [model for model in models.values() if model.id.casefold() == spelling.casefold()]
         if len(alike) == 1:
             return alike[0]
-    guess = nearest(name, models)
-    remedy = f'Did you mean "{guess}"?' if guess else "`modelyard list` shows them all."
+    remedy = did_you_mean(name, models, "`modelyard list` shows them all.")
     raise NoSuchModel(f'There is no model "{name}". {remedy}')
 
 

@@ -10,13 +10,13 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from modelyard.base.files import replacing
 from modelyard.base.folders import cache_folder, saved_document, store_folder
 from modelyard.base.problems import InvalidFile
+from modelyard.base.stored import recall, remember
 from modelyard.kcpps.discovery import visible_files
 from modelyard.kcpps.names import id_of
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from modelyard.config.specs import Config
     from modelyard.kcpps.config import Kcpps
 
-T = TypeVar("T")
 
 _KIND_OF_TASK = {"text": "chat", "embeddings": "embedding"}
 _FAILURES = "failures"
@@ -70,7 +69,7 @@ def list_models_of(config_file: Path | None, models_dir: Path | None = None) -> 
     variables = [os.environ.get(name) for name in re.findall(r"\$\{?(\w+)", text)]
     names_folder = config_file or models_dir or "config_dir" in text
     key = (text, variables, config_file, models_dir, store_folder(), names_folder and Path.cwd())
-    document = _recall(key, _Document)
+    document = recall(_cache_file(key), _Document)
     if document is None:
         from modelyard.config.load import load_config
 
@@ -80,14 +79,14 @@ def list_models_of(config_file: Path | None, models_dir: Path | None = None) -> 
         document = _Document(
             [str(own) if names_folder else own.name, *map(str, others)], _in_document(config)
         )
-        _remember(key, document)
+        remember(_cache_file(key), document)
     return _listed([Path(each).absolute() for each in document.folders], document.models)
 
 
 def publish_failures(failures: Mapping[str, str]) -> None:
     """A running gateway leaves these for listings to show, by `.kcpps` or by a declared model's name."""
     if failures:
-        _remember(_FAILURES, failures)
+        remember(_cache_file(_FAILURES), failures)
     else:
         with contextlib.suppress(OSError):
             _cache_file(_FAILURES).unlink()
@@ -113,8 +112,8 @@ def _in_document(config: "Config") -> list[LibraryEntry]:
 
 def _listed(folders: Sequence[Path], in_document: list[LibraryEntry]) -> list[LibraryEntry]:
     key = [folder for folder in folders if folder.is_dir()]
-    known = _recall(key, dict[str, _Summary]) or {}
-    failures = _recall(_FAILURES, dict[str, str]) or {}
+    known = recall(_cache_file(key), dict[str, _Summary]) or {}
+    failures = recall(_cache_file(_FAILURES), dict[str, str]) or {}
     summaries: dict[str, _Summary] = {}
     models: dict[str, LibraryEntry] = {}
     for file in visible_files(folders)[0]:
@@ -136,7 +135,7 @@ def _listed(folders: Sequence[Path], in_document: list[LibraryEntry]) -> list[Li
         model = LibraryEntry(id_of(file), summary.kind, source, size or None, status.st_mtime, problem)
         models.setdefault(model.id, model)
     if summaries != known:
-        _remember(key, summaries)
+        remember(_cache_file(key), summaries)
     models |= {it.id: msgspec.structs.replace(it, problem=failures.get(it.id)) for it in in_document}
     return sorted(models.values(), key=lambda model: model.id.casefold())
 
@@ -155,14 +154,3 @@ def _summarise(file: Path, stamp: tuple[int, int, int]) -> _Summary:
 
 def _cache_file(key: object) -> Path:
     return cache_folder() / "listings-v1" / hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
-
-
-def _recall(key: object, kind: type[T]) -> T | None:
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(_cache_file(key).read_bytes(), type=kind)
-    return None
-
-
-def _remember(key: object, value: object) -> None:
-    with contextlib.suppress(OSError, UnicodeError), replacing(_cache_file(key)) as partial:
-        partial.write_bytes(msgspec.json.encode(value))

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from modelyard.base.background import BackgroundTasks
 from modelyard.base.sizes import readable_size
 from modelyard.config.schema.local import Limits
 from modelyard.delivery.backend import PoolLease
@@ -112,7 +113,7 @@ class Supervisor:
         self._limits = Limits()
         self._waiters: dict[Ticket, tuple[ProcessSpec, asyncio.Future[EngineLease]]] = {}
         self._process_tasks: dict[Runtime, asyncio.Task[None]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
         self._estimates: dict[str, Estimate] = {}
         self._measured: dict[str, MemoryUse] = {}
         self._load_seconds: dict[str, float] = {}
@@ -247,8 +248,7 @@ class Supervisor:
         for runtime in self.processes:
             self.scheduler.retire(runtime, cut_at=-math.inf)
         self._step()
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+        await self._tasks.wait()
         await asyncio.to_thread(self.workspace.close)
 
     def expected_wait(self, footprint: Footprint) -> float:
@@ -274,10 +274,7 @@ class Supervisor:
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run work that `stop` waits for."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return self._tasks.start(work)
 
     def _step(self) -> None:
         loop = asyncio.get_running_loop()

@@ -1,15 +1,12 @@
 """What a GGUF model says about itself."""
 
-import contextlib
 import functools
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
-from modelyard.base.files import replacing
 from modelyard.base.folders import cache_folder
+from modelyard.base.stored import recall, remember
 from modelyard.kcpps.assets import shards
 from modelyard.local.weights.cache_layout import CacheLayout, cache_layout, number
 from modelyard.local.weights.gguf_file import BadGguf, GgufFile, read_gguf
@@ -75,11 +72,9 @@ def _remembered(files: tuple[Path, ...], stamps: tuple[tuple[int, int], ...]) ->
     """Caches headers on disk, because skipping a large vocabulary takes tens of milliseconds per model."""
     key = hashlib.sha256(ascii((files, stamps)).encode()).hexdigest()
     saved = cache_folder() / f"headers-v{_CACHE_VERSION}" / f"{key}.json"
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(saved.read_bytes(), type=GgufHeader)
-    header = _summarise([read_gguf(file) for file in files])
-    with contextlib.suppress(OSError), replacing(saved) as partial:
-        partial.write_bytes(msgspec.json.encode(header))
+    if (header := recall(saved, GgufHeader)) is None:
+        header = _summarise([read_gguf(file) for file in files])
+        remember(saved, header)
     return header
 
 

@@ -27,7 +27,7 @@ class EngineConversation(Conversation, ABC):
 
     def inexpressible(self, call: Call, target: Target) -> list[str]:
         is_whole = self.name in target.dialects or _is_engine(call, target)
-        return super().inexpressible(call if is_whole else _for_hosted_api(call, target), target)
+        return super().inexpressible(call if is_whole else _for_hosted_api(call), target)
 
     def translate(self, call: Call, target: Target) -> Exchange:
         if _is_engine(call, target):
@@ -37,7 +37,7 @@ class EngineConversation(Conversation, ABC):
             if exchange.body is not None and (grammar := exchange.body.get("grammar")):
                 exchange.body["structured_outputs"] = {"grammar": grammar}  # and for this
             return exchange
-        return super().translate(_for_hosted_api(call, target), target)
+        return super().translate(_for_hosted_api(call), target)
 
 
 def stop_sequences(written: list[str] | str) -> list[str]:
@@ -48,7 +48,7 @@ def _is_engine(call: Call, target: Target) -> bool:
     return target.is_engine and ("chat" in target.dialects or call.request.is_raw_prompt)
 
 
-def _for_hosted_api(call: Call, target: Target) -> Call:
+def _for_hosted_api(call: Call) -> Call:
     request, dropped = call.request, list(call.request.dropped)
     sampling = keep_sampling(request, _HOSTED_SAMPLERS, dropped)
     hosted = replace(

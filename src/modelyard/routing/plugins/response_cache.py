@@ -11,6 +11,8 @@ import math
 import time
 from functools import lru_cache
 
+from blake3 import blake3
+
 from modelyard.base.problems import UserError
 from modelyard.classifiers.interfaces import Embedder, ModelFailed
 from modelyard.classifiers.windows import SAMPLE_CHARACTERS
@@ -27,7 +29,6 @@ from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import Headers
 from modelyard.routing.decisions.evaluation import Grounds
 from modelyard.routing.plugins.caching.controls import Wishes, read_wishes
-from modelyard.routing.plugins.caching.digests import digest
 from modelyard.routing.plugins.caching.questions import is_near_miss, particulars, plain_form, wording
 from modelyard.routing.plugins.plugin import Plugin, PluginSetup, answer
 from modelyard.stores.answers import CachedAnswer, QuestionVector
@@ -196,3 +197,8 @@ def _hit_headers(call: Call, found: CachedAnswer, age: float, cosine: float) -> 
     if b"x-vsr-debug" in call.headers:
         headers.append((b"x-vsr-cache-similarity", b"%.4f" % cosine))
     return headers
+
+
+def digest(head: bytes, body: bytes) -> bytes:
+    """Equal in every process. `head` must show where it ends, as JSON does."""
+    return blake3(head).update(body).digest()

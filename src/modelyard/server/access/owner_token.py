@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
+from modelyard.base.stored import recall
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +29,8 @@ def token_file() -> Path:
 
 
 def read_token() -> str | None:
-    try:
-        return msgspec.json.decode(token_file().read_bytes(), type=_Stored).token
-    except (OSError, ValueError):
-        return None
+    stored = recall(token_file(), _Stored)
+    return stored.token if stored else None
 
 
 def keep_token() -> str:

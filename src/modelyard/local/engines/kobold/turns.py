@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 from dataclasses import dataclass
 
+from modelyard.base.background import BackgroundTasks
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.local.running.engine_client import EngineClient
 from modelyard.local.running.turns import Turns
@@ -34,7 +35,7 @@ class KoboldTurns(Turns[_Turn]):
         self._context = context
         self._engine = engine
         self._asking = asyncio.Lock()  # its counts share one buffer
-        self._aborts: set[asyncio.Task[None]] = set()
+        self._aborts = BackgroundTasks()
 
     def turn_for(self, exchange: Exchange) -> _Turn | None:
         return _Turn(exchange) if requests.occupies_the_engine(exchange) else None
@@ -54,9 +55,7 @@ class KoboldTurns(Turns[_Turn]):
         """Unless it streams, KoboldCpp does not notice a hang-up, and would write on while others wait."""
         task = asyncio.current_task()
         if turn.abort_key and task is not None and task.cancelling() and not turn.exchange.is_complete:
-            abort = asyncio.create_task(self._abort(turn, turn.abort_key))
-            self._aborts.add(abort)
-            abort.add_done_callback(self._aborts.discard)
+            self._aborts.start(self._abort(turn, turn.abort_key))
         else:
             super().leave(turn)
 

@@ -45,8 +45,7 @@ def llama_values(config: Kcpps) -> Values:
 
 def _start(config: Kcpps, setup: Setup, keys: tuple[str, ...]) -> tuple[Command, Path]:
     command = Command(config, setup, values=llama_values(config))
-    model = command.model(*keys)
-    command.arguments += ["--host", setup.host, "--port", str(setup.port), "--model", str(model)]
+    model = command.serve(*keys)
     command.prefer("--alias", config.id.replace(",", " "))
     command.prefer("--no-ui" if command.knows("--no-ui") else "--no-webui")
     command.prefer("--no-warmup")  # the request that is waiting does the same work

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 from collections.abc import Hashable
 
+from modelyard.base.background import BackgroundTasks
 from modelyard.delivery.ask import follow_up
 from modelyard.delivery.replies.sink import Collector, PassThrough, Sink
 from modelyard.gateway.gateway import Gateway
@@ -137,7 +138,7 @@ class KoboldGenerations:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._running: dict[Hashable, set[Generation]] = {}
-        self._aborts: set[asyncio.Task[None]] = set()
+        self._aborts = BackgroundTasks()
 
     async def generate(self, call: Call, peer: str, client: Sink) -> None:
         owner = _owner(call, peer)  # before the generation gives the call a key
@@ -146,9 +147,7 @@ class KoboldGenerations:
         try:
             await generation.run()
         except asyncio.CancelledError:
-            abort = asyncio.create_task(generation.stop_koboldcpp())
-            self._aborts.add(abort)
-            abort.add_done_callback(self._aborts.discard)
+            self._aborts.start(generation.stop_koboldcpp())
             raise
         finally:
             self._running[owner].remove(generation)
@@ -161,7 +160,7 @@ class KoboldGenerations:
         return next(iter(running)) if len(running) == 1 else None
 
     async def close(self) -> None:
-        await asyncio.gather(*self._aborts)
+        await self._aborts.wait()
 
 
 def _owner(call: Call, peer: str) -> Hashable:

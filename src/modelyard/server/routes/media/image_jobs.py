@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
+from modelyard.base.background import BackgroundTasks
 from modelyard.config.specs import Card
 from modelyard.delivery.ask import collect, follow_up
 from modelyard.delivery.backend import Backend, Contract, Lease
@@ -86,7 +87,7 @@ class _Job:
 class ImageJobs:
     def __init__(self) -> None:
         self._jobs: dict[str, _Job] = {}  # oldest first
-        self._watchers: set[asyncio.Task[None]] = set()
+        self._watchers = BackgroundTasks()
 
     async def submit(self, model: Model, call: Call) -> bytes:
         best = [best_backend(model, call)] if model.replicas else []
@@ -108,9 +109,7 @@ class ImageJobs:
         )
         job.note(report)
         self._jobs[job.id] = job
-        watcher = asyncio.create_task(self._watch(job))
-        self._watchers.add(watcher)
-        watcher.add_done_callback(self._watchers.discard)
+        self._watchers.start(self._watch(job))
         return job.report
 
     def report(self, job_id: str, caller: Caller) -> bytes:
@@ -123,9 +122,7 @@ class ImageJobs:
         return job.report
 
     async def close(self) -> None:
-        for watcher in self._watchers:
-            watcher.cancel()
-        await asyncio.gather(*self._watchers, return_exceptions=True)
+        await self._watchers.cancel()
 
     def _find(self, job_id: str, caller: Caller) -> _Job:
         job = self._jobs.get(job_id)
