@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import sqlite3
 import time
 
@@ -10,7 +9,7 @@ import psutil
 import pytest
 
 from modelyard.stores import database
-from tests.support.gateway import document, provider_model
+from tests.support.gateway import document, eventually, provider_model
 from tests.support.local import Machine, answer_of, yard_of
 
 ADMIN = {"x-api-key": "key-of-admin"}
@@ -93,9 +92,9 @@ async def test_a_full_disk_stops_only_what_must_be_stored(launch, backend, tmp_p
     assert (refused.status_code, "space" in refused.text) == (503, True)
     assert not (home / "state" / "keys.db").exists()  # or no keyless client would be let in again
     assert "is as it was" in (await add_model(gateway, "n", backend)).text
-    # The gateway keeps trying to create its databases, so one of those may be in the making.
-    left = [file for file in tmp_path.rglob("*.partial") if not re.search(r"\.(db|sqlite)\.", file.name)]
-    assert ((tmp_path / "config.yaml").read_bytes(), left) == (saved, [])
+    assert (tmp_path / "config.yaml").read_bytes() == saved
+    # The gateway keeps trying to create its databases, so one of those may be in the making for a moment.
+    await eventually(lambda: not list(tmp_path.rglob("*.partial")))
 
     gateway.process.rlimit(psutil.RLIMIT_FSIZE, usual)
     assert await requests_counted(gateway) == 2
