@@ -29,8 +29,8 @@ from modelyard.delivery.timing.deadlines import NEVER, Timeouts
 from modelyard.delivery.timing.watchdog import Watchdog
 from modelyard.delivery.transfer import Transfer
 from modelyard.protocols.call import Call
-from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.exchange import Exchange, unreadable_reply
+from modelyard.protocols.errors import GatewayError, unreadable_reply
+from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.streams.folding import refuses_streams
 
 _HEADERS_KEPT_WITH_ERRORS = (b"retry-after", b"retry-after-ms", b"x-should-retry")

@@ -14,4 +14,5 @@ BACKEND_DIALECTS = {
 
 
 def target_for(model: str, dialects: Collection[str], traits: Traits | None = None) -> Target:
-    return Target(model, dialects, traits or Traits(), BACKEND_DIALECTS)
+    traits = traits or Traits()
+    return Target(model, dialects, traits, BACKEND_DIALECTS, traits.profile(model))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+from msgspec import Struct, structs
 
 from modelyard.base.allowed_names import AllowedNames
 from modelyard.base.limits import Budget, Quota
@@ -47,8 +49,7 @@ class Caller:
 ANONYMOUS = Caller()
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct, eq=False):
     dialect: Dialect
     method: str
     target: str  # the path and query, as the client wrote them
@@ -60,12 +61,12 @@ class Call:
     caller: Caller = ANONYMOUS
     request_id: bytes = b""
     timeout: float | None = None  # the listener's, if it was set explicitly
-    trace: Trace = field(default_factory=Trace)
+    trace: Trace = msgspec.field(default_factory=Trace)
     proxy: object = None  # the proxy in front of the gateway, if it can forward this request itself
     # Seconds that a local model then stays loaded while idle, in place of its own time. May be 0 or math.inf.
     idle_unload: float | None = None
-    _request: Request | None = field(default=None, init=False, repr=False)
-    _input_tokens: int | None = field(default=None, init=False, repr=False)
+    _request: Request | None = None
+    _input_tokens: int | None = None
 
     @property
     def request(self) -> Request:
@@ -78,10 +79,9 @@ class Call:
         """A copy whose request may lack the history, which is most of the cost of reading it."""
         if self._request is not None or self.body is None:
             return self
-        call = copy(self)
-        call.body = self.body.copy()
-        call.body.remove(member)
-        return call
+        body = self.body.copy()
+        body.remove(member)
+        return self.changed(body=body)
 
     @property
     def input_tokens(self) -> int:
@@ -96,6 +96,8 @@ class Call:
 
     def with_request(self, request: Request) -> Call:
         """A copy that reads as `request`. Its body is unchanged."""
-        call = copy(self)
-        call._request, call._input_tokens = request, None
-        return call
+        return structs.replace(self, _request=request, _input_tokens=None)
+
+    def changed(self, **fields: Any) -> Self:
+        """A copy with other fields, whose request is read afresh."""
+        return structs.replace(self, **fields, _request=None, _input_tokens=None)

@@ -236,10 +236,10 @@ class ConversationRelay(Relay):
     """Also copes with a backend that streams when it was not asked to, or the other way round."""
 
     dialect: BackendConversation
-    _usage_read: Usage | None = None  # of such a reply
 
     def fit(self) -> None:
-        apply_rules(self, self.dialect.draft)
+        if self.target.profile.quirks:
+            apply_rules(self, self.dialect.draft)
 
     def reply_headers(self) -> Headers:
         return self.target.warnings()
@@ -247,14 +247,10 @@ class ConversationRelay(Relay):
     def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
         call = self._call
         if not call.stream and not media_type.startswith(b"text/event-stream"):
-            return super().whole_reply(media_type, data)
+            return Relay.whole_reply(self, media_type, data)
         events = _unless_failed(self.dialect.read_reply(data))
         self._usage_read = fold(events).usage
         return self.render(events)
-
-    @property
-    def usage(self) -> Usage | None:
-        return self._usage_read or super().usage
 
     def render(self, events: list[Event]) -> tuple[bytes, bytes]:
         return self.dialect.render(self._call, events)

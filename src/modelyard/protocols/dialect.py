@@ -3,6 +3,9 @@
 A dialect is one operation of one API: Chat Completions, OpenAI embeddings, Ollama's chat. Clients
 speak one; a backend offers several. The defaults here suit a JSON operation in OpenAI's style that
 is only ever relayed.
+
+Read `call.py`, `exchange.py` and `streams/relay.py` first. A call and an exchange each hold their
+dialect, but import its type alone.
 """
 
 import re

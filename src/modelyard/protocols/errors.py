@@ -116,3 +116,11 @@ def error_from_document(status: int, document: dict[str, Any]) -> GatewayError:
 def _first_number(pattern: str, message: str) -> int | None:
     match = re.search(pattern, message[:_LONGEST_PLAIN_MESSAGE])
     return int(match[match.lastindex or 0]) if match else None
+
+
+def cut_short() -> GatewayError:
+    return GatewayError(502, "incomplete_response", "The backend's stream ended before the answer did.")
+
+
+def unreadable_reply(reason: object) -> GatewayError:
+    return GatewayError(502, "invalid_backend_response", f"The backend's reply could not be read: {reason}.")

@@ -88,11 +88,3 @@ class Exchange(ABC):
 
 # A change to what one backend is sent: reasoning controls, a `.kcpps`'s defaults, a plugin's work.
 Edit = Callable[[Exchange], None]
-
-
-def cut_short() -> GatewayError:
-    return GatewayError(502, "incomplete_response", "The backend's stream ended before the answer did.")
-
-
-def unreadable_reply(reason: object) -> GatewayError:
-    return GatewayError(502, "invalid_backend_response", f"The backend's reply could not be read: {reason}.")

@@ -10,13 +10,11 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from modelyard.protocols.body import BAD_JSON, Body, encode_json
-from modelyard.protocols.call import Call
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.surrogates import replace_lone_surrogates
 
 T = TypeVar("T")
 
-_NUMBER = (int, float)
 ABSENT = msgspec.Raw()
 LONGEST_TOOL_NAME = 64
 # In every id that is made here, so that it is never taken for a provider's own.
@@ -34,17 +32,17 @@ def decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
     return _decoders[shape]
 
 
-def read_body(call: Call, shape: type[T]) -> T:
+def read_body(body: Body | None, shape: type[T]) -> T:
     """Raises GatewayError, naming the member that has the wrong type.
 
     Each member is decoded where it lies, since joining them would copy the whole body.
     """
-    assert call.body is not None
+    assert body is not None
     values = {}
     for key, name, decode, is_required in _fields_of(cast(type, shape)):
-        if key in call.body.members:
+        if key in body.members:
             try:
-                values[name] = decode(raw_member(call.body, key))
+                values[name] = decode(raw_member(body, key))
             except BAD_JSON as error:
                 reason, _, place = str(error).partition(" - at `$")
                 param = key + place.partition("`")[0]
@@ -62,12 +60,12 @@ def _fields_of(shape: Any) -> list[tuple[str, str, Callable[[bytes | msgspec.Raw
     return [(each.encode_name, each.name, decoder(each.type).decode, each.required) for each in fields]
 
 
-def other_members(call: Call, shape: type[msgspec.Struct]) -> dict[str, Any]:
+def other_members(body: Body | None, shape: type[msgspec.Struct]) -> dict[str, Any]:
     """The members that `shape` has no field for, decoded. Null is as good as absent."""
-    assert call.body is not None
+    assert body is not None
     known = (*shape.__struct_fields__, "model", "stream")
     try:
-        members = {key: call.body.get(key) for key in call.body.members if key not in known}
+        members = {key: body.get(key) for key in body.members if key not in known}
     except BAD_JSON as error:
         raise invalid_request(f"The request is not valid: {error}.") from error
     return {key: value for key, value in members.items() if value is not None}
@@ -136,8 +134,11 @@ def named_event(name: str, /, **members: Any) -> bytes:
 
 def count(usage: Any, key: str) -> int:
     """A token count, or 0 for anything else that a backend puts there."""
-    value = usage.get(key) if type(usage) is dict else None
-    return int(value) if isinstance(value, _NUMBER) and 0 < value < 10_000_000_000 else 0
+    try:
+        value = usage and usage.get(key)
+        return int(value) if value and 0 < value < 10_000_000_000 else 0
+    except (AttributeError, TypeError):
+        return 0
 
 
 def raw_member(body: Body, key: str) -> bytes | msgspec.Raw:

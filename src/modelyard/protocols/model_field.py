@@ -1,7 +1,6 @@
 """Operations whose model may be named in the JSON body, a form, the query or a header, or not at all."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
@@ -26,7 +25,6 @@ CHECKPOINT = "sd_model_checkpoint"
 _OVERRIDES = "override_settings"
 
 
-@dataclass(slots=True)
 class FormCall(Call):
     form: Form | None = None
 
@@ -100,7 +98,7 @@ def read_as(shape: type[T], call: Call) -> T:
     if call.body is None:
         raise invalid_request("The request body must be a JSON object.", code="invalid_json")
     members = {key: value for key, value in call.body.members.items() if not _is_null(value)}
-    return read_body(replace(call, body=Body(members)), shape)
+    return read_body(Body(members), shape)
 
 
 def _is_null(value: Any) -> bool:

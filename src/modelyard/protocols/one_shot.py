@@ -6,8 +6,8 @@ from typing import Any
 from modelyard.protocols.body import BAD_JSON, Body, encode_json, leniently
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
-from modelyard.protocols.errors import GatewayError, error_from_document
-from modelyard.protocols.exchange import Exchange, unreadable_reply
+from modelyard.protocols.errors import GatewayError, error_from_document, unreadable_reply
+from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.neutral.events import Usage
 
 

@@ -27,11 +27,13 @@ class ModelNames:
         }
 
     def find(self, name: str, task: Task = "text", ref: ModelRef | None = None) -> Candidate | None:
-        base = self.bases.get(name)
-        model = self._models.find(base or name, task)
-        if model is None or (len(name) > _LONGEST_MATCH and name != model.name and not base):
+        lora = (ref and ref.lora_name) or None
+        if name in self.bases:
+            base = self._models.find(self.bases[name], task)
+            return Candidate(base, ref, lora or name) if base else None
+        model = self._models.find(name, task)
+        if model is None or (name != model.name and len(name) > _LONGEST_MATCH):
             return None
-        lora = (ref and ref.lora_name) or (name if base else None)
-        if base or (upstream := self._upstream_patterns.get(model.name)) is None:
+        if (upstream := self._upstream_patterns.get(model.name)) is None:
             return Candidate(model, ref, lora)
         return Candidate(model, ref, lora or substitute(name, model.name, upstream), matched_name=name)

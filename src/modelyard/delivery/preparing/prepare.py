@@ -17,11 +17,11 @@ def prepare(call: Call, candidate: Candidate, replica: Replica, contract: Contra
     name = candidate.lora or contract.model or call.model or ""
     if candidate.trim is not None:
         call = candidate.trim(call)
-    exchange = call.dialect.open_exchange(
-        call, Target(name, contract.paths, contract.traits, BACKEND_DIALECTS)
-    )
-    is_forwarded = contract.forwards
-    exchange.headers = headers = {name: value for name, value in call.headers.items() if is_forwarded(name)}
+    target = Target(name, contract.paths, contract.traits, BACKEND_DIALECTS, contract.traits.profile(name))
+    exchange = call.dialect.open_exchange(call, target)
+    exchange.headers = headers = {}
+    for header in filter(contract.forwards, call.headers):
+        headers[header] = call.headers[header]
     headers[b"content-type"] = exchange.media_type
     if call.request_id:
         headers[b"x-request-id"] = call.request_id

@@ -1,5 +1,7 @@
 """The client's side of a delivery, across all of its attempts."""
 
+from collections.abc import Awaitable
+
 from msgspec import Struct
 
 from modelyard.delivery.model import Model, header_value
@@ -36,14 +38,14 @@ class ClientSide(Struct, eq=False):
         headers += STREAM_HEADERS
         await self.sink.start(200, headers)
 
-    async def send(
+    def send(
         self, model: Model, exchange: Exchange, status: int, media_type: bytes, body: bytes
-    ) -> None:
+    ) -> Awaitable[None]:
         headers = self._headers(media_type, model, exchange)
         usage = self.call.trace.usage
         if usage is not None and usage.cost is not None:
             headers += cost_headers(usage.cost)
-        await self.sink.send(status, headers, body)
+        return self.sink.send(status, headers, body)
 
     def _headers(self, media_type: bytes, model: Model, exchange: Exchange) -> Headers:
         named = model.name_header

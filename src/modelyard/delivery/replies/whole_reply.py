@@ -7,8 +7,7 @@ from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.preparing.large_bodies import LARGEST_INLINE
 from modelyard.protocols.body import starts_as_object
 from modelyard.protocols.compression import coding_of, decoded_error
-from modelyard.protocols.errors import GatewayError, read_backend_error
-from modelyard.protocols.exchange import unreadable_reply
+from modelyard.protocols.errors import GatewayError, read_backend_error, unreadable_reply
 from modelyard.protocols.streams.folding import Folder
 
 LARGEST_WHOLE_REPLY = 512 * 1024 * 1024

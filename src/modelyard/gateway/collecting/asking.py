@@ -99,7 +99,7 @@ class Asker:
         return await self._send(candidate, call)
 
     async def _send(self, candidate: Candidate, call: Call) -> Reply:
-        call, sink, recorder = replace(call, trace=Trace()), Collector(), self._gateway.recorder
+        call, sink, recorder = call.changed(trace=Trace()), Collector(), self._gateway.recorder
         call.request_id = f"collect-{secrets.token_hex(6)}".encode()
         status, failure, began = HUNG_UP, None, recorder.now()
         try:

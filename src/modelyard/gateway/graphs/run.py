@@ -4,7 +4,7 @@ No lease outlives its call, so a graph never holds one model while it waits for 
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec import structs
@@ -85,7 +85,7 @@ class GraphRun:
         request = structs.replace(request, stream=is_passed_on)
         write = client.encode if is_passed_on else None
         dialect = self._dialect(self.call, request, write, target.wants_tokens)
-        call = replace(self.call, dialect=dialect, model=target.model, stream=is_passed_on, trace=Trace())
+        call = self.call.changed(dialect=dialect, model=target.model, stream=is_passed_on, trace=Trace())
         plan = await self._plan_for(target, call, fallback)
         if call.caller.budgets:
             check_countable(plan.candidates, call)

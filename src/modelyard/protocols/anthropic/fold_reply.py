@@ -2,7 +2,7 @@
 
 from modelyard.protocols.anthropic.read_reply import merge_usage
 from modelyard.protocols.body import BAD_JSON, Body, decode_json, leniently
-from modelyard.protocols.exchange import unreadable_reply
+from modelyard.protocols.errors import unreadable_reply
 from modelyard.protocols.streams.folding import Folder, Json, append_text, joined
 
 

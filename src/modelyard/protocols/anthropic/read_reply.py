@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from modelyard.protocols.billing import add_tier, add_units, billing_of
 from modelyard.protocols.body import decode_json
-from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.exchange import unreadable_reply
+from modelyard.protocols.errors import GatewayError, unreadable_reply
 from modelyard.protocols.json_fields import arguments_text, count, decoder
 from modelyard.protocols.neutral.events import StopReason, Usage
 from modelyard.protocols.neutral.request import Request

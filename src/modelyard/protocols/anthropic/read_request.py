@@ -123,8 +123,8 @@ class _MessagesRequest(Struct):
 
 
 def read_messages_request(call: Call) -> Request:
-    wire = read_body(call, _MessagesRequest)
-    others = other_members(call, _MessagesRequest)
+    wire = read_body(call.body, _MessagesRequest)
+    others = other_members(call.body, _MessagesRequest)
     request = Request(
         max_output_tokens=wire.max_tokens,
         stop=wire.stop_sequences or [],

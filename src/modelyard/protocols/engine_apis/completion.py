@@ -52,7 +52,7 @@ class LlamaCompletion(Operation, EngineConversation):
         """A request with no prompt yet. Members that are not known here count as samplers."""
         wire = read_as(_Settings, call)
         longest = wire.max_tokens if wire.n_predict is None else wire.n_predict
-        sampling = other_members(call, _Settings)
+        sampling = other_members(call.body, _Settings)
         if biases := dict(wire.logit_bias):
             # Only llama-server takes pairs, and `false` for a token that must never come.
             sampling["logit_bias"] = {str(key): _BANNED if it is False else it for key, it in biases.items()}

@@ -14,8 +14,7 @@ import msgspec
 
 from modelyard.protocols.body import BAD_JSON, Body, decode_json, encode_json, leniently
 from modelyard.protocols.call import Call
-from modelyard.protocols.errors import invalid_request
-from modelyard.protocols.exchange import unreadable_reply
+from modelyard.protocols.errors import invalid_request, unreadable_reply
 from modelyard.protocols.json_fields import raw_member
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.relay import Relay

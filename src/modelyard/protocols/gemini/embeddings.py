@@ -35,8 +35,8 @@ class _Batch(Struct):
 
 def _requests_in(call: Call) -> list[_Request]:
     if call.dialect is GEMINI_BATCH_EMBED:
-        return read_body(call, _Batch).requests
-    return [read_body(call, _Request)]
+        return read_body(call.body, _Batch).requests
+    return [read_body(call.body, _Request)]
 
 
 class GeminiEmbeddings(GeminiDialect):

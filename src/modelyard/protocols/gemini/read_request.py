@@ -1,6 +1,5 @@
 """Reads `generateContent` requests into the neutral form."""
 
-from dataclasses import replace
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -85,7 +84,7 @@ class _GenerateRequest(Struct):
 
 def read_generate_request(call: Call) -> Request:
     assert call.body is not None
-    wire = read_body(call, _GenerateRequest)
+    wire = read_body(call.body, _GenerateRequest)
     contents = listed(wire.contents)
     request = Request(stream=call.stream, dropped=unknown_members(call.body.members, _GenerateRequest))
     if system := wire.system_instruction:
@@ -110,7 +109,7 @@ def read_count_request(call: Call) -> Request:
     assert call.body is not None
     for key in ("generateContentRequest", "generate_content_request"):
         if key in call.body:
-            return read_generate_request(replace(call, body=Body(_decoded(call.body, key))))
+            return read_generate_request(call.changed(body=Body(_decoded(call.body, key))))
     return read_generate_request(call)
 
 

@@ -66,7 +66,7 @@ class KoboldGeneration(KoboldDialect, EngineConversation):
             stop=stop_sequences(wire.stop_sequence),
             stream=True,
         )
-        others = other_members(call, _Request)
+        others = other_members(call.body, _Request)
         if isinstance(breakers := others.get("dry_sequence_breakers"), str):
             with contextlib.suppress(*BAD_JSON):  # KoboldCpp takes the list as JSON text too
                 others["dry_sequence_breakers"] = decode_json(breakers)

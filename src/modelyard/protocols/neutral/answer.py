@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from modelyard.protocols.exchange import cut_short
+from modelyard.protocols.errors import cut_short
 from modelyard.protocols.neutral.events import (
     Citation,
     Event,

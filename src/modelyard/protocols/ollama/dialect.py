@@ -1,8 +1,9 @@
 """What all of Ollama's operations share."""
 
 import time
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call
@@ -14,10 +15,9 @@ from modelyard.protocols.model_field import member, named_model
 _LONGEST_BLANK = 64  # of `[]`, `""` or `null`, with whatever spaces
 
 
-@dataclass(slots=True)
 class OllamaCall(Call):
     asked_name: str | None = None  # as the client wrote it, perhaps with `:latest`
-    arrived_at: int = field(default_factory=time.monotonic_ns)
+    arrived_at: int = msgspec.field(default_factory=time.monotonic_ns)
 
 
 def asked_name(call: Call) -> str | None:

@@ -49,7 +49,14 @@ class Traits:
     is_engine: bool = False
     is_koboldcpp: bool = False
     most_stops: int | None = None  # None if it takes any number, or that is unknown
-    profiles: dict[str, Profile] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _profiles: dict[str, Profile] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def profile(self, model: str) -> Profile:
+        if (profile := self._profiles.get(model)) is None:
+            if len(self._profiles) >= _MOST_PROFILES:
+                self._profiles.clear()
+            profile = self._profiles[model] = _profile(self, model)
+        return profile
 
 
 def _profile(traits: Traits, model: str) -> Profile:
@@ -89,17 +96,9 @@ class Target(Struct):
     traits: Traits
     # `BACKEND_DIALECTS`, to translate to. It is passed in because those dialects are built on this module.
     conversations: Mapping[str, Any]
+    profile: Profile  # `traits.profile(model)`
     dropped: list[str] = []
     adjusted: list[str] = []
-
-    @property
-    def profile(self) -> Profile:
-        profiles = self.traits.profiles
-        if (profile := profiles.get(self.model)) is None:
-            if len(profiles) >= _MOST_PROFILES:
-                profiles.clear()
-            profile = profiles[self.model] = _profile(self.traits, self.model)
-        return profile
 
     def has(self, quirk: Quirk) -> bool:
         return quirk in self.profile.quirks

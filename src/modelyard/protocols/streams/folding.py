@@ -10,8 +10,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from modelyard.protocols.body import BAD_JSON, Body, decode_json, encode_json, leniently
-from modelyard.protocols.errors import OVERLOADED, GatewayError, error_from_document, read_backend_error
-from modelyard.protocols.exchange import cut_short, unreadable_reply
+from modelyard.protocols.errors import (
+    OVERLOADED,
+    GatewayError,
+    cut_short,
+    error_from_document,
+    read_backend_error,
+    unreadable_reply,
+)
 from modelyard.protocols.streams.sse import EventSplitter, event_data
 from modelyard.protocols.streams.text_meter import TextMeter
 from modelyard.protocols.surrogates import rejoin

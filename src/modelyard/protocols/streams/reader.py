@@ -15,8 +15,13 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from modelyard.protocols.body import BAD_JSON, leniently
-from modelyard.protocols.errors import GatewayError, error_from_document, read_backend_error
-from modelyard.protocols.exchange import cut_short, unreadable_reply
+from modelyard.protocols.errors import (
+    GatewayError,
+    cut_short,
+    error_from_document,
+    read_backend_error,
+    unreadable_reply,
+)
 from modelyard.protocols.json_fields import LONGEST_TOOL_NAME, is_json_object, portable
 from modelyard.protocols.neutral.events import (
     Citation,

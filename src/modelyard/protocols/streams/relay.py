@@ -8,11 +8,13 @@ repaired if it breaks the protocol, and a stream with a fault that may recur has
 import re
 from typing import Any
 
+from stringzilla import contains
+
 from modelyard.protocols.billing import add_from_reply
 from modelyard.protocols.body import BAD_JSON, Body, decode_json, encode_json, leniently
 from modelyard.protocols.call import Call
-from modelyard.protocols.errors import GatewayError, error_from_document
-from modelyard.protocols.exchange import Exchange, cut_short, unreadable_reply
+from modelyard.protocols.errors import GatewayError, cut_short, error_from_document, unreadable_reply
+from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.neutral.events import Usage
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.sse import EventSplitter, event_data
@@ -26,7 +28,9 @@ class Relay(Exchange):
     is_complete = False
     ends_with_its_body = False  # the dialect has no closing event
     _served = _asked = b"\0"  # the `model` member as the backend writes it, once seen
+    usage_member: Body | None = None  # holds `usage`, decoded only if someone asks
     _splitter: EventSplitter
+    _usage_read: Usage | None = None  # of a reply that was read in full, and not relayed
 
     def __init__(self, call: Call, target: Target) -> None:
         self.dialect = call.dialect
@@ -34,7 +38,6 @@ class Relay(Exchange):
         self._call = call
         self._name = call.model
         self._marks = call.dialect.notable_marks
-        self.usage_member: Body | None = None  # holds `usage`, decoded only if someone asks
         if call.body is None:
             self.body = None
             self.raw = call.raw
@@ -47,7 +50,7 @@ class Relay(Exchange):
     @property
     def usage(self) -> Usage | None:
         if (reply := self.usage_member) is None:
-            return None
+            return self._usage_read
         try:
             usage = reply.get("usage")
         except BAD_JSON:
@@ -78,9 +81,9 @@ class Relay(Exchange):
         if self.error is not None:
             return b""
         if self.has_output and self._marks is not EVERY_EVENT and not self._is_notable(events):
-            if events.find(self._served) >= 0:
+            if contains(events, self._served):
                 return events.replace(self._served, self._asked)
-            if events.find(b'"model"') < 0:
+            if not contains(events, b'"model"'):
                 return events
         return self._read(events)
 
@@ -111,9 +114,9 @@ class Relay(Exchange):
         return b""
 
     def _is_notable(self, events: bytes) -> bool:
-        # Twice as fast as `any`, `in` or one pattern, and it runs for every event.
+        # It runs for every event. `any`, `bytes.find` or one pattern would each take twice as long.
         for mark in self._marks:  # noqa: SIM110
-            if events.find(mark) >= 0:
+            if contains(events, mark):
                 return True
         return False
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from modelyard.protocols.body import encode_json
-from modelyard.protocols.exchange import unreadable_reply
+from modelyard.protocols.errors import unreadable_reply
 
 LARGEST_EVENT = 64 * 1024 * 1024
 

@@ -2,6 +2,8 @@
 
 import re
 
+from stringzilla import count
+
 BYTES_PER_TOKEN = 4
 _SAMPLE_BYTES = 2048  # a sample runs on to the end of its last event
 _LARGEST_SAMPLE = 16 * 1024
@@ -32,7 +34,7 @@ class TextMeter:
         size = self.size + len(events)
         if size > self._next_sample_at:
             self._sample(events)
-        self.events += events.count(b"}\n")
+        self.events += count(events, b"}\n")
         self.size = size
 
     def _sample(self, events: bytes) -> None:

@@ -131,11 +131,10 @@ class ClientConnection(asyncio.Protocol):
         self._target += piece
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        headers, name = self._headers, name.lower()
-        # SDKs repeat anthropic-beta. Of any other header only the last counts, which is a proxy's own.
-        if name in headers and name.endswith(b"-beta") and len(headers[name]) < _LONGEST_JOINED:
-            value = b"%b, %b" % (headers[name], value)
-        headers[name] = value
+        if (earlier := self._headers.setdefault(name.lower(), value)) is not value:
+            # SDKs repeat anthropic-beta. Of any other header only the last counts, which is a proxy's own.
+            is_joined = name.lower().endswith(b"-beta") and len(earlier) < _LONGEST_JOINED
+            self._headers[name.lower()] = b"%b, %b" % (earlier, value) if is_joined else value
 
     def on_headers_complete(self) -> None:
         parser, headers = self._parser, self._headers
@@ -143,7 +142,7 @@ class ClientConnection(asyncio.Protocol):
             return
         self._headers = {}  # trailers land here, and are dropped
         method = parser.get_method().decode()
-        request = self._listener.admit(self._peer, method, self._target.decode(errors="replace"), headers)
+        request = self._listener.admit(self._peer, method, self._target.decode("utf-8", "replace"), headers)
         response = Response(self, request.reply_headers, method == "HEAD", parser.should_keep_alive())
         if not response.keeps_alive or b"connection" in headers:
             response.is_chunked = parser.get_http_version() != "1.0"

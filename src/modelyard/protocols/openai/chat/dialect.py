@@ -77,11 +77,13 @@ class Chat(BackendConversation):
         return ChatReader(request)
 
     def open_exchange(self, call: Call, target: Target) -> Exchange:
-        if "responses" in target.dialects and self is CHAT and self._goes_to_responses(call, target):
+        if target.profile.quirks and self._goes_to_responses(call, target):
             return self.translate(call, replace(target, dialects=["responses"]))
-        return super().open_exchange(call, target)
+        return BackendConversation.open_exchange(self, call, target)
 
     def _goes_to_responses(self, call: Call, target: Target) -> bool:
+        if "responses" not in target.dialects or self is not CHAT:
+            return False
         if target.has("refuses_chat"):
             return True
         if not (target.has("refuses_tools_on_chat") and call.body and "tools" in call.body):

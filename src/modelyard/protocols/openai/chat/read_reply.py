@@ -6,7 +6,7 @@ from msgspec import Raw, Struct
 
 from modelyard.protocols.billing import add_tier
 from modelyard.protocols.body import BAD_JSON, decode_json
-from modelyard.protocols.exchange import unreadable_reply
+from modelyard.protocols.errors import unreadable_reply
 from modelyard.protocols.json_fields import ABSENT, arguments_text, decoder
 from modelyard.protocols.neutral.events import StopReason
 from modelyard.protocols.neutral.request import Request

@@ -110,7 +110,7 @@ class _CompletionsRequest(_Common):
 
 
 def read_chat_request(call: Call) -> Request:
-    wire = read_body(call, _ChatRequest)
+    wire = read_body(call.body, _ChatRequest)
     request = _read_common(call, wire)
     request.messages = [_read_message(message, request) for message in wire.messages]
     for written, message in zip(wire.messages, request.messages, strict=True):
@@ -135,7 +135,7 @@ def read_chat_request(call: Call) -> Request:
 
 
 def read_completions_request(call: Call) -> Request:
-    wire = read_body(call, _CompletionsRequest)
+    wire = read_body(call.body, _CompletionsRequest)
     request = _read_common(call, wire)
     prompts = wire.prompt if isinstance(wire.prompt, list) else [wire.prompt or ""]
     parts: list[Part] = [Text(prompt) for prompt in prompts if isinstance(prompt, str)]
@@ -148,7 +148,7 @@ def read_completions_request(call: Call) -> Request:
 
 
 def _read_common(call: Call, wire: _Common) -> Request:
-    others = other_members(call, type(wire))
+    others = other_members(call.body, type(wire))
     limit = wire.max_completion_tokens or wire.max_tokens
     request = Request(
         max_output_tokens=limit if limit and limit > 0 else None,  # llama.cpp's clients write -1 for no limit

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from stringzilla import contains
+
 from modelyard.protocols.body import BAD_JSON, Body, decode_json, encode_json
 from modelyard.protocols.conversation import ConversationRelay
 from modelyard.protocols.openai.chat.repair import ChatRepair, repair_choices
@@ -33,7 +35,7 @@ class ChatRelay(ConversationRelay):
         return asked not in ("none", "raw", "deepseek-legacy")
 
     def _repair_whole(self, reply: Body, data: bytes) -> None:
-        if data.find(b"[") == data.rfind(b"[") and data.find(b"think") < 0 <= data.find(b'"stop"'):
+        if data.find(b"[") == data.rfind(b"[") and contains(data, b'"stop"') and not contains(data, b"think"):
             return  # plain text: it has no list besides `choices`
         try:
             choices = reply.get("choices")
@@ -63,11 +65,11 @@ class ChatRelay(ConversationRelay):
 
     def _is_notable(self, events: bytes) -> bool:
         for mark in self._marks:
-            if events.find(mark) >= 0:
+            if contains(events, mark):
                 return True
         if events.rfind(b"[") != self._choices_at:
             for mark in _LIST_MARKS:
-                if events.find(mark) >= 0:
+                if contains(events, mark):
                     return True
         return False
 

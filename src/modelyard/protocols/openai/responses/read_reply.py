@@ -6,7 +6,7 @@ from msgspec import Raw, Struct
 
 from modelyard.protocols.billing import OutputItem, add_hosted_tools, add_tier
 from modelyard.protocols.body import encode_json
-from modelyard.protocols.exchange import unreadable_reply
+from modelyard.protocols.errors import unreadable_reply
 from modelyard.protocols.json_fields import ABSENT, arguments_text, decoder
 from modelyard.protocols.neutral.request import Request
 from modelyard.protocols.openai.shared import read_usage

@@ -138,8 +138,8 @@ class _ResponsesRequest(Struct):
 
 
 def read_responses_request(call: Call) -> Request:
-    wire = read_body(call, _ResponsesRequest)
-    others = other_members(call, _ResponsesRequest)
+    wire = read_body(call.body, _ResponsesRequest)
+    others = other_members(call.body, _ResponsesRequest)
     extras = {key: others.pop(key) for key in _EXTRA_SAMPLING if key in others}
     request = Request(
         max_output_tokens=wire.max_output_tokens,

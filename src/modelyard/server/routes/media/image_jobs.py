@@ -21,8 +21,8 @@ from modelyard.delivery.replicas.replica import Replica
 from modelyard.gateway.loading import best_backend
 from modelyard.protocols.body import BAD_JSON, Body
 from modelyard.protocols.call import Call, Caller
-from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.exchange import Exchange, unreadable_reply
+from modelyard.protocols.errors import GatewayError, unreadable_reply
+from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.media.images import SDCPP_JOB
 from modelyard.protocols.media.sd_server import job_path, lost_job, read_job
 from modelyard.protocols.trace import Trace
