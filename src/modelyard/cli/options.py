@@ -11,15 +11,17 @@ if TYPE_CHECKING:
 USUAL_FILE = Path("config.yaml")
 
 # For commands that need a config file. The others take `ConfigOption`, which is optional.
-ConfigFile = Annotated[Path, typer.Option("--config", "-c", help="The YAML document.")]
-ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="The YAML document.")]
+ConfigFile = Annotated[Path, typer.Option("--config", "-c", help="The YAML config file.")]
+ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="The YAML config file.")]
 ModelsOption = Annotated[
     Path | None,
     typer.Option(help="Folder of .kcpps files, beside your own store.", show_default="./kcpps, if it exists"),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]
 HostOption = Annotated[str | None, typer.Option(help="Address to listen on.", show_default="127.0.0.1")]
-PortOption = Annotated[int | None, typer.Option(min=0, max=65535, show_default="8080", help="Port.")]
+PortOption = Annotated[
+    int | None, typer.Option(min=0, max=65535, show_default="8080", help="Port to listen on.")
+]
 GatewayOption = Annotated[
     Literal["standalone", "extproc"], typer.Option(help="Who carries the traffic: modelyard, or Envoy.")
 ]

@@ -16,7 +16,9 @@ def run(
     model: Annotated[str, typer.Argument(help="A model's name, or one to pull.", show_default=False)],
     prompt: Annotated[
         list[str] | None,
-        typer.Argument(metavar="PROMPT", help="Print only the answer to this.", show_default=False),
+        typer.Argument(
+            metavar="PROMPT", help="Print the answer to this prompt, and exit.", show_default=False
+        ),
     ] = None,
     system: Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")] = None,
     speed: Annotated[bool, typer.Option("--speed", "--verbose", help="Show each answer's speed.")] = False,

@@ -36,7 +36,9 @@ def install(
             show_default="what suits the GPU",
         ),
     ] = None,
-    version: Annotated[str | None, typer.Option(help="Its version.", show_default="the newest")] = None,
+    version: Annotated[
+        str | None, typer.Option(help="The engine version to install.", show_default="the newest")
+    ] = None,
     source: Annotated[
         str | None,
         typer.Option(metavar="TAG|URL|FOLDER", help="What to compile.", show_default="the newest release"),

@@ -81,7 +81,7 @@ def resolve(
 
 @app.command()
 def prune(
-    delete: Annotated[bool, typer.Option("--delete", help="Delete them too.")] = False,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete what is listed.")] = False,
     config: ConfigOption = None,
     models: ModelsOption = None,
 ) -> None:

@@ -45,7 +45,11 @@ ContextOption = Annotated[
 def pull(
     repository: Annotated[
         str,
-        typer.Argument(metavar="OWNER/REPO[:QUANT]", help="Or a name such as qwen3:8b.", show_default=False),
+        typer.Argument(
+            metavar="OWNER/REPO[:QUANT]",
+            help="A Hugging Face repository, or a name such as qwen3:8b.",
+            show_default=False,
+        ),
     ],
     name: _NameOption = None,
     context: ContextOption = None,

@@ -8,7 +8,9 @@ app = typer.Typer(name="kube", help="Run on Kubernetes.", no_args_is_help=True)
 
 Namespace = Annotated[
     str | None,
-    typer.Option("--namespace", "-n", show_default="the context's, or the pod's", help="Namespace."),
+    typer.Option(
+        "--namespace", "-n", show_default="the context's, or the pod's", help="The namespace to work in."
+    ),
 ]
 
 
@@ -25,7 +27,7 @@ def crds() -> None:
 def operator(
     namespace: Namespace = None,
     image: Annotated[
-        str, typer.Option(envvar="MODELYARD_IMAGE", help="For routers that name none.")
+        str, typer.Option(envvar="MODELYARD_IMAGE", help="The container image for routers that name none.")
     ] = "modelyard:local",
 ) -> None:
     """Keep a gateway running for each SemanticRouter in a namespace."""

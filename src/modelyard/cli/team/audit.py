@@ -15,8 +15,10 @@ app = typer.Typer()
 def audit(
     subject: Annotated[str | None, typer.Argument(help="Only the key or team of this name.")] = None,
     by: Annotated[str | None, typer.Option(help="Only what this admin key or system user did.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many entries.")] = 50,
-    before: Annotated[int | None, typer.Option(min=1, max=2**62, help="Start below this ID.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many entries to show.")] = 50,
+    before: Annotated[
+        int | None, typer.Option(min=1, max=2**62, help="Show only entries older than the one with this ID.")
+    ] = None,
     as_json: JsonOption = False,
     url: RemoteOption = None,
     config: ConfigOption = None,

@@ -31,9 +31,13 @@ def _given_terms(
     budget: Annotated[
         str | None, typer.Option(metavar="AMOUNT", help="What it may spend in each period, or none.")
     ] = None,
-    currency: Annotated[str | None, typer.Option(help="The budget's. USD at first.")] = None,
-    period: Annotated[Period | None, typer.Option(help="The budget's, in UTC. month at first.")] = None,
-    private_only: Annotated[bool | None, typer.Option(help="Keep it to private models.")] = None,
+    currency: Annotated[str | None, typer.Option(help="The budget's currency. USD for a new budget.")] = None,
+    period: Annotated[
+        Period | None, typer.Option(help="The budget's period, in UTC. month for a new budget.")
+    ] = None,
+    private_only: Annotated[
+        bool | None, typer.Option(help="Send its requests to private models only.")
+    ] = None,
 ) -> dict[str, Any]:
     """The options that were given, as the control API names them."""
     terms = given(

@@ -36,7 +36,9 @@ def usage(
     by: Annotated[
         list[str] | None, typer.Option(help=f"{_CHOICES}, or several.", show_default="key,model")
     ] = None,
-    days: Annotated[int, typer.Option(min=1, max=36500, help="How many, without --since.")] = 30,
+    days: Annotated[
+        int, typer.Option(min=1, max=36500, help="How many days to show, unless --since is given.")
+    ] = 30,
     since: Annotated[datetime | None, _day_option("The first day.")] = None,
     until: Annotated[datetime | None, _day_option("The last day.")] = None,
     key: Annotated[str | None, typer.Option(help="Only the key of this name.")] = None,
@@ -45,7 +47,7 @@ def usage(
     decision: Annotated[str | None, typer.Option(help="Only this routing decision.")] = None,
     end_user: Annotated[str | None, typer.Option(help="Only this end user.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only requests with this tag.")] = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print all of it as CSV.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print everything as CSV.")] = False,
     as_json: JsonOption = False,
     url: RemoteOption = None,
     config: ConfigOption = None,

@@ -152,7 +152,8 @@ class DeploymentInput(Section):
 
 class Deployment(Section):
     provider: Literal["model_runtime", "candle", "ort", "openvino", "http"] = "model_runtime"
-    """`http` calls `external_model` or `endpoint`. The other values all run `artifact` in this process."""
+    """`http` requires `external_model` or `endpoint`. The other values all mean the same: `artifact` runs in
+    this process, unless one of those two is set."""
     artifact: Artifact = ""
     """The model to run in this process. Give a folder or a Hugging Face repository; unset, the built-in model
     is used."""
