@@ -10,8 +10,10 @@ A, B, C = (ModelIdentity("config", weights) for weights in "ABC")
 UNHASHED = ModelIdentity("config", None)
 
 
-def assign(ids, taken=(), **holders):
-    return ids.assign("llm", holders, set(taken).__contains__)
+def assign(ids, taken=(), away=(), broken=(), **holders):
+    """Each node's oldest ID."""
+    assigned = ids.assign("llm", holders, set(taken).__contains__, away, broken)
+    return {node: name for name, nodes in reversed(assigned.items()) for node in nodes}
 
 
 def test_identical_models_share_an_id_and_others_are_indexed():
@@ -30,7 +32,7 @@ def test_an_index_skips_real_names():
 def test_a_real_name_that_comes_later_does_not_take_an_id_that_is_in_use():
     ids = PublicIds()
     assign(ids, n1=A, n2=B)
-    assert ids.assign("llm-2", {"n3": C}, lambda name: False) == {"n3": "llm-2-2"}
+    assert ids.assign("llm-2", {"n3": C}, lambda name: False) == {"llm-2-2": ["n3"]}
 
 
 def test_ids_survive_a_restart_in_any_order_of_joining():
@@ -93,7 +95,23 @@ def test_copies_that_are_all_hashed_again_do_not_answer_for_each_other():
 def test_a_copy_that_is_hashed_again_does_not_answer_beside_a_newcomer():
     ids = PublicIds()
     assign(ids, n1=A)
-    assert assign(ids, n1=UNHASHED, n2=A) == {"n2": "llm"}
+    assert assign(ids, n1=UNHASHED, n2=A) == {"n1": "llm"}
+    assert assign(ids, n1=A, n2=A) == {"n1": "llm", "n2": "llm"}
+
+
+def test_nobody_waits_for_the_hash_of_a_node_that_is_away_or_takes_its_id():
+    ids = PublicIds()
+    assign(ids, n1=UNHASHED)
+    assert assign(ids, away=["n1"], n1=UNHASHED, n2=A) == {"n1": "llm", "n2": "llm-2"}
+    assert ids.assign("llm", {"n1": A, "n2": A}, lambda name: False) == {"llm": ["n1", "n2"], "llm-2": ["n2"]}
+
+
+def test_a_broken_copy_has_the_id_only_until_a_working_one_comes():
+    ids = PublicIds()
+    assert assign(ids, broken=["master"]) == {"master": "llm"}
+    assert assign(ids, broken=["master"], n1=A) == {"n1": "llm"}
+    assert assign(ids, broken=["n1"], n2=B) == {"n1": "llm", "n2": "llm-2"}
+    assert assign(ids, n1=A, n2=B) == {"n1": "llm", "n2": "llm-2"}
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,21 +1,35 @@
 """This machine as a cluster host: its models and activity, in the form that nodes report them."""
 
 import asyncio
+import contextlib
 import hashlib
 import logging
+import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import cast
 
 import msgspec
 
 from modelyard.base.task import Task
 from modelyard.cluster.host import ClusterHost, HostedBackend
-from modelyard.cluster.messages import MOST_MODELS, Heartbeat, Holdings, ModelOffer, Resident, write_dialects
-from modelyard.delivery.backend import LoadState
+from modelyard.cluster.messages import (
+    CHANGED_HEADER,
+    LONGEST_PROBLEM,
+    MOST_MODELS,
+    Heartbeat,
+    Holdings,
+    ModelOffer,
+    Resident,
+    write_dialects,
+)
+from modelyard.cluster.naming.public_ids import ModelIdentity
+from modelyard.delivery.backend import Lease, LoadState, PoolLease
 from modelyard.kcpps.unload_policy import Lane
 from modelyard.local.backends import LocalBackend
 from modelyard.local.catalog import Catalog, Entry
 from modelyard.local.engines.generation import merges_kwargs
+from modelyard.local.identity import missing_file
 from modelyard.local.process_specs import ProcessSpec
 from modelyard.local.records import identity_of
 from modelyard.local.yard import Yard
@@ -26,10 +40,38 @@ from modelyard.protocols.errors import GatewayError
 log = logging.getLogger(__name__)
 
 
-class _HomeBackend(LocalBackend, HostedBackend):
-    def __init__(self, home: "Home", name: str, yard: Yard) -> None:
-        super().__init__(name, yard)
-        self.host, self.local_name = home, name
+class HomeBackend(LocalBackend, HostedBackend):
+    """Answers only while its model has the expected hashes, since the registry learns of an edit later."""
+
+    host: "Home"
+
+    def __init__(self, home: "Home", name: str, expected: ModelIdentity) -> None:
+        super().__init__(name, home.yard)
+        self.host, self.local_name, self.expected = home, name, expected
+        self._confirmed: tuple[Entry | None, object] = None, None  # with the connections to its engine
+
+    async def lease(self, call: Call) -> Lease:
+        if (entry := self._entry()) is not self._confirmed[0]:
+            await self._confirm(entry)  # or another model might be unloaded for nothing
+        entry, lease = self._entry(), await super().lease(call)
+        # Its files may have been replaced before this engine read them.
+        if self._confirmed != (leased := (entry, cast(PoolLease, lease).pool)):
+            with contextlib.ExitStack() as unwanted:
+                unwanted.callback(lease.release)
+                await self._confirm(entry)
+                unwanted.pop_all()
+            self._confirmed = leased
+        return lease
+
+    def _entry(self) -> Entry:
+        return self._yard.entry(self.name, missing_status=503)
+
+    async def _confirm(self, entry: Entry) -> None:
+        found = ModelIdentity(*await asyncio.to_thread(identity_of, self.host.yard, entry))
+        if not found.meets(self.expected):
+            await self.host.describe_again(entry)
+            message = f'Model "{self.name}" has just changed on "{self.host.id}". Try again.'
+            raise GatewayError(503, "model_changed", message, headers=[(CHANGED_HEADER, b"1")])
 
 
 class Home(ClusterHost):
@@ -38,7 +80,8 @@ class Home(ClusterHost):
     def __init__(self, yard: Yard, node_id: str) -> None:
         self.id, self.url, self.records = node_id, "", {}
         self.holdings = b""  # encoded as JSON
-        self._yard = yard
+        self.yard = yard
+        self.on_change: Callable[[ClusterHost], None] = lambda host: None
         self._revision = ""
         self._catalog: Catalog | None = None
         self._described: dict[Entry, ModelOffer | None] = {}
@@ -46,30 +89,42 @@ class Home(ClusterHost):
         self._revisions: dict[Entry, str] = {}
         self._were_resident: set[str] = set()
         self._by_key: dict[str, list[Entry]] = {}  # Jinja profiles share a key
-        self._backends: dict[str, _HomeBackend] = {}
+        self._backends: dict[str, HomeBackend] = {}
+        self._doubted: set[Entry] = set()
         self._refreshing = asyncio.Lock()
 
-    async def refresh(self, longest_age: float) -> bool:
-        """Describe what is new or awaits a hash, and everything once in a while. True if anything changed."""
+    async def check(self) -> None:
+        await self.refresh(math.inf)
+
+    async def describe_again(self, entry: Entry) -> None:
+        self._doubted.add(entry)
+        await self.check()
+
+    async def refresh(self, longest_age: float) -> None:
+        """Describe what is new, doubted or awaits a hash, and everything once in a while."""
         async with self._refreshing:
-            is_stale = await self._yard.assets.has_replaced_files()
-            catalog, known = self._yard.catalog, self._described
+            is_stale = await self.yard.assets.has_replaced_files()
+            catalog, known = self.yard.catalog, self._described
             if is_stale or time.monotonic() - self._described_at > longest_age:  # missing files may have come
                 self._described_at, known = time.monotonic(), {}
+            if self._doubted:
+                known = {entry: record for entry, record in known.items() if entry not in self._doubted}
+                self._doubted.clear()
             has_changed = await self._update_revisions(catalog, known)
             is_hashed = all(it.model_hash is not None for it in self.records.values())
             if known is self._described and catalog is self._catalog and is_hashed and not has_changed:
-                return False
+                return
             described = await asyncio.to_thread(self._describe, catalog, known)
-            await self._yard.retire_outdated()  # before a new hash is offered
+            await self.yard.retire_outdated()  # before a new hash is offered
             self._described = described
             self._catalog, self._by_key = catalog, {}
             for entry in filter(self._described.get, self._described):
                 for spec in entry.processes:
                     self._by_key.setdefault(spec.footprint.key, []).append(entry)
-            records = {record.local_id: record for record in self._described.values() if record}
+            offers = [*filter(None, described.values()), *_unreadable(catalog)][:MOST_MODELS]
+            records = {record.local_id: record for record in offers}
             if self.holdings and records == self.records:
-                return False
+                return
             self.records = {
                 name: self.records[name] if self.records.get(name) == it else it
                 for name, it in records.items()
@@ -77,36 +132,36 @@ class Home(ClusterHost):
             models = list(records.values())
             self._revision = hashlib.sha256(msgspec.json.encode(models)).hexdigest()[:16]
             self.holdings = msgspec.json.encode(Holdings(self.id, self._revision, models))
-            return True
+            self.on_change(self)
 
     def activity(self) -> Heartbeat:
-        entries = self._yard.catalog.entries
+        entries = self.yard.catalog.entries
         mains = (
             next(iter(entries[name].specs.values()), None) if name in entries else None
             for name in self.records
         )
-        waits = [round(self._yard.expected_wait(spec), 1) if spec else 0.0 for spec in mains]
-        return Heartbeat(self.id, self._revision, *self._yard.request_counts(), self.residents(), waits)
+        waits = [round(self.yard.expected_wait(spec), 1) if spec else 0.0 for spec in mains]
+        return Heartbeat(self.id, self._revision, *self.yard.request_counts(), self.residents(), waits)
 
     def backend(self, record: ModelOffer, name: str) -> HostedBackend:
-        if name not in self._backends:
-            self._backends[name] = _HomeBackend(self, name, self._yard)
+        if name not in self._backends or self._backends[name].expected != record.identity:
+            self._backends[name] = HomeBackend(self, name, record.identity)
         self._backends[name].task = record.main_task(name)
         return self._backends[name]
 
     def residents(self) -> dict[str, Resident]:
-        keys = self._yard.active_keys()
+        keys = self.yard.active_keys()
         found = {entry.id: self._resident(entry) for key in keys for entry in self._by_key.get(key, ())}
         return {name: resident for name, resident in found.items() if resident.states}
 
     def work(self) -> int:
-        return sum(self._yard.request_counts())
+        return sum(self.yard.request_counts())
 
     async def load(self, name: str, unload_first: Collection[Lane] = ()) -> None:
-        await self._yard.load(name, unload_first)
+        await self.yard.load(name, unload_first)
 
     async def unload(self, lanes: Collection[Lane], name: str | None = None) -> None:
-        await self._yard.unload(lanes, name)
+        await self.yard.unload(lanes, name)
 
     async def _update_revisions(self, catalog: Catalog, known: Mapping[Entry, ModelOffer | None]) -> bool:
         """True if any changed. The asset index watches the files of an idle `.kcpps`."""
@@ -114,14 +169,14 @@ class Home(ClusterHost):
         active, self._were_resident = self._were_resident | residents, set(residents)
         entries, old = catalog.entries.values(), self._revisions
         due = [it for it in entries if it not in known or it not in old or it.id in active or not it.config]
-        new = await self._yard.revisions(due)
+        new = await self.yard.revisions(due)
         self._revisions = {entry: new.get(entry) or old[entry] for entry in entries}
         return self._revisions != old
 
     def _resident(self, entry: Entry) -> Resident:
-        every_state = {task: self._yard.state_of(spec) for task, spec in entry.specs.items()}
+        every_state = {task: self.yard.state_of(spec) for task, spec in entry.specs.items()}
         states: dict[Task, LoadState] = {task: it for task, it in every_state.items() if it != "unloaded"}
-        idle = (self._yard.idle_seconds(entry.specs[task]) for task in states)
+        idle = (self.yard.idle_seconds(entry.specs[task]) for task in states)
         return Resident(states, round(min(idle, default=0.0), 1))
 
     def _describe(
@@ -132,17 +187,22 @@ class Home(ClusterHost):
             record = known.get(entry)
             if entry not in known or (record and record.model_hash is None):
                 try:
-                    record = _record(self._yard, entry)
+                    record = _record(self.yard, entry)
                 except (ValueError, OSError) as error:  # such as from a network drive that has gone
                     log.warning("Model %a is not offered to the cluster: %s.", entry.id, error)
                     record = None
-            described[entry] = record and msgspec.structs.replace(record, revision=self._revisions[entry])
+            extra_ids = entry.config.extra_ids if entry.config else ()
+            served = tuple(name for name in extra_ids if catalog.names.get(name) is entry)
+            described[entry] = record and msgspec.structs.replace(
+                record, revision=self._revisions[entry], served_names=served
+            )
         return described
 
 
 def _record(yard: Yard, entry: Entry) -> ModelOffer:
     config, card = entry.config, entry.card
     config_hash, model_hash = identity_of(yard, entry)
+    problem = missing_file(entry)
     record = ModelOffer(
         local_id=entry.id,
         backend_mode=entry.family,
@@ -150,6 +210,7 @@ def _record(yard: Yard, entry: Entry) -> ModelOffer:
         config_hash=config_hash,
         model_hash=model_hash,
         asset_state=yard.assets.describe(entry.needs)["asset_state"],
+        problem=problem and _shortened(problem),
         size=entry.size,
         is_listed_as_text="text" in entry.tasks,
         context=card.context_window,
@@ -172,7 +233,22 @@ def _record(yard: Yard, entry: Entry) -> ModelOffer:
             is_listed_as_text=config.is_listed_as_text,
             lists_image_unloaded=config.is_listed_as_image(entry.family, is_loaded=False),  # type: ignore[arg-type]
         )
-    # A master refuses the whole list for one record that is out of bounds.
+    return _in_bounds(record)
+
+
+def _unreadable(catalog: Catalog) -> Iterator[ModelOffer]:
+    for name in sorted(catalog.invalid.keys() - catalog.entries.keys()):
+        problem = _shortened(" ".join(each.located for each in catalog.invalid[name].problems))
+        with contextlib.suppress(ValueError):
+            yield _in_bounds(ModelOffer(name, "", {}, "", "", problem=problem, is_listed_as_text=False))
+
+
+def _shortened(problem: str) -> str:
+    return problem.encode(errors="replace").decode()[:LONGEST_PROBLEM]
+
+
+def _in_bounds(record: ModelOffer) -> ModelOffer:
+    """Raises ValueError. A master refuses the whole list for one record that is out of bounds."""
     return msgspec.json.decode(msgspec.json.encode(record), type=ModelOffer)
 
 

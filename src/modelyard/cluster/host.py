@@ -35,6 +35,10 @@ class ClusterHost(ABC):
         """Requests that are running or queued."""
 
     @abstractmethod
+    async def check(self) -> None:
+        """Bring its records up to date now."""
+
+    @abstractmethod
     async def load(self, name: str, unload_first: Collection[Lane] = ()) -> None: ...
 
     @abstractmethod

@@ -36,7 +36,9 @@ async def describe_cluster_models(
         residents = node.residents()
         for record in node.records.values():
             fields = _remote(record, residents.get(record.local_id)) | _names(registry, node, record)
-            described.append(fields | {"available": node.is_available and bool(record.dialects)})
+            described.append(
+                fields | {"available": node.is_available and bool(record.dialects) and not record.problem}
+            )
         await asyncio.sleep(0)
     return [{key: value for key, value in each.items() if value is not None} for each in described]
 
@@ -48,6 +50,7 @@ def _names(registry: Registry, host: ClusterHost, record: ModelOffer) -> dict[st
         "public_image_id": public_id and image_name(public_id, record),
         "node_id": host.id,
         "node_url": host.url or None,
+        "problem": record.problem,
     }
 
 

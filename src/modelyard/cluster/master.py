@@ -1,4 +1,9 @@
-"""The machine that clients call: it keeps the registry, and routes to its own engines and its nodes'."""
+"""The machine that clients call: it keeps the registry, and routes to its own engines and its nodes'.
+
+Invariant: a request meant for one's own machines never goes to a provider because a node is away. A node
+keeps its models while it is away, across the master's restarts too, and a name that any machine has is found
+here even when nothing can answer to it. `naming/public_ids.py` has the invariants on what a name means.
+"""
 
 import asyncio
 import contextlib
@@ -41,12 +46,10 @@ _SECONDS_FOR_FIRST_ANSWERS = 1.0
 class Master(Member):
     """Also the gateway's source of the models that run on the operator's own machines."""
 
-    _ids: PublicIds
-
     def __init__(self, yard: Yard, config: Config) -> None:
         super().__init__(yard, config)
         settings = config.document.cluster
-        self.registry = Registry(lambda *question: self._ids.assign(*question))
+        self.registry = Registry()
         self.models = ClusterModels(self.registry)
         self.nodes: dict[Node, asyncio.Task[None]] = {}
         self._folder = settings.store_dir or state_folder() / "cluster"
@@ -56,15 +59,17 @@ class Master(Member):
         self._chosen_image: str | None = None
         self._claim = FileLock(self._folder / "master.lock", timeout=0, thread_local=False)
         self._saved: dict[Path, bytes] = {}
+        self._saved_version = 0
         self._has_news = asyncio.Event()
         self._settling = asyncio.Lock()
         self._problems: dict[str, str] = {}
+        self.home.on_change = self.note_holdings
         yard.assets.peers = MastersPeers(self.links)
 
     async def start(self, config: Config) -> None:
         await asyncio.to_thread(self._claim_folder)
-        self._ids = await asyncio.to_thread(PublicIds.read, self._ids_file)
-        self._saved[self._ids_file] = self._ids.encode()
+        self.registry.ids = await asyncio.to_thread(PublicIds.read, self._ids_file)
+        self._saved[self._ids_file] = self.registry.ids.encode()
         self._recalled = await asyncio.to_thread(known_nodes.read_known_nodes, self._nodes_file)
         await super().start(config)
         # IDs are given out once all real names are known, and the first client finds every model.
@@ -170,8 +175,7 @@ class Master(Member):
         self.registry.epoch += 1
 
     async def refresh_home(self) -> None:
-        if await self.home.refresh(self.document.cluster.sync_interval):
-            self.note_holdings(self.home)
+        await super().refresh_home()
         file = self._folder / recipes.FILE_NAME
         try:
             self.models.use_recipes(await asyncio.to_thread(recipes.read_recipes, file))
@@ -270,12 +274,14 @@ class Master(Member):
     async def _settle(self) -> None:
         async with self._settling:
             self._has_news.clear()
-            if not await self.registry.settle():
+            await self.registry.settle()
+            if self._saved_version == self.registry.version:
                 return
+            self._saved_version = self.registry.version
             self.models.follow_registry()
             try:
                 await self._save(self._nodes_file, known_nodes.encode_known_nodes(self._holdings()))
-                await self._save(self._ids_file, self._ids.encode())
+                await self._save(self._ids_file, self.registry.ids.encode())
             except OSError as error:
                 self._note_problem(
                     "ids", f"Public IDs may change at a restart, as {error}. Set cluster.store_dir."

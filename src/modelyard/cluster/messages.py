@@ -1,12 +1,14 @@
 """What nodes say to each other. Every field is bounded, since nodes are not trusted."""
 
 import math
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar, get_args
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Meta, Struct
 
 from modelyard.base.task import Task
+from modelyard.cluster.naming.public_ids import ModelIdentity
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import Contract, LoadState
 from modelyard.kcpps.unload_policy import LANES, Lane
@@ -21,6 +23,9 @@ LARGEST_MESSAGE = 8 * 1024 * 1024
 # A client's own x-vsr- headers are never passed on, so only a master can set these.
 MODEL_HEADER = b"x-vsr-node-model"
 IF_LOADED_HEADER = b"x-vsr-node-if-loaded"
+EXPECTS_HEADER = b"x-vsr-node-expects"  # the hashes of the model that the master means
+CHANGED_HEADER = b"x-vsr-node-model-changed"  # on the refusal, if the model has other hashes by now
+LONGEST_PROBLEM = 1000
 
 # Where a node takes each dialect that an engine speaks, under `inference`. "" is the call's own path.
 INFERENCE_PATHS = {
@@ -48,6 +53,7 @@ class ModelOffer(Struct, frozen=True, gc=False, omit_defaults=True):
     model_hash: Word | None = None  # None until its files have been hashed
     revision: Word = ""  # changes with its config, command or files
     asset_state: Word = "ready"
+    problem: Annotated[str, Meta(max_length=LONGEST_PROBLEM)] | None = None  # a bad config, or a missing file
     filename: Name | None = None
     created: Annotated[int, Meta(ge=0, le=2**35)] = 0
     size: Count = 0
@@ -63,6 +69,15 @@ class ModelOffer(Struct, frozen=True, gc=False, omit_defaults=True):
     labels: Annotated[frozenset[Name], Meta(max_length=256)] = frozenset()
     billions_of_parameters: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     loras: Annotated[tuple[Name, ...], Meta(max_length=256)] = ()
+
+    @property
+    def identity(self) -> ModelIdentity:
+        return ModelIdentity(self.config_hash, self.model_hash)
+
+    @property
+    def tasks(self) -> list[Task]:
+        """A config that cannot be read is asked for anything, and says what is wrong."""
+        return list(self.dialects or (get_args(Task) if self.problem else ()))
 
     def card(self) -> Card:
         return Card(
@@ -144,6 +159,16 @@ def read(shape: type[T], data: bytes, largest: float = math.inf) -> T:
         return msgspec.json.decode(data, type=shape)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def write_identity(identity: ModelIdentity) -> bytes:
+    """A value of `EXPECTS_HEADER`."""
+    return ":".join(quote(each) for each in identity if each is not None).encode()
+
+
+def read_identity(header: bytes) -> ModelIdentity:
+    config_hash, is_hashed, model_hash = header.decode("latin-1").partition(":")
+    return ModelIdentity(config_hash, model_hash if is_hashed else None)
 
 
 def write_dialects(contract: Contract) -> str:

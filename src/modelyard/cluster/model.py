@@ -2,15 +2,19 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from modelyard.cluster.host import HostedBackend, with_fewest_swaps
+from modelyard.cluster.messages import CHANGED_HEADER
 from modelyard.cluster.naming.registry import Registry
 from modelyard.config.specs import Card
-from modelyard.delivery.backend import LoadState
+from modelyard.delivery.backend import Backend, LoadState
+from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.model import Model
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replicas.rotation import Rotation
+from modelyard.protocols.call import Call
+from modelyard.protocols.errors import GatewayError
 
 _SPARES = 3  # nodes that would have to load the model, considered beside those that hold it
 _MOST_RETRIES = 3
@@ -79,6 +83,15 @@ class ClusterModel(Model):
             return "loaded"
         return "loading" if "loading" in states else "unloaded"
 
+    async def catch_up(self, replica: Replica, failure: AttemptFailed) -> bool:
+        backend = replica.backend
+        has_changed = CHANGED_HEADER in failure.headers or CHANGED_HEADER in dict(failure.error.headers)
+        if not (has_changed and isinstance(backend, HostedBackend)):
+            return False
+        await backend.host.check()
+        await self._registry.settle()
+        return True
+
     def _follow_registry(self) -> None:
         self._version, self._card = self._registry.version, self._read_card()
         self._members = [
@@ -105,6 +118,25 @@ class ClusterModel(Model):
         if reliability != self.reliability:
             self.reliability = reliability
             self._policies.clear()
+
+
+class _Awaited(Backend):
+    is_private = is_local = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def contract(self, call: Call) -> NoReturn:
+        message = f'Model "{self.name}" gets its ID once its files are hashed. Try again shortly.'
+        raise GatewayError(503, "model_not_loaded", message)
+
+    async def lease(self, call: Call) -> NoReturn:
+        self.contract(call)
+
+
+def awaited_model(name: str) -> Model:
+    """Refuses every request, so that none goes to a provider whose pattern matches the name."""
+    return Model(name, [Replica(_Awaited(name))], Card(), owner="local")
 
 
 def _replica(backend: HostedBackend, pattern: Replica | None) -> Replica:

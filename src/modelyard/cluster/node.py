@@ -238,6 +238,7 @@ class Node(ClusterHost):
         self.problem = error.message
         if self.is_available:
             self.is_available, self._activity, self._expected = False, Heartbeat(self.id, ""), {}
+            self._membership.note_holdings(self)
             self._membership.note_activity()
 
     async def _order(self, path: str, order: Order, seconds: float) -> None:

@@ -8,11 +8,13 @@ from urllib.parse import quote
 from modelyard.base.task import Task
 from modelyard.cluster.host import HostedBackend
 from modelyard.cluster.messages import (
+    EXPECTS_HEADER,
     IF_LOADED_HEADER,
     INFERENCE_PATHS,
     MODEL_HEADER,
     ModelOffer,
     read_traits,
+    write_identity,
 )
 from modelyard.cluster.node import Node
 from modelyard.delivery.backend import Backend, Contract, Lease, LoadState, PoolLease
@@ -73,6 +75,9 @@ class NodeBackend(HostedBackend, RemoteEngine):
         return self.host.wait_for(self.record.local_id, self.task)
 
     def contract(self, call: Call) -> Contract:
+        if self.record.problem and not self.record.dialects:
+            message = f'Model "{self.name}" cannot be loaded: {self.record.problem}'
+            raise GatewayError(503, "model_load_failed", message)
         task = self._task_for(call)
         if self.record.merges_kwargs:  # the node gets a rewritten body, which has no key twice
             check_kwargs(call)
@@ -122,7 +127,9 @@ class NodeBackend(HostedBackend, RemoteEngine):
     def _contract(self, task: Task) -> Contract:
         link = self.host.link
         headers = {**link.credentials, MODEL_HEADER: quote(self.local_name).encode()}
-        if not self._may_load:
+        if self._may_load:
+            headers[EXPECTS_HEADER] = write_identity(self.record.identity)
+        else:
             headers[IF_LOADED_HEADER] = b"1"
         dialects = self.record.dialects[task]
         paths, traits = _paths(link.base, dialects), read_traits(dialects)

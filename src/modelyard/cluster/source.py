@@ -5,7 +5,7 @@ from functools import partial
 
 from modelyard.base.task import Task
 from modelyard.cluster.host import ClusterHost, HostedBackend
-from modelyard.cluster.model import ClusterModel, NodeShare
+from modelyard.cluster.model import ClusterModel, NodeShare, awaited_model
 from modelyard.cluster.naming.recipes import ClusterRecipe, RecipeComponent
 from modelyard.cluster.naming.registry import Holding, Registry, image_name
 from modelyard.config.specs import Card, ModelSpec
@@ -38,14 +38,14 @@ class ClusterModels:
         self._models = {
             name: model
             for name, model in self._models.items()
-            if (holdings := self.registry.holdings(name))
-            and model.tasks == holdings[0].record.dialects.keys()
+            if (holdings := self.registry.holdings(name)) and model.tasks == set(holdings[0].record.tasks)
         }
 
     def find(self, name: str, task: Task) -> Model | None:
         if name in self.recipes:
             return self._recipe_model(name, task)
-        return self._models.get(name) or self._make(name)
+        model = self._models.get(name) or self._make(name)
+        return awaited_model(name) if model is None and self.registry.is_awaited(name) else model
 
     def current(self, task: Task) -> Model | None:
         """The one that is active for the task, else the only one that could be."""
@@ -104,7 +104,7 @@ class ClusterModels:
             self.registry,
             [NodeShare(partial(self.registry.backends, name))],
             partial(self._card, name),
-            tasks=record.dialects,
+            tasks=record.tasks,
             owner="local",
             created=record.created,
         )
@@ -164,7 +164,7 @@ class ClusterModels:
             if task != "image":
                 if record.is_listed_as_text if task == "text" else task in record.dialects:
                     yield from self.registry.names_of(public_id)
-            elif task in record.dialects:
+            elif task in record.dialects and not self.registry.is_former(public_id):
                 name = image_name(public_id, record) or public_id
                 if record.lists_image_unloaded or any(it.state == "loaded" for it in self.backends(name)):
                     yield name

@@ -10,6 +10,7 @@ from modelyard.config.schema.models.reliability import DecisionReliability, Reli
 from modelyard.config.specs import Card
 from modelyard.delivery.backend import LoadState
 from modelyard.delivery.capacity import Capacity
+from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.policy import Policy, merge_policy
 from modelyard.delivery.replicas.balancing import Balancer
 from modelyard.delivery.replicas.breaker import Breaker
@@ -71,6 +72,10 @@ class Model:
 
     def expected_wait(self) -> float:
         return min((replica.backend.expected_wait() for replica in self.replicas), default=0.0)
+
+    async def catch_up(self, replica: Replica, failure: AttemptFailed) -> bool:
+        """Whether the replica refused because it is another model by now. If so, the rotation knows."""
+        return False
 
     def policy(self, override: DecisionReliability | None) -> Policy:
         policy = self._policies.get(override)

@@ -20,6 +20,7 @@ from modelyard.protocols.trace import FailedAttempt, Share
 log = logging.getLogger(__name__)
 
 MOST_REQUESTS_PER_MODEL = 50_000
+_MOST_CATCH_UPS = 4  # for one call, while its model's holders are edited one after another
 _chance = random.Random()
 
 
@@ -48,6 +49,7 @@ async def call_model(
     timeouts = Timeouts(policy, call.timeout, now, to_respond, explicit_to_respond, is_patient)
     tried: list[Replica] = []
     waits_for_a_new_engine = is_last_candidate  # once, and only with no other model to go to
+    catch_ups = 0
     model.in_flight += 1
     try:
         while True:
@@ -61,6 +63,10 @@ async def call_model(
                 now = loop.time()
                 continue
             except AttemptFailed as failure:
+                may_catch_up = catch_ups < _MOST_CATCH_UPS and not client.started_by
+                if may_catch_up and (current := await _catch_up(client, model, replica, failure)):
+                    replicas, catch_ups, now = current, catch_ups + 1, loop.time()
+                    continue
                 _note_failure(client, model, replica, failure, loop.time())
                 model.retrying.discard(client)
                 if failure.met_a_hung_engine and waits_for_a_new_engine and not client.started_by:
@@ -82,14 +88,25 @@ async def call_model(
             finally:
                 replica.in_flight -= 1
             model.retrying.add(client)
-            if wait >= (left := limit.at - loop.time()):
-                await asyncio.sleep(left)
-                raise limit.failure()
-            await asyncio.sleep(wait)
+            await _pause(wait, limit)
             now = loop.time()
     finally:
         model.in_flight -= 1
         model.retrying.discard(client)
+
+
+async def _catch_up(
+    client: ClientSide, model: Model, replica: Replica, failure: AttemptFailed
+) -> Sequence[Replica]:
+    """The replicas to choose from anew, if this one has become another model. That spends no retry."""
+    return usable_replicas(model, client) if await model.catch_up(replica, failure) else ()
+
+
+async def _pause(seconds: float, limit: Deadline) -> None:
+    left = limit.at - asyncio.get_running_loop().time()
+    await asyncio.sleep(min(seconds, left))
+    if seconds >= left:
+        raise limit.failure()
 
 
 def _note_failure(

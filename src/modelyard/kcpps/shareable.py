@@ -21,6 +21,10 @@ _PRIVATE = re.compile(
 )
 _NOT_PRIVATE = re.compile(r"(^|^no|[_-])(bos|eos|eot|pad|unk|sep|cls|mask|stop|start|end)[_-]?token$", re.I)
 _SECRET_NAME = r"passw|pwd|secret|credential|authoriz|cookie|key|token"
+# Among the keys that look private, those that surely are. Others, such as `think_token`, may shape a prompt.
+_CREDENTIAL = re.compile(
+    r"passw|credential|authoriz|cookie|secret$|(api|access|auth|hf)[_-]?(key|token)s?$", re.I
+)
 _SECRET_MEMBER = re.compile(rf"""({_SECRET_NAME})\w{{0,16}}\\?["']?\s{{0,16}}[:=]""", re.I)
 # In a URL of any scheme, anywhere in a text: the user and password, and parameters named like secrets.
 _URL_USER = re.compile(r"""(?<=://)([^\s"/:@]*:(?!\d+/)[^\s"]{0,512}|[^\s"/]*)@""")
@@ -49,7 +53,9 @@ _GONE: Any = object()
 class Shareable:
     settings: dict[str, Any] = field(default_factory=dict)
     private: list[str] = field(default_factory=list)  # keys omitted as private
-    places: dict[str, str] = field(default_factory=dict)  # keys omitted as paths, with each base name
+    places: dict[str, list[str]] = field(default_factory=dict)  # keys omitted as paths, with their values
+    # What was omitted from a request's defaults, and reaches the model all the same.
+    unshared: dict[str, Any] = field(default_factory=dict)
 
     def _members(self, members: dict[str, Any], trail: tuple[str, ...]) -> dict[str, Any]:
         kept = {key: self._member(value, (*trail, key)) for key, value in members.items()}
@@ -58,7 +64,7 @@ class Shareable:
     def _member(self, value: Any, trail: tuple[str, ...]) -> Any:
         key, label = trail[-1], ".".join(trail)
         is_free_form = len(trail) > 1 and key in ("prompt", "config", "host")
-        is_private = _PRIVATE.search(key) and not _NOT_PRIVATE.search(key) and not is_free_form
+        is_private = is_private_key(key) and not is_free_form
         if (
             (is_private and not is_unset(value))
             or key.endswith(SUFFIXES)
@@ -68,6 +74,8 @@ class Shareable:
         ):
             if value:
                 self.private.append(label)
+                if _is_in_a_request(trail) and not _CREDENTIAL.search(key):
+                    self.unshared[label] = value
             return _GONE
         return self._value(value, trail)
 
@@ -83,7 +91,11 @@ class Shareable:
                 else self._value(item, trail)
                 for item in value
             ]
-            return _GONE if any(item is _GONE for item in items) else items
+            if all(item is not _GONE for item in items):
+                return items
+            if (label := ".".join(trail)) in self.places:  # such as an adapter's scale
+                self.places[label] += (str(item) for item in items if item is not _GONE)
+            return _GONE
         if not isinstance(value, str) or not value.strip():
             return value
         if (members := _embedded_object(value)) is not None:
@@ -101,7 +113,9 @@ class Shareable:
                 self.private.append(label)
                 return _GONE
             elif _is_place(text, trail):
-                self.places[label] = re.split(r"[\\/]", kept.rstrip("\\/"))[-1]
+                self.places.setdefault(label, []).append(kept)
+                if _is_in_a_request(trail):
+                    self.unshared[label] = self.places[label]
                 return _GONE
         if kept != text:
             self.private.append(label)
@@ -144,6 +158,10 @@ def shareable(config: Kcpps) -> Shareable:
     return found
 
 
+def is_private_key(key: str) -> bool:
+    return bool(_PRIVATE.search(key)) and not _NOT_PRIVATE.search(key)
+
+
 def folder_names(config: Kcpps) -> list[str]:
     """Portable names for a vLLM config's folders: the snapshot first, then each adapter."""
     return (
@@ -153,6 +171,10 @@ def folder_names(config: Kcpps) -> list[str]:
 
 def _without_credentials(text: str) -> str:
     return _URL_PARAMETER.sub("", _URL_USER.sub("", text)) if "://" in text else text
+
+
+def _is_in_a_request(trail: tuple[str, ...]) -> bool:
+    return len(trail) > 1 and trail[0] in _REQUEST_OBJECTS
 
 
 def _is_for_the_model(text: str, trail: tuple[str, ...]) -> bool:
@@ -166,7 +188,7 @@ def _is_for_the_model(text: str, trail: tuple[str, ...]) -> bool:
 def _is_place(text: str, trail: tuple[str, ...]) -> bool:
     if _PLACE_KEY.search(trail[-1]) or (len(trail) == 1 and text[0] == "/"):
         return True
-    may_be_prose = "template" in trail[-1] or (len(trail) > 1 and trail[0] in _REQUEST_OBJECTS)
+    may_be_prose = "template" in trail[-1] or _is_in_a_request(trail)
     return bool(_PLACE.search(text) and (not may_be_prose or _WHOLE_PLACE.fullmatch(text)))
 
 

@@ -1,7 +1,6 @@
 """Each local model as `/router/v1/models` lists it."""
 
 import asyncio
-import hashlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.config import LANE_OF, Kcpps
 from modelyard.kcpps.unload_policy import LANES
 from modelyard.local.catalog import Entry
+from modelyard.local.identity import files_from_document, settings_hash
 from modelyard.local.yard import Yard
 
 
@@ -33,11 +33,8 @@ async def describe_models(yard: Yard, *, with_hashes: bool = True) -> list[dict[
 
 def identity_of(yard: Yard, entry: Entry) -> tuple[str, str | None]:
     """`config_hash`, and `model_hash` once every file is hashed. Blocks, but reads no weights."""
-    if entry.config:
-        return yard.assets.identity(entry.config)
-    declared = yard.document.models.declared.get(entry.id)
-    settings = declared and (declared.command, declared.tasks, declared.served_as, declared.context_size)
-    return hashlib.sha256(ascii(settings).encode()).hexdigest(), ""
+    files = files_from_document(entry, yard.document)
+    return settings_hash(entry, yard.document), yard.assets.files_hash(entry.config, files)
 
 
 def _hashes(yard: Yard, entry: Entry) -> dict[str, Any]:

@@ -3,21 +3,24 @@
 import asyncio
 import contextlib
 import hashlib
-import os
 import re
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from modelyard.base.folders import with_home
 from modelyard.config.schema.document import Document
-from modelyard.kcpps.assets import shards
+from modelyard.local.assets.named_files import files_at, files_in_settings
 from modelyard.local.catalog import Entry
 from modelyard.local.engines.model_files import find_file
+from modelyard.local.identity import files_from_document
 from modelyard.local.running.engine_process import EngineProcess
 
-_SEPARATORS = re.compile(r"""[\s=,"']+""")
-_WEIGHTS = re.compile(r".*\.(gguf|safetensors|ckpt|pth?|onnx)|(ggml|pytorch_model|model).*\.bin", re.I)
+# Weights, templates, grammars, scripts and their settings.
+_ONLY_READ = re.compile(
+    r".*\.(gguf|safetensors|ckpt|pth?|onnx|jinja2?|gbnf|sh|py|ya?ml|toml|ini|kcpps)"
+    r"|(ggml|pytorch_model|model).*\.bin",
+    re.I,
+)
 
 
 class LoadedFiles:
@@ -45,12 +48,13 @@ class LoadedFiles:
         return None
 
     def _read_by_engine(self) -> Iterator[Path]:
-        """Arguments may also name files that the engine writes, so only weights count among those."""
+        """Arguments may also name files that the engine writes, so only some kinds count among those."""
         config = self._entry.config
         groups = config.used_assets.values() if config else ()
         assets = {find_file(config, asset) for group in groups for asset in group} if config else set()
+        assets.update(files_in_settings(config) if config else ())
         files = _files(self._entry, self._document)
-        return (file for file in files if file in assets or _WEIGHTS.fullmatch(file.name))
+        return (file for file in files if file in assets or _ONLY_READ.fullmatch(file.name))
 
 
 async def revisions_of(
@@ -76,29 +80,10 @@ def _revision(entry: Entry, document: Document, running_since: Sequence[float]) 
 
 
 def _files(entry: Entry, document: Document) -> Iterator[Path]:
-    for path in _paths(entry, document):
-        with contextlib.suppress(OSError, ValueError):
-            files = sorted(path.iterdir()) if path.is_dir() else shards(path)
-            # An engine's log changes with every request.
-            yield from (file for file in files if file.suffix != ".log" and file.is_file())
-
-
-def _paths(entry: Entry, document: Document) -> Iterator[Path]:
     if config := entry.config:
-        assets = (asset for group in config.used_assets.values() for asset in group)
-        yield from filter(None, (find_file(config, asset) for asset in assets))
+        paths = [find_file(config, asset) for group in config.used_assets.values() for asset in group]
         if config.vllm:
-            yield from (config.vllm.snapshot, *config.vllm.adapters.values())
-        if override := document.models.overrides.get(entry.id):
-            yield from _named_in(override.extra_args, config.file.parent)
-    elif declared := document.models.declared.get(entry.id):
-        yield from _named_in((*declared.command, *declared.env.values()), declared.working_dir)
-
-
-def _named_in(arguments: Iterable[str], folder: Path) -> Iterator[Path]:
-    """The files that arguments name, whole or in part, and the folders among them that hold a model."""
-    for argument in arguments:
-        for word in filter(None, dict.fromkeys((argument, *_SEPARATORS.split(argument)))):
-            path = folder / with_home(word)
-            if any(map(os.path.isfile, (path, path / "config.json"))):
-                yield path
+            paths += (config.vllm.snapshot, *config.vllm.adapters.values())
+        yield from (file for path in paths if path for file in files_at(path))
+        yield from files_in_settings(config)
+    yield from files_from_document(entry, document)

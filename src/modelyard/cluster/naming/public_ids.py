@@ -1,14 +1,20 @@
-"""Which public ID each machine's model has. Plain logic, but for its file.
+"""Which public IDs each machine's model has. Plain logic, but for its file.
 
-An ID belongs to a pair of hashes, and is remembered with the nodes that last had it:
+Invariants:
+- A name keeps meaning the same weights and settings, unless all who hold it changed them.
+- A node that did not change keeps its names, whether it is up or away.
+
+An ID belongs to a pair of hashes, and is remembered with the nodes that hold it:
 - A model whose local ID nobody else has keeps it at once, hashed or not.
-- One that may or may not be a copy of another waits for the hashes, so that it never has to move.
+- One that may or may not be a copy of another waits for the hashes, unless that other is away.
 - When every holder of an ID changes its file, the ID goes with them: an edit renames nothing.
+- When two IDs come to mean one model, all its holders share the older, and the newer still works.
+- A broken copy decides nothing. It gets a name only when no working copy has it, to say what is wrong.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -27,6 +33,10 @@ class ModelIdentity(NamedTuple):
         is_open = None in (self.model_hash, other.model_hash)
         return self.config_hash == other.config_hash and (is_open or self.model_hash == other.model_hash)
 
+    def meets(self, expected: "ModelIdentity") -> bool:
+        """An ID whose hash is not known has one holder, so that one is meant whatever its files are."""
+        return self.config_hash == expected.config_hash and expected.model_hash in (None, self.model_hash)
+
 
 class _Claim(msgspec.Struct, gc=False):
     local_id: str
@@ -37,11 +47,13 @@ class _Claim(msgspec.Struct, gc=False):
 class _Stored(msgspec.Struct):
     version: Literal[1]
     ids: dict[str, _Claim]  # oldest first
+    other_names: dict[str, str] = {}  # image IDs and served names, each with the public ID that it means
 
 
 class PublicIds:
     def __init__(self, stored: bytes | None = None) -> None:
-        self._claims = msgspec.json.decode(stored, type=_Stored).ids if stored else {}
+        self._stored = msgspec.json.decode(stored, type=_Stored) if stored else _Stored(1, {})
+        self._claims, self.other_names = self._stored.ids, self._stored.other_names
         self._by_local_id: defaultdict[str, dict[str, _Claim]] = defaultdict(dict)
         for public_id, claim in self._claims.items():
             self._by_local_id[claim.local_id][public_id] = claim
@@ -57,72 +69,83 @@ class PublicIds:
             raise UserError(f"{file} cannot be read: {error}. {remedy}") from None
 
     def encode(self) -> bytes:
-        return msgspec.json.encode(_Stored(1, self._claims))
+        return msgspec.json.encode(self._stored)
+
+    def local_id(self, public_id: str) -> str | None:
+        return self._claims[public_id].local_id if public_id in self._claims else None
 
     def assign(
-        self, local_id: str, holders: Mapping[str, ModelIdentity], is_taken: Callable[[str], bool]
-    ) -> dict[str, str]:
-        """Public IDs by node, for all who have this local ID. Earlier holders get the better names."""
+        self,
+        local_id: str,
+        holders: Mapping[str, ModelIdentity],
+        is_taken: Callable[[str], bool],
+        away: Collection[str] = (),
+        broken: Collection[str] = (),
+    ) -> dict[str, list[str]]:
+        """The nodes that answer to each public ID, the oldest ID first.
+
+        `holders` have a working model with this local ID, and the earlier ones get the better names.
+        """
         claims = self._by_local_id[local_id]
         for claim in claims.values():
-            _follow_holders(claim, holders)
-        assigned = {}
+            _follow_holders(claim, holders, away)
         for node, identity in holders.items():
-            public_id = _choose(claims, node, holders)
-            if public_id is None and not any(it.identity.may_be(identity) for it in claims.values()):
-                public_id = self._make(local_id, identity, is_taken)
-            if public_id is not None:
-                for claim in claims.values():
-                    claim.nodes.discard(node)
-                claims[public_id].nodes.add(node)
-                assigned[node] = public_id
+            if _needs_own_id(claims.values(), node, holders, away):
+                self._make(_Claim(local_id, identity, {node}), is_taken)
+        assigned = {}
+        for public_id, claim in claims.items():
+            # A copy that is hashed again may be another model by now, so it stands back.
+            sure = [node for node in holders if node in claim.nodes and holders[node] == claim.identity]
+            if nodes := sure or [node for node in broken if node in claim.nodes]:
+                assigned[public_id] = nodes
+        named = {node for nodes in assigned.values() for node in nodes}
+        is_free = local_id in claims or not (local_id in self._claims or is_taken(local_id))
+        if is_free and (unnamed := [node for node in broken if node not in named]):
+            assigned.setdefault(local_id, unnamed)
         return assigned
 
-    def _make(self, local_id: str, identity: ModelIdentity, is_taken: Callable[[str], bool]) -> str | None:
-        if len(self._claims) >= MOST_IDS:
-            return None
-        indexed = (f"{local_id}-{index}" for index in itertools.count(2))
-        names = itertools.chain([local_id], itertools.filterfalse(is_taken, indexed))
-        public_id = next(name for name in names if name not in self._claims)
-        self._claims[public_id] = self._by_local_id[local_id][public_id] = _Claim(local_id, identity, set())
-        return public_id
+    def give_other_name(self, name: str, public_ids: Collection[str]) -> None:
+        """To the model that has it, if that is still among those that offer it, or else to the first."""
+        if not public_ids:
+            self.other_names.pop(name, None)
+        elif self.other_names.get(name) not in public_ids:
+            self.other_names[name] = next(iter(public_ids))
+            if claim := self._claims.pop(name, None):  # its holders are gone, and may not take it back
+                del self._by_local_id[claim.local_id][name]
+
+    def _make(self, claim: _Claim, is_taken: Callable[[str], bool]) -> None:
+        if len(self._claims) < MOST_IDS:
+            indexed = (f"{claim.local_id}-{index}" for index in itertools.count(2))
+            names = itertools.filterfalse(is_taken, itertools.chain([claim.local_id], indexed))
+            public_id = next(name for name in names if name not in self._claims)
+            self._claims[public_id] = self._by_local_id[claim.local_id][public_id] = claim
 
 
-def _follow_holders(claim: _Claim, holders: Mapping[str, ModelIdentity]) -> None:
-    """Adopt a late hash or a change that all holders made, and drop holders whose model differs."""
-    present = {node: identity for node, identity in holders.items() if node in claim.nodes}
-    if not present:
-        if claim.identity.model_hash is None:
-            _pass_on(claim, holders)
-        return
-    same = [identity for identity in present.values() if identity.may_be(claim.identity)]
-    if not same:
-        node, claim.identity = next(iter(present.items()))
-        claim.nodes = {node}
-        return
-    if claim.identity.model_hash is None:
-        claim.identity = same[0]
-    claim.nodes -= {node for node, identity in present.items() if not identity.may_be(claim.identity)}
+def _follow_holders(claim: _Claim, holders: Mapping[str, ModelIdentity], away: Collection[str]) -> None:
+    """Drop the holders whose model differs. If none is known to have the same, follow one of them."""
+    members = [node for node in holders if node in claim.nodes]
+    alike = [node for node in members if holders[node].may_be(claim.identity)]
+    if claim.identity.model_hash is not None and any(holders[node] == claim.identity for node in alike):
+        claim.nodes = set(alike)
+    elif members:
+        node = min(alike or members, key=lambda node: (holders[node].model_hash is None, node in away))
+        claim.identity, claim.nodes = holders[node], {node}
 
 
-def _pass_on(claim: _Claim, holders: Mapping[str, ModelIdentity]) -> None:
-    """Its only holder left before its hash was known, and nobody should wait for that."""
-    for node, identity in holders.items():
-        if identity.may_be(claim.identity):
-            claim.identity, claim.nodes = identity, {node}
-            return
-
-
-def _choose(claims: Mapping[str, _Claim], node: str, holders: Mapping[str, ModelIdentity]) -> str | None:
+def _needs_own_id(
+    claims: Collection[_Claim], node: str, holders: Mapping[str, ModelIdentity], away: Collection[str]
+) -> bool:
+    """False if it holds a claim, joins one now, or must wait for a hash."""
     identity = holders[node]
-    for public_id, claim in claims.items():
-        if identity.model_hash is not None:
-            if claim.identity == identity:
-                return public_id
-        elif node in claim.nodes:
-            # While it is hashed again it may be another model, so it answers only alone.
-            members = [other for other in holders if other in claim.nodes]
-            known = (it == claim.identity for it in holders.values() if it.model_hash is not None)
-            if node == members[0] and not any(known):
-                return public_id
-    return None
+    is_hashed = identity.model_hash is not None
+    alike = [claim for claim in claims if claim.identity.may_be(identity)]
+    if same := next((claim for claim in alike if is_hashed and claim.identity == identity), None):
+        same.nodes.add(node)
+        return False
+    if any(node in claim.nodes for claim in alike):
+        return False
+    for claim in alike:
+        if claim.identity.model_hash is None and claim.nodes.isdisjoint(holders):  # no hash will ever come
+            claim.identity, claim.nodes = identity, {node}
+            return False
+    return all(is_hashed and claim.nodes.issubset(away) for claim in alike)

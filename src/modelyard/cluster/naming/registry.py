@@ -3,15 +3,13 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.messages import ModelOffer
-from modelyard.cluster.naming.public_ids import ModelIdentity
-
-# From a local ID, its holders' identities and a test of whether a name is in use, to each holder's public ID.
-Naming = Callable[[str, Mapping[str, ModelIdentity], Callable[[str], bool]], Mapping[str, str]]
+from modelyard.cluster.naming.public_ids import PublicIds
 
 _LONGEST_STRETCH = 0.002  # of work between two requests
 
@@ -26,17 +24,18 @@ def image_name(public_id: str, record: ModelOffer) -> str | None:
 
 
 class Registry:
-    def __init__(self, naming: Naming) -> None:
+    def __init__(self) -> None:
+        self.ids = PublicIds()
         self.groups: dict[str, list[Holding]] = {}  # by public ID; this machine first, then by node ID
         self.reserved: Container[str] = ()  # names that no indexed ID may take
         self.version = 0  # moves when a name changes its meaning
         self.epoch = 0  # moves with it, and when a machine or a model comes up or goes down
-        self._naming = naming
         self._noted: dict[ClusterHost, Mapping[str, ModelOffer]] = {}
         self._holders: defaultdict[str, dict[ClusterHost, ModelOffer]] = defaultdict(dict)  # by local ID
-        self._public_ids: dict[str, dict[ClusterHost, str]] = {}  # by local ID
-        # Image IDs and served names, each with the public IDs that have it. The first one counts.
+        self._public_ids: dict[str, dict[str, list[ClusterHost]]] = {}  # by local ID, the oldest first
+        # Image IDs and served names, each with the public IDs that offer it.
         self._other_names: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._names_to_give: set[str] = set()
         self._unsettled: set[str] = set()
 
     def note(self, host: ClusterHost) -> None:
@@ -48,7 +47,8 @@ class Registry:
             del self._holders[local_id][host]
             self._unsettled.add(local_id)
         for local_id, record in new.items():
-            if old.get(local_id) is not record:
+            # Who waits for a hash depends on whether its machine is up.
+            if old.get(local_id) is not record or record.model_hash is None:
                 self._holders[local_id][host] = record
                 self._unsettled.add(local_id)
 
@@ -56,9 +56,8 @@ class Registry:
         self.version += 1
         self.epoch += 1
 
-    async def settle(self) -> bool:
-        """Whether anything changed."""
-        had_work, rest_at = bool(self._unsettled), time.monotonic() + _LONGEST_STRETCH
+    async def settle(self) -> None:
+        rest_at = time.monotonic() + _LONGEST_STRETCH
         for local_id in sorted(self._unsettled):
             if local_id in self._unsettled:
                 self._unsettled.remove(local_id)
@@ -66,11 +65,23 @@ class Registry:
             if time.monotonic() > rest_at:
                 await asyncio.sleep(0)
                 rest_at = time.monotonic() + _LONGEST_STRETCH
-        return had_work
+        while self._names_to_give and not self._unsettled:  # real IDs come first
+            name = self._names_to_give.pop()
+            self.ids.give_other_name(name, self._offering(name))
 
     def public_id(self, host: ClusterHost, local_id: str) -> str | None:
-        """None while it waits for a hash."""
-        return self._public_ids.get(local_id, {}).get(host)
+        """None while it waits for a hash, and for a broken copy of a working model."""
+        assigned = self._public_ids.get(local_id, {})
+        return next((public_id for public_id, hosts in assigned.items() if host in hosts), None)
+
+    def is_former(self, public_id: str) -> bool:
+        """Whether it still works, although its holders have come to share an older ID."""
+        host, record = self.groups[public_id][0]
+        return self.public_id(host, record.local_id) != public_id
+
+    def is_awaited(self, name: str) -> bool:
+        """Whether a machine has a model of this name, which gets its ID once it is hashed."""
+        return any(it.model_hash is None for it in self._holders.get(name, {}).values())
 
     def holdings(self, name: str) -> list[Holding]:
         return self.groups.get(self._group_of(name), [])
@@ -83,42 +94,65 @@ class Registry:
         ]
 
     def names_of(self, public_id: str) -> Iterator[str]:
-        """The ID, and the served names that mean it."""
-        yield public_id
+        """Those to advertise: the ID, and the served names that mean it."""
+        if not self.is_former(public_id):
+            yield public_id
         served = self.groups[public_id][0].record.served_names
         yield from (name for name in served if name != public_id and self._group_of(name) == public_id)
 
     def _group_of(self, name: str) -> str:
-        return name if name in self.groups else next(iter(self._other_names.get(name, ())), name)
+        if name in self.groups:
+            return name
+        offering, owner = self._offering(name), self.ids.other_names.get(name)
+        return owner if owner and owner in offering else next(iter(offering), name)
 
-    def _is_taken(self, name: str) -> bool:
-        return name in self._holders or name in self._other_names or name in self.reserved
+    def _offering(self, name: str) -> Mapping[str, None]:
+        """The public IDs that an image ID or a served name could mean."""
+        is_an_id = name in self.groups or (name in self._holders and name not in self.ids.other_names)
+        return {} if is_an_id else self._other_names.get(name, {})
+
+    def _is_taken(self, local_id: str, name: str) -> bool:
+        """A model may have its own name, unless another already answers to it."""
+        if owner := self.ids.other_names.get(name):
+            records = self._holders.get(self.ids.local_id(owner) or owner, {})
+            if name in _other_names(owner, [Holding(*each) for each in records.items()]):
+                return True
+        return name != local_id and (
+            name in self._holders or name in self._other_names or name in self.reserved
+        )
 
     def _regroup(self, local_id: str) -> None:
-        for public_id in set(self._public_ids.pop(local_id, {}).values()):
+        self._names_to_give.add(local_id)
+        for public_id in self._public_ids.pop(local_id, {}):
+            self._names_to_give.add(public_id)
             for name in _other_names(public_id, self.groups.pop(public_id)):
+                self._names_to_give.add(name)
                 del self._other_names[name][public_id]
                 if not self._other_names[name]:
                     del self._other_names[name]
         self.note_new_meanings()
-        holders = sorted(self._holders[local_id].items(), key=lambda it: (not it[0].is_home, it[0].id))
-        if not holders:
+        holdings = {
+            host.id: Holding(host, record)
+            for host, record in sorted(
+                self._holders[local_id].items(), key=lambda it: (not it[0].is_home, it[0].id)
+            )
+        }
+        if not holdings:
             del self._holders[local_id]
             return
-        # Nobody waits for the hash of a machine that is away.
-        hashed = {record.config_hash for _, record in holders if record.model_hash is not None}
-        identities = {
-            host.id: ModelIdentity(record.config_hash, record.model_hash)
-            for host, record in holders
-            if host.is_available or record.model_hash is not None or record.config_hash not in hashed
-        }
-        assigned = self._naming(local_id, identities, self._is_taken)
-        self._public_ids[local_id] = {host: assigned[host.id] for host, _ in holders if host.id in assigned}
-        for host, record in holders:
-            if host.id in assigned:
-                self.groups.setdefault(assigned[host.id], []).append(Holding(host, record))
-        for public_id in dict.fromkeys(assigned.values()):
-            for name in _other_names(public_id, self.groups[public_id]):
+        assigned = self.ids.assign(
+            local_id,
+            {node: it.record.identity for node, it in holdings.items() if not it.record.problem},
+            partial(self._is_taken, local_id),
+            away={node for node, it in holdings.items() if not it.host.is_available},
+            broken=[node for node, it in holdings.items() if it.record.problem],
+        )
+        self._public_ids[local_id] = {}
+        for public_id, nodes in assigned.items():
+            group = self.groups[public_id] = [holdings[node] for node in nodes]
+            self._public_ids[local_id][public_id] = [host for host, _ in group]
+            for name in _other_names(public_id, group):
+                self._names_to_give.add(name)
                 self._other_names[name][public_id] = None
 
 

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
@@ -15,7 +16,16 @@ from modelyard.kcpps.portable import Bundle, BundleFile, HubOrigin
 from modelyard.kcpps.shareable import folder_names, shareable
 from modelyard.kcpps.values import is_unset
 from modelyard.local.assets.index import size_of
+from modelyard.local.assets.named_files import files_in_settings
 from modelyard.local.engines.model_files import find_file
+
+_DigestOf = Callable[[Path | HubOrigin], str | None]
+# The folders of a path that stands alone, or after = or a comma. A relative one must end in a file's suffix.
+_FOLDERS = re.compile(
+    r"""(^|(?<=[=,]))"?((~|\.{0,2}|[a-z]:)(?=[\\/])[^=,{}<>\n]*[\\/]"""
+    r"""|[\w./\\-]+[\\/](?=[^\\/\s]+\.[a-z]{2,}$))""",
+    re.I,
+)
 
 
 @lru_cache(maxsize=4096)
@@ -25,20 +35,23 @@ def config_hash(config: Kcpps) -> str:
     settings = {key: value for key, value in shared.settings.items() if not is_unset(value)}
     if settings.get("nobostoken") is False:  # KoboldCpp's launcher saves this default, and other tools do not
         del settings["nobostoken"]
-    text = json.dumps([settings, shared.places], sort_keys=True)
+    places = {label: " ".join(map(without_folders, texts)) for label, texts in shared.places.items()}
+    text = json.dumps([settings, places | shared.unshared], sort_keys=True)
     plain = json.loads(text, parse_float=lambda word: int(n) if (n := float(word)).is_integer() else n)
     return hashlib.sha256(json.dumps(plain, separators=(",", ":")).encode()).hexdigest()
 
 
-def model_hash(config: Kcpps, digest_of: Callable[[Path | HubOrigin], str | None]) -> str | None:
+def without_folders(text: str) -> str:
+    return _FOLDERS.sub("", text.rstrip("\\/"))
+
+
+def model_hash(config: Kcpps | None, digest_of: _DigestOf, others: Iterable[Path] = ()) -> str | None:
     """A hash of all the model's files, or None while `digest_of` lacks any of them. Blocks.
 
     A file that is not downloaded yet is looked up by its origin, so downloading it does not change the hash.
     """
-    lines = [
-        (label, content if isinstance(content, str) else digest_of(content))
-        for label, content in _contents(config)
-    ]
+    contents = [*(_contents(config) if config else ()), *_numbered("other", others)]
+    lines = [(label, it if isinstance(it, str) else digest_of(it)) for label, it in contents]
     if any(digest is None for _, digest in lines):
         return None
     text = "\n".join(sorted(f"{label}={digest}" for label, digest in lines))
@@ -91,6 +104,11 @@ def _contents(config: Kcpps) -> Iterator[tuple[str, str | Path | HubOrigin]]:
                     yield f"{label}.{shard}", _content(asset, file, piece)
     for name, folder in vllm_folders(config).items():
         yield from _of_folder(name, folder, files_in)
+    yield from _numbered("setting", dict.fromkeys(files_in_settings(config)))
+
+
+def _numbered(label: str, files: Iterable[Path]) -> Iterator[tuple[str, Path]]:
+    return ((f"{label}.{position}", file) for position, file in enumerate(files))
 
 
 def _addressed(asset: Asset) -> list[BundleFile]:

@@ -19,7 +19,7 @@ from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.portable import HubOrigin
-from modelyard.local.assets.identity import config_hash, local_files, model_hash
+from modelyard.local.assets.identity import local_files, model_hash
 from modelyard.local.assets.index import HashIndex, IndexedFile, stamp_of
 from modelyard.local.assets.needs import NeededAsset
 from modelyard.local.assets.resolver import Found, Resolver
@@ -151,9 +151,13 @@ class Assets:
     def failures(self) -> list[str]:
         return [f'Model "{need.config.id}": {text}' for need, text in self._failures.items()]
 
-    def identity(self, config: Kcpps) -> tuple[str, str | None]:
-        """`config_hash`, and `model_hash` once every file is hashed. Blocks, but reads no weights."""
-        return config_hash(config), model_hash(config, self._digest_or_queue)
+    def files_hash(self, config: Kcpps | None, others: Iterable[Path] = ()) -> str | None:
+        """`model_hash`, once every file is hashed. Blocks, but reads no weights."""
+        if config is not None:  # so that the arrival of a missing file is noticed too
+            assets = (it for group in config.as_saved.used_assets.values() for it in group)
+            for file in (file for it in assets if not (it.digest or it.is_url) for file in it.files):
+                self._stamps.setdefault(file, stamp_of(file))
+        return model_hash(config, self._digest_or_queue, others)
 
     async def has_replaced_files(self) -> bool:
         """Whether a file has changed since its model's identity was reported. True once per change."""

@@ -5,9 +5,11 @@ from functools import cache, lru_cache
 from typing import TypeVar, cast
 from urllib.parse import unquote
 
+from modelyard.cluster.home import Home, HomeBackend
 from modelyard.cluster.master import Master
 from modelyard.cluster.member import Member
 from modelyard.cluster.messages import (
+    EXPECTS_HEADER,
     IF_LOADED_HEADER,
     INFERENCE_PATHS,
     LARGEST_MESSAGE,
@@ -18,11 +20,13 @@ from modelyard.cluster.messages import (
     Order,
     Registration,
     read,
+    read_identity,
 )
 from modelyard.cluster.peers import held_by, held_here
 from modelyard.delivery.deliver import deliver
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate, Plan
+from modelyard.delivery.replicas.replica import Replica
 from modelyard.delivery.replies.sink import Sink
 from modelyard.kcpps.unload_policy import LANES
 from modelyard.local.assets.operations import export_model, resolve_model
@@ -87,6 +91,8 @@ def _forwarded(incoming: HttpRequest) -> tuple[Call, Plan]:
     model = yard.running(task, name) if IF_LOADED_HEADER in incoming.headers else yard.find(name, task)
     if model is None:  # the master will try another node
         raise GatewayError(503, "model_not_loaded", f'This node cannot serve "{name[:200]}" at the moment.')
+    if expected := incoming.headers.get(EXPECTS_HEADER):
+        model = _expecting(_member(incoming).home, model, expected)
     # Where a decision chose a LoRA, the body has its name.
     return call, _plan(model, sent if task == "text" and sent != name else None)
 
@@ -94,6 +100,12 @@ def _forwarded(incoming: HttpRequest) -> tuple[Call, Plan]:
 @lru_cache(maxsize=64)
 def _name_in(header: bytes) -> str:
     return unquote(header.decode("latin-1"))
+
+
+@lru_cache(maxsize=64)
+def _expecting(home: Home, model: Model, header: bytes) -> Model:
+    backend = HomeBackend(home, model.name, read_identity(header))
+    return Model(model.name, [Replica(backend)], model.card, tasks=model.tasks, owner=model.owner)
 
 
 @lru_cache(maxsize=64)
