@@ -4,10 +4,10 @@ from typing import Any
 
 from modelyard.config.schema.routing.signals import SIGNAL_LISTS
 from modelyard.delivery.plan import Candidate
-from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import ANONYMOUS, Call, Caller
-from modelyard.protocols.errors import GatewayError, invalid_request
-from modelyard.protocols.openai.chat.dialect import CHAT
+from modelyard.protocols.errors import GatewayError
+from modelyard.protocols.openai.chat.previews import with_messages
+from modelyard.protocols.openai.chat.questions import as_call
 from modelyard.routing.decisions.evaluation import Evaluation
 from modelyard.routing.decisions.ranking import matches
 from modelyard.routing.decisions.recipe import CompiledDecision, precedence
@@ -17,14 +17,14 @@ from modelyard.routing.router import Router
 from modelyard.routing.selection.prompt import NOT_ASKED
 
 Preview = dict[str, Any]
-# A preview groups most signals under their condition's type, but these under their list's key.
 _ELSEWHERE = "it matches outside the latest turn"
+# A preview groups most signals under their condition's type, but these under their list's key.
 _GROUPS = {kind: SIGNAL_LISTS[kind] for kind in ("keyword", "embedding", "domain", "preference")}
 
 
 async def preview(router: Router, request: dict[str, Any], caller: Caller = ANONYMOUS) -> Preview:
     """`request` is a Chat Completions body, in which `text` may stand for `messages`."""
-    call = _call(request, caller)
+    call = as_call(with_messages(request), caller)
     target = router.resolve(call) if call.model else router.first_recipe()
     if isinstance(target, Candidate):
         return await _direct(router, target, call)
@@ -76,17 +76,6 @@ async def preview(router: Router, request: dict[str, Any], caller: Caller = ANON
             for it in (*chosen, *(option for option in routing.options if option not in chosen))
         ],
     }
-
-
-def _call(request: dict[str, Any], caller: Caller) -> Call:
-    body = {key: value for key, value in request.items() if key != "text"}
-    if not body.get("messages"):
-        if not isinstance(request.get("text"), str):
-            raise invalid_request("Give either text or messages.", "messages")
-        body["messages"] = [{"role": "user", "content": request["text"]}]
-    call = CHAT.read_call("POST", "/v1/chat/completions", {}, encode_json(body))
-    call.caller = caller
-    return call
 
 
 async def _direct(router: Router, candidate: Candidate, call: Call) -> Preview:
