@@ -12,7 +12,7 @@ from modelyard.config.schema.models.reliability import (
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.delivery.plan import merge_fallback
 from modelyard.delivery.policy import merge_policy, retry_slots
-from modelyard.delivery.timing.deadlines import Deadline, Progress, Timeouts
+from modelyard.delivery.timing.deadlines import AttemptProgress, Deadline, Timeouts
 from modelyard.protocols.errors import GatewayError
 
 NO_RESPONSE = {Cause.CONNECT, Cause.RESET_BEFORE_REQUEST, Cause.RESET, Cause.TRY_TIMEOUT}
@@ -146,9 +146,9 @@ def test_retries_on_a_model_that_has_none_use_the_default_conditions_unless_the_
     assert retried(policy({"retry_on": "retriable-4xx"}, retry_count=1)) == {409, Cause.CONNECT}
 
 
-WAITING = Progress(began=0)
-SENT = Progress(began=0, silent_since=5)
-FLOWING = Progress(began=0, silent_since=50, has_headers=True, has_body=True)
+WAITING = AttemptProgress(began=0)
+SENT = AttemptProgress(began=0, silent_since=5)
+FLOWING = AttemptProgress(began=0, silent_since=50, has_headers=True, has_body=True)
 LOCAL = SimpleNamespace(is_local=True, longest_silence=1800)
 REMOTE = SimpleNamespace(is_local=False, longest_silence=0)
 

@@ -1,7 +1,7 @@
 import asyncio
 
 from modelyard.base.limits import Quota
-from modelyard.stores.limits.counters import Count, MemoryCounters, Meter
+from modelyard.stores.limits.counters import MemoryCounters, Meter, MeterCount
 from modelyard.stores.limits.saved_counters import SavedCounters
 from modelyard.stores.valkey.counters import ValkeyCounters
 
@@ -25,13 +25,13 @@ async def test_a_refused_request_counts_on_no_meter_and_a_window_ends():
     for _ in range(3):
         await counters.take([FEW, MANY], 5)
     clock[0] = 10
-    assert await counters.take([FEW, MANY], 5) == [Count(0, 0, 10), Count(1, 5, 50)]
+    assert await counters.take([FEW, MANY], 5) == [MeterCount(0, 0, 10), MeterCount(1, 5, 50)]
 
 
 async def test_giving_tokens_back_earns_no_credit():
     counters = MemoryCounters(lambda: 0)
     await counters.correct([MANY], -50)
-    assert await counters.take([MANY], 0) == [Count(0, 0, 60)]
+    assert await counters.take([MANY], 0) == [MeterCount(0, 0, 60)]
 
 
 async def test_a_window_goes_on_after_a_restart_until_it_ends(tmp_path):
@@ -43,7 +43,12 @@ async def test_a_window_goes_on_after_a_restart_until_it_ends(tmp_path):
             await counters.close()
 
     counts = [await restart_and_take(now) for now in (1000, 1020, 0, 2000)]
-    assert counts == [[Count(0, 0, 60)], [Count(1, 5, 40)], [Count(2, 10, 60)], [Count(0, 0, 60)]]
+    assert counts == [
+        [MeterCount(0, 0, 60)],
+        [MeterCount(1, 5, 40)],
+        [MeterCount(2, 10, 60)],
+        [MeterCount(0, 0, 60)],
+    ]
 
 
 async def test_a_refusal_holds_without_a_clean_stop(tmp_path, cleanup):
@@ -61,6 +66,6 @@ async def test_limits_are_kept_in_memory_if_the_file_cannot_be_used(tmp_path, ca
     (tmp_path / "limits.db").write_text("Not a database, but long enough to be taken for one." * 9)
     counters = SavedCounters(tmp_path / "limits.db", lambda: 0)
     await counters.take([MANY], 5)
-    assert await counters.take([MANY], 0) == [Count(1, 5, 60)]
+    assert await counters.take([MANY], 0) == [MeterCount(1, 5, 60)]
     await counters.close()
     assert "Restore it from a backup" in caplog.text

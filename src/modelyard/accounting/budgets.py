@@ -91,7 +91,7 @@ class Budgets:
         _refuse_if_spent(balances)
 
     def stage(self) -> Stage:
-        """For one request. A graph runs each of its steps in it."""
+        """The stage that holds and charges one request's cost. A graph runs each of its steps in it."""
         return partial(self._charge, object())
 
     def spend(self, call: Call) -> None:

@@ -20,9 +20,9 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.protocols.neutral.estimate import input_tokens_of
 from modelyard.stores.database import StoreError
-from modelyard.stores.limits.counters import Count, Counters, Meter
+from modelyard.stores.limits.counters import Counters, Meter, MeterCount
 
-_Reading = tuple[Meter, Count]
+_Reading = tuple[Meter, MeterCount]
 
 
 class RateLimiter:
@@ -167,7 +167,7 @@ def _headers(readings: Sequence[_Reading], tokens: int, requests: int = 1) -> He
     ]
 
 
-def _refusal(meter: Meter, count: Count) -> GatewayError:
+def _refusal(meter: Meter, count: MeterCount) -> GatewayError:
     quota, wait = meter.quota, math.ceil(count.seconds_left)
     amount = (
         f"{quota.requests} requests" if 0 < quota.requests <= count.requests else f"{quota.tokens} tokens"

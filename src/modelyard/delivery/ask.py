@@ -18,9 +18,9 @@ from modelyard.telemetry.record import HUNG_UP
 # Puts a JSON question to a model for a caller, and gives the decoded reply.
 Ask = Callable[[Model, Dialect, dict[str, Any], Caller], Awaitable[Any]]
 # Is told of a call that has ended, with its status and when it began on the event loop's clock.
-Account = Callable[[Call, int, float], None]
+NoteEndedCall = Callable[[Call, int, float], None]
 # Raises GatewayError for models whose cost a caller's budget could not count.
-Admit = Callable[[list[Candidate], Call], None]
+CheckCountable = Callable[[list[Candidate], Call], None]
 
 
 async def collect(model: Model, call: Call) -> bytes:
@@ -41,8 +41,8 @@ async def ask(
     dialect: Dialect,
     body: dict[str, Any],
     caller: Caller,
-    account: Account | None = None,
-    admit: Admit | None = None,
+    account: NoteEndedCall | None = None,
+    admit: CheckCountable | None = None,
 ) -> Any:
     """The decoded reply, or GatewayError. `caller` is whose text this is, so that `private_only` holds."""
     call = Call(dialect, "POST", f"/{dialect.name}", {}, b"", Body(body), model.name, caller=caller)

@@ -8,7 +8,7 @@ from typing import Any
 
 from modelyard.delivery.capacity import NoRoom
 from modelyard.delivery.failure import AttemptFailed, Cause
-from modelyard.delivery.plan import Admit, Candidate, FallbackPolicy, Plan
+from modelyard.delivery.plan import AdmitModel, Candidate, FallbackPolicy, Plan
 from modelyard.delivery.replicas.breaker import COOLING
 from modelyard.delivery.replies.client import ClientSide
 from modelyard.delivery.replies.sink import Sink
@@ -46,7 +46,7 @@ async def deliver(call: Call, plan: Plan, sink: Sink, call_model: CallModel = ca
         await sink.end(client.started_by.fail(failure.error))
 
 
-def _once_admitted(admit: Admit, call_model: CallModel) -> CallModel:
+def _once_admitted(admit: AdmitModel, call_model: CallModel) -> CallModel:
     async def call(
         client: ClientSide, to: Candidate, is_last: bool, limit: Deadline, explicit: Deadline
     ) -> None:

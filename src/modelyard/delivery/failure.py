@@ -40,7 +40,7 @@ class AttemptFailed(Exception):
 
     @property
     def summary(self) -> str:
-        """For a backend's health."""
+        """A short description, shown with a backend's health."""
         status = f"status {self.error.status}, " if self.cause is Cause.STATUS else ""
         return f"{status}{self.for_the_log[:300]}"
 

@@ -26,7 +26,7 @@ Inner = Callable[[Sink], Awaitable[None]]
 Stage = Callable[[Call, "Plan", Sink, Inner], Awaitable[None]]
 Deliver = Callable[[Call, "Plan", Sink], Awaitable[None]]
 # Given a model's name just before it is called. Raises GatewayError to refuse it.
-Admit = Callable[[str], Awaitable[None]]
+AdmitModel = Callable[[str], Awaitable[None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ class Plan(Struct, frozen=True):
     # For a successful reply. A plan that has any also gets `x-vsr-response-path`.
     headers: Sequence[tuple[bytes, bytes]] = ()
     stages: tuple[Stage, ...] = ()  # around the delivery, outermost first
-    admit: Admit | None = None
+    admit: AdmitModel | None = None
     around_steps: Stage | None = None  # wraps each call that a graph makes
 
     @property

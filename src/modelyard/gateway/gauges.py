@@ -7,7 +7,7 @@ from functools import partial
 
 from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.model_health import ReplicaCondition, condition_of
-from modelyard.telemetry.metrics import Labels, MetricFamily
+from modelyard.telemetry.metrics import LabelValues, MetricFamily
 
 _gauge = partial(MetricFamily, "gauge")
 
@@ -28,7 +28,7 @@ def _of_providers(gateway: Gateway) -> list[MetricFamily]:
     def of_backends(name: str, text: str, read: Callable[[ReplicaCondition], float]) -> MetricFamily:
         return _gauge(name, text, ("model", "backend"), {labels: read(it) for labels, it in replicas.items()})
 
-    are_open: dict[Labels, bool] = {(name,): it.breaker != "closed" for name, it in conditions.items()}
+    are_open: dict[LabelValues, bool] = {(name,): it.breaker != "closed" for name, it in conditions.items()}
     return [
         _gauge("config_version", "Configs applied since the start.", (), {(): gateway.snapshot.version}),
         of_backends("backend_requests", "Requests that a backend is working on.", lambda it: it.in_flight),
@@ -44,7 +44,7 @@ def _of_providers(gateway: Gateway) -> list[MetricFamily]:
 
 async def _of_engines(gateway: Gateway) -> list[MetricFamily]:
     status, supervisor = await gateway.yard.status(), gateway.yard.supervisor
-    queued, running, memory, engines = (Counter[Labels]() for _ in range(4))
+    queued, running, memory, engines = (Counter[LabelValues]() for _ in range(4))
     for batch in status.queue:
         queued[batch.model,] += batch.requests
     for each in status.runtimes:

@@ -71,7 +71,7 @@ async def ask_if_loaded(gateway: Gateway, model: Model | None, call: Call) -> by
 
 
 def _running(gateway: Gateway, model: Model | None, task: Task) -> Iterator[Model]:
-    """The busiest first, since most of these questions are about a request that is under way."""
+    """The model's running engines, busiest first: most questions are about a request under way."""
     for replica in sorted(model.replicas if model else (), key=lambda each: -each.in_flight):
         backend = replica.backend
         if isinstance(backend, LocalBackend) and (local := gateway.yard.running(task, backend.name)):

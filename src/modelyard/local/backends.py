@@ -75,7 +75,7 @@ class LocalBackend(Backend):
             self._yard.load_in_background([spec])
 
     def _has_read_its_model(self, spec: ProcessSpec) -> bool:
-        """Until it is loaded, its file may have come or been replaced since the folder was read."""
+        """Whether the model's header is current. Until a load, its file may have arrived or changed."""
         return self._yard.state_of(spec) == "loaded" and not self._yard.entry(self.name).awaits_header
 
     def _main_spec(self) -> ProcessSpec | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from modelyard.local.assets.service import Assets, AssetTransfer
 from modelyard.local.running.engine_process import EngineProcess
 from modelyard.local.running.prompt_cache import PromptCacheFiles
-from modelyard.local.running.supervisor import Event, Supervisor
+from modelyard.local.running.supervisor import EngineEvent, Supervisor
 from modelyard.local.scheduling.state import Runtime
 
 
@@ -46,23 +46,23 @@ class MemoryStatus:
 
 
 @dataclass(frozen=True)
-class Status:
+class YardStatus:
     runtimes: list[RuntimeStatus]
     queue: list[QueueStatus]  # in the order of service
     memory: MemoryStatus
-    events: list[Event]  # oldest first
-    failures: list[Event]  # of the models whose last load failed, or whose engine died
+    events: list[EngineEvent]  # oldest first
+    failures: list[EngineEvent]  # of the models whose last load failed, or whose engine died
     problems: list[str]
     transfers: list[AssetTransfer]  # files that are being searched for or downloaded
 
 
 def take_status(
     supervisor: Supervisor, assets: Assets, prompt_cache: PromptCacheFiles, problems: Iterable[str]
-) -> Status:
+) -> YardStatus:
     scheduler, now = supervisor.scheduler, asyncio.get_running_loop().time()
     runtimes = [_describe(runtime, process, now) for runtime, process in supervisor.processes.items()]
     budget = scheduler.rules.budget
-    return Status(
+    return YardStatus(
         runtimes,
         _queue(supervisor, now),
         MemoryStatus(

@@ -28,10 +28,10 @@ from modelyard.local.process_specs import ProcessSpec, load_cancelled, load_fail
 from modelyard.local.revisions import LoadedFiles, revisions_of
 from modelyard.local.running.engine_process import EngineLog
 from modelyard.local.running.prompt_cache import PromptCacheFiles
-from modelyard.local.running.supervisor import EngineLease, Event, Supervisor
+from modelyard.local.running.supervisor import EngineEvent, EngineLease, Supervisor
 from modelyard.local.scheduling.eviction import is_on_lanes
 from modelyard.local.scheduling.state import MemoryBudget, Runtime
-from modelyard.local.status import Status, take_status
+from modelyard.local.status import YardStatus, take_status
 from modelyard.local.survey import default_family, survey_engines
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
@@ -210,7 +210,7 @@ class Yard:
             ]
         await self.supervisor.unload(runtimes)
 
-    async def status(self) -> Status:
+    async def status(self) -> YardStatus:
         await self.supervisor.measure()
         ignored_settings = (
             f'Model "{entry.id}": {warning}'
@@ -221,7 +221,7 @@ class Yard:
         problems = (*map(str, self.catalog.problems), *self._speed_warnings, *ignored_settings)
         return take_status(self.supervisor, self.assets, self.prompt_cache, problems)
 
-    def failure_of(self, entry: Entry) -> Event | None:
+    def failure_of(self, entry: Entry) -> EngineEvent | None:
         failures = self.supervisor.failures
         return next(filter(None, (failures.get(spec.footprint.key) for spec in entry.specs.values())), None)
 

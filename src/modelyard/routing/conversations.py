@@ -12,11 +12,11 @@ from modelyard.routing.signals.wrappers import written_by_person
 
 _MOST_REMEMBERED = 20_000
 
-Identity = tuple[object, ...]
+ConversationKey = tuple[object, ...]
 
 
 class ConversationState(NamedTuple):
-    """Where a conversation is."""
+    """The model that a conversation is on, and how it came there."""
 
     model: str
     decision: str  # the one that put it there; empty for the default model
@@ -29,12 +29,12 @@ class Memory:
         # A trace is filled in by delivery, so it names the model that answered after any fallback.
         self._last: OrderedDict[int, tuple[Trace, str, float]] = OrderedDict()
 
-    def recall(self, identity: Identity) -> tuple[ConversationState | None, float]:
+    def recall(self, identity: ConversationKey) -> tuple[ConversationState | None, float]:
         trace, decision, at = self._last.get(hash(identity), (None, "", 0.0))
         model = None if trace is None else model_to_keep(trace)
         return ConversationState(model, decision) if model else None, at
 
-    def remember(self, identity: Identity, trace: Trace, decision: str, now: float) -> Stage | None:
+    def remember(self, identity: ConversationKey, trace: Trace, decision: str, now: float) -> Stage | None:
         """A memory that cannot keep the trace itself returns a stage, which sees the call end."""
         key = hash(identity)
         self._last[key] = trace, decision, now
@@ -73,7 +73,7 @@ class Conversations:
         headers = view.call.headers
         return headers.get(self._header) or headers.get(self._other_header)
 
-    def _identity(self, recipe: str, view: View, turns: Sequence[str]) -> Identity:
+    def _identity(self, recipe: str, view: View, turns: Sequence[str]) -> ConversationKey:
         """Without an ID, the turns so far tell one conversation from another."""
         which = self._declared_id(view) or (len(turns), *(turns or view.user_turns)[:1], *turns[-1:])
         return recipe, view.caller.key_id, view.caller.user, which

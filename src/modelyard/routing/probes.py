@@ -144,7 +144,7 @@ def _scores(seen: Preview) -> dict[str, Any]:
 
 
 def precision_and_recall(results: list[ProbeResult]) -> dict[str, dict[str, float | None]]:
-    """By decision. None where it never won, or was never expected."""
+    """The two figures for each decision. None where it never won, or was never expected."""
     expected, won = Counter(it.expected for it in results), Counter(it.actual for it in results)
     right = Counter(it.actual for it in results if it.passed)
     return {

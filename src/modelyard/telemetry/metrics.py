@@ -15,24 +15,26 @@ MEDIA_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 _MOST_MODELS = 2000  # bounds label cardinality, as model names can keep changing
 _BOUNDS = [*(str(each / 1000) for each in BUCKETS_MS), "+Inf"]
 
-Labels = tuple[str, ...]
+LabelValues = tuple[str, ...]
 
 
 class MetricFamily(NamedTuple):
     kind: Literal["counter", "gauge", "histogram"]
     name: str
     help: str
-    labels: Labels
-    values: Mapping[Labels, float]  # for a histogram, the sums
-    buckets: Mapping[Labels, Sequence[int]] = {}
+    labels: LabelValues
+    values: Mapping[LabelValues, float]  # for a histogram, the sums
+    buckets: Mapping[LabelValues, Sequence[int]] = {}
 
 
 class Metrics:
     def __init__(self) -> None:
         self.alias_of: Callable[[str], str] = str  # what matched a pattern is counted under the pattern
         self._models: set[str] = set()
-        self._sums: defaultdict[str, defaultdict[Labels, float]] = defaultdict(lambda: defaultdict(float))
-        self._buckets: defaultdict[str, dict[Labels, list[int]]] = defaultdict(dict)
+        self._sums: defaultdict[str, defaultdict[LabelValues, float]] = defaultdict(
+            lambda: defaultdict(float)
+        )
+        self._buckets: defaultdict[str, dict[LabelValues, list[int]]] = defaultdict(dict)
 
     def add(self, tally: Tally) -> None:
         sums = self._sums
@@ -80,7 +82,7 @@ class Metrics:
         return model if model in self._models else "other"
 
 
-_FAMILIES: tuple[tuple[Literal["counter", "histogram"], str, str, Labels], ...] = (
+_FAMILIES: tuple[tuple[Literal["counter", "histogram"], str, str, LabelValues], ...] = (
     ("counter", "requests", "Requests that have ended. 499 is a hang-up.", ("route", "model", "status")),
     ("counter", "decisions", "Requests that a routing decision matched.", ("decision", "model")),
     ("counter", "tokens", "Tokens, reported or estimated.", ("model", "type")),

@@ -6,7 +6,7 @@ import json
 import openai
 import pytest
 
-from modelyard.local.engines.llama.shared_context import SharedContext, Turn
+from modelyard.local.engines.llama.shared_context import ContextClaim, SharedContext
 from modelyard.local.running.engine_client import EngineClient
 from modelyard.protocols.body import Body
 from tests.support.gateway import eventually
@@ -28,7 +28,7 @@ class Engine(EngineClient):
 
 
 def turn(**members):
-    return Turn(Body.parse(json.dumps(members).encode()))
+    return ContextClaim(Body.parse(json.dumps(members).encode()))
 
 
 PICTURE = [{"content": [{"image_url": {"url": "data:image/png;base64," + "A" * 50_000}}]}]

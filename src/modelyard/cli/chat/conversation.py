@@ -15,7 +15,7 @@ from modelyard.protocols.openai.chat.client import Piece
 class ChatSession:
     def __init__(self, client: GatewayClient, model: str, system: str | None = None) -> None:
         self.client, self.model, self.system = client, model, system
-        self.turns: list[tuple[chat.Message, chat.Message]] = []
+        self.turns: list[tuple[chat.ChatMessage, chat.ChatMessage]] = []
         self.speed = ""  # of the last answer
         self.is_cut_short = False
 
@@ -42,7 +42,7 @@ class ChatSession:
         answered_by = response.headers.get("x-vsr-selected-model") or self.model
         self.speed = f"{answered_by}: {_speed(reader, began, first or began)}"
 
-    def _send(self, model: str, question: chat.Message) -> tuple[HTTPResponse, float]:
+    def _send(self, model: str, question: chat.ChatMessage) -> tuple[HTTPResponse, float]:
         """Leaves out the oldest turns if they do not fit."""
         system = [chat.message("system", self.system)] if self.system else []
         kept = self.turns

@@ -53,7 +53,7 @@ def prepare_model(client: GatewayClient, model: str) -> dict[str, Any]:
 
 
 def _as_operator(client: GatewayClient, route: str, body: object) -> None:
-    """A client of its own keeps the owner's token out of `client`, whose key an agent is given."""
+    """Uses a second client, so that the owner's token never reaches an agent through `client.key`."""
     GatewayClient(client.address).ask(f"/router/v1/{route}", body)
 
 

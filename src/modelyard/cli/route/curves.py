@@ -28,7 +28,7 @@ def load_table(file: Path, models: list[str] | None = None) -> "OutcomeTable":
 
 
 def refuse_to_overwrite(*files: Path | None) -> None:
-    """For the files that a command reads and writes."""
+    """Raises UserError if two of the files that a command reads and writes are the same."""
     paths = [file.resolve() for file in files if file]
     if twice := [path for path in paths if paths.count(path) > 1]:
         raise UserError(f"{twice[0]} is named twice, and would be overwritten. Choose another name.")

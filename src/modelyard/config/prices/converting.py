@@ -18,7 +18,7 @@ from modelyard.config.prices.table import (
     ListedProvider,
     ModelMatch,
     PricePeriod,
-    Steps,
+    PriceSteps,
     TableFile,
 )
 
@@ -66,7 +66,7 @@ def _model(model: types.ModelInfo) -> ListedModel:
         periods = [_period(each.prices, each.constraint) for each in model.prices]
     else:
         periods = [_period(model.prices, None)]
-    service_tiers: dict[str, Steps] = {}
+    service_tiers: dict[str, PriceSteps] = {}
     for variant in model.price_variants or ():
         tier = variant.when.get("service_tier") or variant.when.get("speed")
         is_active = variant.constraint is None or variant.constraint.active(datetime.now(UTC))
@@ -78,7 +78,7 @@ def _model(model: types.ModelInfo) -> ListedModel:
     )
 
 
-def _steps(prices: types.ModelPrice) -> Steps:
+def _steps(prices: types.ModelPrice) -> PriceSteps:
     known = [(ours, it, per) for theirs, ours, per in _PRICES if (it := vars(prices).get(theirs)) is not None]
     starts = {tier.start for _, it, _ in known if isinstance(it, types.TieredPrices) for tier in it.tiers}
     return [

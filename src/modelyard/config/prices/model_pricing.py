@@ -7,7 +7,7 @@ from typing import TypeVar
 from modelyard.base.task import Task
 from modelyard.config.prices.rates import CACHE_READ, COMPLETION, PROMPT, Prices, Rates
 from modelyard.config.prices.sellers import CLAUDE_CACHE, TOOL_PRICES, tier_factor
-from modelyard.config.prices.table import ListedModel, PricePeriod, PriceTable, Steps
+from modelyard.config.prices.table import ListedModel, PricePeriod, PriceSteps, PriceTable
 from modelyard.protocols.neutral.events import Usage
 
 _MOST_REMEMBERED = 1000  # a pattern's clients choose the names
@@ -110,7 +110,9 @@ class ModelPricing:
         model = periods[-1].steps[0][1] if periods else self._makers_prices(upstream)
         return [(_ALWAYS, [(0, Rates(_scaled(self._in_proportion_to(model), factor)))])]
 
-    def _steps(self, standard: Steps, of_tier: Steps | None, factor: float) -> list[tuple[int, Rates]]:
+    def _steps(
+        self, standard: PriceSteps, of_tier: PriceSteps | None, factor: float
+    ) -> list[tuple[int, Rates]]:
         """A service tier changes a written price in the proportion that it changes the listed one."""
         steps = []
         for start, listed in standard:
@@ -159,5 +161,5 @@ def _step_for(input_tokens: int, steps: list[tuple[int, T]]) -> T:
 
 
 def _scaled(prices: Prices, factor: float) -> dict[str, float]:
-    """Only the prices of tokens."""
+    """Scales the prices of tokens, and leaves the others."""
     return {name: price * factor if name.endswith("_per_1m") else price for name, price in prices.items()}

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 BUNDLED_FILE = Path(__file__).with_name("table.json.gz")
 
 # The prices for a request of more input tokens than each number, which ascend from 0.
-Steps = list[tuple[int, dict[str, float]]]
+PriceSteps = list[tuple[int, dict[str, float]]]
 
 
 class ModelMatch(Struct, omit_defaults=True):
@@ -41,7 +41,7 @@ class ModelMatch(Struct, omit_defaults=True):
 class PricePeriod(Struct, omit_defaults=True):
     """Prices in US dollars. Of the periods that apply at a moment, the last one holds."""
 
-    steps: Steps
+    steps: PriceSteps
     since: date | None = None
     hours: tuple[time, time] | None = None
 
@@ -59,7 +59,7 @@ class ListedModel(Struct, omit_defaults=True):
     periods: list[PricePeriod]
     context: int | None = None
     is_retired: bool = False
-    service_tiers: dict[str, Steps] = {}  # the prices that differ in each
+    service_tiers: dict[str, PriceSteps] = {}  # the prices that differ in each
 
 
 class ListedProvider(Struct, omit_defaults=True):

@@ -52,7 +52,7 @@ _is_under_openai_on_mantle = re.compile(r"openai\.gpt-(?!oss)|google\.gemma-[4-9
 
 
 @dataclass(frozen=True)
-class Placement:
+class CloudPlacement:
     """What a cloud decides about a backend. An empty field is left to the catalog."""
 
     root: str = ""
@@ -92,14 +92,14 @@ def address_remedy(ref: BackendRef) -> str:
 
 def place_in_cloud(
     ref: BackendRef, origin: Origin, url_path: str, model: str, api_format: ApiFormat | None, report: Report
-) -> Placement:
+) -> CloudPlacement:
     """`url_path` and `api_format` are as the document has them, and may be empty."""
     cloud = _CLOUDS.get(ref.provider)
     for key in sorted({*_SETTINGS["aws"], *_SETTINGS["google"]} - {*_SETTINGS[cloud]}):
         if getattr(ref, key) is not None:
             report.at(key).warning(f"it has no effect with the provider {ref.provider}", "Remove it.")
     if cloud is None:
-        return Placement()
+        return CloudPlacement()
     own_host = re.fullmatch(_OWN_HOSTS[cloud], origin.host)
     signs = _uses_credentials(ref, cloud, report, is_own_host=own_host is not None and origin.is_tls)
     region = (own_host and own_host.lastindex and own_host[own_host.lastindex]) or _region(ref, cloud)
@@ -109,7 +109,7 @@ def place_in_cloud(
         return _bedrock(ref, origin, url_path, model, api_format, region, signs, report)
     if cloud == "google":
         if not url_path and not (own_host or signs or ref.project):
-            return Placement()  # a proxy, which has paths of its own
+            return CloudPlacement()  # a proxy, which has paths of its own
         return _vertex(ref, url_path, api_format, region or "global", signs, report)
     return _azure(ref, origin, url_path, model, signs)
 
@@ -153,7 +153,7 @@ def _bedrock(
     region: str,
     signs: bool,
     report: Report,
-) -> Placement:
+) -> CloudPlacement:
     is_mantle = "bedrock-mantle" in origin.host
     if api_format == "anthropic":
         root = "/anthropic/v1" if url_path in ("", "/anthropic") else url_path
@@ -163,12 +163,12 @@ def _bedrock(
         report.error("a signature for Bedrock needs a region", "Add region, such as us-east-1.")
     identity = CloudIdentity("aws", "bedrock-mantle" if is_mantle else "bedrock", region, ref.profile)
     is_plain = not signs and api_format != "anthropic"
-    return Placement(root, api_format, spec=None if is_plain else CloudSpec(identity if signs else None))
+    return CloudPlacement(root, api_format, spec=None if is_plain else CloudSpec(identity if signs else None))
 
 
 def _vertex(
     ref: BackendRef, url_path: str, api_format: ApiFormat | None, region: str, signs: bool, report: Report
-) -> Placement:
+) -> CloudPlacement:
     scope = "https://www.googleapis.com/auth/cloud-platform"
     identity = CloudIdentity("google", scope, credentials_file=ref.credentials_file) if signs else None
     project = ref.project or _from_environment("GOOGLE_CLOUD_PROJECT")
@@ -180,20 +180,20 @@ def _vertex(
     if location and api_format == "anthropic":
         models = f"{location[0]}/publishers/anthropic/models"
         paths = {"messages": f"{models}/{VERTEX_MODEL}", "count_tokens": f"{models}/count-tokens:rawPredict"}
-        return Placement(location[0], api_format, paths, CloudSpec(identity, is_claude_on_vertex=True))
+        return CloudPlacement(location[0], api_format, paths, CloudSpec(identity, is_claude_on_vertex=True))
     if location and location[0] == url_path:
         url_path += "/endpoints/openapi"
     publisher = "google/" if url_path.endswith("/endpoints/openapi") else ""
-    return Placement(
+    return CloudPlacement(
         url_path, api_format, spec=CloudSpec(identity, publisher) if identity or publisher else None
     )
 
 
-def _azure(ref: BackendRef, origin: Origin, url_path: str, model: str, signs: bool) -> Placement:
+def _azure(ref: BackendRef, origin: Origin, url_path: str, model: str, signs: bool) -> CloudPlacement:
     domain = _AZURE_DOMAINS.get(origin.host.rpartition(".azure.")[2], "com")
     identity = CloudIdentity("azure", f"https://cognitiveservices.azure.{domain}/.default")
     # /openai/v1 refuses a dated version, which belongs to the API that names the deployment in its path.
     is_dated = ref.provider == "azure-openai" and (ref.api_version or "")[:1].isdigit()
     if is_dated and not url_path and "*" not in model:
         url_path = f"/openai/deployments/{quote(model, safe='')}"
-    return Placement(url_path, spec=CloudSpec(identity) if signs else None)
+    return CloudPlacement(url_path, spec=CloudSpec(identity) if signs else None)

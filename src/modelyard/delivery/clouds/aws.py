@@ -10,7 +10,7 @@ from botocore.credentials import RefreshableCredentials
 from botocore.session import Session
 
 from modelyard.config.identity import CloudIdentity
-from modelyard.delivery.clouds.credential import Credential, Headers, NoCredential
+from modelyard.delivery.clouds.credential import Credential, CredentialHeaders, NoCredential
 
 # botocore says only whether credentials will outlast a given time. Those that never expire get the
 # first, after which their file is read again.
@@ -39,7 +39,9 @@ class AwsSource:
         return Credential(partial(_sign, signer), lifetime)
 
 
-def _sign(signer: SigV4Auth, method: str, target: str, headers: Headers, body: bytes) -> Headers:
+def _sign(
+    signer: SigV4Auth, method: str, target: str, headers: CredentialHeaders, body: bytes
+) -> CredentialHeaders:
     # Only what AWS requires is signed, since a proxy on the way may change the rest.
     signed = {
         name.decode(): value.decode()

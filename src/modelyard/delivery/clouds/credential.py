@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
-Headers = Mapping[bytes, bytes]
+CredentialHeaders = Mapping[bytes, bytes]
 # From a request's method, path and query, headers (with `host`) and body, the headers to add. Does no I/O.
-Sign = Callable[[str, str, Headers, bytes], Headers]
+Sign = Callable[[str, str, CredentialHeaders, bytes], CredentialHeaders]
 
 
 class Credential(NamedTuple):
@@ -18,7 +18,7 @@ class NoCredential(Exception):
     """Its message is ours, and so is safe to show."""
 
 
-class Source(Protocol):
+class CredentialSource(Protocol):
     remedy: str
 
     def fetch(self) -> Credential:

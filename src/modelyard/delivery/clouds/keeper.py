@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import partial
 
 from modelyard.config.identity import Cloud, CloudIdentity, how_to_install
-from modelyard.delivery.clouds.credential import Credential, NoCredential, Source
+from modelyard.delivery.clouds.credential import Credential, CredentialSource, NoCredential
 from modelyard.protocols.errors import GatewayError
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _LIBRARY_LOGS = ("botocore", "google.auth", "google.oauth2", "azure", "msal")
 _ERROR_CODE = re.compile(r"AADSTS\d+|\binvalid_(?:grant|client|scope|rapt)\b|(?<=error occurred \()\w+(?=\))")
 
 
-def open_source(identity: CloudIdentity) -> Source:
+def open_source(identity: CloudIdentity) -> CredentialSource:
     for name in _LIBRARY_LOGS:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     if identity.cloud == "aws":
@@ -48,13 +48,13 @@ class Keeper:
     def __init__(
         self,
         identity: CloudIdentity,
-        open_source: Callable[[CloudIdentity], Source] = open_source,
+        open_source: Callable[[CloudIdentity], CredentialSource] = open_source,
         now: Callable[[], float] = time.time,  # the monotonic clock stops while a laptop sleeps
     ) -> None:
         self._cloud = identity.cloud
         self._open_source = partial(open_source, identity)
         self._now = now
-        self._source: Source | None = None
+        self._source: CredentialSource | None = None
         self._credential: Credential | None = None
         self._failure = ""
         self._fetched_at = self._renew_at = self._expires_at = 0.0

@@ -30,7 +30,7 @@ def deadline(start: float, seconds: float | None, name: str, cause: Cause = Caus
     return Deadline(start + seconds, name, seconds, cause) if seconds else NEVER
 
 
-class Progress(NamedTuple):
+class AttemptProgress(NamedTuple):
     """How far an attempt has come."""
 
     began: float
@@ -61,7 +61,7 @@ class Timeouts(Struct, gc=False):
         """The backend will say nothing until it has finished, so fallback's defaults would cut good work."""
         self.to_respond = self.explicit_to_respond
 
-    def next_deadline(self, progress: Progress, backend: Backend) -> Deadline:
+    def next_deadline(self, progress: AttemptProgress, backend: Backend) -> Deadline:
         """The first to run out if nothing more happens."""
         policy, retriable = self.policy, Cause.TRY_TIMEOUT
         if progress.has_headers:

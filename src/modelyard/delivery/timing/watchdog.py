@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from modelyard.delivery.backend import Backend
 from modelyard.delivery.failure import AttemptFailed, Cause, no_response
-from modelyard.delivery.timing.deadlines import Progress, Timeouts
+from modelyard.delivery.timing.deadlines import AttemptProgress, Timeouts
 from modelyard.delivery.timing.shared_timer import PERIOD, SharedTimer
 from modelyard.delivery.transfer import Transfer
 
@@ -49,9 +49,9 @@ class Watchdog(Struct, eq=False):
         loop, transfer, backend = asyncio.get_running_loop(), self._transfer, self._backend
         reply, now = transfer.reply, loop.time()
         if reply is None:
-            progress = Progress(self._began, transfer.request.sent_at)
+            progress = AttemptProgress(self._began, transfer.request.sent_at)
         else:
-            progress = Progress(self._began, reply.heard_at, has_headers=True, has_body=reply.has_body)
+            progress = AttemptProgress(self._began, reply.heard_at, has_headers=True, has_body=reply.has_body)
         deadline = self._timeouts.next_deadline(progress, backend)
         if reply and transfer.has_whole_answer and now >= min(deadline.at, reply.heard_at + _SECONDS_TO_END):
             reply.close()  # the client has its answer, so its stream ends well

@@ -36,7 +36,7 @@ _PAUSES = (1, 4, 15, 45)  # seconds, after each 429
 _LONGEST_PAUSE = 120
 
 
-class Reply(NamedTuple):
+class CollectedAnswer(NamedTuple):
     text: str
     cost: float
     is_cut_short: bool
@@ -83,7 +83,7 @@ class Asker:
                     return True
         return call.caller.private_only
 
-    async def ask(self, candidate: Candidate, call: Call) -> Reply:
+    async def ask(self, candidate: Candidate, call: Call) -> CollectedAnswer:
         """Raises GatewayError. Delivery refuses a private call to a backend that is not private."""
         candidate = structs.replace(candidate)  # qualifying gives it edits that fit this call
         if objection := qualify(candidate, View(call), Demands(is_only_choice=True)):
@@ -98,7 +98,7 @@ class Asker:
                 await asyncio.sleep(min(int(asked), _LONGEST_PAUSE) if asked.isdigit() else pause)
         return await self._send(candidate, call)
 
-    async def _send(self, candidate: Candidate, call: Call) -> Reply:
+    async def _send(self, candidate: Candidate, call: Call) -> CollectedAnswer:
         call, sink, recorder = call.changed(trace=Trace()), Collector(), self._gateway.recorder
         call.request_id = f"collect-{secrets.token_hex(6)}".encode()
         status, failure, began = HUNG_UP, None, recorder.now()
@@ -118,9 +118,9 @@ class Asker:
         except (LookupError, TypeError, ValueError, AttributeError):
             raise GatewayError(502, None, "Its reply holds no answer.") from None
         try:
-            return Reply(read_answer(reply).strip(), cost, is_cut_short)
+            return CollectedAnswer(read_answer(reply).strip(), cost, is_cut_short)
         except (LookupError, TypeError):
-            return Reply("", cost, is_cut_short)  # it refused, or only reasoned
+            return CollectedAnswer("", cost, is_cut_short)  # it refused, or only reasoned
 
 
 def chat_call(question: dict[str, Any], to: Candidate, most_tokens: int, *, is_private: bool) -> Call:

@@ -12,7 +12,7 @@ from modelyard.delivery.model import Model
 from modelyard.gateway.graphs.flow import Flow, Result
 from modelyard.gateway.graphs.loopers import OWN_FORMAT, Panel
 from modelyard.gateway.graphs.run import GraphRun, StepTarget
-from modelyard.gateway.graphs.steps import Ask, Branch, Parallel, Respond, Step, failed, succeeded
+from modelyard.gateway.graphs.steps import AskModel, Branch, Parallel, Respond, Step, failed, succeeded
 from modelyard.gateway.graphs.transforms import Keep, Prompt, Recall
 from modelyard.protocols.openai.chat.logprobs import Token
 from modelyard.routing.qualification import is_local
@@ -49,15 +49,15 @@ def confidence(settings: ConfidenceSettings, panel: Panel) -> Sequence[Step]:
         judging: list[Step] = [Keep(_ANSWER)]
         if grades_itself:
             # A branch of its own, so that the next model is asked the client's question.
-            judging.append(Parallel([[Prompt(_GRADING), Ask(member, OWN_FORMAT)]]))
+            judging.append(Parallel([[Prompt(_GRADING), AskModel(member, OWN_FORMAT)]]))
         recover = [Recall([])] if skips else []
         judging.append(Branch([(is_sure, accept), (failed, recover)]))
         scored = replace(member, wants_tokens=bool(threshold) and not grades_itself)
         steps += [
-            Ask(scored, contract=panel.contract, answers=not threshold),
+            AskModel(scored, contract=panel.contract, answers=not threshold),
             Branch([(succeeded, judging)], recover),
         ]
-    return [*steps, Ask(last, contract=panel.contract, answers=True), Branch([(has_an_answer, accept)])]
+    return [*steps, AskModel(last, contract=panel.contract, answers=True), Branch([(has_an_answer, accept)])]
 
 
 def _in_order(settings: ConfidenceSettings, panel: Panel) -> list[StepTarget]:

@@ -18,7 +18,7 @@ from modelyard.protocols.quirks.model_names import is_mistral
 from modelyard.protocols.quirks.target import Target
 from modelyard.protocols.streams.writer import StreamWriter
 
-Write = Callable[[Iterable[Event]], bytes]
+WriteEvents = Callable[[Iterable[Event]], bytes]
 
 
 class StepDialect(Conversation):
@@ -27,7 +27,7 @@ class StepDialect(Conversation):
     _answer: Answer | None = None
     tokens: Sequence[Token] = ()
 
-    def __init__(self, client: Call, request: Request, write: Write | None, wants_tokens: bool) -> None:
+    def __init__(self, client: Call, request: Request, write: WriteEvents | None, wants_tokens: bool) -> None:
         super().__init__("graph", "text")
         # Chat messages that no step has touched need not be written afresh.
         self._as_written = raw_messages(client) if request.messages is client.request.messages else None
@@ -93,7 +93,7 @@ class EngineStepDialect(StepDialect, EngineConversation):
 
 
 class _Forwarder(StreamWriter):
-    def __init__(self, call: Call, write: Write) -> None:
+    def __init__(self, call: Call, write: WriteEvents) -> None:
         super().__init__(call)
         self._write = write
 

@@ -9,7 +9,7 @@ from modelyard.config.compat.prompt_template import Template, template
 from modelyard.config.schema.routing import loopers
 from modelyard.gateway.graphs.flow import Flow
 from modelyard.gateway.graphs.run import GraphRun, StepTarget
-from modelyard.gateway.graphs.steps import Ask, Branch, Parallel, Respond, Step, failed, in_sequence
+from modelyard.gateway.graphs.steps import AskModel, Branch, Parallel, Respond, Step, failed, in_sequence
 from modelyard.gateway.graphs.transforms import ANALYSIS, Aggregate, Keep, Prompt, Recall
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.outcome import RoutingOutcome
@@ -105,7 +105,7 @@ def _prompt(written: str, context: str, instruction: str) -> tuple[Template, str
 
 
 def ratings(settings: loopers.RatingsSettings, panel: Panel) -> Sequence[Step]:
-    branches = [[Ask(each, NO_TOOLS, panel.contract)] for each in panel.members]
+    branches = [[AskModel(each, NO_TOOLS, panel.contract)] for each in panel.members]
     skips = settings.on_error == "skip"
     return [Parallel(branches, settings.max_concurrent, skips_failures=skips), Aggregate("choices")]
 
@@ -123,7 +123,7 @@ def remom(settings: loopers.RemomSettings, panel: Panel) -> Sequence[Step]:
         name, members = f"round {number}", _distribute(breadth, settings, panel.members)
         steps += [
             round_of(
-                [[Ask(each, changes | NO_TOOLS), _RefuseBlank()] for each in members], settings, needs=1
+                [[AskModel(each, changes | NO_TOOLS), _RefuseBlank()] for each in members], settings, needs=1
             ),
             Branch([(failed, last_resort)]),
             _First(settings.max_responses_per_round or None),
@@ -131,7 +131,7 @@ def remom(settings: loopers.RemomSettings, panel: Panel) -> Sequence[Step]:
             prompt,
         ]
         last_resort = [Recall([name]), Respond()] if settings.on_error == "skip" else []
-    final = Ask(panel.named(settings.synthesis_model), changes, panel.contract, True)
+    final = AskModel(panel.named(settings.synthesis_model), changes, panel.contract, True)
     return in_sequence([*steps, final, Branch([(failed, last_resort)])])
 
 
@@ -159,7 +159,7 @@ def fusion(settings: loopers.FusionSettings, panel: Panel) -> Sequence[Step]:
     calls = list[list[Step]]()
     for member in members:
         own = [each for each in settings.analysis_overrides if each.model == member.model]
-        calls.append([Ask(member, sampled(settings, *own) | NO_TOOLS), _RefuseBlank()])
+        calls.append([AskModel(member, sampled(settings, *own) | NO_TOOLS), _RefuseBlank()])
 
     async def misses_quorum(run: GraphRun, flow: Flow) -> bool:
         return flow.error is not None and (settings.on_error == "skip" or flow.error.code == "graph_timeout")
@@ -167,17 +167,17 @@ def fusion(settings: loopers.FusionSettings, panel: Panel) -> Sequence[Step]:
     changes, quorum = sampled(settings), settings.min_successful_responses or len(calls)
     steps: list[Step] = [round_of(calls, settings, needs=quorum)]
     if settings.quorum_fallback_target:
-        stand_in = Ask(panel.named(settings.quorum_fallback_target), changes, panel.contract, True)
+        stand_in = AskModel(panel.named(settings.quorum_fallback_target), changes, panel.contract, True)
         steps.append(Branch([(misses_quorum, [stand_in])]))
     steps.append(Keep("panel", settings.include_intermediate_responses))
     if settings.analysis_mode == "separate":
         keep = Keep(ANALYSIS, settings.include_analysis)
         steps += [
             Prompt(*_prompt(settings.analysis_template, _WITH_RESPONSES, _ANALYSIS), is_afresh=True),
-            Ask(judge, OWN_FORMAT | changes),
+            AskModel(judge, OWN_FORMAT | changes),
             Branch([(failed, [Recall(["panel"])] if settings.on_error == "skip" else [])], [keep]),
             Recall(["panel"]),
         ]
     instruction = _COMPARE_FIRST + _SYNTHESIS if settings.analysis_mode == "one_call" else _SYNTHESIS
     prompt = Prompt(*_prompt(settings.synthesis_template, _WITH_ANALYSIS, instruction), is_afresh=True)
-    return in_sequence([*steps, prompt, Ask(judge, changes, panel.contract, True)])
+    return in_sequence([*steps, prompt, AskModel(judge, changes, panel.contract, True)])

@@ -18,7 +18,7 @@ from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.request import Request
 
-Condition = Callable[[GraphRun, Flow], Awaitable[bool]]
+FlowTest = Callable[[GraphRun, Flow], Awaitable[bool]]
 
 
 class Step(ABC):
@@ -36,7 +36,7 @@ async def follow(steps: Sequence[Step], run: GraphRun, flow: Flow) -> None:
 
 
 @dataclass(slots=True)
-class Ask(Step):
+class AskModel(Step):
     target: StepTarget
     changes: Mapping[str, Any] = field(default_factory=dict)  # to the neutral request; sampling is merged
     contract: str = ""  # how the answer must look
@@ -81,7 +81,7 @@ class Respond(Step):
 
 @dataclass(slots=True)
 class Branch(Step):
-    cases: Sequence[tuple[Condition, Sequence[Step]]]
+    cases: Sequence[tuple[FlowTest, Sequence[Step]]]
     otherwise: Sequence[Step] = ()
 
     async def take(self, run: GraphRun, flow: Flow) -> None:
@@ -99,10 +99,10 @@ class Branch(Step):
 
 @dataclass(slots=True)
 class Loop(Step):
-    """One round with no condition is a subgraph."""
+    """Repeats its body until a test passes. A subgraph compiles to one round with no test."""
 
     body: Sequence[Step]
-    until: Condition | None = None
+    until: FlowTest | None = None
     max_rounds: int = 1
 
     async def take(self, run: GraphRun, flow: Flow) -> None:
@@ -168,7 +168,7 @@ class Parallel(Step):
         return succeeded == (self.first_k or -1) or succeeded + failed == len(self.branches)
 
     def _order(self, run: GraphRun) -> list[int]:
-        """The branch to start first is last.
+        """The branches' indexes as a stack, so the one to start first comes last.
 
         Local models that do not fit together then load once each: what is loaded goes first, one model's
         calls go together, and the model that is needed next goes last and so stays.
@@ -184,7 +184,7 @@ class Parallel(Step):
 def first_model(steps: Sequence[Step]) -> str | None:
     """The model that these steps are sure to call first, if there is one."""
     for step in steps:
-        if isinstance(step, Ask):
+        if isinstance(step, AskModel):
             return step.target.model
         if isinstance(step, Loop):
             return first_model(step.body)

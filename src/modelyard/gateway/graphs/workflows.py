@@ -9,7 +9,7 @@ from modelyard.config.schema.routing.loopers import Role, WorkflowsSettings
 from modelyard.gateway.graphs.flow import Flow
 from modelyard.gateway.graphs.loopers import OWN_FORMAT, Panel, round_of, sampled
 from modelyard.gateway.graphs.run import GraphRun
-from modelyard.gateway.graphs.steps import Ask, Branch, Respond, Step, follow, in_sequence
+from modelyard.gateway.graphs.steps import AskModel, Branch, Respond, Step, follow, in_sequence
 from modelyard.gateway.graphs.transforms import Keep, Prompt, Recall
 from modelyard.protocols.errors import GatewayError
 
@@ -37,7 +37,7 @@ def workflows(settings: WorkflowsSettings, panel: Panel) -> Sequence[Step]:
 
     return [
         Prompt(_CONTEXT, planning),
-        Ask(panel.named(settings.planner.model), changes, key="plan"),
+        AskModel(panel.named(settings.planner.model), changes, key="plan"),
         Branch([(may_go_on, [carry_out])]),
     ]
 
@@ -46,7 +46,7 @@ def _of_roles(roles: Sequence[Role], settings: WorkflowsSettings, panel: Panel) 
     changes, steps, earlier = sampled(settings), list[Step](), list[str]()
     for role in roles:
         workers = panel.among(role.models) or panel.members[:1]
-        calls = [[Ask(each, changes, key=(role.name, at))] for at, each in enumerate(workers)]
+        calls = [[AskModel(each, changes, key=(role.name, at))] for at, each in enumerate(workers)]
         steps += [
             Recall(earlier[:] if role.access_list is None else role.access_list),
             Prompt(_CONTEXT, role.prompt or f"Your role: {role.name}.", is_afresh=True),
@@ -56,7 +56,9 @@ def _of_roles(roles: Sequence[Role], settings: WorkflowsSettings, panel: Panel) 
         ]
         earlier.append(role.name)
     prompt = Prompt(_CONTEXT, settings.final.prompt or _FINAL, is_afresh=True)
-    final = Ask(panel.named(settings.final.model or settings.planner.model), changes, panel.contract, True)
+    final = AskModel(
+        panel.named(settings.final.model or settings.planner.model), changes, panel.contract, True
+    )
     return in_sequence([*steps, Recall(earlier), prompt, final])
 
 

@@ -9,7 +9,16 @@ from modelyard.config.compat.prompt_template import template
 from modelyard.config.schema.routing import graphs
 from modelyard.gateway.graphs.flow import Flow
 from modelyard.gateway.graphs.run import GraphRun, StepTarget
-from modelyard.gateway.graphs.steps import Ask, Branch, Condition, Loop, Parallel, Respond, Step, in_sequence
+from modelyard.gateway.graphs.steps import (
+    AskModel,
+    Branch,
+    FlowTest,
+    Loop,
+    Parallel,
+    Respond,
+    Step,
+    in_sequence,
+)
 from modelyard.gateway.graphs.transforms import Aggregate, AppendResults, Prompt, SetSystemPrompt
 from modelyard.protocols.errors import GatewayError
 from modelyard.routing.decisions.recipe import CompiledDecision, CompiledRecipe
@@ -66,14 +75,14 @@ class Compiler:
                 return AppendResults(step.options.role)
         return Prompt(template(step.options.template))
 
-    def _ask(self, step: graphs.AsksModel, model: str, answers: bool) -> Ask:
+    def _ask(self, step: graphs.AsksModel, model: str, answers: bool) -> AskModel:
         ref = next((each for each in self._decision.refs if each.model == model), None)
         named = next((each for each in self._recipe.decisions if each.settings.name == step.decision), None)
         target = StepTarget(model, ref, named, step.fallback, self._scores and not answers)
         contract = self._decision.settings.output_contract if answers or not self._has_final else ""
-        return Ask(target, graphs.read_fields(step.fields) if step.fields else {}, contract, answers)
+        return AskModel(target, graphs.read_fields(step.fields) if step.fields else {}, contract, answers)
 
-    def _condition(self, test: graphs.Test) -> Condition:
+    def _condition(self, test: graphs.Test) -> FlowTest:
         parts = [self._condition(it) for it in test.all or test.any or filter(None, [test.not_])]
         pattern = test.content_matches and re2.compile(test.content_matches, linear_options())
 

@@ -30,7 +30,7 @@ from modelyard.local.weights.getting.download import Interrupted
 if TYPE_CHECKING:
     from modelyard.local.weights.getting.hub import HubFile
 
-Source = Literal["local", "peer", "huggingface"]
+AssetSource = Literal["local", "peer", "huggingface"]
 
 _LISTING_SECONDS = 2.0
 
@@ -38,7 +38,7 @@ _LISTING_SECONDS = 2.0
 @dataclass(frozen=True)
 class Found:
     path: Path
-    source: Source
+    source: AssetSource
 
 
 @dataclass

@@ -27,7 +27,7 @@ def checking(config: Kcpps) -> Iterator[None]:
         raise CannotLaunch(config, str(error)) from error
 
 
-class Command:
+class CommandLine:
     def __init__(
         self, config: Kcpps, setup: Setup, *, values: Values | None = None, reads_help: bool = True
     ) -> None:
@@ -111,7 +111,7 @@ class Command:
         return model
 
     def is_allowed(self, key: str, effect: str) -> bool:
-        """For a key that only a trusted config may use."""
+        """Whether configs are trusted. If not, warns that the key is ignored."""
         if not self.setup.trusts_config:
             self.warnings.append(
                 f'"{key}" is ignored, since it {effect}. To allow it, set models.trust_configs.'

@@ -28,7 +28,7 @@ ENGINE_KEY = secrets.token_hex(24)
 KEY_HEADERS: Mapping[bytes, bytes] = {b"authorization": f"Bearer {ENGINE_KEY}".encode()}
 
 # How much of a config one process holds. KoboldCpp holds `all` but separate embeddings.
-Scope = Literal["all", "text", "embeddings", "image", "transcription", "speech"]
+EngineScope = Literal["all", "text", "embeddings", "image", "transcription", "speech"]
 
 # LLAMA_ARG_* variables act as flags, and an engine has no use for the providers' credentials.
 _NOT_INHERITED = re.compile(r"^(LLAMA_ARG_|KCPP_)|(_KEY|_TOKEN|SECRET|PASSWORD)$", re.I)
@@ -67,7 +67,7 @@ class Launch:
 
 class Engine(ABC):
     name: str  # as `find_binary` knows it
-    scope: Scope
+    scope: EngineScope
     probe_path = "/health"  # ready once this answers 200
     has_open_routes = False  # that no key guards
     headers: Mapping[bytes, bytes] = KEY_HEADERS  # for the probe, and any other request of the yard's own

@@ -18,7 +18,7 @@ from modelyard.protocols.exchange import Edit
 
 
 def generation_defaults(config: Kcpps) -> tuple[Edit, ...]:
-    """For llama-server. KoboldCpp applies `gendefaults` itself."""
+    """The edits that apply `gendefaults` for llama-server. KoboldCpp applies `gendefaults` itself."""
     if not config.gendefaults:
         return ()
     return (partial(fill_in_defaults, _for_llama(config), bool(config.values.flag("gendefaultsoverwrite"))),)

@@ -3,7 +3,7 @@
 from modelyard.delivery.backend import Contract
 from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.local.engines import routes
-from modelyard.local.engines.command import Command, checking
+from modelyard.local.engines.command import CommandLine, checking
 from modelyard.local.engines.engine import ENGINE_KEY, KEY_HEADERS, Engine, Launch, Setup
 from modelyard.protocols.call import Call
 
@@ -14,7 +14,7 @@ class OnnxReranker(Engine):
 
     def launch(self, config: Kcpps, setup: Setup) -> Launch:
         with checking(config):
-            command = Command(config, setup, reads_help=False)
+            command = CommandLine(config, setup, reads_help=False)
             command.serve(*MODEL_KEYS["embeddings"])
             command.counts({"threads": "--threads"})
             return command.finish(MODELYARD_ENGINE_KEY=ENGINE_KEY)
@@ -29,7 +29,7 @@ class Piper(Engine):
 
     def launch(self, config: Kcpps, setup: Setup) -> Launch:
         with checking(config):
-            command = Command(config, setup, reads_help=False)
+            command = CommandLine(config, setup, reads_help=False)
             model = command.serve(*MODEL_KEYS["speech"])
             settings = command.file("ttswavtokenizer") or f"{model}.json"
             command.arguments += ["--voice-settings", str(settings)]

@@ -14,15 +14,15 @@ from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.values import BadValue
 from modelyard.kcpps.vllm import VllmBlock
 from modelyard.local.engines import routes
-from modelyard.local.engines.command import Command, checking, flag_named_after
+from modelyard.local.engines.command import CommandLine, checking, flag_named_after
 from modelyard.local.engines.engine import (
     ENGINE_KEY,
     KEY_HEADERS,
     LOOPBACK,
     CannotLaunch,
     Engine,
+    EngineScope,
     Launch,
-    Scope,
     Setup,
 )
 from modelyard.local.engines.flags import vllm_flags
@@ -76,14 +76,14 @@ class Vllm(Engine):
     name = "vllm"
     has_open_routes = True  # it checks its key under /v1 and /v2 only
 
-    def __init__(self, scope: Scope, context: int | None = None) -> None:
+    def __init__(self, scope: EngineScope, context: int | None = None) -> None:
         self.scope = scope
         self._context = context
 
     def launch(self, config: Kcpps, setup: Setup) -> Launch:
         block = _block(config)
         with checking(config):
-            command = Command(config, setup, reads_help=False)
+            command = CommandLine(config, setup, reads_help=False)
             _check_folders(config, block)
             is_python = setup.binary.path.name.lower().startswith("python")
             start = ["-I", "-m", "vllm.entrypoints.openai.api_server"] if is_python else ["serve"]
@@ -140,7 +140,7 @@ def _trained_context(config: Kcpps) -> int | None:
         return None
 
 
-def _add_settings(command: Command, block: VllmBlock) -> None:
+def _add_settings(command: CommandLine, block: VllmBlock) -> None:
     if block.purpose == "embeddings":
         kind = next((name for name in ("embed", "classify") if block.task.startswith(name[:7])), None)
         if command.knows("--runner"):
@@ -157,7 +157,7 @@ def _add_settings(command: Command, block: VllmBlock) -> None:
         command.arguments += ["--enable-lora", "--lora-modules", *modules]
 
 
-def _add_what_needs_trust(command: Command, block: VllmBlock) -> None:
+def _add_what_needs_trust(command: CommandLine, block: VllmBlock) -> None:
     settings = command.setup.settings
     operator = settings if isinstance(settings, VllmSettings) else VllmSettings()
     if block.trust_remote_code and operator.trust_remote_code:
@@ -170,7 +170,7 @@ def _add_what_needs_trust(command: Command, block: VllmBlock) -> None:
         command.warnings.append('"external_tool_servers" is ignored. To allow it, set vllm.external_tools.')
 
 
-def _add_serve_args(command: Command, block: VllmBlock) -> None:
+def _add_serve_args(command: CommandLine, block: VllmBlock) -> None:
     if block.serve_args and not _IS_FLAG.match(block.serve_args[0]):
         raise BadValue("serve_args", "must start with a flag")
     for argument in filter(_IS_FLAG.match, block.serve_args):

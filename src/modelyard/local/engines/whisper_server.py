@@ -5,7 +5,7 @@ import secrets
 from modelyard.delivery.backend import Contract
 from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.local.engines import routes
-from modelyard.local.engines.command import Command, checking, flag_named_after
+from modelyard.local.engines.command import CommandLine, checking, flag_named_after
 from modelyard.local.engines.engine import Engine, Launch, Setup
 from modelyard.protocols.call import Call
 
@@ -46,7 +46,7 @@ class WhisperServer(Engine):
 
     def launch(self, config: Kcpps, setup: Setup) -> Launch:
         with checking(config):
-            command = Command(config, setup)
+            command = CommandLine(config, setup)
             values = command.values
             command.serve(*MODEL_KEYS["transcription"])
             command.arguments += ["--request-path", _HIDDEN]

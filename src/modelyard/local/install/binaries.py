@@ -71,14 +71,14 @@ ENGINES = {
 
 _LONGEST_HELP_SECONDS = 60  # a CUDA build sets up every GPU first
 
-Source = Literal["configured", "PATH", "beside the configs", "installed", "built in"]
+BinarySource = Literal["configured", "PATH", "beside the configs", "installed", "built in"]
 
 
 @dataclass(frozen=True)
 class Binary:
     engine: str
     path: Path
-    source: Source
+    source: BinarySource
     environment: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Variables to lay over the child's environment."""
     subcommand: tuple[str, ...] = ()
@@ -122,7 +122,7 @@ def installed_binary(engine: str, engines: Path) -> Binary | None:
 def module_binary(engine: str, packages: Path | None = None) -> Binary:
     """`packages` is where its wheel was unpacked. -P keeps the working folder off the import path."""
     path = os.pathsep.join(filter(None, [str(packages or ""), os.environ.get("PYTHONPATH")]))
-    source: Source = "installed" if packages else "built in"
+    source: BinarySource = "installed" if packages else "built in"
     return Binary(
         engine, Path(sys.executable), source, {"PYTHONPATH": path}, ("-Pm", str(ENGINES[engine].module))
     )
@@ -132,7 +132,7 @@ def program_names(engine: str) -> list[str]:
     return [program + (".exe" if sys.platform == "win32" else "") for program in ENGINES[engine].programs]
 
 
-def binary_in(engine: str, folders: Sequence[str | Path], source: Source) -> Binary | None:
+def binary_in(engine: str, folders: Sequence[str | Path], source: BinarySource) -> Binary | None:
     for program in program_names(engine):
         for folder in filter(None, folders):
             path = Path(folder, program)
@@ -160,7 +160,7 @@ def _configured(engine: str, configured: Path) -> Binary:
     raise UserError(f"{setting} is {configured}, where there is no such program. Correct it or remove it.")
 
 
-def _binary(engine: str, path: Path, source: Source) -> Binary:
+def _binary(engine: str, path: Path, source: BinarySource) -> Binary:
     environment = _library_path(path.resolve().parent)
     is_llama = engine == "llama.cpp" and "llama" in (path.stem.lower(), path.resolve().stem)
     subcommand = ("serve",) if is_llama and _has_serve_command(path, environment) else ()
@@ -196,6 +196,6 @@ def _has_serve_command(program: Path, environment: Mapping[str, str]) -> bool:
 
 
 def binary_for(engine: str, document: "Document") -> Binary | None:
-    """The one that the document's own settings lead to."""
+    """As `find_binary`, with the document's `binary_path` and folder of configs."""
     configured = getattr(document, ENGINES[engine].section).binary_path
     return find_binary(engine, configured, document.models.config_dir)

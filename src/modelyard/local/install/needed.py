@@ -9,7 +9,7 @@ from modelyard.local.weights.configs import Added
 
 
 def missing_engine(added: Added, document: Document) -> str | None:
-    """One that is not found, and that we can install."""
+    """The first engine that the model needs, that is not found, and that we can install."""
     config = read_kcpps(added.file)
     family = config.backend_mode or default_family(document)[0]
     for name in (engine_for(config, family, task).name for task in sorted(config.tasks)):

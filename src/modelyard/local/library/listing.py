@@ -49,7 +49,7 @@ class _Document(msgspec.Struct):
 
 
 class _Summary(msgspec.Struct, array_like=True):
-    """Of one `.kcpps`."""
+    """What is cached of one `.kcpps`."""
 
     stamp: tuple[int, int, int]
     kind: str

@@ -45,7 +45,7 @@ _USUAL_LOAD_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Event:
+class EngineEvent:
     at: float  # Unix time
     model: str
     kind: Literal["loaded", "unloaded", "failed", "crashed"]
@@ -103,9 +103,11 @@ class Supervisor:
         self.scheduler = Scheduler(SchedulingRules())
         self.processes: dict[Runtime, EngineProcess] = {}
         self.logs: defaultdict[str, EngineLog] = defaultdict(EngineLog)  # by config ID
-        self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
+        self.events: deque[EngineEvent] = deque(maxlen=_EVENTS_KEPT)
         self.event_counts: Counter[tuple[str, ...]] = Counter()  # by model and kind
-        self.failures: dict[str, Event] = {}  # by footprint key, until it is loaded again, edited or unloaded
+        self.failures: dict[
+            str, EngineEvent
+        ] = {}  # by footprint key, until it is loaded again, edited or unloaded
         self.before_any_load: Callable[[], Awaitable[None]] | None = None  # ends work that borrows memory
         self.warnings: dict[str, tuple[str, ...]] = {}  # settings that were not applied, by footprint key
         self.workspace = Workspace()
@@ -130,7 +132,7 @@ class Supervisor:
             del self.failures[key]
         self._step()
 
-    def _note(self, event: Event) -> None:
+    def _note(self, event: EngineEvent) -> None:
         self.events.append(event)
         self.event_counts[event.model, event.kind] += 1
 
@@ -328,7 +330,7 @@ class Supervisor:
                 self.scheduler.loaded(runtime, now())
                 self._step()
                 log.info('Loaded "%s" in %.1fs.', footprint.config_id, seconds)
-                self._note(Event(time.time(), footprint.config_id, "loaded", seconds))
+                self._note(EngineEvent(time.time(), footprint.config_id, "loaded", seconds))
                 await self._serve(runtime, process)
         except Exception as error:
             failure = self.note_failure(footprint, error, process.output_of_failed_load())
@@ -347,24 +349,26 @@ class Supervisor:
         name = runtime.footprint.config_id
         if was_asked:
             log.info('Unloading "%s".', name)
-            self._note(Event(time.time(), name, "unloaded"))
+            self._note(EngineEvent(time.time(), name, "unloaded"))
             if not (self._is_stopping or runtime.users):
                 await process.save_prompts()
         else:
             self.scheduler.crashed(runtime)
             ending = await process.describe_exit()
             log.error('Model "%s" is down: %s', name, ending)
-            self._remember(runtime.footprint, Event(time.time(), name, "crashed", message=ending))
+            self._remember(runtime.footprint, EngineEvent(time.time(), name, "crashed", message=ending))
 
     def note_failure(self, footprint: Footprint, error: Exception, output: str = "") -> GatewayError:
         if not isinstance(error, GatewayError):
             log.error("A load failed unexpectedly.", exc_info=error)
             error = load_failed(footprint, f"{error!r}.")
         log.error("%s%s", error.message, output)
-        self._remember(footprint, Event(time.time(), footprint.config_id, "failed", message=error.message))
+        self._remember(
+            footprint, EngineEvent(time.time(), footprint.config_id, "failed", message=error.message)
+        )
         return error
 
-    def _remember(self, footprint: Footprint, failure: Event) -> None:
+    def _remember(self, footprint: Footprint, failure: EngineEvent) -> None:
         self._note(failure)
         cause = failure.message.removeprefix(load_failed(footprint, "").message)
         self.failures[footprint.key] = replace(failure, message=cause)

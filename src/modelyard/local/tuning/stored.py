@@ -10,7 +10,7 @@ import msgspec
 
 from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
-from modelyard.local.engines.command import Command
+from modelyard.local.engines.command import CommandLine
 from modelyard.local.machine.hardware import detect_gpus
 from modelyard.local.machine.processors import physical_cores, usable_processors
 
@@ -26,7 +26,7 @@ class _Stored(msgspec.Struct):
     choices: dict[str, str]
 
 
-def file_for(command: Command, model: Path) -> Path:
+def file_for(command: CommandLine, model: Path) -> Path:
     """The file that holds a model's results. Its name covers the hardware, as machines may share a home."""
     gpus = [(gpu.name, gpu.total) for gpu in detect_gpus()]
     machine = (_processor_name(), physical_cores(), usable_processors(), gpus)
@@ -37,7 +37,7 @@ def file_for(command: Command, model: Path) -> Path:
     return _folder() / f"{name}.json"
 
 
-def tuned_choices(command: Command, model: Path) -> dict[str, str]:
+def tuned_choices(command: CommandLine, model: Path) -> dict[str, str]:
     """The saved settings, or none if the file is missing or unreadable."""
     if _folder().is_dir():
         with contextlib.suppress(OSError, ValueError):

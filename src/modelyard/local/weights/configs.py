@@ -25,7 +25,7 @@ from modelyard.local.machine.hardware import Hardware, detect_hardware
 from modelyard.local.weights.footprint import AGENT_CONTEXT, choose_context, fits_at_all
 from modelyard.local.weights.header import GgufHeader, read_header
 
-Kind = Literal["chat", "embedding", "reranking", "transcription", "speech"]
+ModelKind = Literal["chat", "embedding", "reranking", "transcription", "speech"]
 
 RERANKER_SUFFIX = ".reranker.onnx"
 
@@ -56,7 +56,7 @@ class ModelFiles:
 class Added:
     id: str
     file: Path
-    kind: Kind
+    kind: ModelKind
     is_new: bool
     """False if a config for this model was there already."""
     context: int | None = None
@@ -208,7 +208,7 @@ def _projector(path: Path) -> GgufHeader:
     return header
 
 
-def _examine(model: Path) -> tuple[Kind, dict[str, Any], GgufHeader | None]:
+def _examine(model: Path) -> tuple[ModelKind, dict[str, Any], GgufHeader | None]:
     """Its kind, and either its whole config or, for a GGUF, its header."""
     if is_voice(model):
         return (

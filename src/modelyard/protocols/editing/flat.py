@@ -85,7 +85,7 @@ class FlatEditor(WireEditor):
         raise self._unsupported("tools added")
 
     def _usual_cap_names(self) -> tuple[str, ...]:
-        """Those to set in a request that has no cap."""
+        """The members to set in a request that has no cap."""
         return self.cap_names
 
     def _own_reasoning_controls(self, setting: ReasoningSetting) -> Fields | None:

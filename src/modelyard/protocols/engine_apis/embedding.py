@@ -39,6 +39,6 @@ class EmbeddingTranslation(OneShot):
         return Body(msgspec.structs.asdict(_decode_reply(data)))
 
     def vectors(self, reply: Body) -> list[Any]:
-        """In the order of the texts."""
+        """The reply's vectors, in the order of the texts."""
         vectors = [each.embedding for each in sorted(reply.get("data"), key=lambda vector: vector.index)]
         return [shortened(each, self._dimensions) for each in vectors] if self._dimensions > 0 else vectors

@@ -46,7 +46,9 @@ class ContentsReader:
         self._attachments = 0
 
     def read(self, contents: Iterable[Content]) -> None:
-        answer: list[shapes.Part] = []  # SDKs keep each chunk of a streamed answer as a content of its own
+        answer: list[
+            shapes.ContentPart
+        ] = []  # SDKs keep each chunk of a streamed answer as a content of its own
         for content in contents:
             role, written = _ROLES.get(content.role) or _rarer_role(content.role), listed(content.parts)
             if role == "assistant":
@@ -65,7 +67,7 @@ class ContentsReader:
         if parts:
             self._request.messages.append(Message(role, parts))
 
-    def _answer(self, written: Iterable[shapes.Part]) -> list[Part]:
+    def _answer(self, written: Iterable[shapes.ContentPart]) -> list[Part]:
         self._calls.clear()
         thoughts: list[str] = []
         texts: list[str] = []
@@ -91,7 +93,7 @@ class ContentsReader:
             rest.insert(0, Text("".join(texts)))
         return restored + signed + rest
 
-    def _said(self, part: shapes.Part) -> list[Part]:
+    def _said(self, part: shapes.ContentPart) -> list[Part]:
         if part.text:
             return [Text(part.text)]
         if part.function_response:

@@ -10,7 +10,14 @@ from modelyard.protocols.engine_apis.samplers import stop_sequences
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.gemini.read_contents import ContentsReader
 from modelyard.protocols.gemini.schemas import json_schema_of
-from modelyard.protocols.gemini.shapes import Content, Part, camel_case, either_case, listed, unknown_members
+from modelyard.protocols.gemini.shapes import (
+    Content,
+    ContentPart,
+    camel_case,
+    either_case,
+    listed,
+    unknown_members,
+)
 from modelyard.protocols.gemini.wrapping import wrapped
 from modelyard.protocols.json_fields import (
     ABSENT,
@@ -88,7 +95,10 @@ def read_generate_request(call: Call) -> Request:
     contents = listed(wire.contents)
     request = Request(stream=call.stream, dropped=unknown_members(call.body.members, _GenerateRequest))
     if system := wire.system_instruction:
-        contents = [Content("system", Part(system) if isinstance(system, str) else system.parts), *contents]
+        contents = [
+            Content("system", ContentPart(system) if isinstance(system, str) else system.parts),
+            *contents,
+        ]
     ContentsReader(request).read(contents)
     if not request.messages:
         raise invalid_request('contents is required, such as [{"parts": [{"text": "Hello"}]}].', "contents")

@@ -77,7 +77,7 @@ class FunctionResponse(Struct, gc=False):
 
 
 @either_case
-class Part(Struct, gc=False):
+class ContentPart(Struct, gc=False):
     text: str | None = None
     thought: bool | None = None
     thought_signature: str | None = None
@@ -91,4 +91,4 @@ class Part(Struct, gc=False):
 
 class Content(Struct, gc=False):
     role: str | None = None
-    parts: list[Part] | Part | None = None
+    parts: list[ContentPart] | ContentPart | None = None

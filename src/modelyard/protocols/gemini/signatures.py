@@ -34,5 +34,5 @@ def read_signature(signature: str) -> list[Reasoning] | None:
 
 
 def googles_own(signature: str) -> Reasoning:
-    """From a conversation that began at Google."""
+    """Reads a signature from a conversation that began at Google."""
     return Reasoning("", tagged("gemini", signature))

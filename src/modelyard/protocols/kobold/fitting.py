@@ -14,7 +14,7 @@ from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.engine_apis.caps import CAP_NAMES, read_cap, set_cap
 from modelyard.protocols.errors import ContextOverflow
 from modelyard.protocols.json_fields import raw_member
-from modelyard.protocols.kobold.requests import Ask, is_openai_text, read_tools
+from modelyard.protocols.kobold.requests import AskEngine, is_openai_text, read_tools
 from modelyard.protocols.model_field import member
 
 _USUAL_RAW_CAP = 2048  # its own `defaultgenamt`
@@ -41,7 +41,7 @@ class KoboldContext:
     defaults_overwrite: bool
     has_template_tools: bool  # `jinja_tools`; otherwise it describes tools itself, without the template
 
-    async def fit(self, dialect: Dialect, body: Body, ask: Ask) -> None:
+    async def fit(self, dialect: Dialect, body: Body, ask: AskEngine) -> None:
         """Raises ContextOverflow."""
         layers = (body, self.defaults) if self.defaults_overwrite else (self.defaults, body)
         seen = Body(layers[0].members | layers[1].members)
@@ -67,7 +67,7 @@ class KoboldContext:
         if read_cap(self.defaults) is not None:
             body["max_length"] = cap  # the name that wins over every other
 
-    async def _count(self, dialect: Dialect, body: Body, ask: Ask) -> int:
+    async def _count(self, dialect: Dialect, body: Body, ask: AskEngine) -> int:
         beside = [text for key in _BESIDE_THE_PROMPT if isinstance(text := member(body, key), str)]
         tokens = 0
         if dialect.name != "chat":
@@ -84,7 +84,7 @@ class KoboldContext:
         return tokens + (await _count_text("".join(beside), ask) + _MEMORY_TOKENS if any(beside) else 0)
 
 
-async def _count_chat(body: Body, ask: Ask, *, skips_template: bool) -> int:
+async def _count_chat(body: Body, ask: AskEngine, *, skips_template: bool) -> int:
     # With any other choice, counting would run the model to pick a tool.
     question = {key: body.members[key] for key in _SHAPES_THE_PROMPT if key in body} | {"tool_choice": "none"}
     if skips_template:
@@ -96,7 +96,7 @@ async def _count_chat(body: Body, ask: Ask, *, skips_template: bool) -> int:
     return await _count_text(encode_json(question).decode(errors="replace"), ask)  # an old version
 
 
-async def _count_text(text: str, ask: Ask) -> int:
+async def _count_text(text: str, ask: AskEngine) -> int:
     reply = await ask("/api/extra/tokencount", {"prompt": text})
     return len(text.encode()) if reply is None else int(reply.get("value"))
 

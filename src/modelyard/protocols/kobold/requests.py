@@ -16,7 +16,7 @@ from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.json_fields import raw_member
 from modelyard.protocols.model_field import member
 
-Ask = Callable[[str, dict[str, Any]], Awaitable[Body | None]]
+AskEngine = Callable[[str, dict[str, Any]], Awaitable[Body | None]]
 """Posts to a path of the running engine. Gives None if that has no answer."""
 
 _OPENAI_TEXT = ("chat", "completions")
@@ -44,7 +44,7 @@ def is_openai_text(dialect: Dialect) -> bool:
 
 
 def mend_request(exchange: Exchange) -> None:
-    """An edit. Raises GatewayError for what KoboldCpp cannot do."""
+    """Rewrites a request into a form that KoboldCpp honours. Raises GatewayError if there is none."""
     body, dialect = exchange.body, exchange.dialect
     if body is None:
         return
@@ -130,7 +130,7 @@ def _schema_of_call(function: dict[str, Any], index: int) -> dict[str, Any]:
     }
 
 
-async def enforce_format(body: Body, ask: Ask, *, has_template_tools: bool) -> None:
+async def enforce_format(body: Body, ask: AskEngine, *, has_template_tools: bool) -> None:
     """Send the format as a grammar.
 
     Left to itself, KoboldCpp writes an array in JSON mode, ignores a format beside a raw prompt, and
@@ -168,7 +168,7 @@ def make_abortable(body: Body) -> str:
     return key
 
 
-async def abort(key: str, ask: Ask) -> None:
+async def abort(key: str, ask: AskEngine) -> None:
     await ask("/api/extra/abort", {"genkey": key})
 
 

@@ -80,7 +80,7 @@ class Evaluation:
         self._judge(self.book.derived & ~(self.true | self.false))
 
     def truth(self, tree: RuleNode) -> bool | None:
-        """From the signals read so far."""
+        """Whether the rules hold, judged from the signals read so far. None if that leaves it open."""
         truth = tree.truth(self.true, self.false)
         if truth is None and self.book.derived:
             self._judge(tree.open_leaves(self.true, self.false) & self.book.derived)

@@ -15,7 +15,7 @@ from modelyard.classifiers.windows import overlapping, plain
 from modelyard.routing.decisions.evaluation import Evaluation
 from modelyard.routing.decisions.rule_tree import Leaf, RuleBook, RuleNode, each_bit
 from modelyard.routing.signals.follow_ups import is_follow_up
-from modelyard.routing.signals.signal import Cost, Scope, Signal
+from modelyard.routing.signals.signal import Cost, Signal, SignalScope
 from modelyard.routing.signals.view import View
 
 _WINDOW = 600  # characters; no signal that samples takes fewer
@@ -119,7 +119,7 @@ class PrivateEvaluation(Evaluation):
                 return truth
         leaf = self.book.leaves[bit]
         # A `pii` rule has a setting of its own for attachments.
-        reads_text = any(self._scope(kind) is not Scope.REQUEST for kind in leaf.needs - {"pii"})
+        reads_text = any(self._scope(kind) is not SignalScope.REQUEST for kind in leaf.needs - {"pii"})
         if value and reads_text and await self._gather(lambda view: view.has_unreadable_media):
             self.undecided |= bit
             return None
@@ -130,13 +130,13 @@ class PrivateEvaluation(Evaluation):
         leaf = self.book.leaves[bit]
         scopes = {self._scope(kind) for kind in leaf.needs}
         yield self
-        if scopes <= {Scope.REQUEST}:
+        if scopes <= {SignalScope.REQUEST}:
             return
-        if Scope.SAMPLE not in scopes:
+        if SignalScope.SAMPLE not in scopes:
             yield await self._seeded(await self._everything(), leaf)
             if value and not bit & self.book.derived and self._only_grows(leaf):
                 return
-        texts = await self._gather(_windows if value and Scope.SAMPLE in scopes else _turns)
+        texts = await self._gather(_windows if value and SignalScope.SAMPLE in scopes else _turns)
         for number, text in enumerate(texts[:_MOST_PASSAGES], 1):
             if text not in self._passages:
                 self._passages[text] = Evaluation(self.book, self._private_signals, self.view.saying([text]))
@@ -155,7 +155,7 @@ class PrivateEvaluation(Evaluation):
     async def _seeded(self, place: Evaluation, leaf: Leaf) -> Evaluation:
         """With the readings that are the same for every text."""
         for kind in self._signals:
-            if kind in leaf.needs and kind not in place.readings and self._scope(kind) is Scope.REQUEST:
+            if kind in leaf.needs and kind not in place.readings and self._scope(kind) is SignalScope.REQUEST:
                 if kind not in self.readings:
                     await self._read(kind)
                 place.note(kind, self.readings[kind])
@@ -171,9 +171,9 @@ class PrivateEvaluation(Evaluation):
         signal = self._signals[leaf.type]
         return signal is not None and signal.matches_by_finding(leaf.name)
 
-    def _scope(self, kind: str) -> Scope:
+    def _scope(self, kind: str) -> SignalScope:
         signal = self._signals.get(kind)
-        return signal.scope if signal else Scope.REQUEST
+        return signal.scope if signal else SignalScope.REQUEST
 
     def _cost(self, kind: str) -> Cost:
         signal = self._signals.get(kind)

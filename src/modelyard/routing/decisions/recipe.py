@@ -19,7 +19,7 @@ from modelyard.routing.resources import Resources
 from modelyard.routing.selection.selector import Selector
 from modelyard.routing.selection.table import selector_class
 from modelyard.routing.signals.refusing import RefusingRules
-from modelyard.routing.signals.signal import Scope, Signal, SignalSetup
+from modelyard.routing.signals.signal import Signal, SignalScope, SignalSetup
 from modelyard.routing.signals.table import signal_class
 from modelyard.routing.signals.text_signal import TextSignal
 from modelyard.routing.signals.view import View
@@ -89,7 +89,7 @@ async def compile_recipe(
             rules = [rule for rule in routing.signals.rules(kind) if rule.name in names]
             private_signals[kind] = await signal.compile(rules, setup)
     for kind, names in refusing.items():
-        if (signal := signals.get(kind)) and signal.scope is not Scope.REQUEST:
+        if (signal := signals.get(kind)) and signal.scope is not SignalScope.REQUEST:
             signals[kind] = RefusingRules(signal, names)
     demands = Demands(
         declared_capabilities=requirements.capabilities is not None,

@@ -12,7 +12,7 @@ from modelyard.config.schema.routing.signals import (
     RoleBinding,
 )
 from modelyard.routing.decisions.projection import sigmoid
-from modelyard.routing.signals.signal import Reading, Scope, Signal, SignalSetup
+from modelyard.routing.signals.signal import Reading, Signal, SignalScope, SignalSetup
 from modelyard.routing.signals.view import View
 
 R = TypeVar("R")
@@ -24,8 +24,8 @@ class FactSignal(Signal, Generic[R]):
         self.rules = rules
 
     @property
-    def scope(self) -> Scope:
-        return Scope.REQUEST
+    def scope(self) -> SignalScope:
+        return SignalScope.REQUEST
 
     @classmethod
     async def compile(cls, rules: Sequence[R], setup: SignalSetup) -> Self:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from modelyard.routing.signals.signal import Reading, Scope, Signal, SignalSetup
+from modelyard.routing.signals.signal import Reading, Signal, SignalScope, SignalSetup
 from modelyard.routing.signals.view import View
 
 
@@ -20,7 +20,7 @@ class RefusingRules(Signal):
         raise TypeError("It wraps a signal that has been compiled.")
 
     @property
-    def scope(self) -> Scope:
+    def scope(self) -> SignalScope:
         return self._signal.scope
 
     def matches_by_finding(self, name: str) -> bool:

@@ -32,7 +32,7 @@ class Cost(IntEnum):
     REMOTE = 5
 
 
-class Scope(Enum):
+class SignalScope(Enum):
     """What a signal looks at, which tells a private decision how to have it read a whole request."""
 
     REQUEST = auto()  # the request as a whole, whichever turn is the latest
@@ -77,8 +77,8 @@ class Signal(ABC):
     unavailable: str = ""  # why its model could not be loaded, which was logged then
 
     @property
-    def scope(self) -> Scope:
-        return Scope.SAMPLE
+    def scope(self) -> SignalScope:
+        return SignalScope.SAMPLE
 
     def matches_by_finding(self, name: str) -> bool:
         """Whether a rule that matches one text also matches any set of texts that holds it."""

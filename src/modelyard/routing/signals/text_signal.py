@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
-from modelyard.routing.signals.signal import Cost, Reading, Scope, Signal, SignalSetup
+from modelyard.routing.signals.signal import Cost, Reading, Signal, SignalScope, SignalSetup
 from modelyard.routing.signals.view import View
 
 
@@ -17,8 +17,8 @@ class TextSignal(Signal):
     def __init__(self, rules: Sequence[Any]) -> None: ...
 
     @property
-    def scope(self) -> Scope:
-        return Scope.TEXTS
+    def scope(self) -> SignalScope:
+        return SignalScope.TEXTS
 
     @abstractmethod
     def scan(self, texts: Sequence[str]) -> Reading:

@@ -8,9 +8,10 @@ from urllib.parse import unquote
 from modelyard.delivery.replies.sink import Sink
 from modelyard.server.route import HttpRequest
 
-Message = MutableMapping[str, Any]
+AsgiMessage = MutableMapping[str, Any]
 App = Callable[
-    [Message, Callable[[], Awaitable[Message]], Callable[[Message], Awaitable[None]]], Awaitable[None]
+    [AsgiMessage, Callable[[], Awaitable[AsgiMessage]], Callable[[AsgiMessage], Awaitable[None]]],
+    Awaitable[None],
 ]
 
 
@@ -28,14 +29,14 @@ async def run_asgi(app: App, incoming: HttpRequest, sink: Sink) -> None:
         "headers": list(incoming.headers.items()),
         "state": {"incoming": incoming},
     }
-    unread: list[Message] = [{"type": "http.request", "body": incoming.raw}]
-    unsent: list[Message] = []
+    unread: list[AsgiMessage] = [{"type": "http.request", "body": incoming.raw}]
+    unsent: list[AsgiMessage] = []
 
-    async def receive() -> Message:
+    async def receive() -> AsgiMessage:
         # There is no disconnect message: a hang-up cancels the handler.
         return unread.pop() if unread else await asyncio.Future()
 
-    async def send(message: Message) -> None:
+    async def send(message: AsgiMessage) -> None:
         if message["type"] == "http.response.start":
             unsent.append(message)
             return

@@ -62,6 +62,6 @@ async def load_chosen_model(incoming: HttpRequest, call: Call) -> None:
 
 
 def model_if_any(incoming: HttpRequest, call: Call) -> Model | None:
-    """For questions that have an answer even when no model is chosen."""
+    """As `chosen_model`, but gives None where that would refuse a call that names no model."""
     name_model(incoming, call)
     return None if call.model is None else chosen_model(incoming, call)

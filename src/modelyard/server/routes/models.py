@@ -38,7 +38,7 @@ async def text_and_embedding_models(incoming: HttpRequest) -> dict[str, Model | 
 
 
 async def in_batches(items: Iterator[T]) -> AsyncIterator[list[T]]:
-    """A list of thousands must not hold up streams."""
+    """Yields to the event loop between batches, so that a long list does not hold up streams."""
     while batch := list(islice(items, _AT_A_TIME)):
         yield batch
         await asyncio.sleep(0)

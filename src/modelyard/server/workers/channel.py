@@ -19,7 +19,7 @@ class Assignment(NamedTuple):
     shares_limits: bool  # whether quotas and budgets are counted in Valkey
 
 
-Order = Assignment | Literal["report", "save", "read keys", "stop"]
+OwnerOrder = Assignment | Literal["report", "save", "read keys", "stop"]
 
 
 class WorkerSetup(NamedTuple):
@@ -45,7 +45,7 @@ class WorkerReport(NamedTuple):
     health: dict[str, ModelHealth]
 
 
-def send(writer: asyncio.StreamWriter, message: WorkerReport | tuple[int, Order | WorkerSetup]) -> None:
+def send(writer: asyncio.StreamWriter, message: WorkerReport | tuple[int, OwnerOrder | WorkerSetup]) -> None:
     if not writer.is_closing():
         data = pickle.dumps(message)
         writer.write(len(data).to_bytes(4) + data)

@@ -18,7 +18,7 @@ from modelyard.delivery.plan import Inner, Plan, Stage
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.call import Call
 from modelyard.protocols.trace import Trace
-from modelyard.routing.conversations import ConversationState, Identity, Memory, model_to_keep
+from modelyard.routing.conversations import ConversationKey, ConversationState, Memory, model_to_keep
 
 # A conversation has one bucket, in which it takes the place of the oldest. A slot holds its digest, the
 # time (every process has the same monotonic clock) and the names of the model and the decision.
@@ -38,14 +38,14 @@ class SharedMemory(Memory):
         os.ftruncate(descriptor, _BUCKETS * _BUCKET_SIZE)
         self._table = mmap.mmap(descriptor, 0)
 
-    def recall(self, identity: Identity) -> tuple[ConversationState | None, float]:
+    def recall(self, identity: ConversationKey) -> tuple[ConversationState | None, float]:
         digest = _digest(identity)
         found, at, model, decision = _SLOT.unpack_from(self._table, self._offset_of(digest))
         if found != digest or not model:
             return None, 0.0
         return ConversationState(model.decode(errors="replace"), decision.decode(errors="replace")), at
 
-    def remember(self, identity: Identity, trace: Trace, decision: str, now: float) -> Stage:
+    def remember(self, identity: ConversationKey, trace: Trace, decision: str, now: float) -> Stage:
         return partial(self._follow, _digest(identity), decision, now)
 
     async def _follow(
@@ -76,6 +76,6 @@ class SharedMemory(Memory):
         return start + times.index(min(times)) * _SLOT.size
 
 
-def _digest(identity: Identity) -> bytes:
+def _digest(identity: ConversationKey) -> bytes:
     """`hash` differs from process to process, and later marshal formats with how objects are shared."""
     return sha256(marshal.dumps(identity, 2)).digest()[:16]  # type: ignore[arg-type]

@@ -22,7 +22,7 @@ from modelyard.server.route import Handler, HttpRequest
 from modelyard.server.routes.own_key import OWN_KEY_PATH
 from modelyard.server.service import Front, Service
 from modelyard.server.workers.assignment import assign
-from modelyard.server.workers.channel import Assignment, Order, WorkerReport, WorkerSetup
+from modelyard.server.workers.channel import Assignment, OwnerOrder, WorkerReport, WorkerSetup
 from modelyard.server.workers.conversations import SharedMemory, new_table
 from modelyard.server.workers.forwarding import ADDRESS, listener_for_workers
 from modelyard.server.workers.worker_process import WorkerProcess
@@ -149,7 +149,7 @@ class Owner(Front):
             await sink.send(reply.status, reply.headers, bytes(reply.body))
 
     async def _tell_all(
-        self, order: Order, seconds: float
+        self, order: OwnerOrder, seconds: float
     ) -> dict[WorkerProcess, asyncio.Future[str | None]]:
         answers = {worker: worker.tell(order) for worker in self._workers}
         if answers:

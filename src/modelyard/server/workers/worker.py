@@ -33,7 +33,7 @@ from modelyard.server.process import serve
 from modelyard.server.route import HttpRequest, infer
 from modelyard.server.state import RouteState
 from modelyard.server.workers.assignment import workers_part
-from modelyard.server.workers.channel import Assignment, Order, WorkerReport, WorkerSetup, receive, send
+from modelyard.server.workers.channel import Assignment, OwnerOrder, WorkerReport, WorkerSetup, receive, send
 from modelyard.server.workers.conversations import SharedMemory
 from modelyard.server.workers.forwarding import OwnerForwarder
 from modelyard.stores.database import StoreError
@@ -186,7 +186,7 @@ class Worker:
             for _ in range(2):  # the owner has gone, so do not drain
                 signal.raise_signal(signal.SIGINT)
 
-    async def _carry_out(self, number: int, order: Order) -> None:
+    async def _carry_out(self, number: int, order: OwnerOrder) -> None:
         problem = None
         try:
             if isinstance(order, Assignment):

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 
 from modelyard.base.problems import UserError
-from modelyard.server.workers.channel import Order, WorkerReport, WorkerSetup, receive, send
+from modelyard.server.workers.channel import OwnerOrder, WorkerReport, WorkerSetup, receive, send
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class WorkerProcess:
         if problem := await self._started:
             raise UserError(f"Worker {self._number} could not start: {problem}")
 
-    def tell(self, order: Order | WorkerSetup) -> asyncio.Future[str | None]:
+    def tell(self, order: OwnerOrder | WorkerSetup) -> asyncio.Future[str | None]:
         """Resolves to what went wrong, or to None."""
         answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         if self._writer is None:

@@ -21,7 +21,7 @@ class Spending(NamedTuple):
 
 
 async def read_spending(store: KeyStore, holders: Iterable[Terms]) -> dict[Terms, Spending]:
-    """Of those that have a budget."""
+    """The spending of each key or team that has a budget."""
     budgets = [
         (it, account_of(budget.account or it.name, budget), budget.amount)
         for it in holders
@@ -49,14 +49,14 @@ def describe_spending(terms: Terms, spending: Spending | None) -> dict[str, Any]
 
 
 async def describe_keys(store: KeyStore, keys: Sequence[StoredKey] | None = None) -> list[dict[str, Any]]:
-    """By default all of them, the revoked ones too."""
+    """Describes these keys, or else all keys, revoked ones too."""
     keys = (await store.roster()).keys if keys is None else keys
     described, now = await describe_terms(store, [key.terms for key in keys]), time.time()
     return [terms | _facts(key, now) for key, terms in zip(keys, described, strict=True)]
 
 
 async def describe_teams(store: KeyStore, teams: Sequence[TeamTerms] | None = None) -> list[dict[str, Any]]:
-    """By default all of them."""
+    """Describes these teams, or else all teams."""
     roster, members = await store.roster(), defaultdict(list)
     for name, key in roster.active.items():
         members[key.terms.team].append(name)

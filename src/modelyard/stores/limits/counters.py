@@ -25,7 +25,7 @@ class Meter(NamedTuple):
         return hashlib.sha256(self.key.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-class Count(NamedTuple):
+class MeterCount(NamedTuple):
     requests: int
     tokens: int
     seconds_left: float
@@ -37,7 +37,7 @@ class Count(NamedTuple):
 class Counters(Protocol):
     """Rate-limit counters. Methods raise StoreError if the store cannot be reached."""
 
-    async def take(self, meters: Sequence[Meter], tokens: int) -> list[Count]:
+    async def take(self, meters: Sequence[Meter], tokens: int) -> list[MeterCount]:
         """Atomically counts a request and its tokens on all meters, or on none if any is exhausted.
 
         Returns the counts from before this request.
@@ -62,10 +62,10 @@ class MemoryCounters:
         self._windows: dict[str, Window] = {}
         self._sweep_at = _FEWEST_BEFORE_A_SWEEP
 
-    async def take(self, meters: Sequence[Meter], tokens: int) -> list[Count]:
+    async def take(self, meters: Sequence[Meter], tokens: int) -> list[MeterCount]:
         now = self._now()
         windows = [self._window(meter, now) for meter in meters]
-        counts = [Count(each.requests, each.tokens, each.ends_at - now) for each in windows]
+        counts = [MeterCount(each.requests, each.tokens, each.ends_at - now) for each in windows]
         if not any(count.exhausts(meter.quota) for meter, count in zip(meters, counts, strict=True)):
             for window in windows:
                 window.requests += 1

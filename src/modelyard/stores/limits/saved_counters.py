@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from modelyard.stores.database import Database, StoreError
-from modelyard.stores.limits.counters import Count, MemoryCounters, Meter, Window
+from modelyard.stores.limits.counters import MemoryCounters, Meter, MeterCount, Window
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class SavedCounters(MemoryCounters):
         self._saver: asyncio.Task[None] | None = None
         self._failure = ""
 
-    async def take(self, meters: Sequence[Meter], tokens: int) -> list[Count]:
+    async def take(self, meters: Sequence[Meter], tokens: int) -> list[MeterCount]:
         if not self._has_read:
             await self._read()
         counts = await super().take(meters, tokens)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from modelyard.stores.limits.counters import Count, Meter
+from modelyard.stores.limits.counters import Meter, MeterCount
 from modelyard.stores.valkey.connection import Valkey
 
 # ARGV: the tokens, then each meter's seconds, request limit and token limit.
@@ -45,9 +45,9 @@ class ValkeyCounters:
     def __init__(self, valkey: Valkey) -> None:
         self._valkey = valkey
 
-    async def take(self, meters: Sequence[Meter], tokens: int) -> list[Count]:
+    async def take(self, meters: Sequence[Meter], tokens: int) -> list[MeterCount]:
         counts = await self._valkey.run(_TAKE, self._keys(meters), tokens, *_limits(meters))
-        return [Count(requests, used, milliseconds / 1000) for requests, used, milliseconds in counts]
+        return [MeterCount(requests, used, milliseconds / 1000) for requests, used, milliseconds in counts]
 
     async def correct(self, meters: Sequence[Meter], tokens: int) -> None:
         await self._valkey.run(_CORRECT, self._keys(meters), tokens, *_limits(meters))

@@ -15,14 +15,14 @@ from modelyard.base.task import Task
 from modelyard.delivery.backend import Contract
 from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.local.engines import routes
-from modelyard.local.engines.command import Command, checking
+from modelyard.local.engines.command import CommandLine, checking
 from modelyard.local.engines.engine import (
     ENGINE_KEY,
     KEY_HEADERS,
     CannotLaunch,
     Engine,
+    EngineScope,
     Launch,
-    Scope,
     Setup,
 )
 from modelyard.local.engines.generation import template_edits
@@ -49,7 +49,7 @@ class KoboldCpp(Engine):
     probe_path = "/api/extra/version"  # it listens only once every model has loaded
     has_open_routes = True  # for images
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: EngineScope) -> None:
         self.scope = scope
 
     def launch(self, config: Kcpps, setup: Setup) -> Launch:
@@ -59,7 +59,7 @@ class KoboldCpp(Engine):
                     config, '"rpcmode" is "host", which serves no requests. Set it to "disabled".'
                 )
             self._check_models(config)
-            command = Command(config, setup, reads_help=False)
+            command = CommandLine(config, setup, reads_help=False)
             embeds_only = self.scope == "embeddings"
             settings = settings_for(command, embeds_only=embeds_only, context=self.context_size(config))
             command.cannot_express(*_SD_SERVER_ONLY)

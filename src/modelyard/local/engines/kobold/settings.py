@@ -7,7 +7,7 @@ from modelyard.config.schema.local import KoboldSettings
 from modelyard.kcpps.assets import Asset, local_path
 from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.values import Values
-from modelyard.local.engines.command import Command
+from modelyard.local.engines.command import CommandLine
 from modelyard.local.engines.engine import ENGINE_KEY
 from modelyard.local.engines.model_files import find_file
 
@@ -70,7 +70,7 @@ _READERS = {
 }
 
 
-def settings_for(command: Command, *, embeds_only: bool, context: int | None) -> dict[str, Any]:
+def settings_for(command: CommandLine, *, embeds_only: bool, context: int | None) -> dict[str, Any]:
     config, setup = command.config, command.setup
     settings = _share_of(config, embeds_only)
     _make_paths_absolute(config, settings)
@@ -142,7 +142,7 @@ def _mend_values(settings: dict[str, Any]) -> None:
             settings[own] = settings[other]
 
 
-def _drop_untrusted(command: Command, settings: dict[str, Any]) -> None:
+def _drop_untrusted(command: CommandLine, settings: dict[str, Any]) -> None:
     for key, effect in _NEED_TRUST.items():
         if settings.get(key) and not command.is_allowed(key, effect):
             del settings[key]

@@ -4,7 +4,7 @@ import re
 import zlib
 from pathlib import Path
 
-from modelyard.local.engines.command import Command, flag_named_after
+from modelyard.local.engines.command import CommandLine, flag_named_after
 from modelyard.local.engines.flags import known_devices
 from modelyard.local.engines.model_files import link
 from modelyard.local.engines.remembered import remembered
@@ -21,7 +21,7 @@ _NAMED_TOGGLES = ("cont_batching", "kv_unified", "cache_idle_slots", "mmproj_aut
 _SPECULATION = {"usemtp": "draft-mtp", "draft_dflash": "draft-dflash", "draft_dspark": "draft-dspark"}
 
 
-def add_threads_and_loading(command: Command) -> None:
+def add_threads_and_loading(command: CommandLine) -> None:
     values = command.values
     command.counts({"threads": "--threads", "blasthreads": "--threads-batch"})
     maps, locks, is_direct = (values.flag(key) for key in ("usemmap", "usemlock", "usedirectio"))
@@ -37,12 +37,12 @@ def add_threads_and_loading(command: Command) -> None:
         command.switches({"usemlock": "--mlock", "usedirectio": "--direct-io"})
 
 
-def add_cpu_only(command: Command) -> None:
+def add_cpu_only(command: CommandLine) -> None:
     command.prefer("--device", "none")
     command.prefer("--n-gpu-layers", 0)
 
 
-def add_devices(command: Command) -> None:
+def add_devices(command: CommandLine) -> None:
     values = command.values
     if values.has("device"):
         command.texts({"device": "--device"})
@@ -59,7 +59,7 @@ def add_devices(command: Command) -> None:
         command.texts({"rpctargets": "--rpc"})
 
 
-def _numbered_devices(command: Command) -> list[str]:
+def _numbered_devices(command: CommandLine) -> list[str]:
     """KoboldCpp ignores the CUDA index beside a tensor split."""
     values = command.values
     cuda = [] if values.has("tensor_split") else values.texts("usecuda")
@@ -73,7 +73,7 @@ def _numbered_devices(command: Command) -> list[str]:
     return wanted
 
 
-def add_offloading(command: Command) -> None:
+def add_offloading(command: CommandLine) -> None:
     values = command.values
     layers = values.integer("gpulayers")
     if values.flag("usecpu"):
@@ -95,19 +95,19 @@ def add_offloading(command: Command) -> None:
     command.switches({"lowvram": "--no-kv-offload"})
 
 
-def _has_no_device(command: Command) -> bool:
+def _has_no_device(command: CommandLine) -> bool:
     """The binary's device list is not enough: it is cached, and made without the model's environment."""
     is_remote = command.values.has("rpctargets") or "--rpc" in command.setup.extra_args
     return not is_remote and not detect_gpus({}) and known_devices(command.setup.binary) == frozenset()
 
 
-def _skip_fitting(command: Command) -> None:
+def _skip_fitting(command: CommandLine) -> None:
     """Fitting reads the model an extra time, and can change only the layers on a GPU and an unset context."""
     if command.values.positive("contextsize"):
         command.prefer("--fit", "off")
 
 
-def add_context(command: Command) -> None:
+def add_context(command: CommandLine) -> None:
     values = command.values
     context = values.positive("contextsize")
     command.counts({"contextsize": "--ctx-size", "batchsize": "--batch-size"})
@@ -130,7 +130,7 @@ def add_context(command: Command) -> None:
             command.add("ropeconfig", "--rope-freq-base", base[0])
 
 
-def add_attention(command: Command) -> None:
+def add_attention(command: CommandLine) -> None:
     values = command.values
     is_off = values.flag("noflashattention")
     if command.takes_on_or_off("--flash-attn"):
@@ -148,7 +148,7 @@ def add_attention(command: Command) -> None:
             command.add("quantkv", flag, cache_type)
 
 
-def add_metadata_overrides(command: Command, model: Path) -> None:
+def add_metadata_overrides(command: CommandLine, model: Path) -> None:
     overrides = command.values.texts("overridekv")
     if experts := command.values.positive("moeexperts"):
         # llama-server aborts when a model has fewer experts than it is told to use, or none.
@@ -174,7 +174,7 @@ def _experts(model: Path) -> str:
     return f"{architecture}.expert_used_count={count}" if isinstance(count, int) and count else ""
 
 
-def add_projector(command: Command) -> None:
+def add_projector(command: CommandLine) -> None:
     if projector := command.file("mmproj"):
         command.add("mmproj", "--mmproj", projector)
         if command.values.flag("mmprojcpu") or command.values.flag("usecpu"):
@@ -182,7 +182,7 @@ def add_projector(command: Command) -> None:
         command.counts({"visionmintokens": "--image-min-tokens", "visionmaxtokens": "--image-max-tokens"})
 
 
-def add_lora(command: Command) -> None:
+def add_lora(command: CommandLine) -> None:
     if adapter := command.file("lora"):
         scale = command.values.number("loramult")
         name = str(adapter)
@@ -195,7 +195,7 @@ def add_lora(command: Command) -> None:
             command.add("lora", "--lora-scaled", f"{name}:{scale}")
 
 
-def add_speculation(command: Command) -> None:
+def add_speculation(command: CommandLine) -> None:
     values = command.values
     kinds = values.texts("spec_type") + [kind for key, kind in _SPECULATION.items() if values.flag(key)]
     if draft := command.file("draftmodel"):
@@ -212,7 +212,7 @@ def add_speculation(command: Command) -> None:
         command.counts({"draftamount": flag})
 
 
-def add_named_keys(command: Command) -> None:
+def add_named_keys(command: CommandLine) -> None:
     """Keys that are named after their flag."""
     command.numbers({key: flag_named_after(key) for key in _NAMED_NUMBERS})
     command.texts({key: flag_named_after(key) for key in _NAMED_TEXTS})

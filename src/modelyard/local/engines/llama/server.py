@@ -12,7 +12,7 @@ from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.kcpps.legacy import normalise
 from modelyard.kcpps.values import BadValue, Values
 from modelyard.local.engines import routes
-from modelyard.local.engines.command import Command, checking
+from modelyard.local.engines.command import CommandLine, checking
 from modelyard.local.engines.engine import ENGINE_KEY, KEY_HEADERS, Engine, Launch, Setup
 from modelyard.local.engines.generation import generation_defaults, output_limits, template_edits
 from modelyard.local.engines.llama import flags as llama_flags
@@ -43,8 +43,8 @@ def llama_values(config: Kcpps) -> Values:
     return Values({**config.values, **{key: value for key, value in overrides.items() if overrides.has(key)}})
 
 
-def _start(config: Kcpps, setup: Setup, keys: tuple[str, ...]) -> tuple[Command, Path]:
-    command = Command(config, setup, values=llama_values(config))
+def _start(config: Kcpps, setup: Setup, keys: tuple[str, ...]) -> tuple[CommandLine, Path]:
+    command = CommandLine(config, setup, values=llama_values(config))
     model = command.serve(*keys)
     command.prefer("--alias", config.id.replace(",", " "))
     command.prefer("--no-ui" if command.knows("--no-ui") else "--no-webui")
@@ -103,7 +103,7 @@ class LlamaText(Engine):
         return config.values.positive(f"{_PREFIX}contextsize") or config.context_size
 
 
-def _shared_context(command: Command, arguments: tuple[str, ...]) -> int | None:
+def _shared_context(command: CommandLine, arguments: tuple[str, ...]) -> int | None:
     """The tokens that running requests share, 0 if the engine decides. Extra arguments may change it."""
 
     def last_number(*flags: str) -> int:
@@ -130,7 +130,7 @@ def _needs_checkpoints_up_to(header: GgufHeader | None, arguments: tuple[str, ..
     return header.cache.window if header.cache.window_keys and "--swa-full" not in arguments else 0
 
 
-def _add_template(command: Command) -> None:
+def _add_template(command: CommandLine) -> None:
     values = command.values
     command.prefer("--jinja")  # whatever was saved: tools and kwargs need it
     command.files({"jinjatemplate": "--chat-template-file"})

@@ -35,7 +35,7 @@ _NO_ANSWER = (AttemptFailed, TimeoutError, ValueError, LookupError, TypeError, R
 
 
 @dataclass(eq=False, slots=True)
-class Turn:
+class ContextClaim:
     """One request's claim on the context."""
 
     body: Body
@@ -50,32 +50,32 @@ class Turn:
         return self.prompt_tokens + output_tokens(self.body, uncapped=uncapped, endless=context)
 
 
-class SharedContext(Turns[Turn]):
+class SharedContext(Turns[ContextClaim]):
     def __init__(self, engine: EngineClient, size: int) -> None:
         """If `size` is 0, the engine is asked."""
         super().__init__()
         self._engine = engine
         self._size = size
 
-    def turn_for(self, exchange: Exchange) -> Turn | None:
+    def turn_for(self, exchange: Exchange) -> ContextClaim | None:
         is_generating = generates_text(exchange.dialect)
-        return Turn(exchange.body) if is_generating and exchange.body is not None else None
+        return ContextClaim(exchange.body) if is_generating and exchange.body is not None else None
 
-    def goes_again(self, turn: Turn, error: GatewayError) -> bool:
+    def goes_again(self, turn: ContextClaim, error: GatewayError) -> bool:
         """Answers with no cap may still outgrow the context together."""
         if turn.must_be_alone or not is_context_full(error):
             return False
         turn.must_be_alone = True
         return True
 
-    def _fit(self, turns: list[Turn]) -> bool:
+    def _fit(self, turns: list[ContextClaim]) -> bool:
         with contextlib.suppress(GatewayError):  # the engine will say what is wrong with a body
             has_stream = any(is_streamed(turn.body) for turn in turns)
             least = _LEAST_UNCAPPED_WITH_A_STREAM if has_stream else _LEAST_UNCAPPED
             return self._size > 0 and sum(turn.tokens(self._size, least) for turn in turns) <= self._size
         return False
 
-    async def _measure(self, turns: list[Turn]) -> None:
+    async def _measure(self, turns: list[ContextClaim]) -> None:
         with contextlib.suppress(*_NO_ANSWER):
             async with asyncio.timeout(_SECONDS_TO_COUNT):
                 if not self._size:

@@ -7,7 +7,7 @@ default; else the engine's.
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from modelyard.local.engines.command import Command
+from modelyard.local.engines.command import CommandLine
 from modelyard.local.engines.flags import known_devices
 from modelyard.local.machine.processors import physical_cores, usable_processors
 from modelyard.local.weights.header import GgufHeader
@@ -22,7 +22,7 @@ _USUAL_BATCH = 512
 
 @dataclass(frozen=True)
 class Situation:
-    command: Command
+    command: CommandLine
     header: GgufHeader
 
     @property
@@ -39,7 +39,7 @@ class Setting:
     users_keys: tuple[str, ...]  # any of these in the config makes it the user's
     users_flags: tuple[str, ...]  # and so does an extra argument that starts with one of these
 
-    def is_users(self, command: Command) -> bool:
+    def is_users(self, command: CommandLine) -> bool:
         extra = [
             each.replace("_", "-") for each in (*command.setup.settings.extra_args, *command.setup.extra_args)
         ]
@@ -72,7 +72,7 @@ def _batch_sizes(situation: Situation) -> list[int]:
     return [size for size in sizes if size > _USUAL_BATCH or not situation.command.values.has("mmproj")]
 
 
-def _can_speculate(command: Command) -> bool:
+def _can_speculate(command: CommandLine) -> bool:
     """Builds from before this flag give no log probabilities for the tokens of a draft."""
     return command.knows("--kv-unified-per-slot") and command.knows(_DRAFTS[0])
 
@@ -150,7 +150,7 @@ def open_options(situation: Situation) -> dict[str, list[str]]:
     return {name: [*values, AUTOMATIC] for name, values in options.items() if values}
 
 
-def add_choices(command: Command, choices: Choices) -> None:
+def add_choices(command: CommandLine, choices: Choices) -> None:
     for setting in SETTINGS:
         value = choices.get(setting.name, AUTOMATIC)
         if value != AUTOMATIC and not setting.is_users(command):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
-from modelyard.local.engines.command import Command
+from modelyard.local.engines.command import CommandLine
 from modelyard.local.weights.gguf_file import BadGguf, read_gguf
 
 _EXACT = {
@@ -48,7 +48,7 @@ _BUNDLED_PARTS = ("cond_stage_model.", "conditioner.", "text_encoders.", "first_
 _LONGEST_HEADER = 100 * 2**20
 
 
-def add_models(command: Command) -> None:
+def add_models(command: CommandLine) -> None:
     files = {flag: (key, path) for key, flag in _EXACT.items() if (path := command.file(key))}
     has_encoder = False
     for key in _ENCODER_SLOTS:

@@ -11,7 +11,7 @@ from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.legacy import CPU_DEVICE
 from modelyard.kcpps.values import Values
 from modelyard.local.engines import routes
-from modelyard.local.engines.command import Command, checking, flag_named_after
+from modelyard.local.engines.command import CommandLine, checking, flag_named_after
 from modelyard.local.engines.engine import Engine, Launch, Setup
 from modelyard.local.engines.model_files import find_file, link, require_file
 from modelyard.local.engines.sd.models import add_models
@@ -70,7 +70,7 @@ class SdServer(Engine):
 
     def launch(self, config: Kcpps, setup: Setup) -> Launch:
         with checking(config):
-            command = Command(config, setup)
+            command = CommandLine(config, setup)
             values = command.values
             command.arguments += ["--listen-ip", setup.host, "--listen-port", str(setup.port)]
             add_models(command)
@@ -106,7 +106,7 @@ class SdServer(Engine):
         return None
 
 
-def _add_precision(command: Command) -> None:
+def _add_precision(command: CommandLine) -> None:
     values = command.values
     if kind := values.text("type") or _QUANTISATIONS.get(values.integer("sdquant") or 0):
         command.add("sdquant", "--type", kind)
@@ -117,7 +117,7 @@ def _add_precision(command: Command) -> None:
         command.add("sdconvdirect", "--diffusion-conv-direct")
 
 
-def _add_placement(command: Command) -> None:
+def _add_placement(command: CommandLine) -> None:
     values = command.values
     backends = values.texts("sdbackend") or (["cpu"] if values.flag("usecpu") else [])
     for key, part, old_flag in (
@@ -146,7 +146,7 @@ def _is_one_lora(asset: Asset) -> bool:
     return asset.name.lower().endswith(LORA_SUFFIXES)
 
 
-def _add_loras(command: Command) -> None:
+def _add_loras(command: CommandLine) -> None:
     """sd-server takes one folder of LoRAs, so those from several places are gathered into one."""
     config, gathered = command.config, command.setup.scratch / "loras"
     folders = [local_path(written, config.file.parent) for written in command.values.texts("sdloramodeldir")]

@@ -29,12 +29,12 @@ _SETTINGS_FILES = re.compile(
 )
 
 
-Write = Callable[[str, Path, Progress], None]  # given the quant and the target
+WriteModel = Callable[[str, Path, Progress], None]  # given the quant and the target
 
 
 @dataclass(frozen=True)
 class _Converter:
-    prepare: Callable[[SourceModel, str], Write]  # raises Unconvertible if the settings show a reason
+    prepare: Callable[[SourceModel, str], WriteModel]  # raises Unconvertible if the settings show a reason
     quants: tuple[str, ...]  # the usual one first
     suffix: str = ".gguf"
 
@@ -44,7 +44,7 @@ def _to_gguf(
     tensors: Callable[[SourceModel], Iterator[PlannedTensor]],
     usual_quant: str,
 ) -> _Converter:
-    def prepare(source: SourceModel, name: str) -> Write:
+    def prepare(source: SourceModel, name: str) -> WriteModel:
         writer = describe(source)
         writer.add_name(name)
         return lambda quant, target, progress: write_gguf(
@@ -54,12 +54,12 @@ def _to_gguf(
     return _Converter(prepare, tuple(dict.fromkeys((usual_quant, *QUANTS))))
 
 
-def _prepare_whisper(source: SourceModel, name: str) -> Write:
+def _prepare_whisper(source: SourceModel, name: str) -> WriteModel:
     _ = source.tokenizer
     return lambda quant, target, progress: write_whisper(source, target, progress)
 
 
-def _prepare_reranker(source: SourceModel, name: str) -> Write:
+def _prepare_reranker(source: SourceModel, name: str) -> WriteModel:
     if (labels := len(source.config.get("id2label", "01"))) != 1:
         raise Unconvertible(f"it is a classifier with {labels} labels, and a reranker has one")
     source.require(hidden_act="gelu", position_embedding_type="absolute", layer_norm_eps=1e-12)

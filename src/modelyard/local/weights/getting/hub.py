@@ -198,7 +198,7 @@ class ListedRepository:
 
 
 def list_repositories(words: str, owner: str | None = None, limit: int = 10) -> list[ListedRepository]:
-    """Those with GGUF files and with the words in their names, the most downloaded first."""
+    """Repositories with GGUF files and with the words in their names, the most downloaded first."""
     try:
         found = client.HfApi().list_models(
             search=words,

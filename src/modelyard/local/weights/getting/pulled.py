@@ -53,7 +53,7 @@ class _Store(msgspec.Struct):
 
 
 def read_pulls() -> list[PullRecord]:
-    """Oldest first."""
+    """The recorded pulls, oldest first."""
     file = _file()
     try:
         store = msgspec.json.decode(file.read_bytes(), type=_Store)

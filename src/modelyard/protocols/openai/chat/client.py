@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 PATH = "/v1/chat/completions"
 OVERFLOW = "context_length_exceeded"
 
-Message = dict[str, Any]
+ChatMessage = dict[str, Any]
 
 
 class Piece(NamedTuple):
@@ -19,12 +19,12 @@ class BrokenAnswer(Exception):
     pass
 
 
-def message(role: str, text: str, image_urls: Sequence[str] = ()) -> Message:
+def message(role: str, text: str, image_urls: Sequence[str] = ()) -> ChatMessage:
     images = [{"type": "image_url", "image_url": {"url": url}} for url in image_urls]
     return {"role": role, "content": [*images, {"type": "text", "text": text}] if images else text}
 
 
-def streamed_request(model: str, messages: Sequence[Message]) -> dict[str, Any]:
+def streamed_request(model: str, messages: Sequence[ChatMessage]) -> dict[str, Any]:
     return {"model": model, "messages": messages, "stream": True, "stream_options": {"include_usage": True}}
 
 

@@ -20,7 +20,7 @@ from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring
 from modelyard.config.schema.routing.learned_signals import LearnedRule
 from modelyard.config.schema.services.model_catalog import ModelChoice
 from modelyard.protocols.call import Caller
-from modelyard.routing.signals.signal import Cost, Reading, Scope, Signal, SignalSetup
+from modelyard.routing.signals.signal import Cost, Reading, Signal, SignalScope, SignalSetup
 from modelyard.routing.signals.view import View
 
 if TYPE_CHECKING:
@@ -31,17 +31,17 @@ log = logging.getLogger(__name__)
 
 _LARGEST_GATHERED_INLINE = 32_000
 
-Rule = TypeVar("Rule", bound=LearnedRule)
+R = TypeVar("R", bound=LearnedRule)
 K = TypeVar("K")
 
 
-class LearnedSignal(Signal, Generic[Rule]):
+class LearnedSignal(Signal, Generic[R]):
     cost = Cost.EMBEDDING
     task: ClassVar[str] = ""  # its name in the model catalog
     # If true, a model that fails to load stops start-up, since a guard would otherwise fail open.
     is_essential: ClassVar[bool] = False
 
-    def __init__(self, rules: Sequence[Rule], setup: SignalSetup, runtime: ClassifierRuntime) -> None:
+    def __init__(self, rules: Sequence[R], setup: SignalSetup, runtime: ClassifierRuntime) -> None:
         self.rules = rules
         self.setup = setup
         self.runtime = runtime
@@ -140,20 +140,20 @@ class LearnedSignal(Signal, Generic[Rule]):
         return vector
 
 
-class GuardSignal(LearnedSignal[Rule]):
+class GuardSignal(LearnedSignal[R]):
     cost = Cost.CLASSIFIER
     guards = True
     is_essential = True
     condition_type: ClassVar[str]
 
-    def __init__(self, rules: Sequence[Rule], setup: SignalSetup, runtime: ClassifierRuntime) -> None:
+    def __init__(self, rules: Sequence[R], setup: SignalSetup, runtime: ClassifierRuntime) -> None:
         super().__init__(rules, setup, runtime)
         self._by_language = language_scanner(self.readable_languages())
 
     def readable_languages(self) -> Collection[str]:
         return self.runtime.built_in.languages
 
-    async def abstain_if_unread(self, rule: Rule, texts: list[str], view: View, reading: Reading) -> None:
+    async def abstain_if_unread(self, rule: R, texts: list[str], view: View, reading: Reading) -> None:
         """For a rule whose built-in model found nothing, which proves nothing of a text it cannot read."""
         if not (languages := await self._by_language.highest(texts, view.caller, settles=bool)):
             return
@@ -166,23 +166,23 @@ class GuardSignal(LearnedSignal[Rule]):
             reading.matches[rule.name] = 1.0
 
     @property
-    def scope(self) -> Scope:
+    def scope(self) -> SignalScope:
         reads_history = all(getattr(rule, "include_history", False) for rule in self.rules)
-        return Scope.REQUEST if reads_history else Scope.TEXTS
+        return SignalScope.REQUEST if reads_history else SignalScope.TEXTS
 
     def matches_by_finding(self, name: str) -> bool:
         return True
 
-    def is_measured(self, rule: Rule) -> bool:
+    def is_measured(self, rule: R) -> bool:
         """Whether a condition or a projection reads its score."""
         return (self.condition_type, rule.name) in self.setup.measured
 
-    def may_stop_early(self, rule: Rule) -> bool:
+    def may_stop_early(self, rule: R) -> bool:
         """Whether a scan may stop at the first match, because nothing reads the exact score."""
         return not (self.is_measured(rule) or rule.name in self.setup.compared.get(self.condition_type, ()))
 
     async def worst(
-        self, scanner: Scanner, rule: Rule, texts: list[str], view: View, label: str, threshold: float
+        self, scanner: Scanner, rule: R, texts: list[str], view: View, label: str, threshold: float
     ) -> float:
         settles = (lambda scores: scores.get(label, 0) >= threshold) if self.may_stop_early(rule) else None
         return (await scanner.highest(texts, view.caller, settles)).get(label, 0)

@@ -11,7 +11,7 @@ from modelyard.classifiers.scanning import Scanner
 from modelyard.config.schema.routing.learned_signals import DOMAINS, HARMS, ClassifierRule
 from modelyard.config.schema.services.model_catalog import ModelChoice
 from modelyard.routing.signals.learned.base import LearnedSignal, language_scanner, scanner_of
-from modelyard.routing.signals.signal import Cost, Reading, Scope
+from modelyard.routing.signals.signal import Cost, Reading, SignalScope
 from modelyard.routing.signals.view import View
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ class CustomClassifier(LearnedSignal[ClassifierRule]):
     is_essential = True  # its labels may be used as a guard
 
     @property
-    def scope(self) -> Scope:
-        return Scope.TEXTS
+    def scope(self) -> SignalScope:
+        return SignalScope.TEXTS
 
     async def load(self) -> None:
         used = self.setup.used.get("classifier", ())

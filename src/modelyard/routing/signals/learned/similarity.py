@@ -13,7 +13,7 @@ from modelyard.config.schema.routing.learned_signals import (
 from modelyard.config.schema.services.model_catalog import ModelChoice
 from modelyard.routing.signals.follow_ups import is_follow_up
 from modelyard.routing.signals.learned.base import LearnedSignal
-from modelyard.routing.signals.signal import Reading, Scope
+from modelyard.routing.signals.signal import Reading, SignalScope
 from modelyard.routing.signals.view import View
 
 
@@ -101,8 +101,8 @@ def _level(rule: ComplexityRule, margin: float) -> str:
 
 class Reask(LearnedSignal[ReaskRule]):
     @property
-    def scope(self) -> Scope:
-        return Scope.REQUEST
+    def scope(self) -> SignalScope:
+        return SignalScope.REQUEST
 
     async def load(self) -> None:
         await self.load_embedder()

@@ -13,7 +13,7 @@ from modelyard.config.schema.routing.learned_signals import (
     ModalityRule,
     UserFeedbackRule,
 )
-from modelyard.routing.signals.learned.base import LearnedSignal, Rule
+from modelyard.routing.signals.learned.base import LearnedSignal, R
 from modelyard.routing.signals.signal import Cost, Reading
 from modelyard.routing.signals.view import View
 
@@ -25,7 +25,7 @@ def _key(label: str) -> str:
     return _SYNONYMS.get(label_key(label), label_key(label))
 
 
-class Verdict(LearnedSignal[Rule]):
+class Verdict(LearnedSignal[R]):
     head: ClassVar[str]
     question: ClassVar[ClassifierQuery]
     usual_threshold: ClassVar[float]
@@ -58,7 +58,7 @@ class Verdict(LearnedSignal[Rule]):
         best = max(scores, key=scores.__getitem__, default="")
         return best if best and scores[best] >= self._threshold() else ""
 
-    def _labels(self, rule: Rule) -> list[str]:
+    def _labels(self, rule: R) -> list[str]:
         return [label_key(rule.name)]
 
     def _reading(self, verdict: str, scores: dict[str, float]) -> Reading:

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 from modelyard.gateway.gateway import Gateway
 from modelyard.kcpps.unload_policy import LANES, Lane
 from modelyard.local.records import describe_models
-from modelyard.local.status import Status
+from modelyard.local.status import YardStatus
 from modelyard.local.yard import Yard
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
@@ -92,7 +92,7 @@ async def models(gateway: RunningGateway, brief: bool = False) -> Response:
 
 
 @router.get("/runtimes")
-async def runtimes(gateway: RunningGateway) -> Status:
+async def runtimes(gateway: RunningGateway) -> YardStatus:
     """Engines, the queue, memory, recent loads, failures and problems."""
     return await gateway.yard.status()
 

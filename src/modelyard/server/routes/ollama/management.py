@@ -23,7 +23,7 @@ from modelyard.server.route import HttpRequest, Need, Route, send_json
 from modelyard.server.routes.choosing import chosen_model, drop_decoration
 from modelyard.server.routes.ollama.calls import read_call
 
-Steps = AsyncIterator[dict[str, Any]]
+ProgressLines = AsyncIterator[dict[str, Any]]
 
 _SECONDS_BETWEEN_LINES = 0.1
 _SUCCESS = progress("success")
@@ -43,7 +43,7 @@ async def _create(incoming: HttpRequest, sink: Sink) -> None:
     except msgspec.ValidationError as error:
         raise invalid_request(f"A parameter is not valid: {error}.", "parameters") from error
 
-    async def steps() -> Steps:
+    async def steps() -> ProgressLines:
         async for step in _pull_if_missing(incoming, _about(incoming, call, request.base)):
             yield step
         await _derive(incoming, _config_of(incoming, call), name, changes)
@@ -66,7 +66,7 @@ async def _delete(incoming: HttpRequest, sink: Sink) -> None:
     await sink.send(200, [], b"")
 
 
-async def _pull_if_missing(incoming: HttpRequest, call: Call) -> Steps:
+async def _pull_if_missing(incoming: HttpRequest, call: Call) -> ProgressLines:
     """Many clients pull before their first request, so anyone may pull a model that is there."""
     try:
         chosen_model(incoming, call)
@@ -89,7 +89,7 @@ async def _pull_if_missing(incoming: HttpRequest, call: Call) -> Steps:
         yield progress(note)
 
 
-async def _report(call: Call, steps: Steps, sink: Sink) -> None:
+async def _report(call: Call, steps: ProgressLines, sink: Sink) -> None:
     """A failure before the first step gets its own status, and a later one the last line."""
     if not wants_progress(call):
         async for _ in steps:
