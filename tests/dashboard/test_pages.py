@@ -74,15 +74,17 @@ async def test_local_models_load_show_their_logs_export_and_unload(page, serve, 
     await visit(page, gateway, "local")
     await shows(page, "is not valid JSON")
     await press(page, "Load doomed")
-    await expect(page.locator(".toast")).to_contain_text("doomed")
+    await expect(page.locator("tr", has_text="doomed")).to_contain_text("exited with code 1")
     await press(page, "Logs doomed")
     await expect(page.get_by_role("log")).to_contain_text(MARKUP)
     await page.keyboard.press("Escape")
 
     await press(page, "Load small")
     await expect(page.get_by_label("Unload small")).to_be_visible()
+    await press(page, "Manage small")
+    await shows(page, "Chat with it")
     async with page.expect_download() as download:
-        await press(page, "Export small")
+        await press(page, "Export")
     assert (await download.value).suggested_filename == "small.kcpps"
     await visit(page, gateway, "overview")
     await expect(page.locator(".items")).to_contain_text("smallready")

@@ -1,21 +1,19 @@
-"""Getting models from Hugging Face in the background.
+"""Getting models from Hugging Face, and their engines, in the background.
 
 Each pull is a process of its own: converting weights here would hold up streams, and keep the memory.
 """
 
 import asyncio
 import contextlib
-import itertools
 import json
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from dataclasses import dataclass, field
-from typing import Literal
 
 from modelyard.gateway.gateway import Gateway
+from modelyard.gateway.jobs import Jobs, JobState
 from modelyard.protocols.errors import GatewayError
 
-_MOST_KEPT = 20
 _MOST_AT_ONCE = 3
 _SECONDS_TO_STOP = 1
 
@@ -23,25 +21,26 @@ _SECONDS_TO_STOP = 1
 @dataclass
 class PullJob:
     id: int
-    reference: str
+    reference: str  # or the name of an engine that is installed by itself
     name: str | None  # the ID that was asked for
-    state: Literal["running", "done", "failed"] = "running"
+    state: JobState = "running"
     step: str = "Looking it up"
     done: int = 0  # bytes of this step
     total: int | None = None
     model: str | None = None
+    kind: str | None = None  # of the model, such as chat or embedding
+    engine: str | None = None  # that it installs
     notes: list[str] = field(default_factory=list)  # such as the repository chosen for a short name
     error: str | None = None
 
 
-class Pulls:
+class Pulls(Jobs[PullJob]):
     def __init__(self, gateway: Gateway) -> None:
+        super().__init__("pull")
         self._gateway = gateway
-        self._numbers = itertools.count(1)
-        self.jobs: dict[int, tuple[PullJob, asyncio.Task[None]]] = {}
 
     def start(self, reference: str, name: str | None, *, install_engine: bool = True) -> PullJob:
-        running = [pull for pull, _ in self.jobs.values() if pull.state == "running"]
+        running = [pull for pull in self.running if pull.state == "running"]
         if same := next((pull for pull in running if pull.reference == reference), None):
             if same.name != name:
                 message = f"{same.reference} is being pulled under another name. Ask again when that ends."
@@ -51,28 +50,21 @@ class Pulls:
             raise GatewayError(
                 429, "too_many_pulls", f"{len(running)} pulls are running. Wait for one to end."
             )
-        for number in [number for number, (_, task) in self.jobs.items() if task.done()][:-_MOST_KEPT]:
-            del self.jobs[number]
         pull = PullJob(next(self._numbers), reference, name)
-        self.jobs[pull.id] = pull, asyncio.create_task(self._run(pull, install_engine))
-        return pull
+        return self._begin(pull, self._run(pull, install_engine))
 
-    async def end(self, number: int) -> None:
-        pull, task = self.jobs.pop(number)
-        if pull.state == "running":
-            pull.state, pull.error = "failed", "The pull was cancelled."
-        task.cancel()
-        await asyncio.wait([task])
-
-    async def close(self) -> None:
-        for number in list(self.jobs):
-            await self.end(number)
+    def start_install(self, engine: str) -> PullJob:
+        if same := next((it for it in self.running if it.engine == engine and it.state == "running"), None):
+            return same
+        pull = PullJob(next(self._numbers), engine, None, step=f"Installing {engine}", engine=engine)
+        return self._begin(pull, self._run(pull, install_engine=True))
 
     async def _run(self, pull: PullJob, install_engine: bool) -> None:
         config = self._gateway.snapshot.config
         job = {
             "reference": pull.reference,
             "name": pull.name,
+            "engine": pull.engine,
             "install_engine": install_engine,
             "file": config.file,
             "folder": config.document.models.folder_for_new(),
@@ -106,4 +98,6 @@ class Pulls:
         await self._gateway.yard.refresh()
         if child.returncode and not pull.error:
             pull.error = f"The pull ended with exit code {child.returncode}. The gateway's log says why."
+        if pull.engine and not pull.error:
+            self._gateway.yard.forget_failures_of(pull.engine)
         pull.state = "failed" if pull.error else "done"

@@ -163,12 +163,17 @@ class KcppsSpec(ProcessSpec):
                 cache_key=self._cache_key(binary) if saves_slots else None,
             )
 
+    @property
+    def binary_path(self) -> Path | None:
+        """The one that the operator named, if any."""
+        return self._override.binary_path or self._settings.binary_path
+
     def binary(self) -> Binary:
         """Blocks. Raises UserError."""
         name, own = self.engine.name, self._override.binary_path
         section = ENGINES[name].section
         try:
-            binary = find_binary(name, own or self._settings.binary_path, self.config.file.parent)
+            binary = find_binary(name, self.binary_path, self.config.file.parent)
         except UserError as error:
             setting = f"models.overrides.{self.config.id}" if own else section
             raise UserError(str(error).replace(section, setting, 1)) from error

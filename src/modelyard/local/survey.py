@@ -4,19 +4,29 @@ import contextlib
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.kcpps.unload_policy import Family
 from modelyard.local.engines.flags import SilentBinary, koboldcpp_version
 from modelyard.local.engines.slow_builds import slow_build_warning
-from modelyard.local.install.binaries import Binary, find_binary
+from modelyard.local.install.binaries import ENGINES, Binary, find_binary
 from modelyard.local.machine.hardware import Gpu, detect_gpus
 from modelyard.local.process_specs import KcppsSpec, ProcessSpec
 
 log = logging.getLogger(__name__)
 
 _OLDEST_KOBOLDCPP = (1, 115)  # the oldest version that is tested
+
+
+@dataclass(frozen=True)
+class MissingEngine:
+    name: str
+    models: int  # that need it
+    can_install: bool  # False also where a binary_path is wrong, as installing would not mend that
+    problem: str
 
 
 def default_family(document: Document) -> tuple[Family, str]:
@@ -38,6 +48,21 @@ def lacks_gguf_engine(document: Document) -> bool:
     if default_family(document)[0] == "kobold":
         return False
     return find_binary("llama.cpp", document.llama.binary_path, document.models.config_dir) is None
+
+
+def missing_engines(specs: Iterable[ProcessSpec]) -> list[MissingEngine]:
+    users: dict[tuple[str, Path | None], list[KcppsSpec]] = {}
+    for spec in specs:
+        if isinstance(spec, KcppsSpec):
+            users.setdefault((spec.engine_name, spec.binary_path), []).append(spec)
+    missing = []
+    for (name, configured), alike in users.items():
+        try:
+            alike[0].binary()
+        except UserError as error:
+            can_install = ENGINES[name].is_installable and configured is None
+            missing.append(MissingEngine(name, len({it.config.id for it in alike}), can_install, str(error)))
+    return missing
 
 
 def survey_engines(specs: Iterable[ProcessSpec]) -> list[str]:

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_WORKS = {"reading": "Reading a prompt", "writing": "Writing fresh text", "repeating": "Repeating text"}
-
 
 @app.command()
 def tune(
@@ -35,6 +33,7 @@ def tune(
 
     from modelyard.config.load import load_config
     from modelyard.local.processes.workspace import Workspace
+    from modelyard.local.tuning.search import WORKS
     from modelyard.local.tuning.tuner import Tuner
 
     entry = _find(model, load_config(config, models_dir=models))
@@ -53,7 +52,7 @@ def tune(
     if as_json:
         fields = dataclasses.asdict(outcome)
         print_json(
-            fields | {side: {work: fields[side][work] for work in _WORKS} for side in ("before", "after")}
+            fields | {side: {work: fields[side][work] for work in WORKS} for side in ("before", "after")}
         )
     else:
         _show(model, outcome)
@@ -74,15 +73,9 @@ def _find(model: str, config: "Config") -> "Entry":
 
 
 def _show(model: str, outcome: "TuningResult") -> None:
-    speeds = (
-        (label, getattr(outcome.before, work), getattr(outcome.after, work)) for work, label in _WORKS.items()
-    )
-    rows = ((label, f"{old:.1f}", f"{new:.1f}", f"{new / old:.2f}x") for label, old, new in speeds)
+    rows = ((label, f"{old:.1f}", f"{new:.1f}", f"{new / old:.2f}x") for label, old, new in outcome.speeds)
     print_table(("TOKENS A SECOND", "BEFORE", "AFTER", "GAIN"), rows)
-    changes = [
-        f"{name} {new}" for name, new in outcome.choices.items() if new != outcome.choices_before.get(name)
-    ]
-    if changes:
+    if changes := outcome.changes:
         print(f"\nKept for this machine and build: {', '.join(changes)}.")
         print(f"They apply from the next load of {model}.")
     else:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from modelyard.local.engines.llama.speed import AUTOMATIC, Choices
 
+USUAL_SECONDS = 180
+WORKS = {"reading": "Reading a prompt", "writing": "Writing fresh text", "repeating": "Repeating text"}
+
 _LEAST_GAIN = 1.04  # a smaller speed-up is noise
 _MOST_DRIFT = 0.15  # in a token's probability; rounding moves it by a few hundredths
 _LONGEST_TRIAL = 2.0  # times the first trial's duration; a slower one cannot win
@@ -44,6 +47,15 @@ class TuningResult:
     before: Speeds
     after: Speeds
     untried: tuple[str, ...]  # settings that there was no time to try
+
+    @property
+    def speeds(self) -> list[tuple[str, float, float]]:
+        """Each kind of work, with its speed before and after."""
+        return [(label, getattr(self.before, it), getattr(self.after, it)) for it, label in WORKS.items()]
+
+    @property
+    def changes(self) -> list[str]:
+        return [f"{name} {new}" for name, new in self.choices.items() if new != self.choices_before.get(name)]
 
 
 Measure = Callable[[Choices], Awaitable[Speeds]]

@@ -108,6 +108,14 @@ class Tuner:
         except (AttemptFailed, ValueError, LookupError, TypeError) as error:
             raise TrialFailed(f"llama-server could not be timed: {error}.") from error
         finally:
-            run.ask_to_stop()
-            await asyncio.gather(loading, return_exceptions=True)
-            await run.close()
+            closing = asyncio.create_task(_close(run, loading))
+            try:
+                await asyncio.shield(closing)
+            finally:  # cancelled between trials, it still waits for the engine's exit
+                await asyncio.wait([closing])
+
+
+async def _close(run: EngineProcess, loading: asyncio.Future[bool]) -> None:
+    run.ask_to_stop()
+    await asyncio.gather(loading, return_exceptions=True)
+    await run.close()

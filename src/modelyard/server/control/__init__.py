@@ -4,6 +4,7 @@ import asyncio
 from functools import cached_property
 
 from modelyard.delivery.replies.sink import Sink
+from modelyard.gateway.tunings import Tunings
 from modelyard.protocols.dialect import parse_request_body
 from modelyard.protocols.errors import invalid_request
 from modelyard.server.access.owner_token import keep_token
@@ -28,6 +29,7 @@ def _check_body(raw: bytes) -> None:
 class ControlApi:
     def __init__(self, service: Controlled) -> None:
         self._service = service
+        self.tunings = Tunings(service.gateway)
         self._app: App | None = None
         self._building = asyncio.Lock()
 
@@ -49,11 +51,12 @@ class ControlApi:
         await run_asgi(app, incoming, sink)
 
     async def close(self) -> None:
-        """Wait for an edit that has begun."""
+        """End a tuning, and wait for an edit that has begun."""
+        await self.tunings.close()
         async with self._service.editing:
             pass
 
     def _build(self) -> App:
         from modelyard.server.control.app import build_app
 
-        return build_app(self._service, self.owner_token)
+        return build_app(self._service, self.owner_token, self.tunings)

@@ -10,18 +10,29 @@ from starlette.exceptions import HTTPException
 from modelyard.base.files import is_disk_full
 from modelyard.base.problems import UserError
 from modelyard.config.editing.document_file import ChangedMeanwhile
+from modelyard.gateway.tunings import Tunings
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.control import access, config, keys, owner, summary, usage
 from modelyard.server.control.controlled import Controlled
-from modelyard.server.control.models import backends, library, loading, nodes, providers, pulls, sharing
+from modelyard.server.control.models import (
+    backends,
+    engines,
+    library,
+    loading,
+    nodes,
+    providers,
+    pulls,
+    sharing,
+    tunings,
+)
 from modelyard.server.control.needs import CONTROL_PREFIX
 from modelyard.server.control.routing import decisions, preview, replays
 from modelyard.stores.access.keys import NotStored
 from modelyard.stores.database import StoreError
 
 
-def build_app(service: Controlled, owner_token: str) -> FastAPI:
+def build_app(service: Controlled, owner_token: str, tuning_jobs: Tunings) -> FastAPI:
     app = FastAPI(
         title="modelyard control API",
         description=(
@@ -35,8 +46,9 @@ def build_app(service: Controlled, owner_token: str) -> FastAPI:
         redoc_url=None,
     )
     app.state.service, app.state.gateway, app.state.owner_token = service, service.gateway, owner_token
+    app.state.tunings = tuning_jobs
     areas = (config, providers, backends, decisions, pulls, nodes, loading, replays, preview, sharing)
-    for area in (*areas, library, keys, access, usage, summary, owner):
+    for area in (*areas, library, engines, tunings, keys, access, usage, summary, owner):
         name = area.__name__.rpartition(".")[2]
         app.include_router(
             area.router, prefix=CONTROL_PREFIX.rstrip("/"), tags=None if area.router.tags else [name]

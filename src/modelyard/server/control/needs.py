@@ -10,6 +10,7 @@ _VIEWS = frozenset(
         "backends",
         "catalog",
         "docs",
+        "engines/missing",
         "library",
         "models",
         "nodes",

@@ -3,6 +3,12 @@ import { h } from "../ui/dom.js";
 import { openDialog } from "../ui/overlays.js";
 
 const MOST_LINES = 2000;
+// llama.cpp starts its lines with a time and a letter for their level.
+const TONES = {
+  bad: /^[\d.]+ E |\b(error|failed|fatal|traceback|exception|out of memory|segmentation fault)\b/i,
+  warn: /^[\d.]+ W |\bwarn(ing)?\b/i,
+};
+const toneOf = (line) => Object.keys(TONES).find((tone) => TONES[tone].test(line));
 
 /** A dialog that follows a model's engine output. */
 export async function openLog(model) {
@@ -11,11 +17,12 @@ export async function openLog(model) {
   const status = h("p.muted");
   dialog.show({ title: `Engine log: ${model}`, body: [output, status] });
   for (let after = 0; dialog.isOpen(); await new Promise((wake) => setTimeout(wake, 1000))) {
+    if (document.hidden) continue;
     try {
       const { lines, next } = await get("logs", { model, after });
       const isAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 40;
       after = next;
-      output.append(...lines.map((line) => h("div", line)));
+      output.append(...lines.map((line) => h("div", { class: toneOf(line) }, line)));
       while (output.childElementCount > MOST_LINES) output.firstChild.remove();
       if (isAtEnd) output.scrollTop = output.scrollHeight;
       status.textContent = output.firstChild

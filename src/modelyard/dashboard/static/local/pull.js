@@ -1,34 +1,42 @@
-import { post, remove } from "../api.js";
-import { h } from "../ui/dom.js";
+// Finding a model on Hugging Face, and pulling it.
+
+import { get, post } from "../api.js";
+import { h, show } from "../ui/dom.js";
 import { fieldsOf, grid } from "../ui/fields.js";
-import { bytes } from "../ui/format.js";
-import { openDialog, reporting } from "../ui/overlays.js";
-import { button, card, linkButton, meter, mono, muted, state } from "../ui/widgets.js";
+import { bytes, compact } from "../ui/format.js";
+import { openDialog } from "../ui/overlays.js";
+import { badge, button, mono, muted } from "../ui/widgets.js";
 
 // Small enough for any machine.
 const FIRST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const FITS = { gpu: "fits the GPU", split: "fits the GPU and CPU", cpu: "fits, on the CPU" };
 
-export function openPull(onStarted) {
-  const order = { install_engine: true };
+function pullStep(dialog, onStarted, found) {
+  const order = { install_engine: true, reference: found };
   const field = fieldsOf(order);
   const reference = field("Hugging Face repository", "reference", {
-    placeholder: "OWNER/REPO or OWNER/REPO:Q4_K_M",
+    placeholder: "OWNER/REPO:Q4_K_M, or a name such as qwen3:8b",
     hint: "A GGUF is used as it is, and safetensors are converted.",
     required: true,
-    autofocus: true,
+    autofocus: !found,
     full: true,
   });
   const suggest = () => (reference.querySelector("input").value = order.reference = FIRST_MODEL);
-  const dialog = openDialog({ size: "small" });
   dialog.show({
     title: "Pull a model",
     body: [
       grid(
         reference,
-        field("Name", "name", { placeholder: "The repository's", full: true }),
-        field("Install llama.cpp if there is no engine", "install_engine", { kind: "switch" }),
+        field("Name", "name", { placeholder: "The repository's", autofocus: Boolean(found), full: true }),
+        field("Install its engine if that is missing", "install_engine", { kind: "switch" }),
       ),
-      h("div.row", muted("New here?"), button("Use a small starter model", suggest)),
+      !found &&
+        h(
+          "div.row",
+          muted("New here?"),
+          button("Use a small starter model", suggest),
+          button("Search Hugging Face", () => searchStep(dialog, onStarted)),
+        ),
     ],
     action: "Pull",
     submit: () =>
@@ -38,37 +46,57 @@ export function openPull(onStarted) {
   });
 }
 
-function progress(title, { step, done, total }, ...tools) {
-  const countsBytes = !step?.startsWith("Compiling");
-  const amount = countsBytes && done > 0 && ` · ${bytes(done)}${total ? ` of ${bytes(total)}` : ""}`;
-  return h(
-    "li",
-    h("div.row.spread", mono(title), h("div.row", muted(step, amount), tools)),
-    meter(done, total, title),
+function searchStep(dialog, onStarted) {
+  const label = "Words in the model's name";
+  const words = h("input", {
+    type: "search",
+    placeholder: "qwen3 8b",
+    required: true,
+    autofocus: true,
+    pattern: ".*\\S.*",
+    maxlength: 200,
+  });
+  const results = h("ul.items.found");
+  const summary = h(
+    "p.muted",
+    { role: "status" },
+    "Each GGUF model is shown in its best quant for this machine.",
   );
+  const result = (it) =>
+    h(
+      "li",
+      h(
+        "div.row.spread",
+        h(
+          "div",
+          mono(it.reference),
+          h(
+            "div.row",
+            it.fits ? badge(FITS[it.fits], "good") : badge("too large for this machine", "bad"),
+            it.is_gated && badge("gated: needs HF_TOKEN", "warn"),
+            h("small", `${bytes(it.size)} · ${compact(it.downloads)} downloads`),
+          ),
+        ),
+        button("Choose", () => pullStep(dialog, onStarted, it.reference), {
+          "aria-label": `Choose ${it.reference}`,
+        }),
+      ),
+    );
+  dialog.show({
+    title: "Find a model",
+    body: [h("label.field", h("span", label), words), summary, results],
+    action: "Search",
+    async submit() {
+      show(results);
+      const { data, machine } = await get("hub/models", { search: words.value.trim() });
+      const memory = `${bytes(machine.ram)} of RAM${machine.vram ? ` and ${bytes(machine.vram)} of VRAM` : ""}`;
+      summary.textContent = data.length
+        ? `The most downloaded come first, each in its best quant for ${memory}.`
+        : "No GGUF model has those words in its name. Try fewer.";
+      show(results, data.map(result));
+    },
+  });
 }
 
-function pull(it, refresh) {
-  const end = button(
-    it.state === "running" ? "Cancel" : "Dismiss",
-    reporting(() => remove(`pulls/${it.id}`).then(refresh)),
-    { kind: "quiet" },
-  );
-  if (it.state === "running") return progress(it.reference, it, end);
-  const chat =
-    !it.error &&
-    linkButton("Chat with it", `#/playground?${new URLSearchParams({ model: it.model })}`, "primary");
-  return h(
-    "li",
-    h("div.row.spread", h("div.row", mono(it.reference), state(it.state)), h("div.row", chat, end)),
-    it.error && h("p.muted", it.error),
-  );
-}
-
-export function progressCard(pulls, transfers, refresh) {
-  const items = [
-    ...pulls.map((it) => pull(it, refresh)),
-    ...transfers.map((it) => progress(`${it.model}: ${it.field}`, it)),
-  ];
-  return items.length > 0 && card("Downloads", h("ul.items", items));
-}
+export const openPull = (onStarted) => pullStep(openDialog(), onStarted);
+export const openSearch = (onStarted) => searchStep(openDialog(), onStarted);

@@ -1,5 +1,7 @@
 import { get } from "../api.js";
-import { count, duration } from "../ui/format.js";
+import { cause } from "../local/cause.js";
+import { h } from "../ui/dom.js";
+import { count, duration, plural } from "../ui/format.js";
 import {
   badge,
   card,
@@ -13,26 +15,33 @@ import {
   twoLines,
 } from "../ui/widgets.js";
 
-const BREAKERS = { closed: "closed", open: "open: skipped", half_open: "probing" };
-const isTroubled = (it) =>
-  ["ejected", "unhealthy"].includes(it.health) || it.breaker !== "closed" || it.lacks_key;
+const BREAKERS = { open: "breaker open: skipped", half_open: "breaker probing" };
+const isTroubled = (it) => Boolean(it.problem) || it.breaker !== "closed";
 
 function health(it) {
-  const text = {
-    ejected: `ejected for ${duration(Math.ceil(it.ejected_for_seconds))}`,
-    unchecked: "no health check",
+  const shown = {
+    ejected: ["ejected", `ejected for ${duration(Math.ceil(it.ejected_for_seconds))}`],
+    failing: ["failed", "failing"],
+    unchecked: ["unchecked", "no health check"],
   };
-  return [state(it.health, text[it.health]), it.lacks_key && badge("no key", "bad")];
+  return [
+    h(
+      "div.row",
+      state(...(shown[it.health] ?? [it.health])),
+      it.failures_in_a_row > 0 && badge(`${plural(it.failures_in_a_row, "failure")} in a row`, "bad"),
+      it.lacks_key && badge("no key", "bad"),
+      it.breaker !== "closed" && badge(BREAKERS[it.breaker], "warn"),
+    ),
+    cause(it.problem),
+  ];
 }
 
 const BACKENDS = [
   ["Model", (it) => twoLines(mono(it.owner), it.name)],
   ["Address", (it) => twoLines(it.url || "This machine", it.provider), "wide"],
   ["Health", health],
-  ["Breaker", (it) => (it.breaker === "closed" ? muted("closed") : state(it.breaker, BREAKERS[it.breaker]))],
   ["Weight", (it) => count(it.weight), "number wide"],
   ["In flight", (it) => count(it.in_flight), "number wide"],
-  ["Failures in a row", (it) => count(it.failures_in_a_row), "number wide"],
 ];
 const NODES = [
   ["Node", (it) => twoLines([mono(it.node_id), badge(it.role)], it.node_url)],
@@ -55,11 +64,16 @@ export const backendsPage = ({ redraw }) => {
       const backends = models.data.flatMap(({ name, breaker, backends }) =>
         backends.map((it) => ({ ...it, owner: name, breaker })),
       );
-      return { nodes: nodes.data, backends: backends.sort((a, b) => isTroubled(b) - isTroubled(a)) };
+      return {
+        nodes: nodes.data.sort((a, b) => a.available - b.available),
+        backends: backends.sort(
+          (a, b) => isTroubled(b) - isTroubled(a) || b.failures_in_a_row - a.failures_in_a_row,
+        ),
+      };
     },
     render: ({ backends, nodes }) => [
       nodes.length > 0 && card("Nodes", table(NODES, nodes)),
-      backends.length > 0 && list(BACKENDS, backends),
+      backends.length > 0 && h("div.stacked", list(BACKENDS, backends)),
       !backends.length &&
         !nodes.length &&
         empty(

@@ -1,8 +1,11 @@
-import { download, get, post, send } from "../api.js";
+import { get, getIfAllowed, post } from "../api.js";
+import { cause } from "../local/cause.js";
+import { engineOffers, progressCard, tuningCard } from "../local/jobs.js";
 import { openLog } from "../local/log.js";
-import { openPull, progressCard } from "../local/pull.js";
+import { openModel } from "../local/manage.js";
+import { openPull, openSearch } from "../local/pull.js";
 import { h } from "../ui/dom.js";
-import { bytes, tokens } from "../ui/format.js";
+import { bytes, date, tokens } from "../ui/format.js";
 import { reporting } from "../ui/overlays.js";
 import { badge, button, card, empty, filteredTable, mono, state, twoLines } from "../ui/widgets.js";
 
@@ -22,12 +25,14 @@ async function listModels() {
 export const localPage = ({ query, redraw, refresh }) => {
   const list = filteredTable(
     "local models",
-    (it) => `${it.local_id} ${it.node_id ?? ""} ${it.state} ${kinds(it)}`,
+    (it) => `${it.local_id} ${it.node_id ?? ""} ${it.state} ${it.failure?.kind ?? ""} ${kinds(it)}`,
     redraw,
   );
   const pending = new Map();
-  const pullButton = (kind) => button("Pull a model", () => openPull(refresh), { kind, icon: "download" });
   const placeOf = (it) => `${it.node_id}/${it.local_id}`;
+  let models, missing, modelsAt, seen;
+  let isAdmin = true;
+  const relist = () => refresh((seen = null));
   if (query.has("pull")) {
     history.replaceState(null, "", "#/local"); // or a reload would open the dialog again
     openPull(refresh);
@@ -35,37 +40,50 @@ export const localPage = ({ query, redraw, refresh }) => {
 
   const order = (verb, it) =>
     reporting(async () => {
-      if (pending.has(placeOf(it))) return;
-      redraw(pending.set(placeOf(it), verb));
-      try {
-        await post(verb, { model: it.public_id ?? it.local_id, node_id: it.node_id });
-      } finally {
-        pending.delete(placeOf(it));
-        await refresh();
-      }
+      const place = placeOf(it);
+      if (pending.get(place) === verb) return;
+      redraw(pending.set(place, verb));
+      const error = await post(verb, { model: it.public_id ?? it.local_id, node_id: it.node_id }).then(
+        () => null,
+        (error) => error,
+      );
+      if (pending.get(place) === verb) pending.delete(place);
+      await relist();
+      const row = models.find((each) => placeOf(each) === place);
+      const isInItsRow = error?.code === "model_load_failed" && (row?.failure || row?.asset_failure);
+      if (error && error.code !== "load_cancelled" && !isInItsRow) throw error;
     });
 
   function actions(it) {
     const action = (label, handler, more) =>
       button(label, handler, { kind: "quiet", "aria-label": `${label} ${it.local_id}`, ...more });
     const isHere = it.source !== "slave";
-    const exporting = () =>
-      download(it.filename, send("POST", "router/v1/site/model-assets/export", { id: it.local_id }));
-    const verb = pending.get(placeOf(it)) ?? (it.state === "unloaded" ? "load" : "unload");
+    const verb = it.state === "unloaded" ? "load" : "unload";
+    const label = { unloaded: "Load", loading: "Cancel" }[it.state] ?? "Unload";
     return [
       isHere && action("Logs", () => openLog(it.local_id)),
-      isHere && it.filename && action("Export", reporting(exporting)),
-      action(verb === "load" ? "Load" : "Unload", order(verb, it), {
+      isHere &&
+        it.filename &&
+        action(
+          "Manage",
+          reporting(() => openModel(it, relist)),
+        ),
+      action(label, order(verb, it), {
         kind: "steady",
         disabled: !it.available,
-        "aria-busy": pending.has(placeOf(it)) && "true",
+        "aria-busy": pending.get(placeOf(it)) === verb && "true",
       }),
     ];
   }
 
   function status(it) {
-    if (it.asset_failure) return twoLines(state("failed", "files missing"), it.asset_failure);
-    if (it.asset_state === "unresolved") return state("unresolved", "files come at first load");
+    if (it.asset_failure) return [state("failed", "files missing"), cause(it.asset_failure)];
+    if (it.failure && it.state !== "loading") {
+      const { kind, at, message } = it.failure;
+      return [h("div.row", state(kind), h("small", date(at))), cause(message)];
+    }
+    if (it.asset_state === "unresolved" && it.state === "unloaded")
+      return state("unresolved", "files come at first load");
     return state(it.available ? it.state : "unavailable");
   }
 
@@ -89,30 +107,48 @@ export const localPage = ({ query, redraw, refresh }) => {
     ["", actions, "actions"],
   ];
 
-  let models, modelsAt, seen;
+  const survey = () => Promise.all([listModels(), get("engines/missing").then((it) => it.data)]);
   return {
     seconds: 1,
     async load() {
-      const first = !models && listModels();
-      const [status, pulls, listed] = await Promise.all([get("runtimes"), get("pulls"), first]);
+      const [status, pulls, tunings, surveyed] = await Promise.all([
+        get("runtimes"),
+        get("pulls"),
+        isAdmin && getIfAllowed("tunings"),
+        !models && survey(),
+      ]);
+      isAdmin = Boolean(tunings);
       // The list can be long, so it is asked for only when something has happened, and now and then.
       const happenings = JSON.stringify([
         status.runtimes.map((it) => [it.model, it.state]),
+        status.failures.map((it) => it.at),
         status.queue.length,
-        pulls.data.map((it) => it.state),
+        status.transfers.length,
+        pulls.data.map((it) => [it.state, it.model]),
         pending.size,
       ]);
-      if (happenings !== seen || Date.now() - modelsAt > 5000) {
-        models = listed || (await listModels());
+      const awaitsANode = pending.size > 0 && models.some((it) => it.source === "slave");
+      if (happenings !== seen || Date.now() - modelsAt > 5000 || awaitsANode) {
+        [models, missing] = surveyed || (await survey());
         [seen, modelsAt] = [happenings, Date.now()];
       }
-      return { models, status, pulls: pulls.data };
+      return { models, missing, status, pulls: pulls.data, tunings: tunings?.data ?? [] };
     },
-    actions: () => pullButton("primary"),
-    render: ({ models, status, pulls }) => [
-      h("div.stack", progressCard(pulls, status.transfers, refresh)),
+    actions: () =>
+      h(
+        "div.row",
+        button("Find a model", () => openSearch(refresh)),
+        button("Pull a model", () => openPull(refresh), { kind: "primary", icon: "download" }),
+      ),
+    render: ({ models, missing, status, pulls, tunings }) => [
+      h(
+        "div.stack",
+        engineOffers(missing, pulls, refresh),
+        progressCard(pulls, status.transfers, relist),
+        tuningCard(tunings, refresh),
+      ),
       models.length
-        ? list(columns, models)
+        ? h("div.stacked", list(columns, models))
         : empty(
             "local",
             "No local models yet",

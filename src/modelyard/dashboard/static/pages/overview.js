@@ -1,7 +1,8 @@
 import { get } from "../api.js";
-import { progressCard } from "../local/pull.js";
+import { engineOffers, progressCard } from "../local/jobs.js";
 import { charts } from "../overview/charts.js";
 import { engines, swaps } from "../overview/engines.js";
+import { failures } from "../overview/failures.js";
 import { noModels, noRequests } from "../overview/welcome.js";
 import { h } from "../ui/dom.js";
 import { plural } from "../ui/format.js";
@@ -23,10 +24,23 @@ export const overviewPage = ({ redraw, refresh }) => {
         get("usage/series", { step, points }),
         get("requests", { limit: 6 }),
         get("pulls"),
+        get("backends", { failing: true }),
+        get("nodes"),
+        get("engines/missing"),
       ];
-      const [config, status, series, requests, pulls] = await Promise.all(asked);
+      const [config, status, series, requests, pulls, failing, nodes, missing] = await Promise.all(asked);
       const isEmpty = !config.provider_models && !config.local_models && config.role === "standalone";
-      return { config, status, series, isEmpty, requests: requests.data, pulls: pulls.data };
+      return {
+        config,
+        status,
+        series,
+        isEmpty,
+        failing,
+        nodes,
+        missing,
+        requests: requests.data,
+        pulls: pulls.data,
+      };
     },
     actions: ({ isEmpty }) =>
       !isEmpty &&
@@ -36,7 +50,7 @@ export const overviewPage = ({ redraw, refresh }) => {
         range,
         (it) => refresh((range = it)),
       ),
-    render({ config, status, series, requests, pulls, isEmpty }) {
+    render({ config, status, series, requests, pulls, isEmpty, failing, nodes, missing }) {
       const link = (href, number, noun) => number > 0 && h("a", { href }, plural(number, noun));
       const concerns = [
         link("#/local", status.problems.length, "local model problem"),
@@ -44,12 +58,14 @@ export const overviewPage = ({ redraw, refresh }) => {
       ];
       const attention = h(
         "div.stack",
+        failures(failing.data, nodes.data, status.failures),
+        engineOffers(missing.data, pulls, refresh),
         concerns.some(Boolean) && notice("warn", h("div.row", "Worth a look:", concerns)),
       );
       if (isEmpty) return [attention, noModels(progressCard(pulls, status.transfers, refresh))];
       return [
         attention,
-        h("div.stack", !requests.length && noRequests()),
+        h("div.stack", progressCard(pulls, status.transfers, refresh), !requests.length && noRequests()),
         drawCharts(series),
         config.local_models > 0 &&
           h("div.halves", engines(status), swaps(status, series.step_seconds * series.data.length)),

@@ -6,11 +6,11 @@ import signal
 import sys
 import threading
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import Progress
 from modelyard.config.load import load_config
 from modelyard.local.install.installer import Installer
 from modelyard.local.install.needed import missing_engine
@@ -27,6 +27,14 @@ def _report(**facts: object) -> None:
         os._exit(1)
 
 
+def _pull(order: dict[str, Any], progress: Progress) -> str | None:
+    """Returns the engine to install for it, if any."""
+    document = load_config(order["file"] and Path(order["file"]), models_dir=Path(order["folder"])).document
+    added = ConfigFolder.of(document).add(pull_model(order["reference"], progress).named(order["name"]))
+    _report(model=added.id, kind=added.kind, notes=added.notes)
+    return missing_engine(added, document) if order["install_engine"] else None
+
+
 def _run(order: dict[str, Any]) -> None:
     reported_at: dict[str, float] = {}
 
@@ -35,12 +43,8 @@ def _run(order: dict[str, Any]) -> None:
             reported_at[step] = time.monotonic()
             _report(step=step, done=done, total=total)
 
-    document = load_config(order["file"] and Path(order["file"]), models_dir=Path(order["folder"])).document
-    files = pull_model(order["reference"], progress)
-    added = ConfigFolder.of(document).add(replace(files, name=order["name"] or files.name))
-    _report(model=added.id, notes=added.notes)
-    if order["install_engine"] and (engine := missing_engine(added, document)):
-        _report(step=f"Installing {engine}", done=0, total=None)
+    if engine := order["engine"] or _pull(order, progress):
+        _report(step=f"Installing {engine}", engine=engine, done=0, total=None)
         Installer(engine, progress).install_fastest()
 
 

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Query, Response
 from modelyard.local.library.details import NoSuchModel, describe_model, find_model
 from modelyard.local.library.listing import list_models
 from modelyard.local.library.removal import plan_removal
+from modelyard.local.machine.hardware import detect_hardware
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
 from modelyard.server.control.dependencies import Admin, RunningGateway
@@ -59,10 +60,17 @@ def search_models(
     search: Annotated[str, Query(min_length=1, max_length=200)],
     limit: Annotated[int, Query(ge=1, le=50)] = 10,
 ) -> dict[str, Any]:
-    """GGUF models on Hugging Face, the most downloaded first. Each `reference` can be given to `pulls`."""
+    """GGUF models on Hugging Face, the most downloaded first. Each `reference` can be given to `pulls`.
+
+    Each has the best quant for `machine`, whose memory is in bytes.
+    """
     from modelyard.local.weights.getting.search import search_hub
 
-    return {"data": list(map(asdict, search_hub(search, limit)))}
+    machine = detect_hardware()
+    return {
+        "data": list(map(asdict, search_hub(search, limit, machine))),
+        "machine": {"ram": machine.ram_total, "vram": machine.vram_total},
+    }
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from modelyard.gateway.pulls import PullJob, Pulls
 from modelyard.local.weights.getting.pull import parse_reference
-from modelyard.protocols.errors import GatewayError
 
 router = APIRouter(prefix="/pulls", tags=["local models"])
 
@@ -38,12 +37,10 @@ async def start_pull(order: PullOrder, pulls: RunningPulls) -> PullJob:
 @router.get("")
 async def list_pulls(pulls: RunningPulls) -> dict[str, list[PullJob]]:
     """Running and recent pulls with their progress, oldest first."""
-    return {"data": [pull for pull, _ in pulls.jobs.values()]}
+    return {"data": pulls.recent}
 
 
 @router.delete("/{number}", status_code=204)
 async def end_pull(number: int, pulls: RunningPulls) -> None:
     """Cancel a pull, or forget one that has ended."""
-    if number not in pulls.jobs:
-        raise GatewayError(404, "not_found", "There is no such pull.")
     await pulls.end(number)
