@@ -150,7 +150,7 @@ class Identity(AccessSection):
 
 class Listener(AccessSection):
     name: str = "http"
-    """A label that tells this listener from the others."""
+    """A label for people who read the config."""
     address: _Host = "127.0.0.1"
     """The host to bind, without a port. `0.0.0.0` is every interface."""
     port: Port

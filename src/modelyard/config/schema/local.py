@@ -198,7 +198,8 @@ class LocalModels(Section):
     file_roots: tuple[DocumentPath, ...] = ()
     """Folders to search, with their subfolders, for the files that a portable `.kcpps` names by hash."""
     shared_dir: DocumentPath | None = None
-    """The folder for the downloads of portable configs. Default: `model-assets` in `cluster.store_dir` if
+    """The folder for the downloads of portable configs, which `modelyard prune` clears. Hugging Face's small
+    text files, and those over 50 GB, go to its own cache. Default: `model-assets` in `cluster.store_dir` if
     that is set, else `shared` in modelyard's models folder."""
     hash_workers: int = Field(default=1, ge=1)
     """How many model files are hashed at once in the background."""

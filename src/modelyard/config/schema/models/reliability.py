@@ -110,7 +110,8 @@ class Reliability(CallLimits):
     fewest requests in flight for its weight. `prefix_affinity` keeps a conversation on the replica that has
     its prompt cached, until that one has 1.5 times the others' load plus four requests."""
     connect_timeout: PositiveDuration = 10.0
-    """The time limit for opening a connection, TLS included. Running out counts as a connect failure."""
+    """The time limit for opening a connection, TLS included. Running out counts as a connect failure. If one
+    of a host's addresses is silent for 250 ms, the next is tried beside it."""
     retry_budget_percent: Annotated[float, Field(ge=0, le=100)] | None = None
     """Limit concurrent retries to this share of the requests in flight. Use 100 if a replica that dies must
     cost no request. Default: 20 if `retry_budget_min_concurrency` is set; with neither, three retries run at
@@ -121,7 +122,8 @@ class Reliability(CallLimits):
     """Eject a replica after this many failures in a row. It needs two or more replicas. Unset, none is
     ejected."""
     base_ejection_time: PositiveDuration = 30.0
-    """How long a replica is ejected for. Each ejection in a row adds this much again, up to 300 s."""
+    """How long a replica is ejected for. Each ejection in a row adds this much again, up to 300 s, and ten
+    seconds back in rotation forgive one."""
     max_ejection_percent: Annotated[int, Field(ge=0, le=100)] = 50
     """The largest share of the replicas that may be ejected at once."""
     health_check_path: _HealthPath | None = None

@@ -242,7 +242,7 @@ class Hazard(Section):
     categories: tuple[str, ...] = ()
     """The hazards to look for. The built-in ones are `violence`, `criminal_activity`, `sexual_content`,
     `child_exploitation`, `hate`, `harassment_abuse`, `regulated_substances`, `weapons`, `self_harm`,
-    `privacy`, `misinformation` and `specialized_advice`."""
+    `privacy` and `misinformation`; and `specialized_advice`, which alone is not counted as unsafe."""
     threshold: Fraction = 0.5
     """The probability at which a hazard counts as found."""
 

@@ -160,7 +160,8 @@ class FusionSettings(Rounds):
     include_analysis: bool = False
     """Give the client the comparison, as the reply's reasoning."""
     quorum_failure_policy: Literal["fail", "fallback"] = "fail"
-    """When too few of the panel answer, fail the request, or let `quorum_fallback_target` answer alone."""
+    """When too few of the panel answer, fail the request, or let `quorum_fallback_target` answer alone.
+    `on_error: fail` comes first, except after a round's timeout."""
     quorum_fallback_target: str | None = None
     """The model that answers under `quorum_failure_policy: fallback`."""
     judge_prompt_version: str = "fusion-v1"
