@@ -4,6 +4,7 @@ from modelyard.base.problems import UserError
 from modelyard.config.editing.document_file import DocumentText
 from modelyard.config.editing.models import ModelEditor
 from modelyard.config.editing.patching import patch
+from modelyard.config.load import load_config_text
 from tests.support.needs import samples
 
 NAMED_EVERYWHERE = """\
@@ -59,7 +60,8 @@ def test_a_sample_survives_saving_each_model_untouched_and_renaming_it_there_and
     for model in DocumentText(text.encode()).tree["providers"]["models"][:2]:
         name = model["name"]
         assert saved(text, name) == text
-        assert saved(saved(text, name, name="renamed"), "renamed", name=name) == text
+        renamed = saved(text, name, name="renamed")
+        assert saved(renamed, "renamed", name=name, provider_model_id=model.get("provider_model_id")) == text
 
 
 TWO_KEYS = """\
@@ -94,7 +96,7 @@ def test_a_rename_or_removal_reaches_into_groups():
     text = """\
 providers:
   models:
-    - {name: old, backend_refs: [{endpoint: "127.0.0.1:1"}]}
+    - {name: old, provider_model_id: id, backend_refs: [{endpoint: "127.0.0.1:1"}]}
     - {name: other, backend_refs: [{endpoint: "127.0.0.1:1"}]}
 model_groups:
   a: {models: [{model: old, weight: 2}, other]}
@@ -109,3 +111,28 @@ model_groups:
         "b": {"models": ["old"]},  # stays, to be reported
         "c": {"models": ["other"], "fallbacks": []},
     }
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "backend_refs: [{provider: openai}]",
+        "external_model_ids: {openai: theirs}, backend_refs: [{provider: openai}]",
+        "external_model_ids: {anthropic: theirs}, backend_refs: [{provider: openai}]",
+        "external_model_ids: {openai: theirs}, backend_refs: [{provider: openai}, {provider: local}]",
+        "catalog: anthropic/claude-sonnet-5, backend_refs: [{provider: anthropic}, {provider: local}]",
+    ],
+)
+def test_a_new_name_changes_no_backends_model_id(settings, tmp_path):
+    (tmp_path / "old.kcpps").write_text("{}")
+    text = f"providers:\n  models:\n    - {{name: old, {settings}}}\n"
+    before, after = (
+        [each.model for each in load_config_text(it, models_dir=tmp_path).models[name].backends]
+        for it, name in ((text, "old"), (saved(text, "old", name="new"), "new"))
+    )
+    assert after == before
+
+
+def test_a_form_says_which_of_two_alike_backends_it_kept():
+    second = saved(TWO_KEYS, "m", backend_refs=[HIDDEN_KEY | {"$was": 1}])
+    assert "the-second" in second and "the-first" not in second and "$was" not in second

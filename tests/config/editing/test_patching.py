@@ -66,7 +66,7 @@ def test_an_edit_changes_only_its_own_text(change, old, new, newline):
 
 
 def test_a_removed_item_leaves_its_neighbours_comments():
-    assert "  models:\n\n  # about b\n  - name: b\n" in edited(
+    assert "  models:\n  # about b\n  - name: b\n" in edited(
         TEXT, lambda it: it["providers"]["models"].pop(0)
     )
 
@@ -120,9 +120,11 @@ def test_any_edits_read_back_as_they_were_meant(sample, data):
         containers = list(_containers(tree))
         node = containers[data.draw(st.integers(0, len(containers) - 1))]
         places = list(node) if isinstance(node, dict) else list(range(len(node)))
-        action = data.draw(st.sampled_from(["add", "change", "remove"])) if places else "add"
+        action = data.draw(st.sampled_from(["add", "change", "remove", "move"])) if places else "add"
         if action == "remove" and (node is not tree or len(tree) > 1):
             del node[data.draw(st.sampled_from(places))]
+        elif action == "move" and isinstance(node, list):
+            node.insert(data.draw(st.sampled_from(places)), node.pop(data.draw(st.sampled_from(places))))
         elif action == "change":
             node[data.draw(st.sampled_from(places))] = data.draw(_values)
         elif isinstance(node, dict):

@@ -87,7 +87,8 @@ async def test_a_preview_writes_nothing_and_applying_it_serves_at_once(gateway, 
 async def test_renaming_keeps_the_hidden_key_and_follows_the_references(gateway, file, text):
     old = await written(gateway, "old")
     await edit(gateway, {"put": [{"model": old["model"] | {"name": "next"}, "replaces": "old"}]})
-    assert file.read_text() == text.replace("old", "next")
+    pinned = "      provider_model_id: old\nrouting:"
+    assert file.read_text() == text.replace("old", "next").replace("routing:", pinned)
 
 
 async def test_removing_takes_the_card_and_the_default_along_and_can_be_rolled_back(gateway, file, text):
@@ -175,7 +176,7 @@ async def test_edits_at_the_same_time_are_all_kept(gateway, backend):
     assert gateway.service.config.models.keys() == {"old", *"abcd"}
 
 
-async def test_an_edit_that_cannot_be_served_is_undone(gateway, backend, file, text):
+async def test_an_edit_that_cannot_be_served_is_not_written(gateway, backend, file, text):
     pending = f"{text}listeners: [{{name: a, port: 1}}, {{name: b, port: 2}}]\n"
     file.write_text(pending)
     assert "Restart" in await edit(gateway, new_model(backend), status=400)

@@ -8,9 +8,9 @@ import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from modelyard.config.editing.spans import parse
+from modelyard.config.editing.spans import Unreadable, parse
 from modelyard.config.resolve.credentials import looks_like_a_key
 from modelyard.config.yaml.tree import YamlNode
 
@@ -34,6 +34,11 @@ _IN_A_COMMENT = re.compile(
 _COMMENTED_OUT_BLOCK = re.compile(rf"(?im)^ *#( *)[\w-]*(?:{_WORDS}|headers): *\r?\n((?: *#\1[ -].*\n?)+)")
 _COMMENTED_OUT_VALUE = re.compile(r"#[ -]*(?:[\w-]+: +)?(.*\S)")
 _COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
+_LINE = re.compile(
+    r"""(?m)^(?P<indent>[^\S\n]*+)(?P<dashes>(?:- +)*+)(?![#\r\n])"""
+    r"""(?:["']?(?P<key>[\w.-]+)["']? *:[^\S\r\n]*)?(?P<value>[^\r\n]*)"""
+)
+_NAME_IN_A_LINE = re.compile(r"""(?<![\w-])([\w-]++)["']?(?: *[:=] *| +)""")
 _SHORTEST_TO_SEARCH_FOR = 8
 
 
@@ -74,11 +79,27 @@ def hide_values(value: Any, *, is_secret: bool = False) -> Any:
     return HIDDEN if is_literal(value) and (is_secret or _IN_ANY_TEXT.search(str(value))) else value
 
 
+class HiddenSpan(NamedTuple):
+    start: int
+    end: int
+    is_quoted: bool  # whether its placeholder needs quotes
+
+
+def hide_text(text: str, other_secrets: frozenset[str] = frozenset(), *, is_numbered: bool = False) -> str:
+    """`text` with its secrets hidden, and `other_secrets` too. Line numbers do not change."""
+    pieces, position = [], 0
+    for number, (start, end, is_quoted) in enumerate(hidden_spans(text, other_secrets), 1):
+        placeholder = f"${{HIDDEN_{number}}}" if is_numbered else HIDDEN
+        breaks = re.findall(r"\r?\n", text[start:end])
+        pieces += [text[position:start], f'"{placeholder}"' if is_quoted else placeholder, *breaks]
+        position = end
+    return "".join([*pieces, text[position:]])
+
+
 @lru_cache(maxsize=2)
-def hide_text(text: str) -> str:
-    """`text` with its secrets hidden. Line numbers do not change."""
-    secrets = _secrets_of(text)
-    spans = [_whole_value(node, text) for node in secrets]
+def hidden_spans(text: str, other_secrets: frozenset[str]) -> list[HiddenSpan]:
+    """In order, and not overlapping."""
+    spans = _secret_values(text)
     found = [*_IN_ANY_TEXT.finditer(text)]
     for comment in _COMMENT.finditer(text):
         found += _IN_A_COMMENT.finditer(text, *comment.span())
@@ -88,28 +109,64 @@ def hide_text(text: str) -> str:
         if is_literal(match[match.lastindex or 0].strip("[]\"'")):
             start, end = match.span(match.lastindex or 0)
             is_in_flow_list = text[max(start - 2, 0) : start].strip().endswith((",", "["))
-            spans.append((start, end, f'"{HIDDEN}"' if is_in_flow_list else HIDDEN))
-    pieces, position = [], 0
-    for start, end, replacement in sorted(spans, key=lambda span: (span[0], -span[1])):
-        if end > position:
-            breaks = "".join(re.findall(r"\r?\n", text[max(start, position) : end]))
-            pieces += [text[position:start], replacement if start >= position else "", breaks]
-            position = end
-    return scrub("".join([*pieces, text[position:]]), text)
+            spans.append(HiddenSpan(start, end, is_in_flow_list))
+    for secret in secrets_in(text) | other_secrets:
+        start = -1
+        while (start := text.find(secret, start + 1)) >= 0:
+            spans.append(HiddenSpan(start, start + len(secret), False))
+    joined: list[HiddenSpan] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end, not span.is_quoted)):
+        if joined and span.start < joined[-1].end:
+            joined[-1] = joined[-1]._replace(end=max(joined[-1].end, span.end))
+        else:
+            joined.append(span)
+    return joined
+
+
+@lru_cache(maxsize=4)
+def secrets_in(text: str) -> frozenset[str]:
+    """Those that are long enough to be recognised elsewhere."""
+    try:
+        values = {str(node.value).strip() for node in _secrets_of(text)}
+    except Unreadable:
+        values = {text[start:end].strip("\"'") for start, end, _ in _secret_lines(text)}
+    return frozenset(value for value in values if len(value) >= _SHORTEST_TO_SEARCH_FOR)
 
 
 def scrub(message: str, text: str) -> str:
     """`message` without the secrets that the document `text` holds."""
-    values = {str(node.value).strip() for node in _secrets_of(text)}
-    for value in sorted(values, key=len, reverse=True):
-        if len(value) >= _SHORTEST_TO_SEARCH_FOR:
-            message = message.replace(value, HIDDEN + "\n" * value.count("\n"))
+    for value in sorted(secrets_in(text), key=len, reverse=True):
+        message = message.replace(value, HIDDEN + "\n" * value.count("\n"))
     return message
 
 
-def _whole_value(node: YamlNode, text: str) -> tuple[int, int, str]:
+def _secret_values(text: str) -> list[HiddenSpan]:
+    try:
+        return [_whole_value(node, text) for node in _secrets_of(text)]
+    except Unreadable:
+        return list(_secret_lines(text))
+
+
+def _secret_lines(text: str) -> Iterator[HiddenSpan]:
+    """For text that is not YAML: whatever follows a secret's name, on its line and in the lines under it."""
+    secret_indent: int | None = None
+    for line in _LINE.finditer(text):
+        indent, key = len(line["indent"]), line["key"] or ""
+        if secret_indent is not None and key and indent <= secret_indent and not line["dashes"]:
+            secret_indent = None
+        start, end = line.span("value")
+        if secret_indent is None and (key == "value" or _holds_secret(key, {key: line["value"]})):
+            secret_indent = indent + len(line["dashes"])
+        elif secret_indent is None and (key or line["dashes"] or " " in line["value"]):
+            names = _NAME_IN_A_LINE.finditer(text, start, end)
+            start = next((it.end() for it in names if it[1] == "value" or names_a_secret(it[1])), end)
+        if is_literal(text[start:end].strip("[]{} \"'")):
+            yield HiddenSpan(start, end, False)
+
+
+def _whole_value(node: YamlNode, text: str) -> HiddenSpan:
     anchor = re.match(r"&\S+\s+", text[node.start : node.end])
-    return node.start + (anchor.end() if anchor else 0), node.end, f'"{HIDDEN}"'
+    return HiddenSpan(node.start + (anchor.end() if anchor else 0), node.end, True)
 
 
 def _secrets_of(text: str) -> list[YamlNode]:

@@ -2,8 +2,6 @@
 
 import hashlib
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -32,22 +30,21 @@ class History:
         name = hashlib.sha256(bytes(file.absolute())).hexdigest()[:16]
         self._folder = state_folder() / "config-history" / name
 
-    @contextmanager
-    def keeping(self, text: str, replaced_by: str) -> Iterator[None]:
-        """Wraps the write that replaces `text`. If the write fails, the history is left unchanged."""
+    def keep(self, text: str, replaced_by: str) -> int:
+        """Returns the version's number. The oldest goes only with the next, so `drop` undoes this whole."""
         numbers = self._numbers()
+        for number in numbers[_KEPT:]:
+            self.drop(number)
         version = _WithText(1, max(numbers, default=0) + 1, time.time(), replaced_by, text)
         write_atomically(self._file(version.number), msgspec.json.encode(version), private=True)
-        try:
-            yield
-        except OSError:
-            self._file(version.number).unlink()
-            raise
-        for number in numbers[_KEPT - 1 :]:
-            self._file(number).unlink()
+        return version.number
+
+    def drop(self, number: int) -> None:
+        self._file(number).unlink(missing_ok=True)
 
     def newest_first(self) -> list[Version]:
-        return [msgspec.json.decode(self._file(each).read_bytes(), type=Version) for each in self._numbers()]
+        files = map(self._file, self._numbers()[:_KEPT])
+        return [msgspec.json.decode(file.read_bytes(), type=Version) for file in files]
 
     def text_of(self, number: int) -> str:
         if number not in self._numbers():

@@ -8,6 +8,7 @@ from typing import Any
 from modelyard.base.problems import InvalidFile, UserError
 from modelyard.config.compat.older_shape import entries, section
 from modelyard.config.editing.hiding import HIDDEN, hide_values, is_literal, names_a_secret
+from modelyard.config.editing.pairing import ListItem, as_edited, origins, tracked_copy
 from modelyard.config.load import load_config_text
 from modelyard.config.specs import BackendSpec
 from modelyard.config.stored_keys import ProviderKey, name_for, read_keys
@@ -48,17 +49,20 @@ def refuse_exposed_variables(new: Tree, old: Tree) -> None:
 
 def _variables_in_the_open(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
-        value = [each for name, each in value.items() if not names_a_secret(name)]
+        is_header = value.keys() == {"name", "value"}
+        hidden = ("command", "value") if is_header else ("command",)
+        value = [each for name, each in value.items() if not (names_a_secret(name) or name in hidden)]
     if isinstance(value, list):
         for each in value:
             yield from _variables_in_the_open(each)
     elif isinstance(value, str):
-        yield from filter(None, (match["name"] or match["whole"] for match in REFERENCE.finditer(value)))
+        matches = REFERENCE.finditer(re.sub(r"://[^\s/@]+@", "", value))  # but for a URL's password
+        yield from filter(None, (match["name"] or match["whole"] for match in matches))
 
 
 class ModelEditor:
     def __init__(self, tree: Tree) -> None:
-        self.tree: Tree = json.loads(json.dumps(tree))  # a deep copy, as plain dicts and lists
+        self.tree: Tree = tracked_copy(tree)
         self.new_keys: dict[str, ProviderKey] = {}
 
     def shown(self, name: str) -> Tree:
@@ -68,23 +72,23 @@ class ModelEditor:
 
     def put(self, model: Tree, card: Tree | None, replaces: str | None) -> None:
         """Without `card`, the model's card stays as it is. An empty one removes it."""
-        model, old = _without_nulls(model), self._model(replaces) if replaces else {}
+        model, old = as_edited(model), self._model(replaces) if replaces else {}
         old_card = self._card(old)
         refuse_exposed_variables({"model": model, "card": card}, {"model": old, "card": old_card})
         for ref in entries(model, "backend_refs"):
             self._store_typed_key(ref)
         _restore_backends(entries(model, "backend_refs"), entries(old, "backend_refs"))
-        if card is None:
-            card = self._card(model) or old_card
-        else:
-            card = _restored(_without_nulls(card), old_card or {})
-        _replace(self._list("providers", "models"), old, _restored(model, old))
+        card = (self._card(model) or old_card) if card is None else restored(as_edited(card), old_card or {})
         if replaces and replaces != model.get("name"):
-            _rename(self._parts_that_name_models(), replaces, model.get("name"))
+            _keep_upstream_id(model, old)
+            self.rename_references(replaces, model.get("name"))
+        replace_item(self._list("providers", "models"), old, restored(model, old))
         if card and (card.keys() - {"name"} or card == old_card):
             is_free = old_card and not self._is_in_use(old_card)
             place = self._card(model) or (old_card if is_free else None)
-            _replace(self._list("routing", "modelCards"), place, {"name": None, **card, **_card_name(model)})
+            replace_item(
+                self._list("routing", "modelCards"), place, {"name": None, **card, **_card_name(model)}
+            )
         elif own := self._card(model):
             self.tree["routing"]["modelCards"].remove(own)
         self._drop_card_if_unused(old)
@@ -93,6 +97,12 @@ class ModelEditor:
         model = self._model(name)
         self.tree["providers"]["models"].remove(model)
         self._drop_card_if_unused(model)
+        self.drop_references(name)
+
+    def rename_references(self, old: str, new: Any) -> None:
+        rename(self._parts_that_name_models(), old, new, _REFERENCE_KEYS)
+
+    def drop_references(self, name: str) -> None:
         defaults = section(self.tree, "providers", "defaults")
         for key in _DEFAULT_KEYS:
             if defaults.get(key) == name:
@@ -168,18 +178,32 @@ class ModelEditor:
         ]
 
 
-def _rename(value: Any, old: str, new: Any) -> None:
+def rename(value: Any, old: str, new: Any, keys: set[str]) -> None:
+    """Wherever one of the `keys` has the old name, or lists it."""
     if isinstance(value, list):
         for each in value:
-            _rename(each, old, new)
+            rename(each, old, new, keys)
     elif isinstance(value, dict):
         for key, each in value.items():
-            if key in _REFERENCE_KEYS and isinstance(each, list):
+            if key in keys and isinstance(each, list):
                 each[:] = [new if item == old else item for item in each]
-            elif key in _REFERENCE_KEYS and each == old:
+            elif key in keys and each == old:
                 value[key] = new
             if key != "plugins":
-                _rename(each, old, new)
+                rename(each, old, new, keys)
+
+
+def _keep_upstream_id(model: Tree, old: Tree) -> None:
+    """A backend that is given no ID is asked for the model's name, which a new name must not change."""
+    name = str(old["name"])
+    if "*" in name or model.get("provider_model_id") or old.get("provider_model_id"):
+        return
+    ids = section(model, "external_model_ids")
+    providers = {str(ref.get("provider", "vllm")) for ref in entries(model, "backend_refs")} - ids.keys()
+    if providers and not model.get("catalog"):
+        model["provider_model_id"] = name
+    elif "local" in providers:  # the catalog has the others' IDs
+        model["external_model_ids"] = ids | {"local": name}
 
 
 def _card_name(model: Tree) -> Tree:
@@ -198,42 +222,41 @@ def _restore_backends(refs: list[Tree], olds: list[Tree]) -> None:
         were_here = [old for old in olds if _address(old) == address and hide_values(old) != old]
         if not were_here:
             raise UserError("This backend's address changed, so type its key and hidden headers again.")
-        # By name where there is one, and the rest in order.
+        # By the place that it had, or else by name, and the rest in order.
         for ref in [*here]:
             namesakes = [old for old in were_here if "name" in old and old["name"] == ref.get("name")]
+            if isinstance(ref, ListItem):
+                namesakes = [old for old in were_here if isinstance(old, ListItem) and old.was == ref.was]
             if len(namesakes) == 1:
-                here.remove(ref)
+                here = [each for each in here if each is not ref]
                 were_here.remove(namesakes[0])
-                ref |= _restored(ref, namesakes[0])
+                ref |= restored(ref, namesakes[0])
         if here and len(here) != len(were_here):
             raise UserError(
                 "Backends at one address cannot be told apart while their keys are hidden. "
                 "Give each a name first, or type their keys again."
             )
         for ref, old in zip(here, were_here, strict=False):
-            ref |= _restored(ref, old)
+            ref |= restored(ref, old)
 
 
-def _replace(items: list[Any], old: Tree | None, new: Tree) -> None:
+def replace_item(items: list[Any], old: Tree | None, new: Tree) -> None:
+    item = ListItem(new, old.was if isinstance(old, ListItem) else -1)
     if old:
-        items[items.index(old)] = new
+        items[items.index(old)] = item
     else:
-        items.append(new)
+        items.append(item)
 
 
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
-
-
-def _restored(new: Any, old: Any) -> Any:
+def restored(new: Any, old: Any) -> Any:
     """`new`, with what `old` has in each place that is hidden."""
     if isinstance(new, dict):
-        return {name: _restored(each, section(old).get(name)) for name, each in new.items()}
+        whole = {name: restored(each, section(old).get(name)) for name, each in new.items()}
+        return ListItem(whole, new.was) if isinstance(new, ListItem) else whole
     if isinstance(new, list):
-        olds = dict(enumerate(old)) if isinstance(old, list) else {}
-        return [_restored(each, olds.get(index)) for index, each in enumerate(new)]
+        olds = old if isinstance(old, list) else []
+        places = origins(hide_values(olds), new)
+        return [restored(it, None if at is None else olds[at]) for it, at in zip(new, places, strict=True)]
     if new == HIDDEN and old is None:
         raise UserError(f"{HIDDEN} stands for a value that the file does not have. Type the value.")
     return old if new == HIDDEN else new

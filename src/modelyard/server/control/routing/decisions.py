@@ -5,12 +5,15 @@ from typing import Any
 from fastapi import APIRouter
 
 from modelyard.config.editing.hiding import hide_values
+from modelyard.config.resolve.groups import recipe_of
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.routing.conditions import Condition
 from modelyard.config.schema.routing.decisions import Decision
+from modelyard.config.schema.routing.groups import ModelGroup
 from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE, RecipeRouting
-from modelyard.config.schema.routing.signals import SIGNAL_LISTS
+from modelyard.config.schema.routing.signals import SIGNAL_LISTS, ModelFreeSignals
 from modelyard.routing.decisions.recipe import precedence
+from modelyard.routing.signals.table import signal_class
 from modelyard.server.control.dependencies import RunningGateway
 
 router = APIRouter(tags=["routing"])
@@ -18,6 +21,7 @@ router = APIRouter(tags=["routing"])
 _BOUNDS = {"gt": ">", "gte": "≥", "lt": "<", "lte": "≤"}
 _KEYWORD_TESTS = {"OR": "has any", "AND": "has all", "NOR": "has none"}
 _MOST_WORDS = 8
+_MODEL_FREE = ModelFreeSignals.model_fields
 
 _Signals = dict[tuple[str, str], dict[str, Any]]  # by type and name
 
@@ -31,6 +35,17 @@ def decisions(gateway: RunningGateway) -> dict[str, Any]:
         "routed_names": list(snapshot.router.routed_names()),
         "default_model": document.providers.defaults.model,
         "recipes": describe_recipes(document),
+        "groups": [_group(name, group) for name, group in document.model_groups.items()],
+    }
+
+
+def _group(name: str, group: ModelGroup) -> dict[str, Any]:
+    return {
+        "name": name,
+        "recipe": recipe_of(name),
+        "models": [{"model": each.model, "weight": each.weight} for each in group.models],
+        "fallbacks": group.fallbacks,
+        "algorithm": group.selector.type,
     }
 
 
@@ -72,12 +87,33 @@ def _decision(
         "priority": decision.priority,
         "when": "always" if decision.rules.is_catch_all else _sentence(rules),
         "rules": None if decision.rules.is_catch_all else rules,
+        "on_unknown": _on_unknown(decision),
         "models": models,
+        "on_error": decision.algorithm.on_error
+        if "on_error" in decision.algorithm.model_fields_set
+        else None,
         "algorithm": decision.algorithm.type,
         "falls_back": bool(next(switches, False)),
         "private_only": decision.private_only,
         "plugins": [each.type for each in decision.plugins if each.configuration.enabled],
     }
+
+
+def _on_unknown(decision: Decision) -> str | None:
+    """What counts when a signal cannot be read. None if none can fail, or each has its own `on_error`."""
+    if decision.rules.on_unknown:
+        return decision.rules.on_unknown
+    kinds = {each.type for each in _leaves(decision.rules) if each.type and not each.on_error}
+    fallible = [kind for kind in kinds & SIGNAL_LISTS.keys() if SIGNAL_LISTS[kind] not in _MODEL_FREE]
+    if any(signal and signal.guards for signal in map(signal_class, fallible)):
+        return "fail_request"
+    if decision.private_only and kinds:  # even a keyword cannot be looked for in an image
+        return "match"
+    return "no_match" if fallible else None
+
+
+def _leaves(condition: Condition) -> list[Condition]:
+    return [condition] if condition.type else [it for each in condition.conditions for it in _leaves(each)]
 
 
 def _condition(condition: Condition, signals: _Signals) -> dict[str, Any]:
@@ -91,7 +127,7 @@ def _condition(condition: Condition, signals: _Signals) -> dict[str, Any]:
         "type": condition.type,
         "name": " ".join(filter(None, (condition.name, condition.label, bounds))),
         "meaning": _meaning(condition.type, rule, is_measured=bool(bounds)),
-    }
+    } | ({"on_error": condition.on_error} if condition.on_error else {})
 
 
 def _sentence(rule: dict[str, Any]) -> str:
