@@ -2,10 +2,11 @@ import asyncio
 
 from typer.testing import CliRunner
 
+from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.cli.main import app
 from modelyard.config.schema.services.valkey import ValkeyServer
-from modelyard.stores.access.key_history import KeyHistory, history_file, write_history
+from modelyard.stores.choice import copy_file
 from tests.support.accounts import priced
 from tests.support.gateway import document
 
@@ -30,8 +31,8 @@ async def test_keys_spending_and_usage_move_from_a_serving_gateway(serve, backen
     assert "0.0090" in (await modelyard("usage", **elsewhere)).stdout
 
 
-async def test_keys_in_valkey_are_said_to_be_missing(tmp_path):
-    write_history(history_file(ValkeyServer("127.0.0.1", 6379)), KeyHistory(1, True, False))
+async def test_what_is_only_in_valkey_is_said_to_be_missing(tmp_path):
+    write_atomically(copy_file(ValkeyServer("127.0.0.1", 6379)), b"")
     assert "in Valkey" in (await modelyard("backup", tmp_path / "saved.zip")).stderr
     restored = await modelyard("restore", tmp_path / "saved.zip")
     assert "in Valkey" in restored.stderr

@@ -140,25 +140,6 @@ async def test_budgets_follow_fail_open(replica, valkey, backend, fail_open, sta
     assert statuses == [status, 429 if fail_open else 503]
 
 
-async def test_a_server_that_lost_its_keys_opens_nothing(replica, valkey, backend, caplog):
-    gateway = await replica(with_plugins(backend, **valkey.shared()))
-    key = await new_key(gateway, "ana")
-    await valkey.ask("FLUSHALL")
-    await becomes(True, lambda: ask(gateway), lambda _: "has lost its keys" in caplog.text)
-    assert [(await ask(gateway, headers=each)).status_code for each in (key, None)] == [200, 401]
-
-
-async def test_a_restart_on_a_server_that_lost_its_keys_opens_nothing(valkey, backend, tmp_path, caplog):
-    config = with_plugins(backend, **valkey.shared())
-    async with running_gateway(tmp_path / "config.yaml", config) as gateway:
-        await new_key(gateway, "ana")
-    await valkey.ask("FLUSHALL")
-    async with running_gateway(tmp_path / "config.yaml", config) as gateway:
-        assert ((await ask(gateway)).status_code, "has lost its keys" in caplog.text) == (401, True)
-        key = await new_key(gateway, "ana")
-        assert (await ask(gateway, headers=key)).status_code == 200
-
-
 async def test_keys_on_this_machine_are_not_silently_dropped(serve, valkey, backend, cleanup, tmp_path):
     store = SqliteKeys()
     cleanup.push_async_callback(store.close)

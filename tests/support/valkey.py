@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+from unittest.mock import patch
 
 from tests.support.kubernetes import conda_programs
 
@@ -24,6 +25,7 @@ class ValkeyProcess:
             "port": self.port,
             "requirepass": PASSWORD,
             "save": "",
+            "repl-diskless-sync-delay": 0,
             "dir": self._folder,
         }
         arguments = [each for name, value in flags.items() for each in (f"--{name}", str(value))]
@@ -43,6 +45,13 @@ class ValkeyProcess:
             writer.write(f"AUTH {PASSWORD}\r\n{command}\r\n".encode())
             await reader.readline()
             return (await reader.readline()).strip()
+
+    async def restart(self, *, is_empty=False):
+        """As after a crash: with what `SAVE` last wrote, or with nothing."""
+        self.stop()
+        if is_empty:
+            (self._folder / "dump.rdb").unlink(missing_ok=True)
+        await self.start()
 
     def stop(self):
         self._process.kill()
@@ -74,6 +83,9 @@ async def running_valkey(folder):
         server = ValkeyProcess(program, folder, reserved.getsockname()[1])
         try:
             await server.start()
-            yield server
+            with patch(
+                "modelyard.accounting.keyring.SECONDS_FOR_REPLICAS", 0
+            ):  # or each start takes a second
+                yield server
         finally:
             server.stop()

@@ -8,18 +8,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
-from pathlib import Path
 
 from modelyard.accounting.ticker import Ticker
 from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
-from modelyard.stores.access.key_history import KeyHistory, history_file, read_history, write_history
-from modelyard.stores.access.keys import KeyStore, StoredKey
+from modelyard.stores.access.keys import KeyStore, Roster, StoredKey
 from modelyard.stores.access.terms import TeamTerms
 from modelyard.stores.choice import open_keys, servers_of
 from modelyard.stores.database import StoreError, StoreUnreachable
 
 log = logging.getLogger(__name__)
+
+SECONDS_FOR_REPLICAS = 1.0  # in which a running replica reconnects to Valkey, and writes back what it lost
 
 
 @dataclass(frozen=True)
@@ -46,19 +46,20 @@ class Keyring:
         self.keys = NO_KEYS
         self.watchers: list[Callable[[], None]] = []  # called when `keys` has changed, or a secret has ended
         self._revision: int | None = 0  # None while the store cannot be read
-        self._history_file: Path | None = None  # with Valkey
+        self._is_in_valkey = False
+        self._started_at = 0.0
         self._reading = asyncio.Lock()
         self._ticker = Ticker(self._look)
         self._ends_passed = 0
         self._clock = Ticker(self._notice_ends)  # apart, so that keys expire while the store hangs
 
-    async def choose_store(self, document: Document) -> None:
+    async def choose_store(self, document: Document, *, serves: bool = True) -> None:
         """Before `start`. Raises UserError."""
         if any(servers_of(document)):
             import_module("modelyard.stores.valkey.connection")  # reports a missing extra at start-up
-        if (server := servers_of(document).shared) is None:
+        if servers_of(document).shared is None:
             return
-        own, self.store = self.store, open_keys(document)
+        own, self.store = self.store, open_keys(document, serves=serves)
         try:
             if (await own.roster()).keys and not (await self.store.roster()).keys:
                 raise UserError(
@@ -67,37 +68,41 @@ class Keyring:
                 )
         finally:
             await own.close()
-        self._history_file = history_file(server)
-        history = await asyncio.to_thread(read_history, self._history_file)
-        if history and not (await self.store.roster()).keys:
-            log.error(
-                "Valkey has lost its keys, and a key is still needed. Restore its data, or make them anew."
-            )
-            self._adopt(replace(self.keys, had_clients=history.had_clients, had_admins=history.had_admins))
+        self._is_in_valkey = True
 
     async def start(self) -> None:
         """Raises StoreError: a gateway that cannot know its keys must not serve."""
         await self.refresh()
+        self._started_at = time.monotonic()
         self._ticker.start()
         self._clock.start()
 
+    async def wait_for_replicas(self) -> None:
+        """Before serving. Valkey may just have lost a key or a revocation that only other replicas know."""
+        if self._is_in_valkey:
+            await asyncio.sleep(self._started_at + SECONDS_FOR_REPLICAS - time.monotonic())
+            await self._look()
+
     async def refresh(self) -> None:
         async with self._reading:
-            revision = await self.store.revision()
-            if revision != self._revision:
-                (_, keys, teams), old = await self.store.roster(), self.keys
-                self._revision = revision
-                self._adopt(
-                    StoredKeys(
-                        tuple(key for key in keys if key.revoked_at is None),
-                        old.had_clients or any(not key.terms.admin for key in keys),
-                        old.had_admins or any(key.terms.admin for key in keys),
-                        teams,
-                    )
-                )
-                if keys and self._history_file:
-                    history = KeyHistory(1, self.keys.had_clients, self.keys.had_admins)
-                    await asyncio.to_thread(write_history, self._history_file, history)
+            try:
+                if await self.store.revision() != self._revision:
+                    self._take(await self.store.roster())
+            except StoreUnreachable:
+                if (roster := self.store.remembered()) and roster.revision != self._revision:
+                    self._take(roster)
+                raise
+
+    def _take(self, roster: Roster) -> None:
+        (self._revision, keys, teams), old = roster, self.keys
+        self._adopt(
+            StoredKeys(
+                tuple(key for key in keys if key.revoked_at is None),
+                old.had_clients or any(not key.terms.admin for key in keys),
+                old.had_admins or any(key.terms.admin for key in keys),
+                teams,
+            )
+        )
 
     async def close(self) -> None:
         await self._ticker.stop()

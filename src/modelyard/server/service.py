@@ -96,6 +96,7 @@ class Service:
 
                 await stack.enter_async_context(following_resources(self.apply_file))
             self._start_reporting(stack)
+            await self.gateway.keyring.wait_for_replicas()
             self.before_opening()
             for listener in self.listeners:
                 await listener.open()

@@ -1,5 +1,6 @@
 """Opens each store where the config puts it: in Valkey, or else in memory or SQLite."""
 
+import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from modelyard.stores.limits.counters import Counters
 from modelyard.stores.limits.saved_counters import SavedCounters
 from modelyard.stores.limits.slots import Slots
 from modelyard.stores.responses import ResponseStore, SqliteResponses
+
+COPY_FILES = "keys-in-valkey-*.db"
 
 
 class Servers(NamedTuple):
@@ -56,13 +59,20 @@ def open_shared_slots(document: Document) -> Slots | None:
     return None
 
 
-def open_keys(document: Document) -> KeyStore:
+def open_keys(document: Document, *, serves: bool = False) -> KeyStore:
+    """A process that `serves` makes this machine's copy of what is in Valkey."""
     if server := servers_of(document).shared:
         from modelyard.stores.valkey.connection import Valkey
         from modelyard.stores.valkey.keys import ValkeyKeys
+        from modelyard.stores.valkey.local_copy import LocalCopy
 
-        return ValkeyKeys(Valkey(server))
+        return ValkeyKeys(Valkey(server), LocalCopy(copy_file(server), creates=serves))
     return SqliteKeys()
+
+
+def copy_file(server: ValkeyServer) -> Path:
+    place = ascii((server.host, server.port, server.database, server.prefix))
+    return state_folder() / COPY_FILES.replace("*", hashlib.sha256(place.encode()).hexdigest()[:12])
 
 
 def open_responses(document: Document) -> ResponseStore:

@@ -110,7 +110,7 @@ def _check_terms(config: Config, stored: StoredKeys) -> Iterator[Finding]:
 async def _read_keys(config: Config) -> StoredKeys:
     keyring = Keyring(SqliteKeys())
     try:
-        await keyring.choose_store(config.document)
+        await keyring.choose_store(config.document, serves=False)
         await keyring.refresh()
     finally:
         await keyring.close()

@@ -29,9 +29,7 @@ def backup(
     files = back_up(state_folder(), file)
     print(f"Wrote {file}, from {state_folder()}: {_listed(files)}.")
     print("It holds secrets, so keep it private.")
-    print(
-        "Not in it: a config file of your own, .kcpps files, weights, engines, and anything kept in Valkey."
-    )
+    print("Not in it: a config file of your own, .kcpps files, weights and engines.")
     _mention_valkey(files, "Back that server up too, with `valkey-cli --rdb FILE`.")
 
 
@@ -83,9 +81,7 @@ def _listed(files: list[Path]) -> str:
 
 
 def _mention_valkey(files: list[Path], remedy: str) -> None:
-    from modelyard.stores.access.key_history import HISTORY_FILES
+    from modelyard.stores.choice import COPY_FILES
 
-    if any(name.match(HISTORY_FILES) for name in files):
-        remark(
-            f"This gateway has kept its keys and their spending in Valkey, which no backup holds. {remedy}"
-        )
+    if any(name.match(COPY_FILES) for name in files):
+        remark(f"Of what is in Valkey, a backup holds only the keys, teams, spending and audit log. {remedy}")

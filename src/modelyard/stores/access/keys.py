@@ -52,6 +52,14 @@ class StoredKey(Struct, frozen=True):
         """Stays the same through rotations, so that the key keeps its stored responses and conversations."""
         return self.first_digest or self.digest
 
+    def with_secret(self, digest: bytes, hint: str, end: int, now: int) -> "StoredKey":
+        """No earlier secret works after `end`."""
+        earlier = (*self.former, FormerSecret(self.digest, self.hint, end))
+        former = tuple(
+            replace(it, ends_at=min(it.ends_at, end)) for it in earlier if min(it.ends_at, end) > now
+        )
+        return replace(self, digest=digest, hint=hint, former=former, first_digest=self.identity)
+
 
 class NotStored(UserError):
     def __init__(self, kind: str, name: str, known: Iterable[str]) -> None:
@@ -105,6 +113,10 @@ def account_of(name: str, budget: Budget) -> Account:
     return Account(name, budget.currency, _period_name(budget.period, int(time.time()) // 86400))
 
 
+def current_periods() -> set[str]:
+    return {_period_name(period, int(time.time()) // 86400) for period in _PERIOD_FORMATS}
+
+
 @lru_cache(maxsize=16)
 def _period_name(period: str, day: int) -> str:
     return datetime.fromtimestamp(day * 86400, UTC).strftime(_PERIOD_FORMATS[period])
@@ -114,9 +126,12 @@ class KeyStore(AuditLog, Protocol):
     """Shared by every process that serves the same keys. Raises StoreError if it cannot be reached."""
 
     async def revision(self) -> int:
-        """A number that changes with each commit; 0 if there never was one. Polled twice a second."""
+        """A number that changes with the roster; 0 if there never was one. Polled twice a second."""
 
     async def roster(self) -> Roster: ...
+
+    def remembered(self) -> Roster | None:
+        """The roster as far as it is known while the store's server is away. None if there is no server."""
 
     async def commit(self, revision: int, change: Change) -> bool:
         """Atomic. Returns False, and stores nothing, if the roster is no longer at `revision`."""
@@ -192,12 +207,8 @@ async def rotate_key(
         if terms.expires_at is not None and terms.expires_at <= now:
             raise UserError(f'"{name}" has expired, so a new secret would not work. Give a new expiry too.')
         end = now + seconds if old.terms.expires_at is None else min(now + seconds, old.terms.expires_at)
-        earlier = (*old.former, FormerSecret(old.digest, old.hint, end))
-        former = tuple(
-            replace(it, ends_at=min(it.ends_at, end)) for it in earlier if min(it.ends_at, end) > now
-        )
         secret, digest, hint = _new_secret(terms)
-        key = replace(old, digest=digest, hint=hint, terms=terms, former=former, first_digest=old.identity)
+        key = replace(old.with_secret(digest, hint, end, now), terms=terms)
         changes = {"hint": {"from": old.hint, "to": hint}, "overlap": {"from": None, "to": overlap}}
         entry = entry_for(actor, "key.rotate", name, changes | differences(old.terms, terms))
         return Change(entry, key), (secret, key)
@@ -291,6 +302,9 @@ class SqliteKeys:
             return Roster(_revision(connection), keys, teams)
 
         return await self._database.read(read) if await self._exists() else Roster(0, [], {})
+
+    def remembered(self) -> None:
+        return None
 
     async def commit(self, revision: int, change: Change) -> bool:
         def write(connection: sqlite3.Connection) -> bool:

@@ -1,104 +1,101 @@
-"""Named keys, teams, their spending and the audit log, for all replicas."""
+"""Named keys, teams, their spending and the audit log, for all replicas.
 
+Valkey may come back from an old snapshot, or empty, or be replaced by a server that lags. So it is trusted to
+pass changes on, and not to remember them:
+
+- A process never forgets a record that it has seen, and answers from all that it has seen. So a key that it
+  knows to be revoked never works again, and no other key is lost. `journal.py` has the rules.
+- What it has seen is in its machine's copy before anyone is told of it, and so outlives the process.
+- Whenever it reads the server, it writes back what the server lacks. One machine that remembers mends all.
+"""
+
+import asyncio
+import contextlib
+import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
 from modelyard.stores.access.audit import AuditEntry
 from modelyard.stores.access.keys import Account, Change, Roster, StoredKey
-from modelyard.stores.access.terms import TeamTerms
-from modelyard.stores.database import StoreError
+from modelyard.stores.database import StoreError, StoreUnreachable
 from modelyard.stores.valkey.connection import Valkey
+from modelyard.stores.valkey.journal import Journal, Record, Stamp
+from modelyard.stores.valkey.local_copy import LocalCopy
+from modelyard.stores.valkey.spending import SharedSpending
 
-# The roster is one hash, so that Valkey cannot evict a revocation and keep its key. The fields are
-# `revision`, `count`, `key:N`, `revoked:N`, `team:NAME`, and `name:NAME`, which has the N of the active key.
-_COMMIT = """
-local roster, audit = KEYS[1], KEYS[2]
-local expected, revision, entry, name, key, revoked_at, team, terms = unpack(ARGV)
-if (redis.call('HGET', roster, 'revision') or '0') ~= expected then return 0 end
-redis.call('RPUSH', audit, entry)
-if name ~= '' then
-  local number = redis.call('HGET', roster, 'name:' .. name) or redis.call('HINCRBY', roster, 'count', 1)
-  redis.call('HSET', roster, 'key:' .. number, key, 'name:' .. name, number)
-  if revoked_at ~= '' then
-    redis.call('HSET', roster, 'revoked:' .. number, revoked_at)
-    redis.call('HDEL', roster, 'name:' .. name)
-  end
-end
-if terms ~= '' then
-  redis.call('HSET', roster, 'team:' .. team, terms)
-elseif team ~= '' then
-  redis.call('HDEL', roster, 'team:' .. team)
-end
-redis.call('HSET', roster, 'revision', revision)
-return 1
+log = logging.getLogger(__name__)
+
+# The journal is a list in which each batch of records is followed by a random revision. So a list that has a
+# revision in the place where it was last seen also has all the batches before it.
+#
+# The hash `keys` is the first format: `revision`, `count`, `key:N`, `revoked:N`, and `name:NAME`, which has
+# the N of the active key. It is read if its revision is not the journal's. It is written with each batch, so
+# that a revocation reaches every replica in the middle of an upgrade.
+_READ = """
+return {redis.call('HGET', KEYS[1], 'revision') or '', redis.call('LRANGE', KEYS[2], ARGV[1], -1)}
 """
-# An account stores each process's running total, so a retry after a lost reply counts only once. ARGV: the
-# process, then its total for each account.
-_SPEND = """
-local shares = {}
-for i, account in ipairs(KEYS) do
-  if tonumber(ARGV[i + 1]) > tonumber(redis.call('HGET', account, ARGV[1]) or 0) then
-    redis.call('HSET', account, ARGV[1], ARGV[i + 1])
-  end
-  shares[i] = redis.call('HVALS', account)
-end
-return shares
+# ARGV: the expected revision and length, the batch and its revision, then the hash's fields and values.
+_APPEND = """
+if (redis.call('HGET', KEYS[1], 'revision') or '') ~= ARGV[1] then return 0 end
+if redis.call('LLEN', KEYS[2]) ~= tonumber(ARGV[2]) then return 0 end
+redis.call('RPUSH', KEYS[2], ARGV[3], ARGV[4])
+redis.call('DEL', KEYS[1])
+for i = 5, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
+return 1
 """
 
 
 class ValkeyKeys:
-    def __init__(self, valkey: Valkey) -> None:
+    def __init__(self, valkey: Valkey, copy: LocalCopy | None = None) -> None:
         self._valkey = valkey
-        self._hash = valkey.key("keys")
-        self._audit = valkey.key("audit")
-        self._process = secrets.token_hex(8)
-        self._spent: dict[Account, float] = {}  # by this process, as far as the server has confirmed
-        self._had_keys = False
+        self._names = [valkey.key("keys"), valkey.key("journal")]
+        self._copy = copy or LocalCopy(None)
+        self._spending = SharedSpending(valkey, self._copy)
+        self._journal = Journal()
+        self._unsaved: list[Record] = []
+        self._turn = asyncio.Lock()
+        # The server, as it was last read.
+        self._stored: set[Stamp] = set()
+        self._length = 0
+        self._list_revision = b""
+        self._hash_revision = b""
 
     async def revision(self) -> int:
-        revision = int(await self._valkey.call("HGET", self._hash, "revision") or 0)
-        if self._had_keys and not revision:
-            raise StoreError(f"{self._valkey.name} has lost its keys. Restore its data, or make them anew.")
-        self._had_keys = bool(revision)
-        return revision
+        return (await self.roster()).revision
 
     async def roster(self) -> Roster:
-        fields, keys = await self._valkey.call("HGETALL", self._hash), []
-        for number in range(1, int(fields.get(b"count", 0)) + 1):
-            key = self._valkey.decode(fields.get(b"key:%d" % number, b""), StoredKey)
-            revoked_at = fields.get(b"revoked:%d" % number)
-            keys.append(msgspec.structs.replace(key, revoked_at=int(revoked_at)) if revoked_at else key)
-        teams = [
-            self._valkey.decode(it, TeamTerms) for name, it in fields.items() if name.startswith(b"team:")
-        ]
-        return Roster(int(fields.get(b"revision", 0)), keys, {team.name: team for team in teams})
+        async with self._turn:
+            await self._catch_up()
+            return self._journal.roster
+
+    def remembered(self) -> Roster:
+        return self._journal.roster
 
     async def commit(self, revision: int, change: Change) -> bool:
-        encode, key, team = msgspec.msgpack.encode, change.key, change.team
-        # Random, because a counter would repeat after the server is restored from a backup.
-        arguments: list[object] = [revision, secrets.randbits(62) + 1, encode(change.entry)]
-        arguments += [key.terms.name, encode(key), key.revoked_at or ""] if key else ["", "", ""]
-        arguments += [team.name, encode(team)] if team else [change.deleted_team or "", ""]
-        return bool(await self._valkey.run(_COMMIT, [self._hash, self._audit], *arguments))
+        async with self._turn:
+            await self._catch_up()
+            if self._journal.roster.revision != revision:
+                return False
+            record = self._journal.record_of(change)
+            if not await self._append(_keys_after(self._journal.roster, change.key), record):
+                return False
+            await self._learn([record])
+            return True
 
     async def note(self, entry: AuditEntry) -> None:
-        await self._valkey.call("RPUSH", self._audit, msgspec.msgpack.encode(entry))
+        while not await self.commit(self._journal.roster.revision, Change(entry)):
+            pass
 
     async def audit(self, before: int | None, limit: int) -> list[tuple[int, AuditEntry]]:
-        count = await self._valkey.call("LLEN", self._audit)
-        end = count if before is None else min(count, before - 1)
-        start = max(end - limit, 0)
-        found = await self._valkey.call("LRANGE", self._audit, start, end - 1) if end > 0 else []
-        return [*enumerate((self._valkey.decode(each, AuditEntry) for each in found), start + 1)][::-1]
+        await self.roster()
+        entries = self._journal.entries
+        end = len(entries) if before is None else min(len(entries), before - 1)
+        return [(number, entries[number - 1]) for number in range(end, max(end - limit, 0), -1)]
 
     async def spend(self, amounts: Mapping[Account, float]) -> dict[Account, float]:
-        own = {account: self._spent.get(account, 0.0) + amount for account, amount in amounts.items()}
-        names = [self._valkey.key("spent:" + ":".join(account)) for account in own]
-        shares = await self._valkey.run(_SPEND, names, self._process, *own.values())
-        self._spent |= {account: total for account, total in own.items() if amounts[account]}
-        return {account: sum(map(float, each), 0.0) for account, each in zip(own, shares, strict=True)}
+        return await self._spending.spend(amounts)
 
     async def claim(self, alert: str, seconds: float) -> bool:
         name = self._valkey.key(f"alert:{alert}")
@@ -108,4 +105,91 @@ class ValkeyKeys:
         await self._valkey.call("SET", self._valkey.key(f"alert:{alert}"), "sent")
 
     async def close(self) -> None:
+        await self._spending.save()
+        await self._copy.close()
         await self._valkey.close()
+
+    async def _catch_up(self) -> None:
+        await self._spending.save()
+        self._journal.merge(await self._copy.new_records())
+        await self._read()
+        if self._copy.damage and not self._journal.records:  # it may have held keys, so one must be asked for
+            raise StoreError(f"{self._valkey.name} has no keys, and their copy {self._copy.damage}")
+        with _unless_refused():
+            while (lacking := len(self._journal.records) - len(self._stored)) or self._is_hash_behind:
+                if not await self._append(self._journal.roster.keys):
+                    await self._read()
+                elif lacking:
+                    log.warning("Wrote %d changes to keys that %s lacked.", lacking, self._valkey.name)
+            await self._spending.write_back()
+
+    @property
+    def _is_hash_behind(self) -> bool:
+        return self._hash_revision != self._list_revision
+
+    async def _read(self) -> None:
+        revision, items = await self._valkey.run(_READ, self._names, max(self._length - 1, 0))
+        if self._length and items[:1] != [self._list_revision]:
+            self._stored, self._length, self._list_revision = set(), 0, b""
+            await self._read()
+            return
+        items = items[bool(self._length) :]
+        records = [record for batch in items[::2] for record in self._valkey.decode(batch, list[Record])]
+        self._stored.update(record.stamp for record in records)
+        self._length, self._list_revision = (
+            self._length + len(items),
+            items[-1] if items else self._list_revision,
+        )
+        self._hash_revision = revision
+        await self._learn(records)
+        if self._is_hash_behind:
+            fields = await self._valkey.call("HGETALL", self._names[0])
+            await self._learn(self._journal.records_for(self._keys_in(fields)))
+
+    async def _learn(self, records: Iterable[Record]) -> None:
+        self._unsaved += self._journal.merge(records)
+        if await self._copy.save_records(self._unsaved):
+            self._unsaved = []
+
+    async def _append(self, keys: list[StoredKey], *new: Record) -> bool:
+        """With all that the server lacks. False if it has changed since it was read."""
+        records = [*(it for stamp, it in self._journal.records.items() if stamp not in self._stored), *new]
+        revision = b"%d" % (secrets.randbits(62) + 1)
+        expected, batch = (self._hash_revision, self._length), (msgspec.msgpack.encode(records), revision)
+        fields = ("revision", revision, *_fields_of(keys))
+        if not await self._valkey.run(_APPEND, self._names, *expected, *batch, *fields):
+            return False
+        self._stored.update(record.stamp for record in records)
+        self._length, self._list_revision, self._hash_revision = self._length + 2, revision, revision
+        return True
+
+    def _keys_in(self, fields: dict[bytes, bytes]) -> Iterator[StoredKey]:
+        for number in range(1, int(fields.get(b"count", 0)) + 1):
+            key = self._valkey.decode(fields.get(b"key:%d" % number, b""), StoredKey)
+            revoked_at = fields.get(b"revoked:%d" % number)
+            yield msgspec.structs.replace(key, revoked_at=int(revoked_at)) if revoked_at else key
+
+
+def _keys_after(roster: Roster, changed: StoredKey | None) -> list[StoredKey]:
+    return list({key.identity: key for key in (*roster.keys, changed) if key}.values())
+
+
+def _fields_of(keys: list[StoredKey]) -> Iterator[object]:
+    yield from ("count", len(keys))
+    for number, key in enumerate(keys, 1):
+        yield from (f"key:{number}", msgspec.msgpack.encode(key))
+        if key.revoked_at:
+            yield from (f"revoked:{number}", key.revoked_at)
+        else:
+            yield from (f"name:{key.terms.name}", number)
+
+
+@contextlib.contextmanager
+def _unless_refused() -> Iterator[None]:
+    """A full server refuses writes, and the connection logs that. What was read from it still holds."""
+    try:
+        yield
+    except StoreUnreachable:
+        raise
+    except StoreError:
+        pass
