@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 from typer.testing import CliRunner
 
-from modelyard.cli.models.engines import app
+from modelyard.cli.main import app
 from modelyard.cluster.messages import INFERENCE_PATHS
 from modelyard.config.catalog import DIALECT_PATHS, ApiFormat
 from modelyard.config.schema.document import Document

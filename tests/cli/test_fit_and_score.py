@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
-from modelyard.cli.route import app
+from modelyard.cli.main import app
 from tests.support.outcomes import HARD, graded_lines, write_outcomes
 from tests.support.routing import decision, keywords, leaf, routing_document
 
