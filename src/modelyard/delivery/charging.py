@@ -3,7 +3,7 @@
 from modelyard.config.prices.model_pricing import ModelPricing
 from modelyard.protocols.billing import add_tier, add_units
 from modelyard.protocols.call import Call
-from modelyard.protocols.media.asked import asked_usage
+from modelyard.protocols.media.asked import asked_tier, asked_usage
 from modelyard.protocols.neutral.events import Usage
 
 _UNPRICED = ModelPricing()  # counts only what a provider states
@@ -16,8 +16,8 @@ def charge(call: Call, pricing: ModelPricing | None, upstream: str, *, was_serve
         _complete(call, pricing, upstream)
     if (usage := trace.estimate or trace.usage) is None:
         return
-    if trace.estimate is not None and call.body is not None and "service_tier" in call.body:
-        add_tier(usage, call.body.get("service_tier"))
+    if trace.estimate is not None:
+        add_tier(usage, asked_tier(call))
     if (cost := pricing.cost(usage, upstream)) is not None:
         usage.cost = {pricing.currency: cost}
 

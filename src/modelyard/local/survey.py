@@ -12,7 +12,7 @@ from modelyard.config.schema.document import Document
 from modelyard.kcpps.unload_policy import Family
 from modelyard.local.engines.flags import SilentBinary, koboldcpp_version
 from modelyard.local.engines.slow_builds import slow_build_warning
-from modelyard.local.install.binaries import ENGINES, Binary, find_binary
+from modelyard.local.install.binaries import ENGINES, Binary, binary_for
 from modelyard.local.machine.hardware import Gpu, detect_gpus
 from modelyard.local.process_specs import KcppsSpec, ProcessSpec
 
@@ -34,7 +34,7 @@ def default_family(document: Document) -> tuple[Family, str]:
     if document.backend.mode is not None:
         return document.backend.mode, "as backend.mode says"
     try:
-        kobold = find_binary("koboldcpp", document.kobold.binary_path, document.models.config_dir)
+        kobold = binary_for("koboldcpp", document)
     except UserError as error:
         return "llama_sdcpp", f"since {str(error).rstrip('.')}"
     return (
@@ -45,9 +45,7 @@ def default_family(document: Document) -> tuple[Family, str]:
 
 
 def lacks_gguf_engine(document: Document) -> bool:
-    if default_family(document)[0] == "kobold":
-        return False
-    return find_binary("llama.cpp", document.llama.binary_path, document.models.config_dir) is None
+    return default_family(document)[0] != "kobold" and binary_for("llama.cpp", document) is None
 
 
 def missing_engines(specs: Iterable[ProcessSpec]) -> list[MissingEngine]:

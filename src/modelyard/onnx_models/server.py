@@ -22,7 +22,7 @@ KEY_VARIABLE = "MODELYARD_ENGINE_KEY"
 _JSON = "application/json"
 _LONGEST_SPEECH = 100_000  # characters: some two hours, which are held in memory
 
-Reply = tuple[bytes, str]  # the body, and its media type
+_Reply = tuple[bytes, str]  # the body, and its media type
 
 
 class _Document(msgspec.Struct):
@@ -44,7 +44,7 @@ class _Speech(msgspec.Struct):
     response_format: str | None = None
 
 
-def _rerank(reranker: Reranker, body: bytes) -> Reply:
+def _rerank(reranker: Reranker, body: bytes) -> _Reply:
     asked = msgspec.json.decode(body, type=_Ranking)
     texts = [each if isinstance(each, str) else each.text for each in asked.documents]
     if not texts:
@@ -61,7 +61,7 @@ def _rerank(reranker: Reranker, body: bytes) -> Reply:
     ), _JSON
 
 
-def _speak(voice: Voice, body: bytes) -> Reply:
+def _speak(voice: Voice, body: bytes) -> _Reply:
     asked = msgspec.json.decode(body, type=_Speech)
     return voice.speak(asked.input, asked.voice, asked.speed or 1.0, asked.response_format)
 
@@ -69,7 +69,7 @@ def _speak(voice: Voice, body: bytes) -> Reply:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, address: tuple[str, int], routes: Mapping[str, Callable[[bytes], Reply]]) -> None:
+    def __init__(self, address: tuple[str, int], routes: Mapping[str, Callable[[bytes], _Reply]]) -> None:
         super().__init__(address, _Handler)
         self.routes, self.authorization = routes, f"Bearer {os.environ[KEY_VARIABLE]}".encode()
         self.turn = threading.Lock()  # one request already uses every core
@@ -110,7 +110,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _refuse(self, status: int, message: str) -> None:
         self._send(status, (msgspec.json.encode({"error": {"message": message}}), _JSON))
 
-    def _send(self, status: int, reply: Reply) -> None:
+    def _send(self, status: int, reply: _Reply) -> None:
         body, media_type = reply
         self.send_response(status)
         self.send_header("Content-Type", media_type)
@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("--voice-settings", type=Path, help="Makes it a Piper voice, with this .onnx.json.")
     parser.add_argument("--threads", type=int, default=0, help="For a reranker. 0 means one for each core.")
     options = parser.parse_args()
-    routes: dict[str, Callable[[bytes], Reply]]
+    routes: dict[str, Callable[[bytes], _Reply]]
     if options.voice_settings:
         routes = {"/v1/audio/speech": partial(_speak, Voice(options.model, options.voice_settings))}
     else:

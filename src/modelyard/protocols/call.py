@@ -42,6 +42,9 @@ class Caller:
         own = (self.budget,) if self.budget else ()
         object.__setattr__(self, "budgets", own + self.shared_budgets)
 
+    def may_use(self, model: str | None) -> bool:
+        return self.allowed_models is None or model in self.allowed_models
+
     def as_private(self) -> Caller:
         return self if self.private_only else replace(self, private_only=True)
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modelyard.base.problems import UserError, nearest
+from modelyard.base.problems import UserError, did_you_mean
 from modelyard.cli.models.loading import ModelArgument
 from modelyard.cli.options import ConfigOption, JsonOption, ModelsOption
 from modelyard.cli.output import print_json, print_table, remark
@@ -66,8 +66,7 @@ def _find(model: str, config: "Config") -> "Entry":
     if model in catalog.invalid:
         raise catalog.invalid[model]
     if model not in catalog.names:
-        guess = nearest(model, catalog.names)
-        hint = f'Did you mean "{guess}"?' if guess else "Name another folder with --models."
+        hint = did_you_mean(model, catalog.names, "Name another folder with --models.")
         raise UserError(f'There is no model "{model}" in {config.document.models.folder_for_new()}. {hint}')
     return catalog.names[model]
 

@@ -11,6 +11,7 @@ import typer
 from modelyard.base.problems import UserError
 from modelyard.cli.options import ConfigOption, ModelsOption, load_document
 from modelyard.cli.output import printable, remark
+from modelyard.cli.progress import showing_progress
 
 if TYPE_CHECKING:
     from modelyard.config.schema.document import Document
@@ -149,7 +150,6 @@ def pull_into(
     update: bool = False,
     installs_engine: bool = True,
 ) -> "Added":
-    from modelyard.cli.progress import showing_progress
     from modelyard.local.weights.configs import ConfigFolder
     from modelyard.local.weights.getting.pull import pull_model
 
@@ -164,7 +164,6 @@ def pull_into(
 
 
 def _install_engine(added: "Added", document: "Document") -> None:
-    from modelyard.cli.progress import showing_progress
     from modelyard.local.install.installer import Installer
     from modelyard.local.install.needed import missing_engine
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-Scope = dict[str, Any]
-_Piece = Callable[[Scope], Any]
+TemplateValues = dict[str, Any]
+_Piece = Callable[[TemplateValues], Any]
 
 _ACTION = re.compile(r'\{\{(-\s)?((?:"(?:[^"\\]|\\.)*"|.)*?)(\s-)?\}\}', re.S)
 _WORD = re.compile(r'"(?:[^"\\]|\\.)*"|\S+')
@@ -72,7 +72,7 @@ class Template:
         self.names.add("references")
         body, if_empty = self._arms({**variables, index: False, item: True, "": True}, variables)
 
-        def repeat(scope: Scope) -> str:
+        def repeat(scope: TemplateValues) -> str:
             rounds = ({index: at, item: each, "": each} for at, each in enumerate(scope["references"]))
             return "".join([body(scope | own) for own in rounds] or [if_empty(scope)])
 

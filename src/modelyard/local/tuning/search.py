@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from modelyard.local.engines.llama.speed import AUTOMATIC, Choices
+from modelyard.local.engines.llama.speed import AUTOMATIC, SpeedChoices
 
 USUAL_SECONDS = 180
 WORKS = {"reading": "Reading a prompt", "writing": "Writing fresh text", "repeating": "Repeating text"}
@@ -42,8 +42,8 @@ class Speeds:
 
 @dataclass(frozen=True)
 class TuningResult:
-    choices_before: Choices
-    choices: Choices
+    choices_before: SpeedChoices
+    choices: SpeedChoices
     before: Speeds
     after: Speeds
     untried: tuple[str, ...]  # settings that there was no time to try
@@ -58,12 +58,16 @@ class TuningResult:
         return [f"{name} {new}" for name, new in self.choices.items() if new != self.choices_before.get(name)]
 
 
-Measure = Callable[[Choices], Awaitable[Speeds]]
-Report = Callable[[str], None]
+Measure = Callable[[SpeedChoices], Awaitable[Speeds]]
+Announce = Callable[[str], None]
 
 
 async def search(
-    start: Choices, options: Mapping[str, Sequence[str]], measure: Measure, seconds: float, report: Report
+    start: SpeedChoices,
+    options: Mapping[str, Sequence[str]],
+    measure: Measure,
+    seconds: float,
+    report: Announce,
 ) -> TuningResult:
     """Ends within `seconds`. Raises TrialFailed or TimeoutError if `start` itself cannot be measured."""
     now = asyncio.get_running_loop().time
@@ -98,7 +102,7 @@ async def search(
 
 
 async def _try(
-    measure: Measure, choices: Choices, seconds: float, before: Speeds
+    measure: Measure, choices: SpeedChoices, seconds: float, before: Speeds
 ) -> tuple[Speeds | None, str]:
     try:
         async with asyncio.timeout(seconds):

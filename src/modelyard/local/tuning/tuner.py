@@ -10,14 +10,14 @@ from modelyard.base.problems import UserError
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.local.catalog import Entry
 from modelyard.local.engines.llama.server import LlamaText
-from modelyard.local.engines.llama.speed import SETTINGS, Choices, Situation, open_options
+from modelyard.local.engines.llama.speed import SETTINGS, Situation, SpeedChoices, open_options
 from modelyard.local.machine.memory import Estimate
 from modelyard.local.process_specs import KcppsSpec
 from modelyard.local.processes.workspace import Workspace
 from modelyard.local.running.engine_process import EngineLog, EngineProcess, check
 from modelyard.local.running.prompt_cache import PromptCacheFiles
 from modelyard.local.tuning import stored
-from modelyard.local.tuning.search import Report, Speeds, TrialFailed, TuningResult, search
+from modelyard.local.tuning.search import Announce, Speeds, TrialFailed, TuningResult, search
 from modelyard.local.tuning.workload import Workload
 from modelyard.protocols.errors import GatewayError
 
@@ -26,7 +26,7 @@ _SHARE_OF_A_TRIAL = 1 / 25  # of the time limit, loading aside
 
 @dataclass(frozen=True)
 class _Plan:
-    start: Choices
+    start: SpeedChoices
     options: dict[str, list[str]]
     users_settings: tuple[str, ...]
     file: Path
@@ -37,7 +37,7 @@ class _Planner(LlamaText):
 
     plan: _Plan | None = None
 
-    def choices(self, situation: Situation, model: Path) -> Choices:
+    def choices(self, situation: Situation, model: Path) -> SpeedChoices:
         start, command = super().choices(situation, model), situation.command
         users = tuple(each.name for each in SETTINGS if each.is_users(command))
         self.plan = _Plan(start, open_options(situation), users, stored.file_for(command, model))
@@ -45,10 +45,10 @@ class _Planner(LlamaText):
 
 
 class _Trying(LlamaText):
-    def __init__(self, choices: Choices) -> None:
+    def __init__(self, choices: SpeedChoices) -> None:
         self._choices = choices
 
-    def choices(self, situation: Situation, model: Path) -> Choices:
+    def choices(self, situation: Situation, model: Path) -> SpeedChoices:
         return self._choices
 
 
@@ -71,7 +71,7 @@ class Tuner:
         self._plan = planner.plan
         self.users_settings = self._plan.users_settings
 
-    async def tune(self, seconds: float, report: Report) -> TuningResult:
+    async def tune(self, seconds: float, report: Announce) -> TuningResult:
         """Finds and saves the best settings, which apply from the model's next load. Raises UserError."""
         plan, workload, name = self._plan, Workload(seconds * _SHARE_OF_A_TRIAL), self._part.config.id
         try:
@@ -95,7 +95,7 @@ class Tuner:
         spec.engine = engine
         return spec
 
-    async def _measure(self, choices: Choices, workload: Workload) -> Speeds:
+    async def _measure(self, choices: SpeedChoices, workload: Workload) -> Speeds:
         run = EngineProcess(
             self._on(_Trying(choices)), self._estimate, self._workspace, PromptCacheFiles(), EngineLog()
         )

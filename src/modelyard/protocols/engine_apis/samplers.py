@@ -44,6 +44,10 @@ def stop_sequences(written: list[str] | str) -> list[str]:
     return [each for each in ([written] if isinstance(written, str) else written) if each]
 
 
+def is_from_sillytavern(call: Call) -> bool:
+    return call.body is not None and "api_type" in call.body
+
+
 def _is_engine(call: Call, target: Target) -> bool:
     return target.is_engine and ("chat" in target.dialects or call.request.is_raw_prompt)
 

@@ -1,4 +1,4 @@
-"""What a request for images, audio or a ranking is billed by, since its reply may not say."""
+"""What a request is billed by, where its reply may not say: images, audio, rankings and the tier."""
 
 import math
 from typing import Any
@@ -45,6 +45,10 @@ def asked_usage(call: Call) -> Usage:
         searches = math.ceil(len(documents) / _DOCUMENTS_PER_RERANK) if type(documents) is list else 1
         return Usage(billing=Billing({"reranks": searches}))
     return Usage()
+
+
+def asked_tier(call: Call) -> object:
+    return call.body.get("service_tier") if call.body is not None else None
 
 
 def _field(call: Call, form: Form | None, name: str) -> Any:

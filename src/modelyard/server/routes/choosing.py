@@ -25,14 +25,14 @@ def name_model(incoming: HttpRequest, call: Call) -> None:
     """Kobold's and llama.cpp's clients name no model, since those servers have only one."""
     if call.model is not None:
         return
-    snapshot, allowed = incoming.gateway.snapshot, call.caller.allowed_models
+    snapshot = incoming.gateway.snapshot
     active = snapshot.models.find_unnamed(call)
     document = snapshot.config.document
     # Where there are decisions they choose, since naming the default model would go round their guards.
     routed = [name for name in snapshot.router.routed_names() if name in document.global_.router.auto_names]
     defaults = [*routed, document.providers.defaults.model] if call.dialect.task == "text" else []
     for name in (active and active.name, *defaults):
-        if name and (allowed is None or name in allowed):
+        if name and call.caller.may_use(name):
             call.model = name
             return
     models = dict(visible_models(incoming, call.dialect.task))

@@ -21,15 +21,15 @@ _AT_A_TIME = 100
 
 def visible_models(incoming: HttpRequest, task: Task) -> Iterator[tuple[str, Model | None]]:
     """What to advertise to this caller, in any API. A name that is routed has no one model."""
-    snapshot, allowed = incoming.gateway.snapshot, incoming.caller.allowed_models
+    snapshot, caller = incoming.gateway.snapshot, incoming.caller
     lists_aliases = snapshot.config.document.global_.router.include_config_models_in_list
     routed = dict.fromkeys(snapshot.router.routed_names(task))
     for model in snapshot.models.listed(task):
         name = model.name
         is_hidden = "*" in name or name in routed or (name in snapshot.models.aliases and not lists_aliases)
-        if not is_hidden and (allowed is None or name in allowed):
+        if not is_hidden and caller.may_use(name):
             yield name, model
-    yield from ((name, None) for name in routed if allowed is None or name in allowed)
+    yield from ((name, None) for name in routed if caller.may_use(name))
 
 
 async def text_and_embedding_models(incoming: HttpRequest) -> dict[str, Model | None]:

@@ -17,7 +17,7 @@ from modelyard.local.engines.engine import ENGINE_KEY, KEY_HEADERS, Engine, Laun
 from modelyard.local.engines.generation import generation_defaults, output_limits, template_edits
 from modelyard.local.engines.llama import flags as llama_flags
 from modelyard.local.engines.llama.shared_context import SharedContext
-from modelyard.local.engines.llama.speed import Choices, Situation, add_choices, default_choices
+from modelyard.local.engines.llama.speed import Situation, SpeedChoices, add_choices, default_choices
 from modelyard.local.engines.model_files import embedding_context, find_file, header_of
 from modelyard.local.tuning.stored import tuned_choices
 from modelyard.local.weights.header import GgufHeader
@@ -83,7 +83,7 @@ class LlamaText(Engine):
                 needs_checkpoints_up_to=_needs_checkpoints_up_to(header, launch.arguments),
             )
 
-    def choices(self, situation: Situation, model: Path) -> Choices:
+    def choices(self, situation: Situation, model: Path) -> SpeedChoices:
         return {**default_choices(situation), **tuned_choices(situation.command, model)}
 
     def contract(self, config: Kcpps, call: Call, *, injects_defaults: bool = True) -> Contract:

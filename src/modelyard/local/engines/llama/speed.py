@@ -12,7 +12,7 @@ from modelyard.local.engines.flags import known_devices
 from modelyard.local.machine.processors import physical_cores, usable_processors
 from modelyard.local.weights.header import GgufHeader
 
-Choices = Mapping[str, str]  # by the setting's name
+SpeedChoices = Mapping[str, str]  # by the setting's name
 AUTOMATIC = "auto"  # no flag, so the engine decides
 
 # A match of 6 tokens repeats a file no faster, and makes many wrong drafts in fresh code and JSON.
@@ -129,7 +129,7 @@ SETTINGS = (
 )
 
 
-def default_choices(situation: Situation) -> Choices:
+def default_choices(situation: Situation) -> SpeedChoices:
     command, header = situation.command, situation.header
     choices = {}
     # A wrong draft costs most where it wakes more experts or a recurrent state must be undone.
@@ -150,7 +150,7 @@ def open_options(situation: Situation) -> dict[str, list[str]]:
     return {name: [*values, AUTOMATIC] for name, values in options.items() if values}
 
 
-def add_choices(command: CommandLine, choices: Choices) -> None:
+def add_choices(command: CommandLine, choices: SpeedChoices) -> None:
     for setting in SETTINGS:
         value = choices.get(setting.name, AUTOMATIC)
         if value != AUTOMATIC and not setting.is_users(command):

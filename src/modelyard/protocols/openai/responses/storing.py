@@ -36,6 +36,10 @@ class RequestToStore:
         return str(response.get("id")) if bytes(raw_member(response, "output")).startswith(b"[") else None
 
 
+def deletion(response_id: str) -> object:
+    return {"id": response_id, "object": "response.deleted", "deleted": True}
+
+
 def as_not_stored(response: Body) -> bytes:
     response["store"] = False
     return response.encode()

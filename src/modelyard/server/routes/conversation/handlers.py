@@ -6,12 +6,14 @@ from urllib.parse import parse_qsl
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.anthropic.dialect import COUNT_TOKENS, MESSAGES
 from modelyard.protocols.anthropic.write_reply import token_count_reply
+from modelyard.protocols.engine_apis.samplers import is_from_sillytavern
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, invalid_request
 from modelyard.protocols.neutral.events import Failed
 from modelyard.protocols.openai.chat.dialect import CHAT, COMPLETIONS
 from modelyard.protocols.openai.embeddings import EMBEDDINGS
 from modelyard.protocols.openai.responses.dialect import RESPONSES
 from modelyard.protocols.openai.responses.items import page_of_items
+from modelyard.protocols.openai.responses.storing import deletion
 from modelyard.server.route import HttpRequest, Route, infer, send_json
 from modelyard.server.routes.conversation.stored_responses import StoredResponses
 from modelyard.server.routes.conversation.token_count import count_tokens
@@ -22,7 +24,7 @@ _OPENAI_OPERATIONS = {"chat/completions": CHAT, "completions": COMPLETIONS, "emb
 
 def _complete(incoming: HttpRequest, sink: Sink) -> Awaitable[None]:
     call = incoming.call()
-    if call.model is None and call.body is not None and "api_type" in call.body:  # only SillyTavern sends it
+    if call.model is None and is_from_sillytavern(call):
         message = "model is required. In SillyTavern, set Text Completion's API Type to llama.cpp."
         raise invalid_request(message, "model", "model_required")
     return incoming.gateway.pipeline.handle(call, sink)
@@ -70,7 +72,7 @@ async def _get_response(incoming: HttpRequest, sink: Sink) -> None:
 async def _delete_response(incoming: HttpRequest, sink: Sink) -> None:
     response_id = incoming.params["id"]
     await _stored_responses(incoming).delete(incoming.caller, response_id)
-    await send_json(sink, {"id": response_id, "object": "response.deleted", "deleted": True})
+    await send_json(sink, deletion(response_id))
 
 
 async def _list_input_items(incoming: HttpRequest, sink: Sink) -> None:

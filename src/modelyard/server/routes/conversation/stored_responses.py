@@ -52,7 +52,7 @@ class StoredResponses:
             history, prefix = await self._whole_history(call, request.body, request.previous_id)
             request.replace_input(history)
         if request.is_stored:
-            sink = _Recorder(partial(self._keep, call, request, input_array(request.body), prefix), sink)
+            sink = _StoringSink(partial(self._keep, call, request, input_array(request.body), prefix), sink)
         await self._gateway.pipeline.handle(call, sink)
 
     async def get(self, caller: Caller, response_id: str) -> StoredResponse:
@@ -144,7 +144,7 @@ def _outputs_for(call: Call, stored: StoredResponse) -> list[Raw]:
     return output_items(stored.response)
 
 
-class _Recorder(PassThrough):
+class _StoringSink(PassThrough):
     """Stores the response before the client can learn that it is finished."""
 
     def __init__(self, keep: Callable[[Body], Awaitable[bytes]], sink: Sink) -> None:

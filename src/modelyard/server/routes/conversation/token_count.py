@@ -22,8 +22,7 @@ async def count_tokens(gateway: Gateway, call: Call) -> int:
     await gateway.snapshot.limiter.admit(call)
     await read_ahead(call)
     estimate = estimate_input_tokens(call.request)
-    allowed = call.caller.allowed_models
-    if not call.model or (allowed is not None and call.model not in allowed):
+    if not (call.model and call.caller.may_use(call.model)):
         return estimate
     with contextlib.suppress(GatewayError):
         # A name that is routed is counted here: its decisions may keep the text from any provider.

@@ -30,7 +30,7 @@ from modelyard.protocols.kobold.generation import (
 _LONGEST_ENGINE_WAIT = 5.0
 
 
-class _Recorder(PassThrough):
+class _TextSink(PassThrough):
     """Keeps the text on its way to the client, or in place of the stream that it did not ask for."""
 
     has_ended = False
@@ -73,7 +73,7 @@ class Generation:
         self._call = call
         self._client = client
         self._streams = call.dialect is KOBOLD_STREAM
-        self._recorder = _Recorder(client if self._streams else None)
+        self._text_sink = _TextSink(client if self._streams else None)
         self._scope = asyncio.timeout(None)
         self._text_when_stopped = ""
         self._is_running = False
@@ -81,18 +81,18 @@ class Generation:
         self._engine_key = ensure_genkey(call)
 
     async def run(self) -> None:
-        recorder = self._recorder
+        text_sink = self._text_sink
         try:
             async with self._scope:
                 self._is_running = True
-                await self._gateway.pipeline.handle(self._call, recorder)
+                await self._gateway.pipeline.handle(self._call, text_sink)
         except TimeoutError:
             if not self._scope.expired():
                 raise
-            if recorder.headers is None:
-                await recorder.start(200, [(b"content-type", KOBOLD_STREAM.stream_media_type)])
-            if not recorder.has_ended:
-                await recorder.end(token_event("", "stop"))
+            if text_sink.headers is None:
+                await text_sink.start(200, [(b"content-type", KOBOLD_STREAM.stream_media_type)])
+            if not text_sink.has_ended:
+                await text_sink.end(token_event("", "stop"))
         finally:
             self._is_running = False
         if not self._streams:
@@ -101,7 +101,7 @@ class Generation:
     async def text_so_far(self) -> str:
         reply = None if self._streams else await self._tell_koboldcpp(KOBOLD_CHECK)
         text = read_text(reply or b"")
-        return self._recorder.text() if text is None else text
+        return self._text_sink.text() if text is None else text
 
     async def stop(self) -> None:
         self._call.trace.was_stopped = True
@@ -122,15 +122,15 @@ class Generation:
         return None
 
     async def _send_whole(self) -> None:
-        recorder, trace = self._recorder, self._call.trace
+        text_sink, trace = self._text_sink, self._call.trace
         if trace.error is not None and not self._scope.expired():
             raise trace.error
-        body = recorder.whole
+        body = text_sink.whole
         if body is None:
             body = whole_reply(
-                recorder.text() or self._text_when_stopped, recorder.finish_reason, trace.usage
+                text_sink.text() or self._text_when_stopped, text_sink.finish_reason, trace.usage
             )
-        headers = [header for header in recorder.headers or () if header[0] != JSON_HEADER[0]]
+        headers = [header for header in text_sink.headers or () if header[0] != JSON_HEADER[0]]
         await self._client.send(200, [JSON_HEADER, *headers], body)
 
 

@@ -120,8 +120,7 @@ def _config_of(incoming: HttpRequest, call: Call) -> Kcpps:
 
 
 def _check_allowed(incoming: HttpRequest, name: str) -> None:
-    allowed = incoming.caller.allowed_models
-    if allowed is not None and name not in allowed:
+    if not incoming.caller.may_use(name):
         raise GatewayError(403, "model_not_allowed", f'This key or listener may not use "{name[:200]}".')
 
 
