@@ -4,6 +4,7 @@ import typer
 
 from modelyard.cli.main import app
 from modelyard.config.json_schema import json_schema
+from tests.support.manual import ROOT
 
 
 def undescribed_settings(schema):
@@ -25,6 +26,12 @@ def without_help(command, path):
 
 def test_every_setting_has_a_description():
     assert undescribed_settings(json_schema()) == [], "Write a docstring under each of these fields."
+
+
+def test_descriptions_are_docstrings():
+    files = (ROOT / "src" / "modelyard" / "config" / "schema").rglob("*.py")
+    others = [file.name for file in files if "description=" in file.read_text("utf-8")]
+    assert others == [], "Move each Field(description=...) to a docstring under its field."
 
 
 def test_a_setting_without_a_description_is_noticed():

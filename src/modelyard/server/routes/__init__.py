@@ -24,7 +24,7 @@ _WITHOUT_VERSION = [
     for route in family.ROUTES
     if route.path.startswith("/v1/")
 ]
-_FAMILIES = (
+FAMILIES = (
     conversation,
     dashboard,
     gemini,
@@ -38,4 +38,4 @@ _FAMILIES = (
     upstream,
 )
 
-ROUTES = RouteTable([*_WITHOUT_VERSION, *(route for family in _FAMILIES for route in family.ROUTES)])
+ROUTES = RouteTable([*_WITHOUT_VERSION, *(route for family in FAMILIES for route in family.ROUTES)])

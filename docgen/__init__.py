@@ -1,0 +1,1 @@
+"""Writes docs/reference from the code: `uv run python -m docgen`."""
