@@ -34,6 +34,7 @@ async def pull(page, reference, name):
 
 
 async def test_a_load_is_cancelled_and_a_failure_stays_in_the_row(page, serve, machine, tmp_path):
+    machine.model("fine")
     machine.model("stuck", load_gate=tmp_path / "gate")
     gateway = await serve(machine.document())
     await page.set_viewport_size(PHONE)
@@ -50,6 +51,8 @@ async def test_a_load_is_cancelled_and_a_failure_stays_in_the_row(page, serve, m
     assert await fits_across(page.locator(".scrolls"))
     await visit(page, gateway, "overview")
     await shows(page, "1 local model failed: stuck")
+    await page.get_by_role("link", name="1 local model failed").click()
+    await expect(page.locator("tbody .mono")).to_have_text(["stuck"])
 
 
 async def test_a_log_wraps_marks_errors_and_follows_through_a_restart(page, machine, tmp_path):

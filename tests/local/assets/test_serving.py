@@ -73,6 +73,19 @@ async def test_a_download_shows_its_progress_and_disturbs_no_other_model(serve, 
     assert answer_of(await waiting).startswith("m ")
 
 
+async def test_an_unload_cancels_a_download_and_the_next_request_takes_it_up(serve, machine, hub):
+    write_kcpps(machine.folder / "kcpps", "it", **by_hash(WEIGHTS, hub=hub))
+    hub.faults, hub.stall = [lambda rest: rest[:10]], threading.Event()
+    gateway = await serve(machine.document())
+    waiting = asyncio.create_task(gateway.chat("it"))
+    await eventually(lambda: hub.downloads)
+    await gateway.http.post("/router/v1/unload", json={"model": "it"})
+    assert (await waiting).json()["error"]["code"] == "load_cancelled"
+    assert (await record_of(gateway, "it"))["state"] == "unloaded"
+    hub.stall.set()
+    assert answer_of(await gateway.chat("it")).startswith("m ")
+
+
 async def test_a_download_outlives_the_load_timeout(serve, machine, hub):
     write_kcpps(machine.folder / "kcpps", "it", **by_hash(WEIGHTS, hub=hub))
     hub.faults, hub.stall = [lambda rest: rest[:10]], threading.Event()

@@ -6,7 +6,8 @@ import openai
 import pytest
 
 from modelyard.local.library.listing import list_models
-from tests.support.gateway import HELLO, document, eventually, provider_model, routed
+from tests.support.cluster import Cluster
+from tests.support.gateway import HELLO, eventually, provider_model, routed
 from tests.support.local import answer_of, loaded, queued, streaming, yard_of
 from tests.support.model_files import write_model
 from tests.support.stand_ins import write_kcpps
@@ -60,6 +61,20 @@ async def test_a_queued_model_is_cancelled_and_the_one_in_its_way_goes_on(machin
         assert await loaded(gateway) == ["busy"]
 
 
+async def test_a_master_cancels_a_load_on_its_node(tmp_path, cleanup):
+    cluster = Cluster(tmp_path, cleanup)
+    cluster.b.model("stuck", load_gate=tmp_path / "never")
+    master = await cluster.start()
+    loading = asyncio.create_task(master.http.post("/router/v1/load", json={"model": "stuck"}))
+    asking = asyncio.create_task(master.chat("stuck"))
+    await queued(cluster.b.gateway, 2)
+    await master.http.post("/router/v1/unload", json={"model": "stuck"})
+    for reply in (await loading, await asking):
+        assert reply.json()["error"]["code"] == "load_cancelled"
+    assert reply.headers["x-should-retry"] == "false"
+    assert not yard_of(cluster.b.gateway).supervisor.processes
+
+
 async def test_a_failure_lasts_until_the_model_loads_or_is_edited(machine, serve, tmp_path):
     machine.model("good")
     machine.model("gone")
@@ -68,7 +83,7 @@ async def test_a_failure_lasts_until_the_model_loads_or_is_edited(machine, serve
     cut = write_model(tmp_path / "cut.gguf", tensors={"token_embd.weight": 4096})
     os.truncate(cut, cut.stat().st_size - 100)
     write_kcpps(tmp_path / "kcpps", "cut", model_param=cut)
-    gateway = await serve(machine.document(**document()))
+    gateway = await serve(machine.document())
     for name in ("good", "gone", "cut"):
         await gateway.chat(name)
     causes = await failures(gateway)

@@ -79,7 +79,7 @@ export function swaps(status, longest) {
   const start = Math.max(now - longest, Math.min(now - 10, ...shown.map(([, spans]) => spans[0][1])));
   const share = (seconds) => `${(seconds / (now - start)) * 100}%`;
   const span = ([tone, from, to, what]) =>
-    to > start &&
+    to >= start &&
     h("i", {
       class: tone,
       title: `${clock(to)} ${what}`,

@@ -21,7 +21,7 @@ export function failures(providerModels, nodes, localFailures) {
   const lines = [
     line("#/backends", backends, "backend", "failing"),
     line("#/backends", absent, "node", "unavailable"),
-    line("#/local", local, "local model", "failed"),
+    line("#/local?filter=failed", local, "local model", "failed"),
   ];
   return lines.some(Boolean) && notice("bad", lines);
 }

@@ -25,8 +25,9 @@ async function listModels() {
 export const localPage = ({ query, redraw, refresh }) => {
   const list = filteredTable(
     "local models",
-    (it) => `${it.local_id} ${it.node_id ?? ""} ${it.state} ${it.failure?.kind ?? ""} ${kinds(it)}`,
+    (it) => `${it.local_id} ${it.node_id ?? ""} ${it.state} ${it.failure ? `failed ${it.failure.kind}` : ""} ${kinds(it)}`,
     redraw,
+    query.get("filter") ?? "",
   );
   const pending = new Map();
   const placeOf = (it) => `${it.node_id}/${it.local_id}`;
