@@ -4,6 +4,7 @@
 // `{ load, render, seconds }`. `load` gets the data, again every `seconds`, and `render` turns it into nodes.
 
 import { get, storeKey, storedKey, takeToken } from "./api.js";
+import { watchRefusal } from "./config/refusal.js";
 import { apiPage } from "./pages/api.js";
 import { backendsPage } from "./pages/backends.js";
 import { configPage } from "./pages/config.js";
@@ -36,6 +37,8 @@ const root = document.documentElement;
 const main = document.getElementById("page");
 let visit;
 let signInDialog;
+let refreshPage;
+const refusal = watchRefusal(() => refreshPage());
 
 function drawSidebar(current) {
   const link = (name) =>
@@ -141,6 +144,7 @@ function open() {
         h("div", h("p.crumbs", groups.join(" / ")), h("h1", title)),
         data && page.actions?.(data),
       ),
+      h("div.refusal", refusal.banner()),
       h("div.stale", isStale && notice("bad", `${failure.message} What you see may be out of date.`)),
       h("div.content", { key: name, "data-ready": Boolean(data) }, content()),
     );
@@ -163,6 +167,8 @@ function open() {
   }
 
   refresh(); // first, so that the gateway works while the frame is drawn
+  refreshPage = refresh;
+  refusal.check();
   document.title = `${title} · modelyard`;
   drawSidebar(name);
   redraw();

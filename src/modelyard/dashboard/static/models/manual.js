@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { h } from "../ui/dom.js";
 import { HIDDEN, fieldsOf, fold, grid } from "../ui/fields.js";
 import { button } from "../ui/widgets.js";
-import { merged } from "./merge.js";
+import { NEW_ITEM, merged, tracked } from "./merge.js";
 import { review } from "./review.js";
 import { cardFields, deliveryFields, keyFields, pricingFields, titled } from "./settings.js";
 
@@ -73,7 +73,7 @@ function backendFields(ref, { catalog, storedKeys }, onRemove) {
 export function manualSetup(dialog, context, written) {
   const { catalog, config, onApplied } = context;
   const opened = structuredClone(written);
-  const model = written?.model ?? { name: "", backend_refs: [{ provider: "openai-compatible" }] };
+  const model = tracked(written?.model) ?? { name: "", backend_refs: [{ provider: "openai-compatible" }] };
   const card = written?.card ?? {};
   const hadCard = Boolean(written?.card);
   const replaces = written && String(model.name);
@@ -89,7 +89,7 @@ export function manualSetup(dialog, context, written) {
     backends.append(node);
   }
   function addReplica() {
-    const ref = { provider: model.backend_refs?.[0]?.provider ?? "openai-compatible" };
+    const ref = { ...NEW_ITEM, provider: model.backend_refs?.[0]?.provider ?? "openai-compatible" };
     (model.backend_refs ??= []).push(ref);
     addBackend(ref);
     backends.lastChild.querySelector("input").focus();
@@ -100,14 +100,10 @@ export function manualSetup(dialog, context, written) {
     const current = written && (await get("config/model", { name: replaces }));
     const wanted = written ? merged(opened.model, model, current.model) : model;
     const wantedCard = written ? merged(opened.card ?? {}, card, current.card ?? {}) : card;
-    // With no ID of its own, a model goes to its provider under its name, which a new name must not change.
-    const isRenamed = written && wanted.name !== replaces && !replaces.includes("*");
-    const hasId = wanted.provider_model_id || wanted.catalog || wanted.external_model_ids;
-    const pinned = isRenamed && !hasId ? { ...wanted, provider_model_id: replaces } : wanted;
     const hasCard = current?.card || Object.keys(wantedCard).length > 0;
     const becomesDefault = choice.isDefault && !written?.is_default;
     return {
-      put: [{ model: pinned, card: hasCard ? wantedCard : null, replaces }],
+      put: [{ model: wanted, card: hasCard ? wantedCard : null, replaces }],
       revision: current?.revision,
       default: becomesDefault ? wanted.name : null,
     };

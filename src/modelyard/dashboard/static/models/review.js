@@ -1,6 +1,7 @@
 // The last step of every edit: its diff and its problems, and then applying it.
 
 import { post } from "../api.js";
+import { samples } from "../decisions/samples.js";
 import { h } from "../ui/dom.js";
 import { openDialog, toast } from "../ui/overlays.js";
 import { notice, nothing } from "../ui/widgets.js";
@@ -20,25 +21,28 @@ function diff(text) {
   );
 }
 
-function problem({ severity, key, line, message, remedy }) {
+export function problemText({ key, line, message, remedy }) {
   const place = [line && `Line ${line}`, key].filter(Boolean).join(", ");
-  return notice(
-    severity === "error" ? "bad" : "warn",
-    place && h("b", `${place}: `),
-    `${message}. ${remedy}`,
-  );
+  return [place && h("b", `${place}: `), `${message}. ${remedy}`];
 }
+
+const problem = (it) => notice(it.severity === "error" ? "bad" : "warn", problemText(it));
 
 /**
  * `config` is the answer of GET /config. `wanted` is an edit, or a function that makes one from the file as it
- * is now. If the file changes before Apply, the edit is reviewed again.
+ * is now. If the file changes before Apply, the edit is reviewed again. With `askedOf`, a name that clients ask
+ * for, sample prompts can be routed.
  */
-export async function review(dialog, wanted, config, onApplied, isAgain = false) {
+export async function review(dialog, wanted, config, onApplied, { askedOf, isAgain } = {}) {
   const edit = typeof wanted === "function" ? await wanted() : wanted;
   const preview = await post("config/preview", edit);
   const errors = preview.problems.filter((it) => it.severity === "error");
   const warnings = preview.problems.filter((it) => it.severity !== "error");
-  const hasEffect = Boolean(preview.diff) || preview.stored_keys.length > 0;
+  // What the edit would break comes before its diff. Warnings about a line of the file come after.
+  const [effects, remarks] = [warnings.filter((it) => !it.line), warnings.filter((it) => it.line)];
+  // A refused file is worth trying again as it is, since what it lacked may have come.
+  const hasEffect = Boolean(preview.diff) || preview.stored_keys.length > 0 || config.is_refused;
+  const isRemoval = preview.summary.startsWith("Remove ");
   const whereItGoes = config.is_named
     ? "."
     : ", which modelyard reads whenever it is started without --config.";
@@ -46,23 +50,27 @@ export async function review(dialog, wanted, config, onApplied, isAgain = false)
     title: `Review: ${preview.summary}`,
     replacesStep: isAgain,
     body: [
-      isAgain && notice("warn", "The file has changed since your review, so nothing was saved. Check it again."),
+      isAgain &&
+        notice("warn", "The file has changed since your review, so nothing was saved. Check it again."),
       errors.map(problem),
+      effects.map(problem),
       preview.diff && diff(preview.diff),
       preview.stored_keys.map((name) => h("p", `The key is saved as "${name}" in the private key file.`)),
-      !hasEffect && nothing("This changes nothing."),
-      warnings.map(problem),
+      !hasEffect && !errors.length && nothing("This changes nothing."),
+      remarks.map(problem),
+      edit.restore && h("p", "The text that this replaces is kept under Config, among the earlier versions."),
+      askedOf && !errors.length && samples(edit, askedOf),
       h("p.muted", "Takes effect at once, and is saved to ", h("span.mono", config.file), whereItGoes),
     ],
     action: "Apply",
     isBlocked: errors.length > 0 || !hasEffect,
-    isDangerous: Boolean(edit.remove),
+    isDangerous: isRemoval,
     async submit() {
       try {
         await post("config/apply", { ...edit, revision: preview.revision });
       } catch (error) {
         if (error.status !== 409) throw error;
-        return review(dialog, wanted, config, onApplied, true);
+        return review(dialog, wanted, config, onApplied, { askedOf, isAgain: true });
       }
       dialog.close();
       toast(`Applied: ${preview.summary}`);

@@ -1,9 +1,10 @@
 import { download, get, remove, send } from "../api.js";
+import { editText } from "../config/editor.js";
 import { review } from "../models/review.js";
 import { h } from "../ui/dom.js";
 import { date } from "../ui/format.js";
 import { openDialog, reporting } from "../ui/overlays.js";
-import { button, card, mono, muted, notice, nothing, table, twoLines } from "../ui/widgets.js";
+import { badge, button, card, mono, muted, notice, nothing, table, twoLines } from "../ui/widgets.js";
 
 const LINES_AT_ONCE = 200;
 const exported = () => send("GET", "router/v1/config/export");
@@ -41,17 +42,20 @@ export const configPage = ({ refresh, redraw }) => {
   }
 
   function versionsCard(versions, config) {
-    const restore = (it) => reporting(() => review(null, { restore: it.number }, config, refresh));
+    const action = (label, it, open) =>
+      button(label, reporting(open), {
+        kind: "quiet",
+        disabled: Boolean(config.read_only),
+        "aria-label": `${label} version ${it.number}`,
+      });
     const columns = [
       ["Version", (it) => twoLines(`Before: ${it.replaced_by}`, `${it.number} · ${date(it.replaced_at)}`)],
       [
         "",
-        (it) =>
-          button("Restore", restore(it), {
-            kind: "quiet",
-            disabled: Boolean(config.read_only),
-            "aria-label": `Restore version ${it.number}`,
-          }),
+        (it) => [
+          action("Edit", it, () => editText(config, refresh, it.number)),
+          action("Restore", it, () => review(null, { restore: it.number }, config, refresh)),
+        ],
         "actions",
       ],
     ];
@@ -88,11 +92,19 @@ export const configPage = ({ refresh, redraw }) => {
       );
       return { config, versions: versions.data, keys: keys.data };
     },
-    actions: () =>
-      button(
-        "Export",
-        reporting(() => download("config.yaml", exported())),
-        { icon: "download" },
+    actions: ({ config }) =>
+      h(
+        "div.row",
+        button(
+          "Export",
+          reporting(() => download("config.yaml", exported())),
+          { icon: "download" },
+        ),
+        button(
+          "Edit",
+          reporting(() => editText(config, refresh)),
+          { kind: "primary", disabled: Boolean(config.read_only) },
+        ),
       ),
     render: ({ config, versions, keys }) => [
       config.read_only && notice("warn", h("b", "Read-only. "), config.read_only),
@@ -109,7 +121,7 @@ export const configPage = ({ refresh, redraw }) => {
         card(
           config.file,
           source(file, limit, () => redraw((limit += 5 * LINES_AT_ONCE))),
-          muted("Secrets are hidden"),
+          config.is_refused ? h("div.row", badge("not serving", "bad")) : muted("Secrets are hidden"),
         ),
         h("div.stack", versionsCard(versions, config), keysCard(keys)),
       ),

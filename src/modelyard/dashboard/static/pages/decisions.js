@@ -1,23 +1,27 @@
 import { get } from "../api.js";
+import { editDecision } from "../decisions/decision.js";
+import { editGroup } from "../decisions/group.js";
+import { wording } from "../decisions/wording.js";
+import { review } from "../models/review.js";
 import { h } from "../ui/dom.js";
 import { words } from "../ui/format.js";
-import { badge, card, empty, linkButton, mono, muted, snippet } from "../ui/widgets.js";
+import { reporting } from "../ui/overlays.js";
+import { badge, button, card, empty, filteredTable, linkButton, mono, muted, notice } from "../ui/widgets.js";
 
-const OPERATORS = { AND: "all of", OR: "any of", NOT: "not" };
-const EXAMPLE = `routing:
-  signals:
-    keywords:
-      - {name: code, keywords: [python, traceback]}
-  decisions:
-    - name: coding
-      rules: {type: keyword, name: code}
-      modelRefs: [{model: my-coder}]`;
+const SELECTOR_FAILURES = {
+  fail: "the request is refused",
+  skip: "it is skipped",
+  fallback: "it falls back",
+};
 
 function rule(it) {
-  if (it.type) return h("div.leaf", badge(words(it.type), "info"), mono(it.name), muted(it.meaning));
+  if (it.type) {
+    const onError = it.on_error && badge(`if unreadable, ${wording(it.on_error)}`, "warn");
+    return h("div.leaf", badge(words(it.type), "info"), mono(it.name), muted(it.meaning), onError);
+  }
   if (!it.conditions.length) return h("div.leaf", it.operator === "AND" ? "always" : "never");
   if (it.conditions.length === 1 && it.operator !== "NOT") return rule(it.conditions[0]);
-  return h("div.branching", h("b", OPERATORS[it.operator]), h("div", it.conditions.map(rule)));
+  return h("div.branching", h("b", wording(it.operator)), h("div", it.conditions.map(rule)));
 }
 
 function clause(word, ...content) {
@@ -38,7 +42,7 @@ function destination({ models, algorithm, falls_back }, defaultModel) {
   );
 }
 
-function decision(it, defaultModel, isUnreachable) {
+function decision(it, defaultModel, isUnreachable, tools) {
   return h(
     "li.decision",
     h(
@@ -47,13 +51,16 @@ function decision(it, defaultModel, isUnreachable) {
       h("small", it.tier > 0 && `Tier ${it.tier} · `, `Priority ${it.priority}`),
       isUnreachable && h("p", badge("never wins: one above takes every request", "warn")),
       it.description && h("p.muted", it.description),
+      tools && h("div.tools", tools),
     ),
     h(
       "div.stack",
       clause("When", it.rules ? rule(it.rules) : "no decision above matches"),
+      it.on_unknown && clause("", muted(`If a signal cannot be read, ${wording(it.on_unknown)}.`)),
       it.plugins.includes("fast_response")
         ? clause("Answer", "with a fixed reply, from no model")
         : clause("Send to", destination(it, defaultModel)),
+      it.on_error && clause("", muted(`If the algorithm fails, ${SELECTOR_FAILURES[it.on_error]}.`)),
       (it.private_only || it.plugins.length > 0) &&
         clause(
           "With",
@@ -67,44 +74,112 @@ function decision(it, defaultModel, isUnreachable) {
   );
 }
 
-function recipe(it, { routed_names, default_model }) {
-  const names = it.entrypoints.length
-    ? it.entrypoints
-    : it.name === "default"
-      ? routed_names.toSorted((a, b) => (b === "auto") - (a === "auto")).slice(0, 1)
-      : [];
-  const rivals = it.strategy === "confidence" ? "tier" : "tier and priority";
-  const order = `The first match from the top wins, or the surest in its ${rivals} if all have scores of one kind`;
-  const catchAll = it.decisions.findIndex((each) => !each.rules);
-  const otherwise = default_model && catchAll < 0;
-  return card(
-    `Recipe ${it.name}`,
-    [
-      h(
-        "ol.decisions",
-        it.decisions.map((each, index) => decision(each, default_model, catchAll >= 0 && index > catchAll)),
-      ),
-      otherwise && h("footer", muted("Otherwise "), h("code", default_model)),
-    ],
-    h(
-      "div.chips",
-      muted(order, names.length > 0 && ". For requests to"),
-      names.map((name) => h("code", name)),
-    ),
+function namesFor(recipe, { routed_names }) {
+  if (recipe.entrypoints.length || recipe.name !== "default") return recipe.entrypoints;
+  return routed_names.toSorted((a, b) => (b === "auto") - (a === "auto")).slice(0, 1);
+}
+
+function members({ models, algorithm, fallbacks }) {
+  const hasWeights = models.some((it) => it.weight !== 1);
+  return h(
+    "div.chips",
+    models.map((it) => h("code", it.model, hasWeights && ` × ${it.weight}`)),
+    algorithm !== "static" && muted(`by ${words(algorithm)}`),
+    fallbacks.map((name) => [muted("then"), h("code", name)]),
   );
 }
 
-export const decisionsPage = () => ({
-  seconds: 10,
-  load: () => get("decisions"),
-  actions: ({ recipes }) => recipes.length > 0 && linkButton("Try a prompt", "#/playground"),
-  render: (data) =>
-    data.recipes.length
-      ? data.recipes.map((it) => recipe(it, data))
-      : empty(
-          "decisions",
-          "No decisions yet",
-          "A decision picks the model for a request to auto, by what the request is. Write them in the config:",
-          snippet(EXAMPLE),
+export const decisionsPage = ({ redraw, refresh }) => {
+  const groupList = filteredTable(
+    "model groups",
+    (it) => [it.name, ...it.models.map((each) => each.model)].join(" "),
+    redraw,
+  );
+  const context = (config) => ({ config, onApplied: refresh });
+  const action = (config, label, open, more) =>
+    button(label, reporting(open), { disabled: Boolean(config.read_only), ...more });
+  const addDecision = (config, target, more) =>
+    action(config, "Add decision", () => editDecision(context(config), target), { icon: "plus", ...more });
+
+  function tools(config, name, edit, removal, askedOf) {
+    const remove = () => review(null, removal, config, refresh, { askedOf });
+    return [
+      action(config, "Edit", edit, { kind: "quiet", "aria-label": `Edit ${name}` }),
+      action(config, "Remove", remove, { kind: "quiet", "aria-label": `Remove ${name}` }),
+    ];
+  }
+
+  function recipeCard(it, data) {
+    const { config, default_model, groups } = data;
+    const names = namesFor(it, data);
+    const target = { recipe: it.name, askedOf: names[0] ?? "auto" };
+    const rivals = it.strategy === "confidence" ? "tier" : "tier and priority";
+    const order = `The first match from the top wins, or the surest in its ${rivals} if all have scores of one kind`;
+    // A group that is the default comes last as a decision, which is not in the file.
+    const written = it.decisions.filter(({ name }) => !groups.some((group) => group.recipe === name));
+    const catchAll = written.findIndex((each) => !each.rules);
+    const toolsOf = ({ name: replaces }) =>
+      tools(
+        config,
+        replaces,
+        () => editDecision(context(config), { ...target, replaces }),
+        { decisions: [{ recipe: it.name, decision: null, replaces }] },
+        target.askedOf,
+      );
+    const row = (each, index) =>
+      decision(each, default_model, catchAll >= 0 && index > catchAll, toolsOf(each));
+    return card(
+      `Recipe ${it.name}`,
+      [
+        h(
+          "div.chips.recipe-order",
+          muted(order, names.length > 0 && ". For requests to"),
+          names.map((name) => h("code", name)),
         ),
-});
+        h("ol.decisions", written.map(row)),
+        default_model && catchAll < 0 && h("footer", muted("Otherwise "), h("code", default_model)),
+      ],
+      it.name !== "default" && addDecision(config, target, { "aria-label": `Add decision to ${it.name}` }),
+    );
+  }
+
+  function groupColumns(config) {
+    const removal = (name) => ({ groups: [{ name, group: null }] });
+    const toolsOf = ({ name }) =>
+      tools(config, `group ${name}`, () => editGroup(context(config), name), removal(name));
+    return [
+      ["Group", (it) => mono(it.name)],
+      ["Models", members],
+      ["", toolsOf, "actions"],
+    ];
+  }
+
+  return {
+    seconds: 10,
+    async load() {
+      const [config, routing] = await Promise.all([get("config"), get("decisions")]);
+      const ofGroups = new Set(routing.groups.map((it) => it.recipe));
+      return { ...routing, config, recipes: routing.recipes.filter((it) => !ofGroups.has(it.name)) };
+    },
+    actions: ({ config, recipes }) =>
+      h(
+        "div.row",
+        recipes.length > 0 && linkButton("Try a prompt", "#/playground"),
+        action(config, "Add group", () => editGroup(context(config)), { icon: "plus" }),
+        addDecision(config, { recipe: "default", askedOf: "auto" }, { kind: "primary" }),
+      ),
+    render: (data) => [
+      data.config.read_only && notice("warn", h("b", "Read-only. "), data.config.read_only),
+      data.recipes.map((it) => recipeCard(it, data)),
+      data.groups.length > 0 && groupList(groupColumns(data.config), data.groups),
+      !data.recipes.length &&
+        !data.groups.length &&
+        empty(
+          "decisions",
+          "No decisions or groups yet",
+          "A decision picks the model for a request to auto, by what the request is. " +
+            "A group is one name for several models that share its requests and stand in for each other.",
+        ),
+    ],
+  };
+};

@@ -25,11 +25,8 @@ function price({ pricing }) {
 }
 
 function provider({ backends: [first, ...others] }) {
-  if (!first) return badge("no backend", "bad");
-  return twoLines(
-    [first.provider, first.lacks_key && badge("no key", "bad")],
-    others.length ? plural(others.length + 1, "replica") : first.url,
-  );
+  if (!first) return muted("–");
+  return twoLines(first.provider, others.length ? plural(others.length + 1, "replica") : first.url);
 }
 
 export const modelsPage = ({ query, redraw, refresh }) => {
@@ -63,6 +60,9 @@ export const modelsPage = ({ query, redraw, refresh }) => {
       mono(it.name),
       it.name === config.default_model && badge("default", "accent"),
       it.private && badge("private"),
+      // Beside the name, since a phone has no room for the provider's column.
+      !it.backends.length && badge("no backend", "bad"),
+      it.backends.some((each) => each.lacks_key) && badge("no key", "bad"),
     ];
     const action = (label, it, handler) =>
       button(label, handler, {
