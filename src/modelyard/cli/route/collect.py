@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from modelyard.delivery.plan import Candidate
     from modelyard.gateway.collecting.asking import Asker
     from modelyard.gateway.collecting.collection import Collection, CollectionSettings
-    from modelyard.gateway.collecting.journal import Journal
+    from modelyard.gateway.collecting.journal import OutcomeJournal
     from modelyard.gateway.collecting.prompts import PromptToCollect
 
 _SECONDS_BETWEEN_REPORTS = 15
@@ -62,7 +62,7 @@ def collect(
         raise UserError("Give either a file of prompts or --kept.")
     loaded = load_config(config or (USUAL_FILE if USUAL_FILE.exists() else None), models_dir=models)
 
-    async def run(journal: Journal) -> None:
+    async def run(journal: OutcomeJournal) -> None:
         prompts = in_asking_order(read_prompts(file) if file else await kept_prompts(decision))[:limit]
         _check_gradable(prompts, judge, always_judge)
         async with started_asker(loaded) as asker:
@@ -163,7 +163,7 @@ async def _show_progress(collection: Collection, asker: Asker) -> None:
 
 
 def _show_results(
-    collection: Collection, settings: CollectionSettings, journal: Journal, spent: float
+    collection: Collection, settings: CollectionSettings, journal: OutcomeJournal, spent: float
 ) -> None:
     rows, tally = [], collection.tally
     for name in settings.models:

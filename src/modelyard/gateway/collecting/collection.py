@@ -15,7 +15,7 @@ from statistics import fmean
 from modelyard.base.problems import UserError
 from modelyard.delivery.plan import Candidate
 from modelyard.gateway.collecting.asking import Asker, chat_call, takes_private
-from modelyard.gateway.collecting.journal import Journal
+from modelyard.gateway.collecting.journal import OutcomeJournal
 from modelyard.gateway.collecting.judging import LONGEST_VERDICT, question_for_judge, read_score
 from modelyard.gateway.collecting.matching import gives_answer
 from modelyard.gateway.collecting.prompts import PromptToCollect
@@ -42,7 +42,7 @@ class CollectionSettings:
 
 
 @dataclass
-class Job:
+class PromptJob:
     """A prompt, and the models that still lack a score for it."""
 
     prompt: PromptToCollect
@@ -69,10 +69,10 @@ class CollectionProgress:
 
 
 class Collection:
-    def __init__(self, asker: Asker, journal: Journal, settings: CollectionSettings) -> None:
+    def __init__(self, asker: Asker, journal: OutcomeJournal, settings: CollectionSettings) -> None:
         self._asker, self._journal, self._settings = asker, journal, settings
         self.currency = _currency_of([*settings.models.values(), *filter(None, [settings.judge])])
-        self.waiting: deque[Job] = deque()
+        self.waiting: deque[PromptJob] = deque()
         self.answering = {name: CostEstimate() for name in settings.models}
         self.judging = CostEstimate()
         self.tally = CollectionProgress()
@@ -97,7 +97,7 @@ class Collection:
                 names = [name for name in names if takes_private(models[name])]
             if names:
                 most = sum(self._estimate(prompt, name, usual_costs.get(name)) for name in names)
-                self.waiting.append(Job(prompt, names, most))
+                self.waiting.append(PromptJob(prompt, names, most))
 
     async def run(self, cap: float) -> None:
         """What the cap did not cover stays in `waiting`. Raises UserError if a model keeps failing."""
@@ -110,8 +110,8 @@ class Collection:
                 [partial(self._grade, it.prompt, name) for it in jobs for name in it.models]
             )
 
-    def _next_round(self, left: float) -> list[Job]:
-        jobs: list[Job] = []
+    def _next_round(self, left: float) -> list[PromptJob]:
+        jobs: list[PromptJob] = []
         while self.waiting and len(jobs) < _LARGEST_ROUND and self.waiting[0].most_cost <= max(left, 0):
             jobs.append(self.waiting.popleft())
             left -= jobs[-1].most_cost

@@ -19,7 +19,7 @@ from modelyard.routing.learning.outcomes import GradedPrompt, read_json_lines
 _SHAPE = "This is not an outcomes file. Name another with --output."
 
 
-class Journal:
+class OutcomeJournal:
     def __init__(self, file: Path) -> None:
         self.file = file
         self._lines: dict[str, dict[str, Any]] = {}  # by prompt, with the members that we do not know
@@ -67,7 +67,7 @@ class Journal:
 
 
 @contextmanager
-def opened_journal(file: Path) -> Iterator[Journal]:
+def opened_journal(file: Path) -> Iterator[OutcomeJournal]:
     if file.suffix == ".gz":
         raise UserError(f"Results cannot be added to the packed file {file}. Leave .gz out of --output.")
     file = file.resolve()
@@ -76,7 +76,7 @@ def opened_journal(file: Path) -> Iterator[Journal]:
     except Timeout:
         raise UserError(f"Another run is collecting into {file}. Wait, or name another --output.") from None
     with held:
-        journal = Journal(file)
+        journal = OutcomeJournal(file)
         try:
             yield journal
         finally:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from modelyard.config.compat.prompt_template import template
-from modelyard.config.schema.routing.loopers import Role, WorkflowsSettings
+from modelyard.config.schema.routing.loopers import WorkflowRole, WorkflowsSettings
 from modelyard.gateway.graphs.flow import Flow
 from modelyard.gateway.graphs.loopers import OWN_FORMAT, Panel, round_of, sampled
 from modelyard.gateway.graphs.run import GraphRun
@@ -42,7 +42,7 @@ def workflows(settings: WorkflowsSettings, panel: Panel) -> Sequence[Step]:
     ]
 
 
-def _of_roles(roles: Sequence[Role], settings: WorkflowsSettings, panel: Panel) -> Sequence[Step]:
+def _of_roles(roles: Sequence[WorkflowRole], settings: WorkflowsSettings, panel: Panel) -> Sequence[Step]:
     changes, steps, earlier = sampled(settings), list[Step](), list[str]()
     for role in roles:
         workers = panel.among(role.models) or panel.members[:1]
@@ -82,16 +82,16 @@ class _CarryOut(Step):
             message = "The planner wrote no usable plan. Choose a stronger one, or set on_error: skip."
             raise GatewayError(502, "invalid_plan", message)
         everyone = tuple(each.model for each in self.panel.members[: self.settings.max_parallel])
-        roles = roles or [Role(name="solve", models=everyone, prompt="Answer the request.")]
+        roles = roles or [WorkflowRole(name="solve", models=everyone, prompt="Answer the request.")]
         await follow(_of_roles(roles, self.settings, self.panel), run, flow)
 
-    def _read(self, text: str) -> list[Role]:
+    def _read(self, text: str) -> list[WorkflowRole]:
         """A plan is a model's words: it can use no model but the decision's, and no more than is allowed."""
         allowed, roles = {each.model for each in self.panel.members}, {}
         try:
             plan, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
             for step in plan["steps"][: self.settings.max_steps]:
-                role = Role.model_validate(step)
+                role = WorkflowRole.model_validate(step)
                 models = tuple(each for each in role.models if each in allowed)[: self.settings.max_parallel]
                 if not models or role.name in roles:
                     return []

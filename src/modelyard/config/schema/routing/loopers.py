@@ -185,7 +185,7 @@ class FusionSettings(Rounds):
             report.at("analysis_mode").warning("there is no analysis to prompt or include", "Write separate.")
 
 
-class Role(Section):
+class WorkflowRole(Section):
     name: str
     """A unique name, by which later roles refer to this one."""
     models: tuple[str, ...] = Field(min_length=1)
@@ -219,7 +219,7 @@ class WorkflowsSettings(Rounds):
     models."""
     template: str = "micro_agent"
     """There is only `micro_agent`. Any other value gives a warning."""
-    roles: tuple[Role, ...] = ()
+    roles: tuple[WorkflowRole, ...] = ()
     """For a static workflow, the roles, which work in this order."""
     final: Final = EMPTY
     """The last call, which writes the reply."""

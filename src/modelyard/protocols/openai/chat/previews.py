@@ -6,7 +6,7 @@ from typing import Any
 from modelyard.protocols.errors import invalid_request
 from modelyard.protocols.openai.chat.questions import write_question
 
-Messages = list[dict[str, Any]]
+_Messages = list[dict[str, Any]]
 
 
 def with_messages(written: dict[str, Any]) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def with_messages(written: dict[str, Any]) -> dict[str, Any]:
     return body | write_question(None, written["text"])
 
 
-def probe_body(messages: Messages, text: str, url_of_fixture: Callable[[str], str]) -> dict[str, Any]:
+def probe_body(messages: _Messages, text: str, url_of_fixture: Callable[[str], str]) -> dict[str, Any]:
     """Contents become lists of parts, and fixtures become images. With no messages, `text` is asked."""
 
     def part(written: Any) -> dict[str, Any]:
