@@ -16,6 +16,7 @@ PAGES = (
     "backends",
     "models",
     "decisions",
+    "keys",
     "config",
     "api",
 )
@@ -52,5 +53,5 @@ async def shows(page, text):
 
 
 async def say(page, message):
-    await page.get_by_label("Message").fill(message)
+    await page.get_by_label("Message", exact=True).press_sequentially(message)
     await page.keyboard.press("Enter")

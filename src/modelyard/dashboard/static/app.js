@@ -9,12 +9,14 @@ import { apiPage } from "./pages/api.js";
 import { backendsPage } from "./pages/backends.js";
 import { configPage } from "./pages/config.js";
 import { decisionsPage } from "./pages/decisions.js";
+import { keysPage } from "./pages/keys.js";
 import { localPage } from "./pages/local.js";
 import { modelsPage } from "./pages/models.js";
 import { overviewPage } from "./pages/overview.js";
 import { playgroundPage } from "./pages/playground.js";
 import { requestsPage } from "./pages/requests.js";
 import { usagePage } from "./pages/usage.js";
+import { forgetChat } from "./playground/chat.js";
 import { h, show } from "./ui/dom.js";
 import { icon } from "./ui/icons.js";
 import { openDialog } from "./ui/overlays.js";
@@ -30,6 +32,7 @@ const PAGES = {
   backends: [backendsPage, "Backends", "Run"],
   models: [modelsPage, "Models", "Build", "Routing"],
   decisions: [decisionsPage, "Decisions", "Build", "Routing"],
+  keys: [keysPage, "Keys and teams", "Build"],
   config: [configPage, "Config", "Build"],
   api: [apiPage, "API reference", "Build"],
 };
@@ -80,6 +83,7 @@ function switchTheme() {
 
 function signOut() {
   storeKey(null);
+  forgetChat();
   location.reload();
 }
 

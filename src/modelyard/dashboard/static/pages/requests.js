@@ -46,7 +46,9 @@ export function attemptsOf(request) {
 
 /** The attempts before the last, and a word for them. */
 function detour(request) {
-  const before = attemptsOf(request).slice(0, -1);
+  const tries = attemptsOf(request);
+  const last = tries.findLastIndex((it) => it.status);
+  const before = tries.slice(0, Math.max(last, 0));
   const isFallback = !request.is_graph && before.some((it) => it.model !== request.model);
   return { before, word: before.length > 0 && (isFallback ? "fallback" : "retried") };
 }
@@ -138,7 +140,8 @@ function model(it) {
     it.is_cache_hit && badge("cached", "info"),
   ];
   const earlier = new Set(before.map((each) => `${each.model}: ${statusText(each.status)}`));
-  return twoLines(name, earlier.size > 0 && `after ${[...earlier].join(", ")}`);
+  const key = it.key && h("div.narrow", `key ${it.key}`);
+  return twoLines(name, [earlier.size > 0 && `after ${[...earlier].join(", ")}`, key]);
 }
 
 function time(it) {
@@ -147,10 +150,10 @@ function time(it) {
 }
 
 export const REQUEST_COLUMNS = [
-  ["Time", time],
+  ["Time", time, "when"],
   ["Status", outcome],
   ["Model", model],
-  ["Key", (it) => it.key || muted("–")],
+  ["Key", (it) => it.key || muted("–"), "wide"],
   ["Decision", (it) => it.decision ?? muted("–"), "wide"],
   ["Wait", (it) => (it.wait_ms ? milliseconds(it.wait_ms) : muted("–")), "number wide"],
   ["First token", (it) => milliseconds(it.first_token_ms), "number wide"],

@@ -1,19 +1,7 @@
-import { get, getIfAllowed } from "../api.js";
+import { get } from "../api.js";
 import { h } from "../ui/dom.js";
-import { compact, costs, count, duration, money } from "../ui/format.js";
-import {
-  badge,
-  card,
-  empty,
-  filteredTable,
-  meter,
-  mono,
-  muted,
-  notice,
-  segments,
-  table,
-  twoLines,
-} from "../ui/widgets.js";
+import { compact, costs, count, duration } from "../ui/format.js";
+import { empty, filteredTable, meter, mono, muted, notice, segments } from "../ui/widgets.js";
 
 const GROUPS = [
   ["model", "By model"],
@@ -28,32 +16,6 @@ const PERIODS = [
   [365, "Year"],
 ];
 
-function budget(key) {
-  if (key.budget == null) return muted("none");
-  const text = `${money(key.spent, key.budget_currency)} of ${money(key.budget, key.budget_currency)}`;
-  const period = key.budget_period === "total" ? "in all" : `a ${key.budget_period}`;
-  return h(
-    "div",
-    { class: key.spent >= key.budget ? "bad" : "violet" },
-    h("small", `${text} ${period}`),
-    meter(key.spent, key.budget || 1, "Spent"),
-  );
-}
-
-const limits = (key) =>
-  [
-    key.requests_per_minute && `${count(key.requests_per_minute)} requests`,
-    key.tokens_per_minute && `${compact(key.tokens_per_minute)} tokens`,
-  ]
-    .filter(Boolean)
-    .join(", ");
-const KEYS = [
-  ["Key", (it) => twoLines([mono(it.name), it.admin && badge("admin", "accent")], `…${it.hint}`)],
-  ["Models", (it) => it.models?.join(", ") ?? muted("all"), "wide"],
-  ["Each minute", (it) => limits(it) || muted("no limit"), "wide"],
-  ["Budget", budget],
-];
-
 export const usagePage = ({ redraw, refresh }) => {
   const labelOf = (it) => it.day ?? it.key ?? it.decision ?? it.model;
   const list = filteredTable("rows", labelOf, redraw);
@@ -63,8 +25,7 @@ export const usagePage = ({ redraw, refresh }) => {
     seconds: 15,
     async load() {
       const since = new Date(Date.now() - (days - 1) * 86_400_000).toISOString().slice(0, 10);
-      const [usage, keys] = await Promise.all([get("usage", { by, since }), getIfAllowed("keys")]);
-      return { ...usage, group: by, keys: keys?.data.filter((it) => it.state === "active") ?? [] };
+      return { group: by, ...(await get("usage", { by, since })) };
     },
     actions: () =>
       h(
@@ -72,7 +33,7 @@ export const usagePage = ({ redraw, refresh }) => {
         segments("Group", GROUPS, by, (it) => refresh((by = it))),
         segments("Period, in UTC", PERIODS, days, (it) => refresh((days = it))),
       ),
-    render({ data, total, group, keys, has_more }) {
+    render({ data, total, group, has_more }) {
       const most = Math.max(...data.map((it) => it.requests));
       const columns = [
         [
@@ -111,7 +72,6 @@ export const usagePage = ({ redraw, refresh }) => {
         total.estimated > 0 &&
           notice("info", `Tokens and cost are estimated for ${count(total.estimated)} of these requests.`),
         has_more && notice("info", "These are the busiest 1,000. modelyard usage lists them all."),
-        keys.length > 0 && card("Keys", table(KEYS, keys)),
       ];
     },
   };
