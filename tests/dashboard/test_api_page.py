@@ -2,26 +2,21 @@ import itertools
 import shlex
 
 from tests.support.gateway import document, provider_model
+from tests.support.hub import hub_fixture  # noqa: F401
 from tests.support.pages import visit
 
-# These would call a model hub or a provider.
-LEAVE_THE_GATEWAY = ("/hub/", "/pulls", "/providers/discover", "/library/")
 
-
-async def test_the_curl_lines_are_well_formed_requests(page, serve, backend):
+async def test_the_curl_lines_are_well_formed_requests(page, serve, backend, hub):
     models = [provider_model(name, backend) for name in ("MODEL", "NAME")]
     providers = {**document(*models)["providers"], "defaults": {"model": "NAME"}}
     gateway = await serve({"providers": providers})
     await visit(page, gateway, "api")
     answers = {}
     for line in await page.locator(".operation pre").all_text_contents():
-        words = shlex.split(line)
+        words = shlex.split(line.replace("127.0.0.1:8000", backend.endpoint))
         after = dict(itertools.pairwise(words))
         method, url = after.get("-X", "GET"), next(word for word in words if word.startswith(gateway.url))
-        if not any(part in url for part in LEAVE_THE_GATEWAY):
-            owner = {"api-key": gateway.service.control.owner_token}
-            answers[method, url] = await gateway.http.request(
-                method, url, content=after.get("-d"), headers=owner
-            )
+        owner = {"api-key": gateway.service.control.owner_token}
+        answers[method, url] = await gateway.http.request(method, url, content=after.get("-d"), headers=owner)
     assert len(answers) > 30
     assert {call: it.text for call, it in answers.items() if it.status_code in (400, 401, 422)} == {}

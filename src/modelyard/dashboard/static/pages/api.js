@@ -47,11 +47,13 @@ function reference(description) {
 
   function curl(method, path, parameters, body) {
     // What the reader fills in is in capitals: curl would take braces for a list of addresses.
+    const sample = (name) =>
+      typeOf(parameters.find((it) => it.name === name).schema) === "integer" ? 1 : name.toUpperCase();
     const query = parameters
       .filter((it) => it.required && it.in === "query")
-      .map((it) => `${it.name}=${it.name.toUpperCase()}`)
+      .map((it) => `${it.name}=${sample(it.name)}`)
       .join("&");
-    const url = gatewayUrl + path.slice(1).replace(/\{(\w+)\}/g, (_, name) => name.toUpperCase());
+    const url = gatewayUrl + path.slice(1).replace(/\{(\w+)\}/g, (_, name) => sample(name));
     const required = members(body).filter((it) => it.required && !it.name.includes("."));
     const example =
       resolved(body).examples?.[0] ??
@@ -59,7 +61,7 @@ function reference(description) {
     const parts = [
       `curl${method === "get" ? "" : ` -X ${method.toUpperCase()}`} "${url}${query && `?${query}`}"`,
       '-H "Authorization: Bearer $ADMIN_KEY"',
-      body && `-d '${JSON.stringify(example)}'`,
+      body && `-d '${JSON.stringify(example).replaceAll("'", "'\\''")}'`,
     ];
     return snippet(parts.filter(Boolean).join(" \\\n  "));
   }
