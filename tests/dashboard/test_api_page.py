@@ -13,7 +13,9 @@ async def test_the_curl_lines_are_well_formed_requests(page, serve, backend, hub
     await visit(page, gateway, "api")
     answers = {}
     for line in await page.locator(".operation pre").all_text_contents():
-        words = shlex.split(line.replace("127.0.0.1:8000", backend.endpoint))
+        # The library is for local models, and NAME is a provider's here.
+        filled = line.replace("127.0.0.1:8000", backend.endpoint).replace("library/NAME", "library/local")
+        words = shlex.split(filled)
         after = dict(itertools.pairwise(words))
         method, url = after.get("-X", "GET"), next(word for word in words if word.startswith(gateway.url))
         owner = {"api-key": gateway.service.control.owner_token}

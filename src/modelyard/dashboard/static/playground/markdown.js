@@ -18,6 +18,8 @@ const SAFE = {
 // grown by a share of its length. So the work is proportional to the reply, whatever its shape.
 const SHORT_BLOCK = 2000;
 const GROWTH = 1 / 16;
+// Finished blocks are grouped, so that the browser need not go over each of them for every frame.
+const BLOCKS_IN_A_GROUP = 40;
 let renderer, loading;
 
 /** Until this resolves, replies are shown as plain text. */
@@ -53,7 +55,7 @@ function nodesOf(tokens) {
 export function markdownIn(parent) {
   let [settled, parsed, shown] = [0, 0, 0]; // offsets in the text
   let open = [];
-  let isFinal = false;
+  let group, isFinal;
   const unparsed = h("p.unparsed");
 
   function parse(rest) {
@@ -64,7 +66,8 @@ export function markdownIn(parent) {
     if (firstOpen) {
       const lines = rest.split(/(?<=\n|\r(?!\n))/, tokens[firstOpen].map[0]);
       settled += lines.join("").length;
-      parent.append(nodesOf(tokens.slice(0, firstOpen)));
+      if (!group || group.childElementCount > BLOCKS_IN_A_GROUP) parent.append((group = h("div.blocks")));
+      group.append(nodesOf(tokens.slice(0, firstOpen)));
     }
     for (const node of open) node.remove();
     open = [...nodesOf(tokens.slice(firstOpen)).childNodes];
