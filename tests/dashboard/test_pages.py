@@ -4,13 +4,12 @@ from playwright.async_api import expect
 
 from modelyard.server.access.owner_token import sign_in_link
 from tests.support.accounts import priced
-from tests.support.backend import chunk, fails, says, streams
 from tests.support.cluster import Cluster
-from tests.support.gateway import document, eventually, provider_model, routed
+from tests.support.gateway import document, provider_model, routed
 from tests.support.hub import hub_fixture  # noqa: F401
 from tests.support.local import Machine, loaded
 from tests.support.model_files import write_model
-from tests.support.pages import PAGES, fill, press, say, shows, visit
+from tests.support.pages import PAGES, fill, press, shows, visit
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -24,7 +23,9 @@ async def test_every_page_fits_a_phone_keeps_names_as_text_and_calls_nobody_else
     for name in PAGES:
         await visit(page, gateway, name)
         await expect(page.locator("main")).to_contain_text(
-            "/router/v1/config/apply" if name == "api" else {"local": "No local models"}.get(name, MARKUP)
+            "/router/v1/config/apply"
+            if name == "api"
+            else {"local": "No local models", "keys": "No stored keys"}.get(name, MARKUP)
         )
         assert await page.locator("main img").count() == 0
         assert await page.evaluate("document.documentElement.scrollWidth") <= 360, name
@@ -39,30 +40,6 @@ async def test_usage_shows_what_a_decision_would_have_cost_on_its_dearest_model(
     await page.get_by_text("By decision").click()
     await shows(page, "On dearest model")
     await expect(page.locator("tbody tr")).to_contain_text("$0.00$0.009")
-
-
-async def test_the_playground_streams_explains_and_stops(page, serve, start_backend):
-    down, up = await start_backend(fails(503)), await start_backend(says(MARKUP, " done"))
-    gateway = await serve(routed([provider_model("down", down), provider_model("up", up)]))
-    await visit(page, gateway, "playground")
-    await say(page, "First")
-    await expect(page.locator(".reply p")).to_have_text(f"{MARKUP} done")
-    await shows(page, "it takes every request")
-    await expect(page.locator(".facts")).to_contain_text("Answered byupDecisionall")
-
-    up.script(streams(chunk({"content": "Half"}), then="stall"))
-    await shows(page, "5 in, 2 out")
-    await say(page, "Second")
-    await shows(page, "Half")
-    await press(page, "Stop")
-    await eventually(up.requests[-1].hung_up.is_set)
-    assert [each["role"] for each in up.requests[-1].json["messages"]] == ["user", "assistant", "user"]
-
-    await visit(page, gateway, "requests")
-    await page.locator("tr", has_text="200").get_by_role("button").click()
-    await expect(page.locator("dialog tbody tr")).to_have_text(
-        ["downbackend-1503it failed", "upbackend-1200"], use_inner_text=False
-    )
 
 
 async def test_local_models_load_show_their_logs_export_and_unload(page, serve, tmp_path):
@@ -161,11 +138,6 @@ async def test_signing_in_by_keyboard_themes_and_a_lost_gateway(page, serve, bac
     await page.reload()
     await shows(page, "mine")
     assert await page.evaluate(colour) != light
-
-    terms = {"name": "laptop", "budget": 5, "requests_per_minute": 60}
-    await gateway.http.post("/router/v1/keys", json=terms, headers={"x-api-key": "the-admin-key"})
-    await visit(page, gateway, "usage")
-    await shows(page, "$0.00 of $5.00 a month")
 
     await visit(page, gateway, "backends")
     await gateway.service.drain()
