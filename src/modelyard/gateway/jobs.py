@@ -12,13 +12,13 @@ JobState = Literal["running", "done", "failed"]
 _MOST_KEPT = 20
 
 
-class Job(Protocol):
+class WatchedJob(Protocol):
     id: int
     state: JobState
     error: str | None
 
 
-J = TypeVar("J", bound=Job)
+J = TypeVar("J", bound=WatchedJob)
 
 
 class Jobs(Generic[J]):
