@@ -7,7 +7,7 @@ from tests.support.backend import ScriptedBackend
 from tests.support.gateway import running_gateway
 from tests.support.releases import NO_MIRROR
 
-pytest_plugins = ["tests.support.real"]
+pytest_plugins = ["tests.support.real", "tests.support.tls"]
 
 # With nothing else to go on, the clouds' libraries would use the developer's own login, or ask the
 # instance metadata address. This is set on import, so that it holds for every fixture and child process.

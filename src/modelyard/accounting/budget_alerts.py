@@ -15,6 +15,7 @@ from typing import Any
 
 from modelyard.accounting.keyring import Keyring
 from modelyard.accounting.ticker import Ticker
+from modelyard.base.tls import tls_context
 from modelyard.config.schema.services.webhook import Webhook
 from modelyard.stores.access.key_report import Spending, describe_spending, read_spending
 from modelyard.stores.access.terms import KeyTerms, Terms
@@ -110,7 +111,7 @@ def _post(webhook: Webhook, alert: dict[str, Any]) -> str | None:
     try:
         is_local = httpx2.URL(url).host in ("127.0.0.1", "localhost", "::1")
         with (
-            httpx2.Client(timeout=_SEND_SECONDS, trust_env=not is_local) as client,
+            httpx2.Client(timeout=_SEND_SECONDS, trust_env=not is_local, verify=tls_context()) as client,
             client.stream("POST", url, json=alert, headers=headers) as response,
         ):
             return None if response.is_success else f"answered {response.status_code}"

@@ -183,8 +183,11 @@ def _health_check(settings: Reliability) -> Json:
     }
 
 
+def trusted_file() -> str:
+    return os.environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or _USUAL_ROOTS
+
+
 def _tls(origin: Origin) -> Json:
-    roots = os.environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or _USUAL_ROOTS
     name = origin.host.encode("idna").decode()
     subject = {"san_type": "IP_ADDRESS" if origin.is_ip_address else "DNS", "matcher": {"exact": name}}
     return extension(
@@ -197,7 +200,7 @@ def _tls(origin: Origin) -> Json:
                 "tls_maximum_protocol_version": "TLSv1_3",
             },
             "validation_context": {
-                "trusted_ca": {"filename": roots},
+                "trusted_ca": {"filename": trusted_file()},
                 "match_typed_subject_alt_names": [subject],
             },
         },

@@ -22,9 +22,10 @@ from modelyard.envoy.upstream import deliver_through_envoy
 from modelyard.envoy.wiring import Wiring
 from modelyard.gateway.gateway import Gateway
 from modelyard.server.door import Door
-from modelyard.server.http.listener import Entrance, HttpListener, bind
+from modelyard.server.http.listener import SECONDS_TO_EXPLAIN, Entrance, HttpListener, bind
 from modelyard.server.options import ServeOptions
 from modelyard.server.service import Front, Service
+from modelyard.telemetry.record import STOPPING
 
 log = logging.getLogger(__name__)
 
@@ -72,15 +73,24 @@ class EnvoyFront(Front):
             _run_beside(stack, self.supervisor.keep_running())
         _run_beside(stack, self._follow_reloads())
 
+    async def reloaded(self, service: Service) -> None:
+        self._has_reloaded.set()  # it may be only a certificate, of which the gateway tells nobody
+
     async def drain(self, timeout: float) -> None:
+        timer = asyncio.get_running_loop().call_later(timeout, self._interrupt)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout + SECONDS_TO_EXPLAIN):
                 if self.supervisor:
                     await self.supervisor.drain()
                 self.processor.cuts.close()
-                await self._server.stop(timeout)
+                await self._server.stop(timeout + SECONDS_TO_EXPLAIN)
                 while self.processor.answering:
                     await asyncio.sleep(0.05)
+        timer.cancel()
+
+    def _interrupt(self) -> None:
+        for task in self.processor.answering:
+            task.cancel(STOPPING)
 
     def listener(self, settings: Listener, door: Door, stack: contextlib.AsyncExitStack) -> Entrance:
         if self._program is None:

@@ -5,6 +5,7 @@ Envoy watches files for its listeners, routes and clusters, and applies each as 
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import logging
 import os
@@ -17,7 +18,7 @@ from modelyard.config.origin import Origin
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.delivery.http.request import OutgoingRequest
-from modelyard.envoy.clusters import Json, typed
+from modelyard.envoy.clusters import Json, trusted_file, typed
 from modelyard.envoy.rendering import Layout
 from modelyard.local.engines.engine import Launch
 from modelyard.local.processes.child import Child
@@ -33,6 +34,13 @@ def find_envoy() -> str:
     if (program := shutil.which("envoy")) is None:
         raise UserError("There is no `envoy` on PATH. Install Envoy, or run your own and add --no-envoy.")
     return str(Path(program).absolute())
+
+
+def _digest_of(file: str) -> str:
+    try:
+        return hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    except OSError:
+        return ""  # Envoy reports it
 
 
 class EnvoyProcess:
@@ -138,7 +146,9 @@ class EnvoyProcess:
         )
 
     def _write_clusters(self, layout: Layout) -> None:
-        clusters = layout.model_clusters()
+        # Envoy reads the trusted certificates again only for a cluster that has changed.
+        trust = {"metadata": {"filter_metadata": {"modelyard": {"trusts": _digest_of(trusted_file())}}}}
+        clusters = [each | trust if "transport_socket" in each else each for each in layout.model_clusters()]
         names = {each["name"] for each in clusters}
         # Running requests may still retry on the last config's clusters.
         retired: list[Json] = [

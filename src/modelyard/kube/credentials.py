@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from modelyard.base.hosts import bracketed
 from modelyard.base.problems import UserError
+from modelyard.base.tls import tls_context
 
 if TYPE_CHECKING:
     from kr8s._auth import KubeAuth
@@ -63,6 +64,8 @@ async def _of_kubeconfig() -> Credentials:
         tls = await auth.ssl_context()  # type: ignore[no-untyped-call]
     finally:
         _remove_copies(auth)
+    if tls is True:  # the kubeconfig names no authority
+        tls = await asyncio.to_thread(tls_context)
     return Credentials(auth.server, auth.namespace, auth.token, tls, auth.tls_server_name, auth.proxy)
 
 

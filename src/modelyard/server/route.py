@@ -17,8 +17,8 @@ from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.dialect import Dialect
 from modelyard.protocols.errors import JSON_HEADER, GatewayError, Headers
-from modelyard.server.http.response import STOPPING, ClientSink
-from modelyard.telemetry.record import HUNG_UP
+from modelyard.server.http.response import ClientSink
+from modelyard.telemetry.record import HUNG_UP, STOPPING, stopped
 
 if TYPE_CHECKING:
     from modelyard.server.state import RouteState
@@ -92,8 +92,7 @@ class HttpRequest(Struct, eq=False):
                 if not response.is_complete:
                     await response.end(b"")
             elif not response.is_complete:
-                message = "The gateway stopped before this request was done. Send it again."
-                await self._fail(failure := GatewayError(503, "shutting_down", message), response)
+                await self._fail(failure := stopped(), response)
         except Exception:
             log.exception("A request failed unexpectedly.")
             message = "The gateway failed on this request. Its log has the details."

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -136,7 +137,7 @@ class Service:
     async def _renew_certificates(self) -> None:
         """A mistake in the config must not keep a certificate in use until it expires."""
         async with self._reloading:
-            is_renewed = False
+            is_renewed = "SSL_CERT_FILE" in os.environ  # which Envoy reads again only when it is told to
             for running, settings in zip(self.listeners, self.config.document.listeners, strict=True):
                 if settings.tls:
                     try:

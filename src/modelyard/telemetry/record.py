@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.trace import Considered
 
 # Statuses whose error messages are safe to log. With others, a backend's message may quote the request.
 SAFELY_EXPLAINED = frozenset({401, 403, 404, 405, 408, 429, 503, 504})
 
 HUNG_UP = 499
+# The message with which an answer is cancelled when the gateway stops. Any other cancellation is a hang-up.
+STOPPING = "the gateway is stopping"
 Money = dict[str, float]  # by currency
 
 
@@ -87,3 +90,10 @@ class Totals:
 def add_money(total: Money, more: Money) -> None:
     for currency, amount in more.items():
         total[currency] = total.get(currency, 0.0) + amount
+
+
+def stopped() -> GatewayError:
+    """What becomes of an answer that is cancelled with `STOPPING`."""
+    return GatewayError(
+        503, "shutting_down", "The gateway stopped before this request was done. Send it again."
+    )

@@ -2,12 +2,10 @@ import asyncio
 import contextlib
 import json
 import socket
-import ssl
 import sys
 
 import httpx
 import pytest
-import trustme
 
 from modelyard.config.load import load_config_text
 from modelyard.config.origin import Origin
@@ -19,38 +17,6 @@ from tests.support.gateway import document, events_of, eventually, provider_mode
 
 def at(url, **fields):
     return document({"name": "m", "backend_refs": [{"provider": "vllm", "base_url": url, **fields}]})
-
-
-@pytest.fixture
-async def secure(start_backend, tmp_path, monkeypatch):
-    """An HTTPS backend whose certificate is trusted, for the names localhost and provider.test."""
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("localhost", "provider.test").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    for name in ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy", "NO_PROXY", "no_proxy"):
-        monkeypatch.delenv(name, raising=False)
-    return await start_backend(ssl=context)
-
-
-@pytest.fixture
-async def proxy(secure):
-    """Tunnels every CONNECT to the HTTPS backend, and records what it was asked."""
-    asked = []
-
-    async def copy(reader, writer):
-        with contextlib.suppress(OSError), contextlib.closing(writer):
-            while data := await reader.read(65536):
-                writer.write(data)
-
-    async def tunnel(reader, writer):
-        asked.append((await reader.readuntil(b"\r\n\r\n")).decode())
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", secure.port)
-        writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
-
-    with contextlib.closing(await asyncio.start_server(tunnel, "127.0.0.1", 0)) as server:
-        yield server.sockets[0].getsockname()[1], asked
 
 
 async def test_requests_share_a_connection(serve, backend):

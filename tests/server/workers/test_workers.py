@@ -259,6 +259,8 @@ async def test_a_stream_that_outlasts_the_drain_ends_in_an_error(start, backend,
         pair.owner.terminate()
         assert b"The gateway stopped" in await reply.aread()
     assert await pair.server.process.wait() == 0
+    await eventually(lambda: "shutting_down" in pair.server.output, timeout=5)
+    assert pair.server.output.count("shutting_down") == 1
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/api/chat"])

@@ -53,12 +53,15 @@ def _from_hub(choice: ModelChoice, names: tuple[str, ...]) -> Path | None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
+    from modelyard.base.hub_client import share_trust_with_hub
+
     for name in names:
         if isinstance(cached := try_to_load_from_cache(choice.artifact, name, revision=choice.revision), str):
             return Path(cached)
     for name in names:
         log.info("Downloading %s of %s", name, choice.artifact)
         try:
+            share_trust_with_hub()
             return Path(hf_hub_download(choice.artifact, name, revision=choice.revision))
         except RemoteEntryNotFoundError:
             continue

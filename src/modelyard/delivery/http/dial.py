@@ -3,14 +3,12 @@
 import asyncio
 import contextlib
 import ipaddress
-import os
 import socket
 import ssl
-import sys
-from functools import cache
 
 from aiohappyeyeballs import start_connection
 
+from modelyard.base.tls import tls_context
 from modelyard.config.origin import Origin
 from modelyard.delivery.failure import Cause, no_response
 from modelyard.delivery.http.connection import Connection
@@ -96,18 +94,3 @@ def _is_in_ranges(host: str, no_proxy: str) -> bool:
             if ipaddress.ip_address(host) in network:
                 return True
     return False
-
-
-def tls_context() -> ssl.SSLContext:
-    return _tls_context(os.environ.get("SSL_CERT_FILE"))
-
-
-@cache
-def _tls_context(certificates: str | None) -> ssl.SSLContext:
-    # On Linux truststore loads the certificates again for every handshake, on the event loop,
-    # and OpenSSL's own defaults are the system's anyway.
-    if certificates or (sys.platform == "linux" and ssl.get_default_verify_paths().cafile):
-        return ssl.create_default_context(cafile=certificates)
-    import truststore
-
-    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -14,7 +14,7 @@ import httpx2
 
 from modelyard.base.problems import UserError
 from modelyard.base.progress import Progress
-from modelyard.delivery.http.dial import tls_context
+from modelyard.base.tls import tls_context
 from modelyard.local.weights.disk import require_space
 from modelyard.local.weights.getting.download import (
     Download,

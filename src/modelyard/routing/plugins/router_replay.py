@@ -1,5 +1,6 @@
 """`router_replay`: a record of each request that a decision took, and of its bodies only if asked."""
 
+import asyncio
 import secrets
 import time
 from functools import partial
@@ -13,8 +14,8 @@ from modelyard.protocols.errors import GatewayError
 from modelyard.routing.decisions.evaluation import Grounds
 from modelyard.routing.plugins.plugin import Plugin
 from modelyard.stores.replays import StoredReplay
+from modelyard.telemetry.record import HUNG_UP, STOPPING, stopped
 
-_HUNG_UP = 499
 _LONGEST_NAME = 200
 
 
@@ -39,6 +40,10 @@ class Replay(Plugin[plugins.RouterReplaySettings]):
             error = refusal
             refusal.headers = [*refusal.headers, header]
             raise
+        except asyncio.CancelledError as cancelled:
+            if cancelled.args == (STOPPING,) and not (tap.has_ended or trace.was_answered):
+                error = stopped()
+            raise
         finally:
             error, readings = error or trace.error, grounds.readings
             record = StoredReplay(
@@ -53,7 +58,11 @@ class Replay(Plugin[plugins.RouterReplaySettings]):
                 candidates=[each.model.name for each in plan.candidates],
                 selected_model=trace.model,
                 response_path=_text(dict(tap.headers).get(b"x-vsr-response-path", b"")) or None,
-                status=error.status if error else tap.status if tap.has_ended else _HUNG_UP,
+                status=error.status
+                if error
+                else tap.status
+                if tap.has_ended or trace.was_answered
+                else HUNG_UP,
                 error=error.code if error else None,  # a backend's message may quote the prompt
                 is_streamed=call.stream,
                 seconds=time.perf_counter() - began,

@@ -20,7 +20,8 @@ import httptools
 
 from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.server.http.body_memory import SMALL_BODY, BodyMemory, Room, no_room
-from modelyard.server.http.response import STOPPING, Response
+from modelyard.server.http.response import Response
+from modelyard.telemetry.record import STOPPING
 
 LARGEST_HEAD = 64 * 1024
 _HEAD_TOO_LARGE = f"The request's headers are over {LARGEST_HEAD // 1024} KB."

@@ -16,7 +16,7 @@ from modelyard.server.door import Door
 from modelyard.server.http.connection import SECONDS_TO_SEND_HEAD, Admitted, ClientConnection
 
 _BACKLOG = 4096
-_SECONDS_TO_EXPLAIN = 2  # for an interrupted answer to send its error
+SECONDS_TO_EXPLAIN = 2  # for an interrupted answer to send its error
 
 Admit = Callable[[str, str, str, dict[bytes, bytes]], Admitted]
 
@@ -116,7 +116,7 @@ class HttpListener(Entrance):
                 await asyncio.wait([connection.task for connection in self.connections], timeout=timeout)
             if tasks := [connection.task for connection in self.connections]:
                 self.interrupt()
-                await asyncio.wait(tasks, timeout=_SECONDS_TO_EXPLAIN)
+                await asyncio.wait(tasks, timeout=SECONDS_TO_EXPLAIN)
         finally:
             self._ticker.cancel()
             for connection in list(self.connections):

@@ -14,8 +14,6 @@ from modelyard.protocols.errors import Headers
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _STATUS_LINES = {code: f"HTTP/1.1 {code} {_PHRASES.get(code, '')}".encode() for code in range(100, 1000)}
-# The message with which an answer is cancelled when the gateway stops. Any other cancellation is a hang-up.
-STOPPING = "the gateway is stopping"
 _join_header = b": ".join
 
 

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 from modelyard.base.problems import UserError
 from modelyard.base.progress import Progress
-from modelyard.delivery.http.dial import tls_context
+from modelyard.base.tls import tls_context
 
 T = TypeVar("T")
 

@@ -27,6 +27,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 )
 
 from modelyard.base.files import is_disk_full, write_atomically
+from modelyard.base.hub_client import share_trust_with_hub
 from modelyard.base.long_paths import extended, plain_if_short
 from modelyard.base.problems import UserError
 from modelyard.base.progress import Progress, silent
@@ -269,6 +270,7 @@ def _raising_rate_limits() -> Iterator[None]:
 def _explained(name: str) -> Iterator[None]:
     page, again = f"{constants.ENDPOINT}/{name}", "Try again, and it goes on where it stopped."
     try:
+        share_trust_with_hub()
         with _raising_rate_limits():
             yield
     except RateLimited:
