@@ -26,7 +26,7 @@ function reasonFor(record, tries) {
   if (own.score != null) return `it scored ${own.score.toFixed(2)}`;
   if (!record.decision) return "no decision matched, and it is the default model";
   return record.candidates.length > 1
-    ? "it is the decision's first choice"
+    ? "the decision ranked it first"
     : "it is the decision's only model";
 }
 
@@ -66,7 +66,7 @@ function fromDryRun({ decisions = [], signals = [] }) {
 }
 
 export function explanation({ record, dryRun, dryRunFailure, ending }) {
-  const missing = "The gateway has no record of this request. It keeps none while logging.usage is off.";
+  const missing = "No record of this request was found. None are kept while logging.usage is off.";
   return h(
     "div.stack.padded",
     record && fromRecord(record),
