@@ -1,4 +1,4 @@
-"""Run the benchmarks, and write their tables and charts into docs/performance.md.
+"""Run the benchmarks, and write their tables and charts into benchmarks/README.md.
 
 The page marks the place of each with `<!-- benchmark NAME, chart COLUMN... -->` and `<!-- end -->`.
 The README may mark a place too.
@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.harness.chart import bar_chart, first_table
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "benchmarks" / "README.md"
 _PLACE = re.compile(r"(<!-- benchmark (\w+)(?:, chart ([\d ]+))? -->\n)(.*?)(<!-- end -->)", re.S)
 
 

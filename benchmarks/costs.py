@@ -3,7 +3,7 @@
     python -m benchmarks.costs FOLDER      # of PROVIDER/NAME.jsonl, with one event on each line
 
 A loopback server replays each recording to modelyard, which has no prices configured, and to LiteLLM's SDK.
-It exits with 1 if a difference has none of the known causes, which docs/costs.md explains.
+It exits with 1 if a difference has none of the known causes, which docs/running/costs.md explains.
 """
 
 import argparse

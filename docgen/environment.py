@@ -16,7 +16,7 @@ NOT_FOR_USERS = {
     *("SUDO_USER", "USERDOMAIN", "USERNAME"),
 }
 _INTRODUCTION = """\
-Besides these, a config can [use any variable in a value](../configuration.md#environment-variables), and a
+Besides these, a config can [use any variable in a value](../running/configuration.md#environment-variables), and a
 backend's `api_key_env` names the one that holds its key."""
 
 

@@ -10,7 +10,7 @@ from modelyard.config.json_schema import json_schema
 from modelyard.config.schema.section import DURATION_PATTERN
 
 _INTRODUCTION = """\
-Every key of the [configuration file](../../configuration.md). In a path, `[]` stands for each item of a list,
+Every key of the [configuration file](../../running/configuration.md). In a path, `[]` stands for each item of a list,
 and `NAME` for a key that you choose. A key with no default is optional unless it is marked as required.
 
 A **duration** is a number and a unit, such as `250ms`, `30s` or `1h30m`. A relative **path** starts at the

@@ -26,7 +26,7 @@ def test_relative_links_and_anchors_resolve(page):
     assert [link for link in links(page) if is_broken(page, link)] == []
 
 
-@pytest.mark.parametrize("link", ["docs/none.md", "#none", "docs/routing.md#none"])
+@pytest.mark.parametrize("link", ["docs/none.md", "#none", "docs/routing/decisions.md#none"])
 def test_a_broken_link_is_noticed(link):
     assert is_broken(ROOT / "README.md", link)
 

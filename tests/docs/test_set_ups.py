@@ -70,6 +70,6 @@ async def test_coding_agents_get_the_local_model_under_any_name(serve, machine, 
 
 async def test_a_command_from_llama_swap_answers_to_its_alias(serve, machine):
     machine.model("weights")
-    text = block("docs/migrating.md", 0).replace("llama-server", f"'{machine.llama.path}'")
+    text = block("docs/guides/from-other-routers.md", 0).replace("llama-server", f"'{machine.llama.path}'")
     gateway = await serve(text.replace("/models/qwen.gguf", f"'{machine.folder}/weights/weights.gguf'"))
     assert answer_of(await gateway.chat("gpt-4o-mini")) == "weights 1 2"

@@ -110,7 +110,7 @@ def test_a_misspelt_key_is_noticed(warnings_of):
 
 
 def test_the_reference_names_every_section():
-    named = {it.content for it in spans(ROOT / "docs" / "configuration.md", "code_inline")}
+    named = {it.content for it in spans(ROOT / "docs" / "running" / "configuration.md", "code_inline")}
     sections = keys_of(Document) - {"global"}
     global_ = Document.model_fields["global_"].annotation
     for key, info in global_.model_fields.items():

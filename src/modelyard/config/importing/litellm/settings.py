@@ -24,7 +24,7 @@ _NOT_NEEDED = (
 )
 _UNCHECKED = (
     "REQUESTS ARE NOT CHECKED by this",
-    "For personal data and jailbreaks, see docs/classifiers.md.",
+    "For personal data and jailbreaks, see docs/routing/classifiers.md.",
 )
 _VALKEY = ("one machine needs no Redis", "For replicas to share keys and limits, set global.stores.valkey.")
 _CACHE = ("answers are not cached", "For that, give a decision the response_cache plugin.")
