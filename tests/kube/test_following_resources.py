@@ -7,7 +7,7 @@ import pytest
 
 from modelyard.kube.kinds import POOL, ROUTE
 from tests.support.backend import fails
-from tests.support.gateway import document, eventually, provider_model
+from tests.support.gateway import document, eventually, provider_model, running_gateway
 from tests.support.kubernetes import read_objects
 from tests.support.needs import samples
 
@@ -86,6 +86,86 @@ async def test_a_pool_gives_prices_loras_and_reasoning(namespace, gateway, ask):
     sent, pricing = await ask(), gateway.service.config.models["large"].pricing
     assert (sent["model"], sent["chat_template_kwargs"]) == ("legal", {"enable_thinking": True})
     assert (pricing.rates().prompt, pricing.rates().completion) == (3, 6.1)
+
+
+async def test_a_pool_changes_only_what_it_gives(namespace, gateway, file):
+    config = file("small", "large")
+    config["providers"]["models"][1]["pricing"] = {
+        "currency": "EUR",
+        "prompt_per_1m": 1,
+        "completion_per_1m": 2,
+    }
+    config["routing"] = {"modelCards": [{"name": "large", "loras": [{"name": "legal"}]}]}
+    assert await gateway.reload(config)
+    namespace.apply(pool("small", {"name": "large", "pricing": {"inputTokenPrice": 0.000003}}))
+    namespace.apply(route(modelRefs=[{"model": "large", "loraName": "legal"}]))
+    for kind, name in ((POOL, "pool"), (ROUTE, "route")):
+        await namespace.status(kind, name, "Ready")
+    pricing = gateway.service.config.models["large"].pricing
+    assert (pricing.currency, pricing.rates().prompt, pricing.rates().completion) == ("EUR", 3, 2)
+
+    dollars = {"currency": "USD", "inputTokenPrice": 0.000003}
+    namespace.apply(pool("small", {"name": "large", "pricing": dollars}))
+    status = await namespace.status(POOL, "pool", "ValidationFailed")
+    assert "completion_per_1m" in status["conditions"][0]["message"]
+
+
+def on_keyword(name):
+    return {"operator": "AND", "conditions": [{"type": "keyword", "name": name}]}
+
+
+def keywords(*words):
+    return {"keywords": [{"name": word, "operator": "OR", "keywords": [word]} for word in words]}
+
+
+async def test_a_route_never_lifts_the_files_guards(namespace, gateway, ask, file, backend):
+    config, own = file("small", "large", "own"), [{"model": "own"}]
+    config["providers"]["models"][2]["private"] = True
+    refusal = [{"type": "fast_response", "configuration": {"message": "No."}}]
+    decisions = [
+        {"name": "hr", "private_only": True, "rules": on_keyword("salary"), "modelRefs": own},
+        {"name": "block", "rules": on_keyword("bomb"), "plugins": refusal, "tier": 2},
+        {"name": "plain", "rules": on_keyword("poem"), "modelRefs": own},
+    ]
+    config["routing"] = {"signals": keywords("salary", "bomb", "poem"), "decisions": decisions}
+    assert await gateway.reload(config)
+    for takes in ({}, {"signals": on_keyword("my"), "priority": 999}):
+        namespace.apply(route("large", rules=keywords("my"), **takes))
+        assert len((await namespace.status(ROUTE, "route", "Ready"))["warnings"]) == 2
+        assert [(await ask(text))["model"] for text in ("my salary", "my poem")] == ["own", "large"]
+        for model, text, reply in (("large", "my salary", "private_only"), ("auto", "my bomb", "No.")):
+            assert reply in (await gateway.chat(model, messages=[{"role": "user", "content": text}])).text
+
+    narrower = {"keywords": [{"name": "salary", "operator": "OR", "keywords": ["wages"]}]}
+    for lifting in (
+        route("large", rules=narrower),
+        route("large", name="hr", rules=keywords("my")),
+        route("own", name="hr", privateOnly=True, signals=on_keyword("my"), rules=keywords("my")),
+        route("large", name="block", rules=keywords("my")),
+    ):
+        namespace.apply(lifting)
+        await namespace.status(ROUTE, "route", "ValidationFailed")
+    namespace.apply(
+        route("own", name="hr", privateOnly=True, signals=on_keyword("salary"), rules=keywords("salary"))
+    )
+    await namespace.status(ROUTE, "route", "Ready")
+
+    config["routing"] = {"decisions": [{"name": "everything", "private_only": True, "modelRefs": own}]}
+    assert await gateway.reload(config)
+    namespace.apply(route("large", rules=keywords("my")))
+    await namespace.status(ROUTE, "route", "ValidationFailed")
+    assert (await ask())["model"] == "own"
+
+
+async def test_ready_does_not_stand_while_a_replica_refuses(namespace, gateway, file, cleanup, tmp_path):
+    namespace.apply(pool("small", "new"))
+    await namespace.status(POOL, "pool", "ValidationFailed")
+    await cleanup.enter_async_context(running_gateway(tmp_path / "other.yaml", file("small", "new")))
+    ready = {"status": {"conditions": [{"type": "Ready", "status": "True", "reason": "Ready"}]}}
+    namespace.patch(POOL, "pool/status", ready)  # as the other replica does, at a time that is known here
+    await namespace.status(POOL, "pool", "ValidationFailed")
+    assert await gateway.reload(file("small", "large", "new"))
+    await namespace.status(POOL, "pool", "Ready")
 
 
 async def test_a_decisions_retries_and_fallback_take_effect(namespace, ask, backend):

@@ -1,7 +1,7 @@
 """The operator, under its own role."""
 
-import asyncio
 import re
+from urllib.parse import quote
 
 import pytest
 
@@ -16,41 +16,18 @@ from modelyard.kube.kinds import (
     SERVICE,
     SERVICE_ACCOUNT,
 )
-from modelyard.kube.operator.operating import operate
 from tests.support.kubernetes import read_objects
 from tests.support.needs import samples
+from tests.support.routers import endpoint, environment_of
 from tests.support.valkey import PASSWORD, running_valkey
 
-pytestmark = pytest.mark.xdist_group("kubernetes")
+pytestmark = [pytest.mark.xdist_group("kubernetes"), pytest.mark.usefixtures("operator")]
 
 OTHER_POD = {"x-forwarded-for": "10.1.2.3"}
 
 
-def endpoint(model, **fields):
-    backend = {"type": "service", "service": {"name": "vllm", "port": 8000}}
-    return {"name": model, "model": model, "backend": backend, **fields}
-
-
 def pod_of(deployment):
     return deployment["spec"]["template"]["spec"]
-
-
-@pytest.fixture(autouse=True)
-async def operator(namespace, monkeypatch):
-    monkeypatch.setenv("KUBECONFIG", namespace.kubeconfig("modelyard-operator"))
-    task = asyncio.create_task(operate(None, "images.test:5000/modelyard:1"))
-    yield
-    assert task.cancel()
-    await asyncio.wait([task])
-
-
-@pytest.fixture
-def declare(namespace):
-    def apply(outcome="Applied", **spec):
-        namespace.apply(ROUTER.object("r", spec={"vllmEndpoints": [endpoint("small")], **spec}))
-        return namespace.status(ROUTER, "r", outcome)
-
-    return apply
 
 
 @pytest.fixture
@@ -58,9 +35,9 @@ def run_pod(namespace, serve, backend, tmp_path, monkeypatch):
     """Serves a router's ConfigMap with its pod's environment, and the mock for every backend."""
 
     def run(name):
-        for variable in pod_of(namespace.get(DEPLOYMENT, name))["containers"][0]["env"]:
-            source = variable["valueFrom"]["secretKeyRef"]
-            monkeypatch.setenv(variable["name"], namespace.secret(source["name"])[source["key"]])
+        template = namespace.get(DEPLOYMENT, name)["spec"]["template"]
+        for variable, value in environment_of(namespace, template).items():
+            monkeypatch.setenv(variable, value)
         files = namespace.get(CONFIG_MAP, name)["data"]
         for file, text in files.items():
             (tmp_path / file).write_text(text)
@@ -73,7 +50,7 @@ async def test_the_sample_becomes_a_gateway_that_serves_other_pods_by_key(namesp
     (sample,) = read_objects(samples("v0.3/crd-semanticrouter.yaml").read_text())
     name = sample["metadata"]["name"]
     namespace.apply(sample)
-    await namespace.status(ROUTER, name, "Applied")
+    await namespace.status(ROUTER, name, "Applying")
     for kind in (CONFIG_MAP, DEPLOYMENT, SERVICE, SERVICE_ACCOUNT, CLAIM, SECRET):
         (owner,) = namespace.get(kind, f"{name}-keys" if kind == SECRET else name)["metadata"][
             "ownerReferences"
@@ -104,7 +81,7 @@ async def test_decisions_reach_the_gateway_and_cannot_read_its_keys(namespace, d
     tools = [{"tool": {"type": "function", "function": {"name": "weather"}}, "description": "Rain?"}]
     spec = {"vllmEndpoints": endpoints, "config": {"decisions": [decision]}, "toolsDb": tools}
     namespace.send("POST", ROUTER, "", json=ROUTER.object("r", spec=spec | {"podAnnotations": {"a": prompt}}))
-    await namespace.status(ROUTER, "r", "Applied")
+    await namespace.status(ROUTER, "r", "Applying")
     assert namespace.get(DEPLOYMENT, "r")["spec"]["template"]["metadata"]["annotations"]["a"] == prompt
     gateway = await run_pod("r")
     await gateway.chat("auto", headers={"x-api-key": namespace.secret("r-keys")["MODELYARD_API_KEY"]})
@@ -120,8 +97,9 @@ async def test_replicas_share_a_limit_through_valkey(namespace, declare, run_pod
     config = {
         "ratelimit": {"providers": [{"rules": [{"name": "r", "unit": "hour", "requests_per_unit": 2}]}]}
     }
-    (warning,) = (await declare(replicas=2, config=config))["warnings"]
-    assert "each pod counts its own limits" in warning
+    limits, keys = (await declare(replicas=2, config=config))["warnings"]
+    assert "each pod counts its own limits" in limits
+    assert "each pod keeps its own keys" in keys
     before = namespace.get(DEPLOYMENT, "r")["spec"]["template"]["metadata"]
 
     config["valkey"] = {"url": f"valkey://127.0.0.1:{valkey.port}"}
@@ -131,6 +109,67 @@ async def test_replicas_share_a_limit_through_valkey(namespace, declare, run_pod
     pods, key = [await run_pod("r") for _ in range(2)], namespace.secret("r-keys")["MODELYARD_API_KEY"]
     replies = [await pod.chat("small", headers={"x-api-key": key}) for pod in pods * 2]
     assert [each.status_code for each in replies] == [200, 200, 429, 429]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [f"valkey://:{quote(PASSWORD, safe='')}@HOST", f"redis://default:{quote(PASSWORD, safe='')}@HOST/0"],
+)
+async def test_a_password_in_a_url_works_from_a_secret(namespace, declare, run_pod, cleanup, tmp_path, url):
+    valkey = await cleanup.enter_async_context(running_valkey(tmp_path))
+    await declare(config={"valkey": {"url": url.replace("HOST", f"127.0.0.1:{valkey.port}")}})
+    assert quote(PASSWORD, safe="") not in str(
+        [namespace.get(kind, "r") for kind in (CONFIG_MAP, DEPLOYMENT)]
+    )
+    assert (await run_pod("r")).service.config.document.global_.stores.valkey.server.password == PASSWORD
+
+
+async def test_no_inline_secret_is_in_the_config_map(namespace, declare):
+    exporter = {"type": "otlp", "endpoint": "https://user:hunter1@127.0.0.1:1/v1?api_key=hunter2"}
+    await declare(
+        config={
+            "valkey": {"url": "valkey://127.0.0.1:1", "password": "$HUNTER3"},
+            "response_cache": {"backend_type": "valkey", "valkey": {"connection": {"password": "hunter4"}}},
+            "observability": {"tracing": {"exporter": exporter}},
+        }
+    )
+    assert "hunter" not in str([namespace.get(kind, "r") for kind in (CONFIG_MAP, DEPLOYMENT)]).lower()
+    given = environment_of(namespace, namespace.get(DEPLOYMENT, "r")["spec"]["template"]).values()
+    assert {exporter["endpoint"], "$HUNTER3", "hunter4"} <= set(given)
+
+
+async def test_scaling_that_would_leave_keys_and_spending_behind_is_refused(namespace, declare):
+    await declare()
+    running, valkey = namespace.get(DEPLOYMENT, "r"), {"valkey": {"url": "valkey://127.0.0.1:1"}}
+    for scaled in ({"replicas": 2}, {"autoscaling": {"enabled": True}}):
+        status = await declare("ValidationFailed", **scaled)
+        assert "on the one pod's volume" in status["conditions"][0]["message"]
+        assert namespace.get(DEPLOYMENT, "r") == running
+    await declare(replicas=0)
+    await declare("ValidationFailed", replicas=2)
+    await declare(replicas=2, config=valkey)
+    assert "in Valkey" in (await declare("ValidationFailed", replicas=2))["conditions"][0]["message"]
+    await declare(replicas=2, persistence={"enabled": False})
+    await declare(replicas=3)  # as a router that has always had several pods
+
+
+async def test_a_private_decision_uses_private_endpoints_only(namespace, declare, run_pod):
+    status = await declare(
+        "ValidationFailed", vllmEndpoints=[endpoint("own", private=True), endpoint("own", name="rented")]
+    )
+    assert "only some of the model's endpoints are private" in status["conditions"][0]["message"]
+    decision = {
+        "name": "hr",
+        "private_only": True,
+        "rules": {"operator": "AND", "conditions": [{"type": "keyword", "name": "hello"}]},
+        "modelRefs": [{"model": "own"}],
+    }
+    signals = {"keywords": [{"name": "hello", "operator": "OR", "keywords": ["hello"]}]}
+    config = {"routing": {"signals": signals}, "decisions": [decision]}
+    await declare(vllmEndpoints=[endpoint("rented"), endpoint("own", private=True)], config=config)
+    gateway, key = await run_pod("r"), {"x-api-key": namespace.secret("r-keys")["MODELYARD_API_KEY"]}
+    replies = [await gateway.chat(model, headers=key) for model in ("auto", "own", "rented")]
+    assert [each.status_code for each in replies] == [200, 200, 403]
 
 
 async def test_workload_fields_come_and_go(namespace, declare):
@@ -147,6 +186,7 @@ async def test_workload_fields_come_and_go(namespace, declare):
         env=[{"name": "TZ", "value": "UTC"}],
         podAnnotations={"team": "ai"},
         livenessProbe={"enabled": False},
+        persistence={"enabled": False},
         readinessProbe={"periodSeconds": 3},
         serviceAccount={"name": "own", "annotations": {"role": "reader"}},
         service={"type": "NodePort", "api": {"port": 80, "targetPort": 9000}},
@@ -155,7 +195,8 @@ async def test_workload_fields_come_and_go(namespace, declare):
     )
     pod = pod_of(namespace.get(DEPLOYMENT, "r"))
     (container,) = pod["containers"]
-    assert status["warnings"] == []
+    (warning,) = status["warnings"]
+    assert "the volume r is kept" in warning
     assert {key: pod[key] for key in passed_on} == passed_on
     assert (container["image"], container["env"][-1]["name"]) == ("images.test:5000/modelyard:2", "TZ")
     assert (container.get("livenessProbe"), container["readinessProbe"]["periodSeconds"]) == (None, 3)
@@ -173,7 +214,7 @@ async def test_workload_fields_come_and_go(namespace, declare):
     await namespace.until(ROUTER, "r", lambda it: "of 3 pods" in it["status"]["conditions"][1]["message"])
     before = [namespace.get(kind, "r") for kind in (DEPLOYMENT, SERVICE, AUTOSCALER, INGRESS, CONFIG_MAP)]
     namespace.patch(ROUTER, "r", {"spec": {"openshift": {}}})
-    await namespace.status(ROUTER, "r", "Applied")
+    await namespace.status(ROUTER, "r", "Applying")
     assert before == [
         namespace.get(kind, "r") for kind in (DEPLOYMENT, SERVICE, AUTOSCALER, INGRESS, CONFIG_MAP)
     ]
@@ -217,7 +258,7 @@ async def test_the_status_follows_the_rollout(namespace, declare):
         namespace.patch(DEPLOYMENT, "r/status", {"status": pods})
         router = await namespace.until(ROUTER, "r", lambda it, phase=phase: it["status"]["phase"] == phase)
         assert router["status"]["readyReplicas"] == ready
-        assert [each["status"] for each in router["status"]["conditions"]] == ["True", "True", progressing]
+        assert [each["status"] for each in router["status"]["conditions"]] == ["False", "True", progressing]
 
 
 async def test_a_bad_router_changes_nothing_and_idle_fields_are_reported(namespace, declare):
@@ -229,7 +270,7 @@ async def test_a_bad_router_changes_nothing_and_idle_fields_are_reported(namespa
         config={"strategie": "priority"},
     )
     reported = {each.partition(":")[0] for each in status["warnings"]}
-    assert reported == {"spec.replica", "spec.persistence", "spec.gateway", "spec.config.strategie"}
+    assert reported == {"spec", "spec.replica", "spec.persistence", "spec.gateway", "spec.config.strategie"}
     good = namespace.get(CONFIG_MAP, "r")
     config = {"decisions": [{"name": "d", "modelRefs": [{"model": "smal"}]}]}
     status = await declare("ValidationFailed", config=config)
@@ -264,7 +305,7 @@ async def test_backends_are_found_among_the_services(namespace, declare):
     headless = {"clusterIP": "None", "ports": [{"port": 80, "targetPort": 8080}]}
     namespace.apply(SERVICE.object("llama-predictor", spec=headless))
     namespace.apply(SERVICE.object("stack", metadata={"labels": labels}, spec={"ports": [{"port": 8321}]}))
-    await namespace.status(ROUTER, "r", "Applied")
+    await namespace.status(ROUTER, "r", "Applying")
     (config,) = read_objects(namespace.get(CONFIG_MAP, "r")["data"]["config.yaml"])
     assert [
         [ref["endpoint"] for ref in model["backend_refs"]] for model in config["providers"]["models"]

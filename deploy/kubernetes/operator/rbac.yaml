@@ -9,6 +9,7 @@ rules:
   - {apiGroups: [vllm.ai], resources: [semanticrouters], verbs: [list, watch]}
   - {apiGroups: [vllm.ai], resources: [semanticrouters/status], verbs: [patch]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}  # to ask each what it serves
   - apiGroups: [""]
     resources: [configmaps, services, persistentvolumeclaims]
     verbs: [get, list, watch, create, patch]

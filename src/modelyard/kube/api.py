@@ -58,8 +58,8 @@ class Api:
     async def get_all(self, kind: Kind, selector: str) -> Json:
         return await self._call("GET", kind, params={"labelSelector": selector})
 
-    async def create(self, kind: Kind, body: Json) -> Json:
-        return await self._call("POST", kind, json=body, params=_writing(False))
+    async def create(self, kind: Kind, body: Json, *, is_dry_run: bool = False) -> Json:
+        return await self._call("POST", kind, json=body, params=_writing(is_dry_run))
 
     async def apply(self, kind: Kind, body: Json, *, is_dry_run: bool) -> Json:
         """Server-side apply: takes fields back from other writers, and drops those no longer wanted."""

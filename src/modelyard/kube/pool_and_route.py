@@ -8,11 +8,12 @@ from typing import Any
 from pydantic import Field
 
 from modelyard.base.problems import InvalidFile, Problem
-from modelyard.config.compat.older_shape import entries
+from modelyard.config.compat.older_shape import entries, section
 from modelyard.config.schema.models.cards import Lora
-from modelyard.config.schema.models.pricing import Price
+from modelyard.config.schema.models.pricing import Price, Pricing
 from modelyard.config.yaml.tree import Mapping, Place, Sequence
 from modelyard.kube.fields import Fields, snake, unknown_fields
+from modelyard.kube.file_guards import keep_guards
 from modelyard.kube.kinds import Json
 
 # A route's name for a key, where it is not just the document's in camelCase.
@@ -35,7 +36,7 @@ class TokenPrices(Fields):
             "cache_write_per_1m": self.cache_write_token_price,
         }
         scaled = {key: round(price * 1e6, 9) for key, price in prices.items() if price is not None}
-        return {"currency": self.currency, **scaled}
+        return scaled | ({"currency": self.currency} if self.currency else {})
 
 
 class ModelFields(Fields):
@@ -70,7 +71,7 @@ class RouteSpec(Fields):
 class PoolAndRoute:
     def __init__(self, pool_spec: Json, route_spec: Json) -> None:
         self._pool, self._route = PoolSpec.model_validate(pool_spec), RouteSpec.model_validate(route_spec)
-        self.warnings = [*unknown_fields(self._pool), *unknown_fields(self._route)]
+        self.warnings: list[Problem] = []  # from the last file that it was laid over
         names = [model.name for model in self._pool.models]
         if len(set(names)) < len(names):
             raise InvalidFile([Problem("error", "a model is listed twice", "Keep one.", key="spec.models")])
@@ -83,16 +84,31 @@ class PoolAndRoute:
         for model in self._pool.models:
             entry = models.get(model.name) or _add(providers, "models", model.name)
             if model.pricing:
-                _put(entry, "pricing", model.pricing.per_million())
+                _put(entry, "pricing", _prices(model.name, section(entry, "pricing"), model.pricing))
             for key, value in model.reasoning(defaults).items():
                 entry.pop("reasoning", None)
                 _put(entry, key, value)
             name = str(entry.get("catalog", model.name))
             cards[name] = cards.get(name) or _add(routing, "modelCards", name)
-            _put(cards[name], "loras", [lora.model_dump() for lora in model.loras])
-        signals = _respelt(self._route.signals, SIGNAL_KEYS)
-        _put(routing, "signals", {key: _snake_throughout(rules) for key, rules in signals.items()})
-        _put(routing, "decisions", [_decision(each) for each in self._route.decisions])
+            if "loras" in model.model_fields_set:
+                _put(cards[name], "loras", [lora.model_dump() for lora in model.loras])
+        written = _respelt(self._route.signals, SIGNAL_KEYS)
+        signals = {key: _snake_throughout(rules) for key, rules in written.items()}
+        decisions = [_decision(each) for each in self._route.decisions]
+        kept = keep_guards(routing, decisions, signals)
+        self.warnings = [*unknown_fields(self._pool), *unknown_fields(self._route), *kept]
+        _put(routing, "signals", signals)
+        _put(routing, "decisions", decisions)
+
+
+def _prices(model: str, in_file: Json, in_pool: TokenPrices) -> Json:
+    """The file's prices, with those that the pool gives in their place."""
+    given, currency = in_pool.per_million(), in_file.get("currency", Pricing().currency)
+    if given.get("currency", currency) != currency and (left := in_file.keys() - given.keys()):
+        message = f'the file has prices for "{model}" in {currency} that the pool does not replace'
+        remedy = f"Use one currency, or remove {', '.join(sorted(left))} from the file."
+        raise InvalidFile([Problem("error", message, remedy, key="spec.models")])
+    return {**in_file, **given}
 
 
 def _decision(written: Json) -> Json:

@@ -1,4 +1,9 @@
-"""`config_source: kubernetes`: keeps a gateway in step with its namespace's one pool and one route."""
+"""`config_source: kubernetes`: keeps a gateway in step with its namespace's one pool and one route.
+
+- Nothing is served until a pool and a route are in force.
+- `Ready` does not stand while any replica refuses the resources.
+- The resources never lift a guard of the file's (`file_guards.py`), nor clear a price that they do not give.
+"""
 
 import asyncio
 import contextlib
@@ -7,6 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import anyio
 
+from modelyard.config.compat.older_shape import entries, section
 from modelyard.config.specs import Config
 from modelyard.kube.api import Api, ApiError, connect
 from modelyard.kube.informer import Informer, pause_after, start_informers
@@ -63,7 +69,10 @@ class _Source:
             if versions != judged or (is_retry and not self._is_ready):
                 judged = versions
                 await self._judge(found)
-            # Report each verdict once, or replicas that disagree would overwrite each other for ever.
+            # Each verdict is reported once, or replicas that disagree would overwrite each other for ever.
+            # A refusal is repeated only over another replica's `Ready`.
+            if not self._is_ready and any(_says_ready(each) for listed in found.values() for each in listed):
+                reported = None
             if reported != (versions, self._verdict) and await self._report(found):
                 reported = (versions, self._verdict)
             # Refused resources are tried again: the file may have gained what they need.
@@ -118,6 +127,10 @@ class _Source:
                 log.warning("Cannot write a status, and will try again: %s", error)
             return False
         return True
+
+
+def _says_ready(resource: Json) -> bool:
+    return any(each.get("reason") == "Ready" for each in entries(section(resource, "status"), "conditions"))
 
 
 def _counts(kind: Kind, spec: Json) -> Json:

@@ -79,7 +79,8 @@ class Service:
         """Serve for the length of the block. Leaving it ends running requests, unless they were drained."""
         async with contextlib.AsyncExitStack() as stack:
             await asyncio.to_thread(stack.enter_context, serving_from(state_folder()))
-            config = await asyncio.to_thread(self._load)
+            async with self.state.pod_reporter.loading(self.options.config_file):
+                config = await asyncio.to_thread(self._load)  # a later refusal ends the process
             document = config.document
             # Ports first: a second gateway should fail before it loads anything.
             for settings in document.listeners:
@@ -151,7 +152,7 @@ class Service:
 
     async def apply_file(self, overlay: Overlay | None = None, *, actor: Actor | None = None) -> Config:
         """An overlay that is accepted also applies to later reloads."""
-        async with self._reloading:
+        async with self._reloading, self.state.pod_reporter.loading(self.options.config_file):
             is_from_cluster, overlay = overlay is not None, overlay or self._overlay
             config = await asyncio.to_thread(self._load_again, overlay)
             await self.gateway.apply(config)

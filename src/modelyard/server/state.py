@@ -2,6 +2,7 @@
 
 from modelyard.gateway.gateway import Gateway
 from modelyard.gateway.pulls import Pulls
+from modelyard.kube.pod_report import PodReporter
 from modelyard.server.http.body_memory import BodyMemory
 from modelyard.server.routes.conversation.stored_responses import StoredResponses
 from modelyard.server.routes.kobold.generations import KoboldGenerations
@@ -16,6 +17,7 @@ class RouteState:
         self.generations = KoboldGenerations(gateway)
         self.image_jobs = ImageJobs()
         self.last_images = LastImages()
+        self.pod_reporter = PodReporter()
         self.pulls = Pulls(gateway)
         self._gateway = gateway
         self._responses: StoredResponses | None = None

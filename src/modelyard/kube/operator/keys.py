@@ -1,4 +1,4 @@
-"""The Secret that holds a gateway's keys. It is only created, so no permission to read Secrets is needed."""
+"""A gateway's keys and other Secrets. They are only created, so no permission to read Secrets is needed."""
 
 import secrets
 
@@ -9,13 +9,20 @@ from modelyard.kube.kinds import SECRET, Json
 KEY_VARIABLES = {"inference_keys": "MODELYARD_API_KEY", "admin_keys": "MODELYARD_ADMIN_KEY"}
 
 
-async def create_keys(api: Api, name: str, metadata: Json) -> str | None:
-    """The new Secret's UID, or None if there is one already."""
+async def create_keys(api: Api, name: str, metadata: Json, *, is_dry_run: bool = False) -> bool:
+    """False if there is such a Secret already."""
     keys = {variable: f"my-{secrets.token_urlsafe(24)}" for variable in KEY_VARIABLES.values()}
+    return await create_secret(api, name, metadata, keys, is_dry_run=is_dry_run)
+
+
+async def create_secret(
+    api: Api, name: str, metadata: Json, entries: dict[str, str], *, is_dry_run: bool = False
+) -> bool:
+    secret = SECRET.object(name, metadata=metadata, stringData=entries)
     try:
-        made = await api.create(SECRET, SECRET.object(name, metadata=metadata, stringData=keys))
+        await api.create(SECRET, secret, is_dry_run=is_dry_run)
     except ApiError as error:
         if error.status != 409:
             raise
-        return None
-    return str(made["metadata"]["uid"])
+        return False
+    return True

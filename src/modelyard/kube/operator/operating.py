@@ -2,28 +2,33 @@
 
 import asyncio
 import logging
+from functools import partial
 
 import anyio
+import httpx2
 
 from modelyard.kube.api import Api, ApiError, connect
 from modelyard.kube.informer import Informer, pause_after, start_informers
 from modelyard.kube.kinds import ROUTER, SERVICE, Json, name_of
+from modelyard.kube.operator.pods import Ask, ask_over_http
 from modelyard.kube.operator.reconcile import MANAGED_BY, OWNED, Reconciler, owner_of
 
 log = logging.getLogger(__name__)
 
-_RESYNC_SECONDS = 60  # to notice a deleted Secret, which the operator is not allowed to watch
+_RESYNC_SECONDS = 60  # to ask the pods again, and notice a deleted Secret: the operator may not watch those
 _GATHER_SECONDS = 0.1  # debounces bursts of changes, including our own writes
 
 
 async def operate(namespace: str | None, image: str) -> None:
     """Runs until cancelled."""
-    async with connect(namespace) as api:
-        await _Operator(api, image).run()
+    # A connection that was kept could reach a pod that has closed its port.
+    limits = httpx2.Limits(max_keepalive_connections=0)
+    async with connect(namespace) as api, httpx2.AsyncClient(trust_env=False, limits=limits) as http:
+        await Operator(api, image, partial(ask_over_http, http)).run()
 
 
-class _Operator:
-    def __init__(self, api: Api, image: str) -> None:
+class Operator:
+    def __init__(self, api: Api, image: str, ask: Ask) -> None:
         self._api = api
         self._routers = Informer(api, ROUTER, lambda router: self._wake(name_of(router)))
         # Every Service, since backends are found among them.
@@ -31,7 +36,7 @@ class _Operator:
             kind: Informer(api, kind, self._on_object, "" if kind == SERVICE else "=".join(MANAGED_BY))
             for kind in OWNED
         }
-        self._reconciler = Reconciler(api, self._informers, image)
+        self._reconciler = Reconciler(api, self._informers, image, ask)
         self._wakers: dict[str, asyncio.Event] = {}
         self._tasks = anyio.create_task_group()
 
@@ -72,5 +77,7 @@ class _Operator:
                     await waker.wait()
             except TimeoutError:
                 continue
+            if self._routers.objects.get(name, router)["spec"] != router["spec"]:
+                failures = 0
             await asyncio.sleep(_GATHER_SECONDS)
         del self._wakers[name]

@@ -1,10 +1,22 @@
-"""Reconciles one SemanticRouter's objects with its spec, and writes its status."""
+"""Reconciles one SemanticRouter's objects with its spec, and writes its status. It holds to these rules:
+
+- `Applied` is true only if the spec is in force, as the pods themselves say (`pods.py`).
+- When a Secret that fills the pods' variables is made anew or changed, the pods are replaced, even while the
+  spec is refused.
+- Keys and spending on a volume or in Valkey are never swapped for a pod's own empty folder, unless the spec
+  turns persistence off.
+- No inline secret is written to anything but a Secret.
+- A spec that is refused here changes no object.
+- Nothing is remembered between calls, so the operator may stop after any request.
+"""
 
 import asyncio
+import contextlib
 import logging
+import secrets
 from collections.abc import Mapping
 
-from modelyard.base.problems import Problem, UserError
+from modelyard.base.problems import InvalidFile, Problem, UserError
 from modelyard.config.compat.older_shape import entries, section
 from modelyard.kube.api import Api, ApiError
 from modelyard.kube.informer import Informer
@@ -21,10 +33,12 @@ from modelyard.kube.kinds import (
     Kind,
     name_of,
 )
-from modelyard.kube.operator.keys import create_keys
-from modelyard.kube.operator.router_document import ConfigFiles, config_files
+from modelyard.kube.operator.keys import create_keys, create_secret
+from modelyard.kube.operator.pods import Ask, Pod, have_old_secrets, judge, pods_of
+from modelyard.kube.operator.router_document import CONFIG_FILE, ConfigFiles, config_files, secrets_name
 from modelyard.kube.operator.router_spec import RouterSpec
-from modelyard.kube.operator.workload import KEYS_ANNOTATION, keys_name, pod_labels, workload
+from modelyard.kube.operator.workload import KEYS_ANNOTATION, keys_name, pod_labels, store_of, workload
+from modelyard.kube.pod_report import digest_of
 from modelyard.kube.status import StatusCondition, failure, sentences, write_status
 
 log = logging.getLogger(__name__)
@@ -41,45 +55,82 @@ def owner_of(resource: Json) -> str | None:
 
 
 class Reconciler:
-    def __init__(self, api: Api, informers: Mapping[Kind, Informer], image: str) -> None:
-        self._api, self._informers, self._image = api, informers, image
+    def __init__(self, api: Api, informers: Mapping[Kind, Informer], image: str, ask: Ask) -> None:
+        self._api, self._informers, self._image, self._ask = api, informers, image, ask
 
     async def reconcile(self, router: Json) -> bool:
-        """Returns whether the spec was applied. An invalid spec leaves the objects unchanged."""
+        """Returns whether the spec is in force."""
         name = name_of(router)
         warnings: list[Problem] = []
-        applied = StatusCondition("Applied", True, "Applied")
         try:
-            spec = RouterSpec.model_validate(router["spec"])
-            warnings += spec.warnings()
-            services = dict(self._informers[SERVICE].objects)
-            files = await asyncio.to_thread(config_files, spec, self._api.namespace, services)
-            warnings += files.warnings
-            await self._apply_all(router, spec, files)
+            await self._renew_keys(router)
+            config = await self._apply_spec(router, warnings)
+            # In this order, so that a rollout which is called finished has no pod that is not listed.
+            deployment, pods = await self._deployment(name), await pods_of(self._api, name, self._ask)
+            if deployment is None:
+                raise UserError("Its Deployment was deleted, and will be made again.")
+            applied = judge(deployment, pods, config)
         except Exception as error:  # one router's failure must not stop the others
-            applied = failure("Applied", error)
-            if all(
-                each.get("message") != applied.message
-                for each in entries(section(router, "status"), "conditions")
-            ):
-                log.error("The SemanticRouter %s was not applied.\n%s", name, applied.message)
-        deployment = await self._api.get(DEPLOYMENT, name)
-        conditions, facts = _rollout(deployment if deployment and owner_of(deployment) == name else None)
+            applied, deployment = failure("Applied", error), await self._deployment(name)
+        said = [each.get("message") for each in entries(section(router, "status"), "conditions")]
+        if applied.reason not in ("Applied", "Applying") and applied.message not in said:
+            log.error("The SemanticRouter %s is not in force.\n%s", name, applied.message)
+        conditions, facts = _rollout(deployment)
         await write_status(self._api, ROUTER, router, [applied, *conditions], sentences(warnings), facts)
         return applied.holds
 
-    async def _apply_all(self, router: Json, spec: RouterSpec, files: ConfigFiles) -> None:
-        name = name_of(router)
-        owner = {"apiVersion": ROUTER.api_version, "kind": ROUTER.name, "name": name, "controller": True}
-        metadata = {
-            "labels": pod_labels(name) | dict([MANAGED_BY]),
-            "ownerReferences": [owner | {"uid": router["metadata"]["uid"]}],
-        }
-        running = section(
-            await self._api.get(DEPLOYMENT, name), "spec", "template", "metadata", "annotations"
-        )
-        keys = await create_keys(self._api, keys_name(name), metadata) or running.get(KEYS_ANNOTATION, "")
-        wanted = workload(name, spec, files, self._image, keys)
+    async def _deployment(self, name: str) -> Json | None:
+        found = await self._api.get(DEPLOYMENT, name)
+        return found if found and owner_of(found) == name else None
+
+    async def _renew_keys(self, router: Json) -> None:
+        name, metadata = name_of(router), _metadata(router)
+        pods: list[Pod] = []
+        with contextlib.suppress(ApiError):  # reported later, so that it holds up nothing else
+            pods = await pods_of(self._api, name, self._ask)
+        is_missing = await create_keys(self._api, keys_name(name), metadata, is_dry_run=True)
+        deployment = await self._deployment(name)
+        # The pods first: were the operator to stop in between, the Secret would still be missing next time.
+        if deployment and (is_missing or have_old_secrets(deployment, pods)):
+            stamped = {"metadata": {"annotations": {KEYS_ANNOTATION: secrets.token_hex(8)}}}
+            await self._api.merge(DEPLOYMENT, name, {"spec": {"template": stamped}})
+        if is_missing:
+            await create_keys(self._api, keys_name(name), metadata)
+
+    async def _apply_spec(self, router: Json, warnings: list[Problem]) -> str:
+        """Returns the digest of the config that the pods should serve."""
+        spec = RouterSpec.model_validate(router["spec"])
+        warnings += spec.warnings()
+        services, salt = dict(self._informers[SERVICE].objects), router["metadata"]["uid"]
+        files = await asyncio.to_thread(config_files, spec, self._api.namespace, services, salt)
+        warnings += files.warnings
+        running = await self._deployment(name_of(router))
+        warnings += await self._check_store(name_of(router), spec, running)
+        await self._apply_all(router, spec, files, running)
+        return digest_of(files.texts[CONFIG_FILE].encode())
+
+    async def _check_store(self, name: str, spec: RouterSpec, running: Json | None) -> list[Problem]:
+        claim = await self._api.get(CLAIM, name)
+        has_claim = claim is not None and owner_of(claim) == name
+        before = store_of(running) if running else "volume" if has_claim else "pod"
+        if spec.store == "pod" and spec.persistence.enabled and before != "pod":
+            lost = "usage on the one pod's volume" if before == "volume" else "limits in Valkey"
+            message = f"several pods without Valkey would start without the keys, spending and {lost}"
+            remedy = "Set spec.config.valkey, or keep to one pod. persistence.enabled: false gives them up."
+            key = "spec.autoscaling" if spec.autoscaling.enabled else "spec.replicas"
+            raise InvalidFile([Problem("error", message, remedy, key=key)])
+        if has_claim and not spec.has_volume:
+            message = f"the volume {name} is kept, but the keys, spending and usage on it are not in use"
+            return [Problem("warning", message, "Delete its claim once you need none of them.", key="spec")]
+        return []
+
+    async def _apply_all(
+        self, router: Json, spec: RouterSpec, files: ConfigFiles, running: Json | None
+    ) -> None:
+        name, metadata = name_of(router), _metadata(router)
+        stamps = section(running, "spec", "template", "metadata", "annotations")
+        keys = stamps.get(KEYS_ANNOTATION) or secrets.token_hex(8)
+        wanted = workload(name, spec, files, self._image, keys=keys, token=router["metadata"]["uid"])
         existing = {kind: await self._api.get(kind, name_of(body)) for kind, body in wanted.items()}
         for kind, found in existing.items():
             if found and owner_of(found) != name:
@@ -88,6 +139,10 @@ class Reconciler:
                     + (", or set serviceAccount.create to false." if kind == SERVICE_ACCOUNT else ".")
                 )
         for is_dry_run in (True, False):  # a dry run first, so that a refusal changes nothing
+            if files.secrets:
+                await create_secret(
+                    self._api, secrets_name(name, files), metadata, files.secrets, is_dry_run=is_dry_run
+                )
             for kind, body in wanted.items():
                 body["metadata"] |= metadata
                 await self._apply(kind, body, exists=existing[kind] is not None, is_dry_run=is_dry_run)
@@ -112,6 +167,15 @@ class Reconciler:
         if exists:
             content = {key: body[key] for key in body.keys() - {"metadata"}}
             await self._api.merge(kind, name_of(body), content, is_dry_run=is_dry_run)
+
+
+def _metadata(router: Json) -> Json:
+    name = name_of(router)
+    owner = {"apiVersion": ROUTER.api_version, "kind": ROUTER.name, "name": name, "controller": True}
+    return {
+        "labels": pod_labels(name) | dict([MANAGED_BY]),
+        "ownerReferences": [owner | {"uid": router["metadata"]["uid"]}],
+    }
 
 
 def _rollout(deployment: Json | None) -> tuple[list[StatusCondition], Json]:

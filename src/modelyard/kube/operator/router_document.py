@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from modelyard.config.compat.older_shape import entries, section
 from modelyard.config.load import load_config_text
 from modelyard.kube.fields import unknown_field
 from modelyard.kube.kinds import Json
+from modelyard.kube.operator.inline_secrets import without_secrets
 from modelyard.kube.operator.keys import KEY_VARIABLES
 from modelyard.kube.operator.router_spec import EndpointBackend, RouterSpec
 from modelyard.stores.choice import servers_of
@@ -47,9 +48,10 @@ class ConfigFiles(NamedTuple):
     texts: dict[str, str]  # by name
     warnings: list[Problem]
     servers: str  # a digest of the Valkey servers, which a running gateway cannot change
+    secrets: dict[str, str]  # what the spec has inline, by the variable that stands for it in the texts
 
 
-def config_files(spec: RouterSpec, namespace: str, services: Mapping[str, Json]) -> ConfigFiles:
+def config_files(spec: RouterSpec, namespace: str, services: Mapping[str, Json], salt: str) -> ConfigFiles:
     """Raises InvalidFile for what a gateway would refuse."""
     warnings: list[Problem] = []
     listener = {"name": "http", "address": "0.0.0.0", "port": spec.service.api.target_port}
@@ -65,11 +67,18 @@ def config_files(spec: RouterSpec, namespace: str, services: Mapping[str, Json])
         _place(document, "global.integrations.tools.tools_db_path", name, "spec.toolsDb")
     document = _without_variables(document)
     config = load_config_text(to_yaml(document), Path(CONFIG_FOLDER, CONFIG_FILE))
+    document, secrets = without_secrets(document, salt)
     if spec.valkey_password and "valkey" in spec.config:
         _place(document, "global.stores.valkey.password", f"${{{VALKEY_VARIABLE}}}", "spec.valkeyPassword")
     document["auth"] = {role: [f"${{{variable}}}"] for role, variable in KEY_VARIABLES.items()}
-    servers = _digest(repr([each and astuple(each) for each in servers_of(config.document)]))
-    return ConfigFiles({CONFIG_FILE: to_yaml(document), **files}, [*warnings, *config.warnings], servers)
+    servers = [each and astuple(replace(each, password="")) for each in servers_of(config.document)]
+    texts = {CONFIG_FILE: to_yaml(document), **files}
+    return ConfigFiles(texts, [*warnings, *config.warnings], _digest(repr(servers)), secrets)
+
+
+def secrets_name(name: str, files: ConfigFiles) -> str:
+    """Named for its content, since the operator may create a Secret but not change one."""
+    return f"{name}-secrets-{_digest(repr(sorted(files.secrets)))}"
 
 
 def _digest(text: str) -> str:
@@ -125,6 +134,11 @@ def _place_models(document: Json, spec: RouterSpec, addresses: "_Addresses") -> 
         for key, value in endpoint.reasoning(section(document, "providers", "defaults")).items():
             if model.setdefault(key, value) != value:
                 raise _refusal(place, "the model's endpoints differ in reasoningFamily", "Make them agree.")
+        if model["backend_refs"] and model.get("private", False) != endpoint.private:
+            remedy = "Mark all of them private, or give the others another model's name."
+            raise _refusal(place, "only some of the model's endpoints are private", remedy)
+        if endpoint.private:
+            model["private"] = True
         address = addresses.of(endpoint.backend, f"{place}.backend")
         model["backend_refs"].append(
             {"name": endpoint.name, "provider": "vllm", "endpoint": address, "weight": endpoint.weight}

@@ -10,6 +10,7 @@ from modelyard.kube.fields import Fields, unknown_fields
 from modelyard.kube.kinds import Json
 from modelyard.kube.pool_and_route import ModelFields
 
+Store = Literal["valkey", "volume", "pod"]  # where keys made later, teams and spending are kept
 Port = Annotated[int, Field(ge=1, le=65535)]
 Label = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
 
@@ -31,6 +32,7 @@ class VllmEndpoint(ModelFields):
     name: str
     model: str
     weight: NonNegativeInt = 1
+    private: bool = False
     backend: EndpointBackend
 
 
@@ -147,6 +149,10 @@ class RouterSpec(Fields):
         """Only a single pod gets a volume, because pods on several nodes cannot share SQLite files."""
         return self.persistence.enabled and not self.has_several_pods
 
+    @property
+    def store(self) -> Store:
+        return "valkey" if "valkey" in self.config else "volume" if self.has_volume else "pod"
+
     def warnings(self) -> Iterator[Problem]:
         yield from unknown_fields(self)
         wants_volume = "persistence" in self.model_fields_set and self.persistence.enabled
@@ -154,6 +160,10 @@ class RouterSpec(Fields):
         if is_alone and self.has_several_pods and "ratelimit" in self.config:
             remedy = "Set spec.config.valkey to share them."
             yield Problem("warning", "each pod counts its own limits", remedy, key="spec.config.ratelimit")
+        if self.store == "pod" and self.persistence.enabled:
+            message = "each pod keeps its own keys, spending and usage, and loses them when it is replaced"
+            remedy = "Set spec.config.valkey, or else spec.persistence.enabled to false."
+            yield Problem("warning", message, remedy, key="spec")
         idle = {
             "valkeyPassword": (self.valkey_password and is_alone, "Set spec.config.valkey."),
             "gateway": (self.gateway, "The router runs standalone: point an HTTPRoute at its Service."),

@@ -1,7 +1,9 @@
 """The objects that run a SemanticRouter. Each has the router's name."""
 
+import hashlib
 from typing import Any
 
+from modelyard.config.compat.older_shape import entries, section
 from modelyard.config.schema.local import Limits
 from modelyard.kube.kinds import (
     AUTOSCALER,
@@ -15,11 +17,21 @@ from modelyard.kube.kinds import (
     Kind,
 )
 from modelyard.kube.operator.keys import KEY_VARIABLES
-from modelyard.kube.operator.router_document import CONFIG_FILE, CONFIG_FOLDER, VALKEY_VARIABLE, ConfigFiles
-from modelyard.kube.operator.router_spec import Image, Probe, RouterSpec
+from modelyard.kube.operator.router_document import (
+    CONFIG_FILE,
+    CONFIG_FOLDER,
+    VALKEY_VARIABLE,
+    ConfigFiles,
+    secrets_name,
+)
+from modelyard.kube.operator.router_spec import Image, Probe, RouterSpec, Store
+from modelyard.kube.pod_report import SECRETS_VARIABLE, TOKEN_VARIABLE
 
-KEYS_ANNOTATION = "modelyard/keys"  # the Secret's UID: new keys need new pods
+KEYS_ANNOTATION = "modelyard/keys"  # a random value, changed to give the pods new Secrets
 _SERVERS_ANNOTATION = "modelyard/servers"  # changing Valkey servers also needs new pods
+_SECRETS_ANNOTATION = "modelyard/secrets"  # and so does changing which Secrets fill which variables
+_STORE_ANNOTATION = "modelyard/store"
+_SECRETS_FOLDER = "/var/run/secrets/modelyard"
 _USER = 10001  # the image's UID
 _STATE_FOLDER = "/home/modelyard/.local"
 _PRE_STOP_SECONDS = 5  # time for a terminating pod to leave the Service's endpoints
@@ -33,7 +45,22 @@ def keys_name(name: str) -> str:
     return f"{name}-keys"
 
 
-def workload(name: str, spec: RouterSpec, files: ConfigFiles, image: str, keys: str) -> dict[Kind, Json]:
+def stamps_of(pod: Json) -> list[str | None]:
+    """Of a pod or its template. Where they differ, one cannot take the config that is meant for the other."""
+    annotations = section(pod, "metadata", "annotations")
+    return [annotations.get(each) for each in (KEYS_ANNOTATION, _SERVERS_ANNOTATION, _SECRETS_ANNOTATION)]
+
+
+def store_of(deployment: Json) -> Store:
+    volumes = entries(section(deployment, "spec", "template", "spec"), "volumes")
+    if section(deployment, "metadata", "annotations").get(_STORE_ANNOTATION) == "valkey":
+        return "valkey"
+    return "volume" if any("persistentVolumeClaim" in each for each in volumes) else "pod"
+
+
+def workload(
+    name: str, spec: RouterSpec, files: ConfigFiles, image: str, *, keys: str, token: str
+) -> dict[Kind, Json]:
     account, api_port = spec.service_account, spec.service.api
     port = {"name": "http", "port": api_port.port, "targetPort": "http"}
     service = {"type": spec.service.type, "selector": pod_labels(name), "ports": [port]}
@@ -46,9 +73,13 @@ def workload(name: str, spec: RouterSpec, files: ConfigFiles, image: str, keys: 
         objects[SERVICE_ACCOUNT] = SERVICE_ACCOUNT.object(account.name or name, metadata=annotated)
     if spec.has_volume and not spec.persistence.existing_claim:
         objects[CLAIM] = _claim(name, spec)
-    objects[DEPLOYMENT] = _deployment(
-        name, spec, image, {KEYS_ANNOTATION: keys, _SERVERS_ANNOTATION: files.servers}
-    )
+    secrets = _secret_entries(name, spec, files)
+    stamps = {
+        KEYS_ANNOTATION: keys,
+        _SERVERS_ANNOTATION: files.servers,
+        _SECRETS_ANNOTATION: hashlib.sha256(repr(secrets).encode()).hexdigest()[:12],
+    }
+    objects[DEPLOYMENT] = _deployment(name, spec, _container(spec, image, secrets, token), secrets, stamps)
     if spec.autoscaling.enabled:
         objects[AUTOSCALER] = _autoscaler(name, spec)
     if spec.ingress.enabled:
@@ -60,14 +91,32 @@ def _non_empty(**fields: Any) -> Json:
     return {key: value for key, value in fields.items() if value not in (None, "", [], {})}
 
 
-def _deployment(name: str, spec: RouterSpec, image: str, stamps: dict[str, str]) -> Json:
+def _secret_entries(name: str, spec: RouterSpec, files: ConfigFiles) -> dict[str, Json]:
+    """The name and key of the Secret that fills each variable, unless `spec.env` sets that."""
+    found = {variable: {"name": keys_name(name), "key": variable} for variable in KEY_VARIABLES.values()}
+    found |= {each: {"name": secrets_name(name, files), "key": each} for each in sorted(files.secrets)}
+    if password := spec.valkey_password:
+        found[VALKEY_VARIABLE] = {"name": password.name, "key": password.key}
+    own = {each.get("name") for each in spec.env}
+    return {variable: entry for variable, entry in found.items() if variable not in own}
+
+
+def _deployment(
+    name: str, spec: RouterSpec, container: Json, secrets: dict[str, Json], stamps: dict[str, str]
+) -> Json:
+    # The kubelet keeps these files current, so a pod can tell when its variables no longer are.
+    mounted = [
+        {"secret": {"name": it["name"], "items": [{"key": it["key"], "path": variable}], "optional": True}}
+        for variable, it in secrets.items()
+    ]
     account = spec.service_account
     claim = {"persistentVolumeClaim": {"claimName": spec.persistence.existing_claim or name}}
     pod = _non_empty(
-        containers=[_container(name, spec, image)],
+        containers=[container],
         volumes=[
             {"name": "config", "configMap": {"name": name}},
             {"name": "state", **(claim if spec.has_volume else {"emptyDir": {}})},
+            {"name": "secrets", "projected": {"sources": mounted}},
         ],
         serviceAccountName=account.name or (name if account.create else None),
         automountServiceAccountToken=False,
@@ -84,6 +133,7 @@ def _deployment(name: str, spec: RouterSpec, image: str, stamps: dict[str, str])
     surge, unavailable = (0, 1) if spec.has_volume else ("25%", 0)
     return DEPLOYMENT.object(
         name,
+        metadata={"annotations": {_STORE_ANNOTATION: spec.store}},
         spec=_non_empty(
             replicas=None if spec.autoscaling.enabled else spec.replicas,
             selector={"matchLabels": pod_labels(name)},
@@ -96,14 +146,11 @@ def _deployment(name: str, spec: RouterSpec, image: str, stamps: dict[str, str])
     )
 
 
-def _container(name: str, spec: RouterSpec, image: str) -> Json:
-    entries = {variable: {"name": keys_name(name), "key": variable} for variable in KEY_VARIABLES.values()}
-    if password := spec.valkey_password:
-        entries[VALKEY_VARIABLE] = {"name": password.name, "key": password.key}
-    secrets = [
-        {"name": variable, "valueFrom": {"secretKeyRef": entry}}
-        for variable, entry in entries.items()
-        if all(each.get("name") != variable for each in spec.env)
+def _container(spec: RouterSpec, image: str, secrets: dict[str, Json], token: str) -> Json:
+    variables: list[Json] = [
+        {"name": TOKEN_VARIABLE, "value": token},
+        {"name": SECRETS_VARIABLE, "value": _SECRETS_FOLDER},
+        *({"name": variable, "valueFrom": {"secretKeyRef": entry}} for variable, entry in secrets.items()),
     ]
     confined = {
         "allowPrivilegeEscalation": False,
@@ -115,12 +162,14 @@ def _container(name: str, spec: RouterSpec, image: str) -> Json:
         image=_image(spec.image, image),
         imagePullPolicy=spec.image.pull_policy,
         args=["serve", "--config", f"{CONFIG_FOLDER}/{CONFIG_FILE}", *spec.args],
-        env=[*secrets, *spec.env],
+        env=[*variables, *spec.env],
         ports=[{"name": "http", "containerPort": spec.service.api.target_port}],
         volumeMounts=[
             {"name": "config", "mountPath": CONFIG_FOLDER, "readOnly": True},
             {"name": "state", "mountPath": _STATE_FOLDER},
+            {"name": "secrets", "mountPath": _SECRETS_FOLDER, "readOnly": True},
         ],
+        terminationMessagePolicy="FallbackToLogsOnError",  # for the status, when the gateway refuses to start
         startupProbe=_probe(spec.startup_probe, "/ready", periodSeconds=2, failureThreshold=300),
         livenessProbe=_probe(spec.liveness_probe, "/health", failureThreshold=6),
         readinessProbe=_probe(spec.readiness_probe, "/ready"),
