@@ -10,8 +10,9 @@ from modelyard.config.json_schema import json_schema
 from modelyard.config.schema.section import DURATION_PATTERN
 
 _INTRODUCTION = """\
-Every key of the [configuration file](../../running/configuration.md). In a path, `[]` stands for each item of a list,
-and `NAME` for a key that you choose. A key with no default is optional unless it is marked as required.
+Every key of the [configuration file](../../running/configuration.md). In a path, `[]` stands for each
+item of a list, and `NAME` for a key that you choose. A key with no default is optional unless it is marked
+as required.
 
 A **duration** is a number and a unit, such as `250ms`, `30s` or `1h30m`. A relative **path** starts at the
 file's folder. In a size such as `8GB`, a GB is 1024 MB. Top-level keys that start with `x-` are ignored, so
