@@ -146,9 +146,16 @@ async def test_a_long_reply_is_parsed_a_bounded_number_of_times_and_followed_unl
         pieces.put_nowait(lines)
         await page.evaluate("() => new Promise(requestAnimationFrame)")
     pieces.put_nowait("first mark\n")
-    await expect(log).to_contain_text("first mark")
+    await expect(log.locator("pre")).to_contain_text("first mark")
     assert 0 < await page.evaluate("parsed") < 20 * 100 * len(lines)  # parsing it all each time would be 50
     assert await log.evaluate(DISTANCE_TO_END) < 2
+    pieces.put_nowait("```\n" + "A paragraph.\n\n" * 300)
+    await expect(log.locator(".blocks")).not_to_have_count(0)
+    for _ in range(20):
+        pieces.put_nowait("Another.\n\n" * 10)
+        await page.evaluate("() => new Promise(requestAnimationFrame)")
+    pieces.put_nowait("second mark")
+    await expect(page.get_by_text("second mark")).to_be_in_viewport()
     await log.press("Home")
     await page.wait_for_function("() => document.querySelector('.turns').scrollTop === 0")
     pieces.put_nowait(lines)

@@ -25,9 +25,7 @@ function reasonFor(record, tries) {
   if (own.reason) return own.reason;
   if (own.score != null) return `it scored ${own.score.toFixed(2)}`;
   if (!record.decision) return "no decision matched, and it is the default model";
-  return record.candidates.length > 1
-    ? "the decision ranked it first"
-    : "it is the decision's only model";
+  return record.candidates.length > 1 ? "the decision ranked it first" : "it is the decision's only model";
 }
 
 function fromRecord(record) {

@@ -56,7 +56,7 @@ export function markdownIn(parent) {
   let [settled, parsed, shown] = [0, 0, 0]; // offsets in the text
   let open = [];
   let group, isFinal;
-  const unparsed = h("p.unparsed");
+  const unparsed = h("div.unparsed");
 
   function parse(rest) {
     const tokens = renderer.parse(rest, {});
@@ -72,7 +72,9 @@ export function markdownIn(parent) {
     for (const node of open) node.remove();
     open = [...nodesOf(tokens.slice(firstOpen)).childNodes];
     unparsed.replaceChildren();
-    parent.append(...open, unparsed);
+    parent.append(...open);
+    const isInCode = tokens.at(-1)?.type === "fence";
+    (isInCode ? parent.lastElementChild : parent).append(unparsed);
   }
 
   return (text, isWhole) => {
