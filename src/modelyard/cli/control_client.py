@@ -49,6 +49,12 @@ class ControlClient:
     def post(self, path: str, body: dict[str, Any]) -> Any:
         return self.call("POST", path, json=body)
 
+    def download(self, path: str, body: dict[str, Any]) -> httpx2.Response:
+        """A POST whose answer is a JSON file, to be kept as it is."""
+        response = self._authorized("POST", path, json=body)
+        self._read(response)
+        return response
+
     def delete(self, path: str) -> Any:
         return self.call("DELETE", path)
 
@@ -76,10 +82,16 @@ class ControlClient:
         return response, address
 
     def call(self, method: str, path: str, **content: Any) -> Any:
+        return self._read(self._authorized(method, path, **content))
+
+    def _authorized(self, method: str, path: str, **content: Any) -> httpx2.Response:
         response, _ = self._send(method, path, **content)
         if response.status_code == 401 and not self._key and (token := self.owner_token()):
             self._key = token
             response, _ = self._send(method, path, **content)
+        return response
+
+    def _read(self, response: httpx2.Response) -> Any:
         if response.status_code == 204:
             return None
         try:

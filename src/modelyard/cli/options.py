@@ -17,6 +17,7 @@ ModelsOption = Annotated[
     Path | None,
     typer.Option(help="Folder of .kcpps files, beside your own store.", show_default="./kcpps, if it exists"),
 ]
+NodeOption = Annotated[str | None, typer.Option(help="On a cluster's master: the one machine to ask.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]
 HostOption = Annotated[str | None, typer.Option(help="Address to listen on.", show_default="127.0.0.1")]
 PortOption = Annotated[

@@ -19,6 +19,7 @@ from modelyard.cluster.messages import (
     MOST_MODELS,
     Heartbeat,
     Holdings,
+    LogLines,
     ModelOffer,
     Resident,
     write_dialects,
@@ -31,7 +32,8 @@ from modelyard.local.catalog import Catalog, Entry
 from modelyard.local.engines.generation import merges_kwargs
 from modelyard.local.identity import missing_file
 from modelyard.local.process_specs import ProcessSpec
-from modelyard.local.records import identity_of
+from modelyard.local.records import describe_log, identity_of
+from modelyard.local.status import YardStatus
 from modelyard.local.yard import Yard
 from modelyard.protocols.call import Call
 from modelyard.protocols.dialect import Dialect
@@ -157,6 +159,12 @@ class Home(ClusterHost):
     def work(self) -> int:
         return sum(self.yard.request_counts())
 
+    async def status(self) -> YardStatus:
+        return await self.yard.status()
+
+    async def logs(self, name: str, after: int) -> LogLines:
+        return LogLines(**describe_log(self.yard, name, after))
+
     async def load(self, name: str, unload_first: Collection[Lane] = ()) -> None:
         await self.yard.load(name, unload_first)
 
@@ -238,7 +246,7 @@ def _record(yard: Yard, entry: Entry) -> ModelOffer:
 
 def _unreadable(catalog: Catalog) -> Iterator[ModelOffer]:
     for name in sorted(catalog.invalid.keys() - catalog.entries.keys()):
-        problem = _shortened(" ".join(each.located for each in catalog.invalid[name].problems))
+        problem = _shortened(catalog.invalid[name].problems[0].located)
         with contextlib.suppress(ValueError):
             yield _in_bounds(ModelOffer(name, "", {}, "", "", problem=problem, is_listed_as_text=False))
 

@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
 from modelyard.base.task import Task
-from modelyard.cluster.messages import ModelOffer, Resident
+from modelyard.cluster.messages import LogLines, ModelOffer, Resident
 from modelyard.delivery.backend import Backend
 from modelyard.delivery.replicas.balancing import soonest
 from modelyard.delivery.replicas.replica import Replica
 from modelyard.kcpps.unload_policy import Lane
+from modelyard.local.status import YardStatus
 from modelyard.protocols.call import Call
 
 IN_USE_SECONDS = 300.0  # a model that was used this recently is likely to be asked for again
@@ -37,6 +38,12 @@ class ClusterHost(ABC):
     @abstractmethod
     async def check(self) -> None:
         """Bring its records up to date now."""
+
+    @abstractmethod
+    async def status(self) -> YardStatus: ...
+
+    @abstractmethod
+    async def logs(self, name: str, after: int) -> LogLines: ...
 
     @abstractmethod
     async def load(self, name: str, unload_first: Collection[Lane] = ()) -> None: ...

@@ -1,13 +1,16 @@
 """Machines and their models, as the control API lists them."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import msgspec
 
 from modelyard.cluster.host import ClusterHost
 from modelyard.cluster.messages import ModelOffer, Resident
 from modelyard.cluster.naming.registry import Registry, image_name
 from modelyard.local.records import describe_capabilities, describe_loaded
+from modelyard.protocols.errors import GatewayError
 
 
 def describe_host(host: ClusterHost, role: str, problem: str | None) -> dict[str, Any]:
@@ -20,7 +23,28 @@ def describe_host(host: ClusterHost, role: str, problem: str | None) -> dict[str
         "loaded": sorted(name for name, it in host.residents().items() if "loaded" in it.states.values()),
         "requests": host.work(),
         "problem": problem,
+        "broken": {name: it.problem for name, it in host.records.items() if it.problem},
     }
+
+
+async def describe_status(host: ClusterHost, public_id: Callable[[ClusterHost, str], str]) -> dict[str, Any]:
+    """What `/router/v1/runtimes` says on that machine, but with public IDs."""
+    if not host.is_available:
+        return {}
+    try:
+        status = msgspec.to_builtins(await host.status())
+    except GatewayError as error:
+        return {"problem": error.message}
+    for key in ("runtimes", "queue", "events", "failures", "transfers"):
+        for each in status[key]:
+            each["model"] = public_id(host, each["model"])
+    unreadable = [
+        it.problem.partition(": ")[0] for it in host.records.values() if it.problem and not it.dialects
+    ]
+    status["problems"] = [
+        it for it in status["problems"] if not it.startswith(tuple(unreadable))
+    ]  # in `broken`
+    return {"status": status}
 
 
 async def describe_cluster_models(

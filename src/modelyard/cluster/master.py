@@ -18,17 +18,17 @@ from modelyard.base.files import write_atomically
 from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError, nearest
 from modelyard.base.task import Task
+from modelyard.cluster.files.peers import MastersPeers
 from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.link import Link
 from modelyard.cluster.listing import describe_cluster_models, describe_host
 from modelyard.cluster.member import Member
-from modelyard.cluster.messages import Holdings, Registration
+from modelyard.cluster.messages import Holdings, LogLines, Registration
 from modelyard.cluster.naming import known_nodes, recipes
 from modelyard.cluster.naming.public_ids import PublicIds
 from modelyard.cluster.naming.registry import Registry
 from modelyard.cluster.node import Node
 from modelyard.cluster.node_backend import NodeBackend
-from modelyard.cluster.peers import MastersPeers
 from modelyard.cluster.source import ClusterModels
 from modelyard.config.schema.cluster import node_address
 from modelyard.config.specs import Config
@@ -144,16 +144,22 @@ class Master(Member):
     def listed(self, task: Task) -> Iterable[Model]:
         return self.models.listed(task)
 
-    async def register(self, registration: Registration) -> None:
-        """A registration only triggers a check of an address in our own document. Raises GatewayError."""
+    def node_at(self, url: str) -> Node:
+        """Raises GatewayError unless our own document lists the address."""
         try:
-            address = node_address(registration.node_url)
+            address = node_address(url)
         except ValueError as error:
             raise GatewayError(400, "cluster_error", f"node_url is not valid: {error}.") from None
         node = next((node for node in self.nodes if node.link.address == address), None)
         if node is None:
-            message = f"{registration.node_url} is not in the master's cluster.slave_urls. Add it there."
-            raise GatewayError(400, "cluster_error", message)
+            raise GatewayError(
+                400, "cluster_error", f"{url} is not in the master's cluster.slave_urls. Add it there."
+            )
+        return node
+
+    async def register(self, registration: Registration) -> None:
+        """A registration only triggers a check of an address in our own document. Raises GatewayError."""
+        node = self.node_at(registration.node_url)
         self._refuse_duplicate(node, registration.node_id)
         await node.check()
         if node.problem:
@@ -211,6 +217,25 @@ class Master(Member):
         else:
             backends = (backend for group in self._backends(name, node_id) for backend in group)
             await _all(it.host.unload(lanes, it.local_name) for it in backends if it.host.is_available)
+
+    async def logs(self, name: str, after: int, node_id: str | None = None) -> tuple[ClusterHost, LogLines]:
+        """From the machine named, or else the best one that has any. For a recipe, of its first component."""
+        if not self.models.backends(name) and name not in self.models.recipes:
+            return await super().logs(name, after, node_id)
+        backends = self._backends(name, node_id)[0]
+        for backend in sorted(_preferably_up(backends), key=lambda backend: backend.rank()):
+            if (found := await backend.host.logs(backend.local_name, after)).lines:
+                break
+        return backend.host, found
+
+    def exporter(self, name: str) -> tuple[ClusterHost, str]:
+        """This machine if it has a working config of that name, or else a holder of that public ID."""
+        own = self.home.records.get(name)
+        backends = [] if own and not own.problem else self.registry.backends(name)
+        return ((best := _best(backends)).host, best.local_name) if backends else (self.home, name)
+
+    def public_id(self, host: ClusterHost, local_id: str) -> str:
+        return self.registry.public_id(host, local_id) or local_id
 
     def describe_nodes(self) -> list[dict[str, Any]]:
         home = describe_host(self.home, "master", " ".join(self._problems.values()) or None)
@@ -304,8 +329,11 @@ class Master(Member):
 
 
 def _best(backends: list[HostedBackend]) -> HostedBackend:
-    up = [backend for backend in backends if backend.host.is_available] or backends
-    return min(up, key=lambda backend: backend.rank())
+    return min(_preferably_up(backends), key=lambda backend: backend.rank())
+
+
+def _preferably_up(backends: list[HostedBackend]) -> list[HostedBackend]:
+    return [backend for backend in backends if backend.host.is_available] or backends
 
 
 async def _all(orders: Iterable[Awaitable[None]]) -> None:

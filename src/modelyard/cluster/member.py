@@ -6,8 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from typing import Any
 
+from modelyard.cluster.documents import note_document
 from modelyard.cluster.home import Home
 from modelyard.cluster.host import ClusterHost
+from modelyard.cluster.listing import describe_status
+from modelyard.cluster.messages import LogLines
 from modelyard.config.specs import Config
 from modelyard.delivery.model import Model, ModelSource
 from modelyard.kcpps.unload_policy import Lane
@@ -29,6 +32,8 @@ class Member(ABC):
 
     async def start(self, config: Config) -> None:
         """Raises UserError."""
+        if config.file:
+            await asyncio.to_thread(note_document, config.document.cluster.role, config.file)
         await self.refresh_home()
         self._spawn(self._watch_home())
         self.adopt(config)
@@ -52,6 +57,14 @@ class Member(ABC):
     ) -> None:
         await self._host(node_id or self.home.id).unload(lanes, name)
 
+    async def logs(self, name: str, after: int, node_id: str | None = None) -> tuple[ClusterHost, LogLines]:
+        host = self._host(node_id or self.home.id)
+        return host, await host.logs(name, after)
+
+    def exporter(self, name: str) -> tuple[ClusterHost, str]:
+        """The machine that exports a model, and its ID there."""
+        return self.home, name
+
     def choose_image_model(self, name: str) -> None:  # noqa: B027 - one machine's choice is what it loaded
         """Make it the model for images that name none."""
 
@@ -70,6 +83,15 @@ class Member(ABC):
     @abstractmethod
     def describe_nodes(self) -> list[dict[str, Any]]:
         """The machines that this one knows, itself first."""
+
+    async def describe_runtimes(self) -> list[dict[str, Any]]:
+        """`describe_nodes`, with what each machine is doing now."""
+        described = self.describe_nodes()
+        statuses = await asyncio.gather(*(describe_status(host, self.public_id) for host in self.hosts))
+        return [node | status for node, status in zip(described, statuses, strict=True)]
+
+    def public_id(self, host: ClusterHost, local_id: str) -> str:
+        return local_id
 
     async def refresh_home(self) -> None:
         await self.home.refresh(self.document.cluster.sync_interval)

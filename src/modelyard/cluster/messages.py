@@ -151,6 +151,20 @@ class HeldAssets(Struct):
     assets: list[HeldAsset]
 
 
+class Lacking(Struct):
+    nodes: dict[Digest, Name]  # for each file, one machine that needs it
+
+
+class LogQuery(Struct):
+    model: Name
+    after: Annotated[int, Meta(ge=0)] = 0
+
+
+class LogLines(Struct):
+    lines: list[str]
+    next: int
+
+
 def read(shape: type[T], data: bytes, largest: float = math.inf) -> T:
     """Raises ValueError."""
     if len(data) > largest:

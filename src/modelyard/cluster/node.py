@@ -11,16 +11,18 @@ from typing import Protocol
 from modelyard.base.task import Task
 from modelyard.cluster.host import IN_USE_SECONDS, ClusterHost, HostedBackend, compete
 from modelyard.cluster.link import Link, Unreachable
-from modelyard.cluster.messages import Heartbeat, Holdings, ModelOffer, Order, Resident
+from modelyard.cluster.messages import Heartbeat, Holdings, LogLines, LogQuery, ModelOffer, Order, Resident
 from modelyard.config.schema.document import Document
 from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.unload_policy import Lane
+from modelyard.local.status import YardStatus
 from modelyard.protocols.errors import GatewayError
 
 log = logging.getLogger(__name__)
 
 _SHORTEST_HEARTBEAT_TIMEOUT = 3.0  # before a late heartbeat keeps new requests away
 _SHORTEST_PAUSE = 0.02
+_SECONDS_TO_LOOK = 5.0  # someone waits at a terminal, for every node's answer
 _USUAL_LOAD_SECONDS = 10.0
 
 
@@ -129,6 +131,12 @@ class Node(ClusterHost):
                 "unload", Order(name, list(lanes)), self._membership.document.limits.drain_timeout
             )
             await self.check()
+
+    async def status(self) -> YardStatus:
+        return await self.link.ask("runtimes", YardStatus, _SECONDS_TO_LOOK)
+
+    async def logs(self, name: str, after: int) -> LogLines:
+        return await self.link.ask("logs", LogLines, _SECONDS_TO_LOOK, LogQuery(name, after))
 
     def load_in_background(self, name: str, task: Task) -> None:
         async def load() -> None:

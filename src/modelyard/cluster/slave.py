@@ -4,11 +4,11 @@ import asyncio
 import logging
 from typing import Any
 
+from modelyard.cluster.files.peers import SlavesPeers
 from modelyard.cluster.link import Link
 from modelyard.cluster.listing import describe_host
 from modelyard.cluster.member import Member
 from modelyard.cluster.messages import Registration
-from modelyard.cluster.peers import SlavesPeers
 from modelyard.config.specs import Config
 from modelyard.protocols.errors import GatewayError
 

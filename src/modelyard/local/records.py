@@ -42,6 +42,11 @@ def _hashes(yard: Yard, entry: Entry) -> dict[str, Any]:
     return {key: value for key, value in hashes if value}
 
 
+def describe_log(yard: Yard, name: str, after: int) -> dict[str, Any]:
+    lines = yard.log_of(name).after(after)
+    return {"lines": [line for _, line in lines], "next": lines[-1][0] if lines else after}
+
+
 def describe_loaded(tasks: Collection[Task], states: Mapping[Task, LoadState]) -> dict[str, bool]:
     loaded = {task for task, state in states.items() if state == "loaded"}
     return {

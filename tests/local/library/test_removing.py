@@ -4,6 +4,7 @@ import huggingface_hub
 import pytest
 
 from modelyard.base.folders import state_folder
+from modelyard.cluster.files.lacking import needed_elsewhere
 from modelyard.config.load import load_config, load_config_text
 from modelyard.local.assets.unused import find_unused
 from modelyard.local.library.details import NoSuchModel, find_model
@@ -34,7 +35,7 @@ def pull(reference=NAME, folder=None):
 
 def remove(name, config=None):
     config = config or load_config(None)
-    return plan_removal(config.document, find_model(config, name)).carry_out()
+    return plan_removal(config.document, find_model(config, name), needed_elsewhere).carry_out()
 
 
 def blobs(tmp_path):

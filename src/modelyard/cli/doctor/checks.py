@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from modelyard.base.problems import InvalidFile, UserError
-from modelyard.cli.doctor import Finding, access, models
+from modelyard.cli.connect.master import own_master
+from modelyard.cli.control_client import ControlClient
+from modelyard.cli.doctor import Finding, access, models, nodes
 from modelyard.server.options import ServeOptions
 
 
@@ -23,6 +25,13 @@ def check_up(options: ServeOptions) -> Iterator[tuple[str, list[Finding]]]:
     yield "Files", list(models.check_files(config, catalog))
     yield "Engines", list(models.check_engines(catalog))
     yield "Memory", list(models.check_memory(catalog))
+    is_master = config.document.cluster.role == "master"
+    if (
+        master := ControlClient(None, config.file)
+        if is_master
+        else own_master(options.config_file, options.models_dir)
+    ):
+        yield "Nodes", list(nodes.check_nodes(master))
     yield "Ports", list(access.check_ports(config))
     yield "Keys", access.check_keys(config)
     yield "Storage", list(access.check_storage())

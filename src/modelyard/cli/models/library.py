@@ -71,6 +71,7 @@ def rm(
     models: ModelsOption = None,
 ) -> None:
     """Remove models, and free what was downloaded for them alone. Files that you added stay."""
+    from modelyard.cluster.files.lacking import needed_elsewhere
     from modelyard.config.editing.hosted import remove_hosted
     from modelyard.config.load import load_config
     from modelyard.local.library.details import find_model
@@ -96,7 +97,7 @@ def rm(
             remove_hosted(model.id, config)
             _report_removal(model.id, 0)
             continue
-        removal = plan_removal(loaded.document, model)
+        removal = plan_removal(loaded.document, model, needed_elsewhere)
         if not yes:
             remark(
                 removal.config_file, *(f"{file} ({readable_size(n)})" for file, n in removal.sizes.items())

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +10,7 @@ import typer
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
 from modelyard.cli.control_client import ControlClient, UrlOption
-from modelyard.cli.options import ConfigOption, JsonOption
+from modelyard.cli.options import ConfigOption, JsonOption, NodeOption
 from modelyard.cli.output import print_json, print_table, printable, remark
 
 app = typer.Typer()
@@ -27,44 +28,46 @@ def ps(
     config: ConfigOption = None,
 ) -> None:
     """Show loaded models, waiting requests, failures and problems."""
-    status = ControlClient(url, config).get("runtimes")
+    client = ControlClient(url, config)
+    status, cluster = client.get("runtimes"), client.get("nodes", runtimes=True)
+    machines = cluster["data"] if cluster["role"] == "master" else []
     if as_json:
-        print_json(status)
+        print_json(status | {"nodes": machines} if machines else status)
         return
-    if status["runtimes"]:
-        header = ("MODEL", "ENGINE", "STATE", "REQUESTS", "RAM", "VRAM", "UNLOADS")
-        print_table(header, map(_runtime_row, status["runtimes"]))
+    # By node. A lone machine has no name, and so its tables have no such column.
+    statuses = {it["node_id"]: it["status"] for it in machines if "status" in it} or {"": status}
+    node_header = "NODE" if machines else ""
+    if runtimes := [(*_runtime_row(it), node) for node, each in statuses.items() for it in each["runtimes"]]:
+        print_table(("MODEL", "ENGINE", "STATE", "REQUESTS", "RAM", "VRAM", "UNLOADS", node_header), runtimes)
     else:
         print("No model is loaded.")
-    if status["queue"]:
+    if queue := [(*_queue_row(it), node) for node, each in statuses.items() for it in each["queue"]]:
         print()
-        rows = ((each["model"], each["requests"], _span(each["waited_seconds"])) for each in status["queue"])
-        print_table(("WAITING FOR", "REQUESTS", "WAITED"), rows)
-    if failures := status.get("failures"):
-        print("", *(printable(f"{it['model']} {it['kind']}: {it['message']}") for it in failures), sep="\n")
-    for each in status["transfers"]:
-        progress = f": {_share(each['done'], each['total'])}" if each["total"] else ""
-        print(printable(f"{each['model']}: {each['step']}{progress}"))
-    memory = status["memory"]
-    if memory["budget"]:
-        print(f"\nMemory budget: {_share(memory['ram'] + memory['vram'], memory['budget'])} in use.")
-    if status["problems"]:
-        print("", *map(printable, status["problems"]), sep="\n")
+        print_table(("WAITING FOR", "REQUESTS", "WAITED", node_header), queue)
+    notes = [(node, note) for node, each in statuses.items() for note in _notes(each)]
+    for machine in machines:
+        broken = (f'Model "{model}": {fault}' for model, fault in machine["broken"].items())
+        notes += (
+            (machine["node_id"] or machine["node_url"], it) for it in (machine["problem"], *broken) if it
+        )
+    if notes:
+        print("", *(printable(f"{node}: {note}" if node else note) for node, note in notes), sep="\n")
 
 
 @app.command()
 def load(
     model: ModelArgument,
     unload: Annotated[list[str] | None, typer.Option(help="A lane to unload first, or all.")] = None,
+    node: NodeOption = None,
     url: UrlOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Load a model, and wait until it is ready."""
     client = ControlClient(url, config)
     try:
-        client.post("load", {"model": model, "target": unload})
+        client.post("load", {"model": model, "target": unload, "node_id": node})
     except UserError as error:
-        raise UserError(f"{error}{_engine_output(client, model, str(error))}") from None
+        raise UserError(f"{error}{_engine_output(client, model, node, str(error))}") from None
     print(f"{model} is loaded.")
 
 
@@ -74,11 +77,12 @@ def unload(
     target: Annotated[
         list[str] | None, typer.Option(help="Only this lane: text, image, embeddings, voice or music.")
     ] = None,
+    node: NodeOption = None,
     url: UrlOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Unload models once their running requests have ended, and cancel loads."""
-    ControlClient(url, config).post("unload", {"model": model, "target": target})
+    ControlClient(url, config).post("unload", {"model": model, "target": target, "node_id": node})
     print("Unloaded.")
 
 
@@ -86,13 +90,16 @@ def unload(
 def logs(
     model: ModelArgument,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
+    node: NodeOption = None,
     url: UrlOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Print a model's engine output, also after a crash."""
     client, after = ControlClient(url, config), 0
     while True:
-        answer = client.get("logs", model=model, after=after)
+        answer = client.get("logs", model=model, after=after, node_id=node or "")
+        if answer["lines"] and not node and (node := answer.get("node_id")):
+            remark(f'From "{node}":')
         for line in answer["lines"]:
             print(printable(line), flush=True)
         after = answer["next"]
@@ -103,7 +110,7 @@ def logs(
         remark(f"{model} has printed nothing since the gateway started.")
 
 
-def _engine_output(client: ControlClient, model: str, failure: str) -> str:
+def _engine_output(client: ControlClient, model: str, node: str | None, failure: str) -> str:
     """The engine's last output lines, if the failure points to `modelyard logs`.
 
     Errors never include them.
@@ -111,7 +118,7 @@ def _engine_output(client: ControlClient, model: str, failure: str) -> str:
     lines = []
     if "`modelyard logs " in failure:
         with contextlib.suppress(UserError):  # not an admin, or it runs on another machine
-            lines = client.get("logs", model=model)["lines"][-_LINES_OF_A_FAILED_LOAD:]
+            lines = client.get("logs", model=model, node_id=node or "")["lines"][-_LINES_OF_A_FAILED_LOAD:]
     lines = [line for line in lines if not line.startswith("[modelyard]")]  # the failure says that already
     return "\n  ".join([" Its last lines:", *map(printable, lines)]) if lines else ""
 
@@ -124,6 +131,21 @@ def _runtime_row(runtime: dict[str, Any]) -> tuple[object, ...]:
         readable_size(runtime["vram"]) if runtime["vram"] else "-",
         f"in {_span(left)}" if left is not None else "pinned" if runtime["pinned"] else "-",
     )
+
+
+def _queue_row(waiting: dict[str, Any]) -> tuple[object, ...]:
+    return waiting["model"], waiting["requests"], _span(waiting["waited_seconds"])
+
+
+def _notes(status: dict[str, Any]) -> Iterator[str]:
+    yield from (f"{it['model']} {it['kind']}: {it['message']}" for it in status.get("failures", ()))
+    for each in status["transfers"]:
+        progress = f": {_share(each['done'], each['total'])}" if each["total"] else ""
+        yield f"{each['model']}: {each['step']}{progress}"
+    memory = status["memory"]
+    if memory["budget"]:
+        yield f"Memory budget: {_share(memory['ram'] + memory['vram'], memory['budget'])} in use."
+    yield from status["problems"]
 
 
 def _span(seconds: float) -> str:

@@ -3,43 +3,50 @@
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import unquote
 
 import typer
 
 from modelyard.base.problems import UserError, nearest
+from modelyard.cli.connect.master import own_master
 from modelyard.cli.control_client import ControlClient
-from modelyard.cli.options import ConfigOption, ModelsOption, load_document
+from modelyard.cli.options import ConfigOption, ModelsOption, NodeOption, load_document
 from modelyard.cli.output import printable, remark
 from modelyard.cli.progress import showing_progress
 
 if TYPE_CHECKING:
     from modelyard.config.schema.document import Document
     from modelyard.kcpps.config import Kcpps
+    from modelyard.local.assets.export import Export
 
 app = typer.Typer()
 
 
 @app.command()
 def export(
-    model: Annotated[str, typer.Argument(metavar="ID", help="A local model's ID, or a .kcpps file.")],
+    model: Annotated[str, typer.Argument(metavar="ID", help="A model's ID, or a .kcpps file.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The file to write.", show_default="standard output")
     ] = None,
+    node: NodeOption = None,
+    url: Annotated[str | None, typer.Option(help="Leave it to this running gateway.")] = None,
     config: ConfigOption = None,
     models: ModelsOption = None,
 ) -> None:
     """Write a config in portable form: hashes in place of paths, and no secrets."""
     from modelyard.base.files import write_atomically
-    from modelyard.local.assets.export import export_config
-    from modelyard.local.assets.index import HashIndex
 
-    kcpps = _read(model, load_document(config, models))
+    if url or node:
+        exported, file = (
+            _export_by(ControlClient(url, config) if url else own_master(config), model, node),
+            None,
+        )
+    else:
+        exported, file = _export_here_or_on_a_node(model, config, models)
     if output and output.is_dir():
-        output /= kcpps.file.name
-    if output and output.exists() and output.samefile(kcpps.file):
+        output /= file.name if file else f"{Path(model).name}.kcpps"
+    if file and output and output.exists() and output.samefile(file):
         raise UserError(f"{output} is the config itself, and its paths would be lost. Name another file.")
-    with showing_progress() as progress:
-        exported = export_config(kcpps, HashIndex(), progress)
     if output is None:
         sys.stdout.buffer.write(exported.content)
     elif output.exists() and not output.is_file():  # a device or a pipe
@@ -87,10 +94,15 @@ def prune(
 ) -> None:
     """List what was downloaded or converted, and no model uses."""
     from modelyard.base.sizes import readable_size
+    from modelyard.cluster.files.lacking import needed_elsewhere
     from modelyard.local.assets.unused import find_unused
 
-    total = 0
-    for unused in find_unused(load_document(config, models)):
+    total, document = 0, load_document(config, models)
+    found = list(find_unused(document))
+    for unused, node in zip(found, needed_elsewhere(document, found), strict=True):
+        if node:
+            remark(*(f'{file} stays, since "{node}" has yet to fetch it.' for file in unused.sizes))
+            continue
         if delete and not unused.delete():
             remark(*(f"{file} is being written, and stays." for file in unused.sizes))
             continue
@@ -98,12 +110,45 @@ def prune(
             total += size
             print(printable(f"{file} ({readable_size(size)}, {unused.origin or 'no known origin'})"))
     amount = readable_size(total)
-    if delete:
+    if not total:
+        remark("There is nothing to prune.")
+    elif delete:
         remark(f"Freed {amount}.")
-    elif total:
-        remark(f"No known config names these {amount}. To remove them, add --delete.")
     else:
-        remark("Every download is in use.")
+        remark(f"No known config names these {amount}. To remove them, add --delete.")
+
+
+def _export_here_or_on_a_node(
+    name: str, config: Path | None, models: Path | None
+) -> tuple["Export", Path | None]:
+    """With the config's file, if this machine has one."""
+    from modelyard.local.assets.export import export_config
+    from modelyard.local.assets.index import HashIndex
+
+    document, kcpps = load_document(config, models), None
+    try:
+        kcpps = _read(name, document)
+        with showing_progress() as progress:
+            return export_config(kcpps, HashIndex(), progress), kcpps.file
+    except UserError as error:
+        master = None if Path(name).is_file() else own_master(config, models)
+        if master is None:
+            raise
+        try:
+            return _export_by(master, name, None), kcpps.file if kcpps else None
+        except UserError as elsewhere:
+            raise UserError(f"{error}\nNor could the cluster export it: {elsewhere}") from None
+
+
+def _export_by(gateway: ControlClient | None, name: str, node: str | None) -> "Export":
+    from modelyard.local.assets.export import Export
+
+    if gateway is None:
+        raise UserError("--node needs a cluster's master. Run this on its machine, or name it with --url.")
+    answer = gateway.download("site/model-assets/export", {"id": name, "node_id": node or ""})
+    return Export(
+        answer.content, list(filter(None, unquote(answer.headers.get("x-left-out", "")).split(","))), []
+    )
 
 
 def _resolve_here(kcpps: "Kcpps", document: "Document") -> list[dict[str, Any]]:

@@ -17,6 +17,7 @@ from modelyard.cli.output import print_json, print_table, printable
 app = typer.Typer(name="nodes")
 
 _USUAL_PORT = 8080
+_CERTIFICATE, _KEY = "cert.pem", "key.pem"
 _MOST_LOADED_SHOWN = 4
 
 
@@ -49,7 +50,7 @@ def nodes(
 
 @app.command()
 def init(
-    master: Annotated[str, typer.Argument(help="The master as the others reach it: HOST or HOST:PORT.")],
+    master: Annotated[str, typer.Argument(help="The master as the others reach it: [https://]HOST[:PORT].")],
     slaves: Annotated[list[str], typer.Argument(help="Each other machine, as the master reaches it.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path(),
 ) -> None:
@@ -60,7 +61,7 @@ def init(
     token = f"my-cluster-{secrets.token_urlsafe(32)}"
     documents = {"master": _document("master", "master", master_url, token, slave_urls=slave_urls)}
     for url in slave_urls:
-        address = url.removeprefix("http://").removesuffix(f":{_USUAL_PORT}")
+        address = url.partition("://")[2].removesuffix(f":{_USUAL_PORT}")
         name = re.sub(r"[^\w.-]+", "-", address).strip("-")
         documents[f"node-{name}"] = _document("slave", name, url, token, master_url=master_url)
     if master_url in slave_urls or len(documents) < len(urls):
@@ -70,7 +71,12 @@ def init(
         raise UserError(f"{taken} exists. Move it away, or choose another folder with --output.")
     for (file, text), url in zip(files.items(), urls, strict=True):
         write_atomically(file, text.encode(), private=True)
-        print(f"Wrote {file}. On {url}, run: modelyard serve -c {file.name}")
+        first = f"put its {_CERTIFICATE} and {_KEY} beside that file, and " if url.startswith("https") else ""
+        print(f"Wrote {file}. On {url}, {first}run: modelyard serve -c {file.name}")
+    if any(url.startswith("https") for url in urls):
+        print("If a private authority signed the certificates, name it in SSL_CERT_FILE on every machine.")
+    if any(url.startswith("http:") and not _is_loopback(url) for url in urls):
+        print("Over http://, the token and prompts travel in the clear. For TLS, write https://HOST.")
 
 
 def _url(address: str) -> str:
@@ -80,21 +86,30 @@ def _url(address: str) -> str:
         origin, path = node_address(address)
     except ValueError as error:
         raise UserError(f"A machine's address cannot be used: {error}. Write HOST or HOST:PORT.") from None
-    if origin.is_tls or path:
-        raise UserError("Write HOST or HOST:PORT. For https, edit the documents afterwards.")
+    if path:
+        raise UserError("A machine's address has no path. Write HOST or HOST:PORT, after https:// for TLS.")
     port = origin.port if re.search(r":\d+/?$", address) else _USUAL_PORT
-    return f"http://{bracketed(origin.host)}:{port}"
+    return f"{'https' if origin.is_tls else 'http'}://{bracketed(origin.host)}:{port}"
+
+
+def _is_loopback(url: str) -> bool:
+    return re.fullmatch(r"https?://(localhost|\[::1\]|127[\d.]+):\d+", url) is not None
 
 
 def _document(role: str, name: str, url: str, token: str, **others: object) -> str:
-    host, _, port = url.removeprefix("http://").rpartition(":")
-    is_loopback = host in ("localhost", "[::1]") or re.fullmatch(r"127[\d.]+", host)
-    bind = host if is_loopback else "[::]" if ":" in host else "0.0.0.0"
+    host, _, port = url.partition("://")[2].rpartition(":")
+    bind = host if _is_loopback(url) else "[::]" if ":" in host else "0.0.0.0"
+    listening = ["server:", f'  bind: "{bind}:{port}"']
+    if url.startswith("https"):
+        tls = f"{{cert_file: {_CERTIFICATE}, key_file: {_KEY}}}"
+        listening = [
+            "listeners:",
+            f'  - {{name: https, address: "{bind.strip("[]")}", port: {port}, tls: {tls}}}',
+        ]
     settings = {"role": role, "node_id": name, "public_url": url, **others, "token": token}
     lines = [
         "# Keep this file private: the token lets its holder use every node.",
-        "server:",
-        f'  bind: "{bind}:{port}"',
+        *listening,
         "cluster:",
         *(f"  {key}: {json.dumps(value)}" for key, value in settings.items()),
     ]
@@ -113,4 +128,6 @@ def _node_row(node: dict[str, Any]) -> tuple[object, ...]:
 def _model_row(record: dict[str, Any]) -> tuple[str, ...]:
     name = record.get("public_id")
     state = "unavailable" if not record["available"] else record["state"] if name else "hashing"
+    if record.get("problem"):
+        state = "broken"
     return name or "-", record.get("node_id", "-"), record["local_id"], record["backend_mode"], state

@@ -75,6 +75,15 @@ class Cluster(Section):
                 _address(url, report.at(key))
             elif self.role == "slave":
                 report.at(key).error(f"a slave needs {key}", _EXAMPLE)
+        listeners = list(report.sections(Listener))
+        if (
+            self.public_url
+            and "https://" not in self.public_url
+            and listeners
+            and all(it.tls for it in listeners)
+        ):
+            remedy = "Write https:// here, and in the other machines' master_url or slave_urls."
+            report.at("public_url").warning("this is an http:// address, but the gateway has TLS", remedy)
         seen = set()
         for index, url in enumerate(self.slave_urls):
             address = _address(url, report.at("slave_urls", index))

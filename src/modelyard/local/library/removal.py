@@ -1,5 +1,6 @@
 """Removes a local model: its `.kcpps`, and the downloads that only it used. Blocks."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,9 @@ from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.local.assets.unused import Unused, freed_by_removing
 from modelyard.local.library.listing import LibraryEntry
+
+# For each download, another machine that needs it. Raises UserError if that cannot be known.
+NeededElsewhere = Callable[[Document, Sequence[Unused]], Sequence[str | None]]
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,9 @@ class Removal:
         return sum(sum(each.sizes.values()) for each in self.downloads if each.delete())
 
 
-def plan_removal(document: Document, model: LibraryEntry, *, keeps_weights: bool = False) -> Removal:
+def plan_removal(
+    document: Document, model: LibraryEntry, needed_elsewhere: NeededElsewhere, *, keeps_weights: bool = False
+) -> Removal:
     """Changes nothing."""
     if model.file is None:
         section = "providers.models" if model.kind == "hosted" else model.source
@@ -33,6 +39,10 @@ def plan_removal(document: Document, model: LibraryEntry, *, keeps_weights: bool
     if keeps_weights:
         return Removal(model.file)
     try:
-        return Removal(model.file, tuple(freed_by_removing(model.file, document)))
+        downloads = freed_by_removing(model.file, document)
+        node = next(filter(None, needed_elsewhere(document, downloads)), None)
     except UserError as error:
         return Removal(model.file, note=f"Its downloads stay until `modelyard prune --delete`. {error}")
+    if node:
+        return Removal(model.file, note=f'Its downloads stay, since the node "{node}" has yet to fetch them.')
+    return Removal(model.file, tuple(downloads))

@@ -40,12 +40,16 @@ async def remove_model(
     gateway: RunningGateway, admin: Admin, name: str, keep_weights: bool = False, dry_run: bool = False
 ) -> dict[str, Any]:
     """Unload a local model, and delete its .kcpps and the downloads that only it used."""
+    from modelyard.cluster.files.lacking import needed_elsewhere
+
     config = gateway.snapshot.config
     with _as_not_found():
         model = await asyncio.to_thread(find_model, config, name)
     if model.file and model.id in gateway.yard.catalog.entries and not dry_run:
         await gateway.yard.unload(name=model.id)
-    removal = await asyncio.to_thread(plan_removal, config.document, model, keeps_weights=keep_weights)
+    removal = await asyncio.to_thread(
+        plan_removal, config.document, model, needed_elsewhere, keeps_weights=keep_weights
+    )
     freed = sum(removal.sizes.values())
     if not dry_run:
         freed = await asyncio.to_thread(removal.carry_out)

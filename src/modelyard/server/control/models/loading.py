@@ -7,7 +7,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from modelyard.gateway.gateway import Gateway
 from modelyard.kcpps.unload_policy import LANES, Lane
-from modelyard.local.records import describe_models
+from modelyard.local.records import describe_log, describe_models
 from modelyard.local.status import YardStatus
 from modelyard.local.yard import Yard
 from modelyard.protocols.body import encode_json
@@ -48,8 +48,8 @@ class UnloadOrder(_Order):
     model: str | None = None
 
 
-def _yard(gateway: Gateway, order: _Order) -> Yard:
-    if order.node_id not in (None, "", "local"):
+def _yard(gateway: Gateway, node_id: str | None) -> Yard:
+    if node_id not in (None, "", "local"):
         raise GatewayError(404, "node_not_found", "This gateway is not part of a cluster. Leave node_id out.")
     return gateway.yard
 
@@ -60,7 +60,7 @@ async def load(order: LoadOrder, gateway: RunningGateway) -> dict[str, bool]:
     if gateway.cluster:
         await gateway.cluster.load(order.model, order.lanes, order.node_id)
     else:
-        await _yard(gateway, order).load(order.model, order.lanes)
+        await _yard(gateway, order.node_id).load(order.model, order.lanes)
     return {"ok": True}
 
 
@@ -75,7 +75,7 @@ async def unload(gateway: RunningGateway, order: UnloadOrder | None = None) -> d
     if gateway.cluster:
         await gateway.cluster.unload(lanes, name, order.node_id)
     else:
-        await _yard(gateway, order).unload(lanes, name)
+        await _yard(gateway, order.node_id).unload(lanes, name)
     return {"ok": True}
 
 
@@ -98,7 +98,11 @@ async def runtimes(gateway: RunningGateway) -> YardStatus:
 
 
 @router.get("/logs")
-async def logs(gateway: RunningGateway, model: str, after: Annotated[int, Query(ge=0)] = 0) -> dict[str, Any]:
-    """A model's latest engine output. To follow it, pass each answer's `next` as `after`."""
-    lines = gateway.yard.log_of(model).after(after)
-    return {"lines": [line for _, line in lines], "next": lines[-1][0] if lines else after}
+async def logs(
+    gateway: RunningGateway, model: str, after: Annotated[int, Query(ge=0)] = 0, node_id: str | None = None
+) -> dict[str, Any]:
+    """A model's latest engine output. To follow it, send back `next` as `after`, and `node_id`."""
+    if gateway.cluster:
+        host, found = await gateway.cluster.logs(model, after, node_id)
+        return {"lines": found.lines, "next": found.next, "node_id": host.id}
+    return describe_log(_yard(gateway, node_id), model, after)

@@ -22,7 +22,7 @@ router = APIRouter(prefix="/site/model-assets", tags=["sharing"])
 class ConfigRef(BaseModel):
     model_config = ConfigDict(json_schema_extra={"examples": [{"id": "MODEL"}]})
 
-    id: str = ""  # as the machine that has it calls it
+    id: str = ""  # as the machine that has it calls it; an export also takes a public ID
     filename: str = ""  # of the config, in place of its ID
     node_id: str = ""
 
@@ -34,6 +34,9 @@ class ConfigRef(BaseModel):
 @router.post("/export")
 async def export(choice: ConfigRef, gateway: RunningGateway) -> Response:
     """The portable file, as an attachment. The first export of a model waits for its files to be hashed."""
+    if gateway.cluster and not choice.node_id:
+        host, local_id = gateway.cluster.exporter(choice.name)
+        choice = choice.model_copy(update={"id": local_id, "node_id": host.id})
     exported = await _on_its_machine(choice, gateway, export_model, "assets/export", Export)
     name = quote(f"{choice.name}.kcpps", safe="", errors="replace")
     return Response(

@@ -5,6 +5,8 @@ from functools import cache, lru_cache
 from typing import TypeVar, cast
 from urllib.parse import unquote
 
+from modelyard.cluster.files.lacking import lacking_here, lacking_on
+from modelyard.cluster.files.peers import held_by, held_here
 from modelyard.cluster.home import Home, HomeBackend
 from modelyard.cluster.master import Master
 from modelyard.cluster.member import Member
@@ -17,12 +19,13 @@ from modelyard.cluster.messages import (
     PREFIX,
     AssetQuery,
     HeldAssets,
+    Lacking,
+    LogQuery,
     Order,
     Registration,
     read,
     read_identity,
 )
-from modelyard.cluster.peers import held_by, held_here
 from modelyard.delivery.deliver import deliver
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate, Plan
@@ -187,10 +190,33 @@ async def _look_up_everywhere(incoming: HttpRequest, sink: Sink) -> None:
     await send_json(sink, HeldAssets(held))
 
 
+async def _lacking(incoming: HttpRequest, sink: Sink) -> None:
+    await send_json(sink, await lacking_here(incoming.gateway.yard, _member(incoming).home.id))
+
+
+async def _lacking_elsewhere(incoming: HttpRequest, sink: Sink) -> None:
+    """On every machine but the one that asks, whose gateway need not be running."""
+    master = cast(Master, _member(incoming))
+    asker = master.node_at(_body(incoming, Registration).node_url)
+    links = [node.link for node in master.nodes if node is not asker]
+    on_nodes = await lacking_on(links, master.document.cluster.control_timeout)
+    await send_json(sink, Lacking(on_nodes | (await lacking_here(master.yard, master.home.id)).nodes))
+
+
+async def _runtimes(incoming: HttpRequest, sink: Sink) -> None:
+    await send_json(sink, await _member(incoming).home.status())
+
+
+async def _logs(incoming: HttpRequest, sink: Sink) -> None:
+    query = _body(incoming, LogQuery)
+    await send_json(sink, await _member(incoming).home.logs(query.model, query.after))
+
+
 _ASSETS = [_route("POST", "assets/lookup", _look_up), _route("GET", "assets/{sha256}", send_asset)]
 _MASTER = [
     _route("POST", "register", _register),
     _route("POST", "assets/lookup-cluster", _look_up_everywhere),
+    _route("POST", "assets/lacking-cluster", _lacking_elsewhere),
 ]
 _SLAVE = [
     _route(
@@ -199,6 +225,9 @@ _SLAVE = [
     _route(
         "GET", "runtime-status", lambda incoming, sink: send_json(sink, _member(incoming).home.activity())
     ),
+    _route("GET", "runtimes", _runtimes),
+    _route("POST", "logs", _logs),
+    _route("GET", "assets/lacking", _lacking),
     _route("POST", "load", _load),
     _route("POST", "unload", _unload),
     _route("POST", "assets/export", _export),

@@ -1,0 +1,1 @@
+"""Model files among machines: who has one, and who still needs one."""
