@@ -152,6 +152,43 @@ async def test_the_editor_checks_while_typing_and_merges_a_changed_file(page, ga
     assert file.read_text() == f"# theirs\n{text}limits:\n  drain_timeout: 7s"
 
 
+async def test_the_editor_keeps_both_sides_of_a_clash(page, gateway, file, text):
+    await visit(page, gateway, "config")
+    await press(page, "Edit")
+    await shows(page, "No problems")
+    await page.keyboard.press("End")
+    await page.keyboard.type("  # mine")
+    file.write_text(text.replace("providers:", "providers:  # theirs"))
+    await press(page, "Review")
+    await shows(page, "changed in 1 place that you changed too")
+    merged = await page.get_by_label("Document", exact=True).input_value()
+    assert merged.startswith("<<<<<<< yours\nproviders:  # mine\n=======\nproviders:  # theirs\n")
+    await shows(page, "not valid YAML")
+
+
+async def test_conditions_are_nested_and_a_group_is_added(page, gateway):
+    await visit(page, gateway, "decisions")
+    await press(page, "Edit coding")
+    await press(page, "Add nested conditions")
+    await choose(page, "Match", "not")
+    await choose(page, "Signal", "context")
+    await type_into(page, "Rule name", "long")
+    await type_into(page, "Min tokens", "8K")
+    await press(page, "Review")
+    await apply(page)
+    await expect(page.locator(".decision")).to_contain_text("all ofkeywordcode")
+    await expect(page.locator(".decision")).to_contain_text("notcontextlongmin tokens: 8000")
+    assert gateway.service.config.document.routing.decisions[0].rules.on_unknown == "fail_request"
+
+    await press(page, "Add group")
+    await type_into(page, "Name", "solo")
+    await type_into(page, "Model 1", "own")
+    await type_into(page, "Weight of model 1", "2")
+    await page.keyboard.press("Enter")
+    await apply(page)
+    assert (await gateway.chat("solo")).status_code == 200
+
+
 async def test_every_page_says_that_the_file_was_refused_and_it_can_be_restored(page, gateway, file, text):
     await page.set_viewport_size({"width": 375, "height": 700})
     assert not await gateway.reload(text.replace("- own", "- onw"))

@@ -1,9 +1,16 @@
+import re
+
 import pytest
 
 from modelyard.base.problems import InvalidFile
+from modelyard.config.editing.hiding import hide_values
 from modelyard.config.editing.merging import merge
+from modelyard.config.editing.patching import patch
+from modelyard.config.editing.routing import DocumentEditor
+from modelyard.config.editing.spans import parse
 from modelyard.config.editing.whole_text import WholeText
 from tests.config.editing.test_hiding import SECRET_TEXTS
+from tests.support.needs import samples
 
 TEXT = """\
 models:
@@ -13,6 +20,8 @@ models:
     refs: [{endpoint: two, api_key: 'hunter2-two'}]
 store: {url: "redis://me:hunter2@three"}
 """
+SOURCE = WholeText(TEXT, b"salt")
+FIRST, SECOND, _ = re.findall(r"HIDDEN_\w+", SOURCE.shown())
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -21,7 +30,7 @@ store: {url: "redis://me:hunter2@three"}
 def test_a_secret_is_not_shown_and_not_lost_even_in_a_broken_file(text, tail, newline):
     if tail and text.startswith("x-mine"):  # only a parser can follow an alias, so it is known from before
         text = text.replace("hunter2", "long-hunter2")
-    source = WholeText(f"{text}{tail}\n".replace("\n", newline), frozenset({"long-hunter2"}))
+    source = WholeText(f"{text}{tail}\n".replace("\n", newline), b"salt", frozenset({"long-hunter2"}))
     shown = source.shown()
     assert "hunter2" not in shown
     assert source.with_secrets(shown.replace(tail, "") + "# new\n") == f"{text}\n# new\n".replace(
@@ -41,7 +50,7 @@ def test_a_secret_is_not_shown_and_not_lost_even_in_a_broken_file(text, tail, ne
     ],
 )
 def test_a_slip_beside_a_secret_does_not_show_it(text):
-    assert "hunter2" not in WholeText(text).shown()
+    assert "hunter2" not in WholeText(text, b"salt").shown()
 
 
 def test_secrets_follow_their_entries_when_those_are_moved_or_removed():
@@ -49,29 +58,58 @@ def test_secrets_follow_their_entries_when_those_are_moved_or_removed():
         lines = text.splitlines(keepends=True)
         return "".join([lines[5], lines[0], *lines[3:5]]).replace("name: b", "name: c")
 
-    assert WholeText(TEXT).with_secrets(rearranged(WholeText(TEXT).shown())) == rearranged(TEXT)
+    assert SOURCE.with_secrets(rearranged(SOURCE.shown())) == rearranged(TEXT)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "line"),
     [
-        ("name: a", 'name: "${HIDDEN_1}"', 2),
-        ("name: a", "name: a  # ${HIDDEN_1}", 2),
+        ("name: a", f'name: "${{{FIRST}}}"', 2),
+        ("name: a", f"name: a  # ${{{FIRST}}}", 2),
         ("endpoint: one", "endpoint: elsewhere", 3),
-        ("HIDDEN_2", "HIDDEN_1", 5),
+        (SECOND, FIRST, 5),
         ("@three", "@elsewhere", 6),
-        ("HIDDEN_2", "HIDDEN_9", 5),
-        ("HIDDEN_2", "HIDDEN", 5),
+        (SECOND, "HIDDEN_9", 5),
+        (SECOND, "HIDDEN", 5),
     ],
 )
 def test_a_secret_goes_to_no_other_place_or_address(old, new, line):
     with pytest.raises(InvalidFile) as refusal:
-        WholeText(TEXT).with_secrets(WholeText(TEXT).shown().replace(old, new))
+        SOURCE.with_secrets(SOURCE.shown().replace(old, new))
     assert [each.line for each in refusal.value.problems] == [line]
     assert "hunter2" not in str(refusal.value)
+
+
+def test_the_words_round_a_secret_may_change():
+    source = WholeText("command: serve --api-key hunter2 --threads 1\n", b"salt")
+    assert source.with_secrets(source.shown().replace("threads", "n")) == source.text.replace("threads", "n")
+
+
+@pytest.mark.parametrize("sample", ["loopers", "authz-rbac", "exhaustive"])
+def test_a_sample_is_the_same_after_saving_it_or_each_of_its_decisions_untouched(sample):
+    text = samples(f"v0.3/{sample}.yaml").read_text(encoding="utf-8")
+    source = WholeText(text, b"salt")
+    assert source.with_secrets(source.shown()) == text
+    editor = DocumentEditor(parse(text)[0].value)
+    for recipe, owner in editor.recipes().items():
+        for decision in hide_values(owner["routing"].get("decisions", [])):
+            editor.put_decision(recipe, decision, decision["name"])
+    assert patch(text, editor.tree) == text
 
 
 def test_two_edits_are_merged_and_a_clash_keeps_both():
     assert merge("a\nb\nc\nd\n", "A\nb\nc\nd\n", "a\nb\nc\nd\ne\n") == ("A\nb\nc\nd\ne\n", 0)
     assert merge("a\nb\n", "A\nb\n", "A\nb\n") == ("A\nb\n", 0)
     assert merge("a\nb\n", "mine\nb\n", "b\n") == ("<<<<<<< yours\nmine\n=======\n>>>>>>> the file's\nb\n", 1)
+
+
+def test_the_key_that_was_deleted_goes_though_the_list_grew_meanwhile():
+    text = "keys:\n  - a\n  - b\n  - c\n  - d\n"
+    opened, now = WholeText(text, b"salt").shown(), WholeText(text.replace("- a", "- z\n  - a"), b"salt")
+    typed = opened.replace(opened.splitlines(keepends=True)[3], "")
+    assert now.with_secrets(merge(opened, typed, now.shown())[0]) == now.text.replace("  - c\n", "")
+
+
+def test_a_broken_file_hides_no_more_than_its_secrets():
+    text = "models:\n  - name: a\n    api_key: hunter2\n - name: b\n    api_key_env: MY_KEY\n"
+    assert re.sub(r"\$\{\w+\}", "hunter2", WholeText(text, b"salt").shown()) == text

@@ -106,6 +106,12 @@ async def test_the_forms_edits_get_the_same_review(gateway):
     )
 
 
+async def test_a_name_that_a_local_model_has_is_reported(serve, text, backend, tmp_path):
+    (tmp_path / "kcpps").mkdir(exist_ok=True)
+    (tmp_path / "kcpps" / "small.kcpps").write_text('{"model_param": "small.gguf"}')
+    assert 'local model "small"' in await problems(await serve(text), new_model(backend, "small"), "warning")
+
+
 async def test_an_edit_that_fails_after_all_leaves_nothing(gateway, backend, file, text, monkeypatch):
     async def refuse(config):
         raise UserError("Unforeseen.")

@@ -1,6 +1,6 @@
 """What a valid edit would break for the clients of the config that is running."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from modelyard.base.problems import Problem
 from modelyard.config.schema.routing.decisions import Decision
@@ -9,7 +9,7 @@ from modelyard.config.specs import Config
 _MOST_NAMED = 5
 
 
-def consequences(old: Config, new: Config) -> Iterator[Problem]:
+def consequences(old: Config, new: Config, local_names: Collection[str]) -> Iterator[Problem]:
     for name in sorted(_unreachable(new) - _unreachable(old)):
         yield Problem(
             "error",
@@ -25,6 +25,13 @@ def consequences(old: Config, new: Config) -> Iterator[Problem]:
         )
     if gone := _names(old) - _names(new):
         yield Problem("warning", f"Clients and keys that name {_listed(gone)} will not find it any more")
+    remote = {name for name, model in new.models.items() if all(each.origin for each in model.backends)}
+    if covered := {name for name in remote - old.models.keys() if name in local_names}:
+        yield Problem(
+            "warning",
+            f"Requests for the local model {_listed(covered)} will go to the provider model of that name",
+            "Give it another name.",
+        )
     if moved := {name for name in old.models.keys() & new.models.keys() if _is_other_model(name, old, new)}:
         yield Problem("warning", f"The provider will be asked for another model ID for {_listed(moved)}")
     if opened := _no_longer_private(old, new):

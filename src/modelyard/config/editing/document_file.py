@@ -67,14 +67,14 @@ class DocumentText:
             raise UserError("The file is not one YAML mapping. `modelyard config validate` says more.")
         return tree
 
-    def editable(self, served: "DocumentText") -> WholeText:
+    def editable(self, served: "DocumentText", salt: bytes | None) -> WholeText:
         """Refuses a wrapped document, whose secrets would be missed.
 
         A slip may have parted a secret from its name, so those of the text that is served are hidden too.
         """
         with contextlib.suppress(Unreadable):
             _unwrapped_trees(self.legible)
-        return WholeText(self.legible, secrets_in(served.legible))
+        return WholeText(self.legible, salt or _SALT, secrets_in(served.legible))
 
 
 UNSAVED = DocumentText(_FIRST_TEXT.encode())

@@ -6,7 +6,7 @@ that nothing here reads, and lines that were commented out.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -85,11 +85,15 @@ class HiddenSpan(NamedTuple):
     is_quoted: bool  # whether its placeholder needs quotes
 
 
-def hide_text(text: str, other_secrets: frozenset[str] = frozenset(), *, is_numbered: bool = False) -> str:
+def hide_text(
+    text: str,
+    other_secrets: frozenset[str] = frozenset(),
+    placeholder_for: Callable[[HiddenSpan], str] = lambda span: HIDDEN,
+) -> str:
     """`text` with its secrets hidden, and `other_secrets` too. Line numbers do not change."""
     pieces, position = [], 0
-    for number, (start, end, is_quoted) in enumerate(hidden_spans(text, other_secrets), 1):
-        placeholder = f"${{HIDDEN_{number}}}" if is_numbered else HIDDEN
+    for span in hidden_spans(text, other_secrets):
+        (start, end, is_quoted), placeholder = span, placeholder_for(span)
         breaks = re.findall(r"\r?\n", text[start:end])
         pieces += [text[position:start], f'"{placeholder}"' if is_quoted else placeholder, *breaks]
         position = end
@@ -152,7 +156,8 @@ def _secret_lines(text: str) -> Iterator[HiddenSpan]:
     secret_indent: int | None = None
     for line in _LINE.finditer(text):
         indent, key = len(line["indent"]), line["key"] or ""
-        if secret_indent is not None and key and indent <= secret_indent and not line["dashes"]:
+        # A list may start in its key's own column.
+        if secret_indent is not None and key and indent + bool(line["dashes"]) <= secret_indent:
             secret_indent = None
         start, end = line.span("value")
         if secret_indent is None and (key == "value" or _holds_secret(key, {key: line["value"]})):

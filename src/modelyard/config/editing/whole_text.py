@@ -1,6 +1,9 @@
-"""Editing the document as text. Each secret goes out as a numbered placeholder, and is put back on saving."""
+"""Editing the document as text. Each secret goes out as its own placeholder, and is put back on saving."""
 
+import hmac
 import re
+from bisect import bisect
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +13,19 @@ from modelyard.config.editing.spans import Unreadable, parse
 from modelyard.config.yaml.reading import read_nodes
 from modelyard.config.yaml.tree import YamlNode
 
-_PLACEHOLDER = re.compile(r"""(["']?)(\$\{HIDDEN(?:_(\d{1,9}))?\})\1""")
+_PLACEHOLDER = re.compile(r"""(["']?)(\$\{HIDDEN(?:_\w+)?\})\1""")
+_HOST = re.compile(r"://(?:[^\s/@]*@)?([^\s/?]*)")
 _ADDRESS_KEYS = ("provider", "endpoint", "base_url", "protocol", "region", "url", "address", "host", "port")
 
 
 @dataclass(frozen=True)
 class WholeText:
     text: str
+    salt: bytes  # without it, a weak secret could be guessed from its placeholder
     other_secrets: frozenset[str] = frozenset()  # as for `hide_text`
 
     def shown(self) -> str:
-        return hide_text(self.text, self.other_secrets, is_numbered=True).replace("\r\n", "\n")
+        return hide_text(self.text, self.other_secrets, self._placeholder).replace("\r\n", "\n")
 
     def with_secrets(self, typed: str) -> str:
         """`typed`, an edit of what was shown, as it is to be saved.
@@ -34,58 +39,73 @@ class WholeText:
         hidden = hidden_spans(text, self.other_secrets)
         misplaced = [
             _problem(text, at, f"{name} was moved, or its address was changed")
-            for name, span, at in placed
-            if not self._is_in_place(span, text, at, hidden)
+            for name, spans, at in placed
+            if not self._is_in_place(spans, text, at, hidden)
         ]
         if misplaced:
             raise InvalidFile(misplaced)
         return text
 
-    def _put_back(self, typed: str, newline: str) -> tuple[str, list[tuple[str, HiddenSpan, int]]]:
-        """Also each placeholder, with its secret's place in the old text and its start in the new."""
-        spans = dict(enumerate(hidden_spans(self.text, self.other_secrets), 1))
+    def _placeholder(self, span: HiddenSpan) -> str:
+        """It goes by the secret and not by its place, so it stays true while others change the file."""
+        secret = f"{span.is_quoted}{self.text[span.start : span.end]}"
+        return f"${{HIDDEN_{hmac.digest(self.salt, secret.encode(), 'sha256').hex()[:10]}}}"
+
+    def _put_back(self, typed: str, newline: str) -> tuple[str, list[tuple[str, list[HiddenSpan], int]]]:
+        """Also each placeholder, with its secret's places in the old text and its start in the new."""
+        spans = defaultdict(list)
+        for span in hidden_spans(self.text, self.other_secrets):
+            spans[self._placeholder(span)].append(span)
         text, position, placed = "", 0, []
         for match in _PLACEHOLDER.finditer(typed):
-            name, span = match[2], spans.get(int(match[3] or 0))
-            if span is None:
+            if (name := match[2]) not in spans:
                 if name == HIDDEN and HIDDEN in self.text:
                     continue
                 raise InvalidFile([_problem(typed, match.start(), f"{name} stands for nothing in this file")])
+            span = spans[name][0]
             start, end = match.span(0 if span.is_quoted else 2)
             secret = self.text[span.start : span.end]
             text += typed[position:start]
-            placed.append((name, span, len(text)))
+            placed.append((name, spans[name], len(text)))
             text += secret
             # A secret of several lines was shown with blank ones, which kept the line numbers.
             padding = newline * secret.count("\n")
             position = end + len(padding) if typed.startswith(padding, end) else end
         return text + typed[position:], placed
 
-    def _is_in_place(self, span: HiddenSpan, text: str, at: int, hidden: list[HiddenSpan]) -> bool:
-        is_hidden = any(it.start <= at and at + span.end - span.start <= it.end for it in hidden)
+    def _is_in_place(self, spans: list[HiddenSpan], text: str, at: int, hidden: list[HiddenSpan]) -> bool:
+        around = hidden[: bisect(hidden, at, key=lambda it: it.start)][-1:]
+        is_hidden = any(at + spans[0].end - spans[0].start <= it.end for it in around)
         try:
-            before = _surroundings(parse(self.text), span.start)
-        except Unreadable:  # then more was hidden than proves to be secret
-            return is_hidden or _line_at(text, at).strip() == _line_at(self.text, span.start).strip()
-        return is_hidden and before == _surroundings(parse(text), at)
+            old = parse(self.text)
+        except Unreadable:  # then more may have been hidden than proves to be secret
+            return is_hidden or any(_line_at(text, at) == _line_at(self.text, it.start) for it in spans)
+        now = _surroundings(parse(text), at)
+        nearest_first = sorted(spans, key=lambda it: abs(it.start - at))
+        return is_hidden and any(_surroundings(old, it.start) == now for it in nearest_first)
 
 
 def _surroundings(nodes: tuple[YamlNode, ...], position: int) -> Any:
-    """The addresses in the mappings round a value, its key, and the value. None in a comment."""
+    """The addresses in the mappings round a value, its key, and the hosts in it. None in a comment."""
     addresses, key = [], ""
-    node = next((each for each in nodes if each.start <= position < each.end), None)
+    node = None if (index := _index_at(nodes, position)) is None else nodes[index]
     while node and node.style in ("block", "flow"):
         if node.keys and (address := {it: node.value[it] for it in _ADDRESS_KEYS if it in node.value}):
             addresses.append(hide_values(address))
-        index = next((at for at, it in enumerate(node.children) if it.start <= position < it.end), None)
+        index = _index_at(node.children, position)
         if index is not None and node.keys:
             key = node.keys[index].value
         node = None if index is None else node.children[index]
-    return node and (addresses, key, node.value)
+    return node and (addresses, key, _HOST.findall(str(node.value)))
+
+
+def _index_at(nodes: tuple[YamlNode, ...], position: int) -> int | None:
+    index = bisect(nodes, position, key=lambda each: each.start) - 1
+    return index if index >= 0 and position < nodes[index].end else None
 
 
 def _line_at(text: str, position: int) -> str:
-    return text[text.rfind("\n", 0, position) + 1 :].partition("\n")[0]
+    return text[text.rfind("\n", 0, position) + 1 :].partition("\n")[0].strip()
 
 
 def _problem(text: str, position: int, message: str) -> Problem:

@@ -34,6 +34,7 @@ export async function editText(config, onApplied, version) {
   let problems = [];
   let timer;
   let turns = 0;
+  let checking;
   const gutter = h("div.gutter", { "aria-hidden": "true" });
   const findings = h("div.findings", { role: "status" });
   const area = h("textarea", {
@@ -71,11 +72,17 @@ export async function editText(config, onApplied, version) {
 
   async function check() {
     const turn = ++turns;
-    const outcome = await post("config/check", edit()).catch((error) => ({ error, problems: [] }));
+    await checking; // one at a time, as a long document takes the gateway a while
+    if (turn !== turns) return;
+    checking = post("config/check", edit()).catch((error) => ({ error, problems: [] }));
+    const outcome = await checking;
     if (turn !== turns) return;
     problems = outcome.problems.toSorted((a, b) => (b.severity === "error") - (a.severity === "error"));
     drawGutter();
     if (outcome.error?.code === "config_changed") {
+      // A restart changes the revision too.
+      const now = await get("config/text").catch(() => null);
+      if (now?.text === opened.text) return check((opened = now));
       const bringIn = button("Bring in its changes", () => catchUp().then(check, check));
       show(findings, notice("warn", "The file has changed since you opened it. ", bringIn));
     } else if (outcome.error) show(findings, notice("bad", outcome.error.message));
@@ -117,7 +124,7 @@ export async function editText(config, onApplied, version) {
       h("div.editor", gutter, area),
       findings,
       area.value.includes("${HIDDEN_") &&
-        h("small", "Each ${HIDDEN_1} stands for a secret, and keeps it. To change one, type over it."),
+        h("small", "Each ${HIDDEN_…} stands for a secret, and keeps it. To change one, type over it."),
     ],
     action: "Review",
     submit: () => review(dialog, currentEdit, config, onApplied, { askedOf: "auto" }),

@@ -10,7 +10,8 @@ import { worded, wording } from "./wording.js";
 
 const NEW_RULE = Symbol("new rule");
 
-function ruleField(rule, { key, kind, required, choices, hint, default: usual }) {
+function ruleField(rule, { key, kind, required, choices, hint: description, default: usual }) {
+  const hint = description?.replaceAll("`", "");
   const label = key[0].toUpperCase() + words(key).slice(1);
   if (kind === "list") return lines(label, rule, key, { required });
   if (kind !== "switch")
@@ -69,7 +70,7 @@ export function conditionTree(root, recipe, choices) {
     const rule = made.get(leaf) ?? written;
     const [field, all] = [fieldsOf(leaf), (rule && choices.rules[leaf.type]) ?? []];
     const fields = all.filter((it) => it.key !== "name" && it.key !== "description");
-    const isMain = (it, index) => it.required || it.default == null || index === 0;
+    const isMain = (it, index) => it.required || it.default == null || index === 0 || it.key in rule;
     const names = namesOf(leaf.type).map((it) => [it, it]);
     if (choices.rules[leaf.type]) names.push([NEW_RULE, "New rule…"]);
     const nameChoices = all.find((it) => it.key === "name")?.choices;
@@ -109,7 +110,7 @@ export function conditionTree(root, recipe, choices) {
       "div.row",
       button("Add condition", () => add(group, newLeaf()), { icon: "plus" }),
       button(
-        "Add any of, or not",
+        "Add nested conditions",
         () => add(group, { ...NEW_ITEM, operator: "OR", conditions: [newLeaf()] }),
         {
           kind: "quiet",

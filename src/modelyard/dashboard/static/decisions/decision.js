@@ -91,10 +91,7 @@ export async function editDecision({ config, onApplied }, { recipe, askedOf, rep
         tree.node,
         choice(
           "If a signal cannot be read",
-          [
-            [undefined, "the usual: a guard refuses, a private decision matches"],
-            ...worded(form.choices.on_unknown),
-          ],
+          [[undefined, "the safe default"], ...worded(form.choices.on_unknown)],
           rules.on_unknown,
           (it) => (it ? (rules.on_unknown = it) : delete rules.on_unknown),
         ),

@@ -56,11 +56,11 @@ function decision(it, defaultModel, isUnreachable, tools) {
     h(
       "div.stack",
       clause("When", it.rules ? rule(it.rules) : "no decision above matches"),
-      it.on_unknown && clause("", muted(`If a signal cannot be read, ${wording(it.on_unknown)}.`)),
+      it.on_unknown && clause("", h("small", `If a signal cannot be read, ${wording(it.on_unknown)}.`)),
       it.plugins.includes("fast_response")
         ? clause("Answer", "with a fixed reply, from no model")
         : clause("Send to", destination(it, defaultModel)),
-      it.on_error && clause("", muted(`If the algorithm fails, ${SELECTOR_FAILURES[it.on_error]}.`)),
+      it.on_error && clause("", h("small", `If the algorithm fails, ${SELECTOR_FAILURES[it.on_error]}.`)),
       (it.private_only || it.plugins.length > 0) &&
         clause(
           "With",

@@ -77,7 +77,7 @@ def refusal(service: RunningService, file: _File) -> dict[str, Any]:
 
 @router.get("/text")
 def whole_text(service: RunningService, file: _File, version: int | None = None) -> dict[str, str]:
-    """The file, or an earlier version, to edit. Each `${HIDDEN_1}` that is sent back keeps its secret."""
+    """The file, or an earlier version, to edit. Each `${HIDDEN_…}` that is sent back keeps its secret."""
     now = file.read()
     return {"text": editable(service, file, now, version).shown(), "revision": now.revision}
 

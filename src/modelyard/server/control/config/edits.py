@@ -20,6 +20,7 @@ from modelyard.config.editing.spans import Unreadable, parse
 from modelyard.config.editing.whole_text import WholeText
 from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE
 from modelyard.protocols.errors import GatewayError
+from modelyard.server.access.owner_token import read_token
 from modelyard.server.control.controlled import Controlled
 
 _MOST_SAMPLES = 50
@@ -123,7 +124,8 @@ def editable(service: Controlled, file: DocumentFile, now: DocumentText, version
     if service.config.is_wrapped:
         raise UserError("The file is a ConfigMap or Helm values, so Kubernetes owns it. Read it there.")
     source = now if version is None else DocumentText(file.history.text_of(version).encode())
-    return source.editable(served_text(service))
+    # The owner's token outlasts a restart, and so then do the placeholders in an open editor.
+    return source.editable(served_text(service), (read_token() or "").encode())
 
 
 def read_for(edit: Edit, service: Controlled, file: DocumentFile) -> DocumentText:

@@ -89,7 +89,10 @@ def check(
         if not proposal.text.strip():
             raise UserError("The document is empty. Keep at least `version: v0.3`.")
         config = service.options.load_text(proposal.text, proposal.new_keys)
-        problems += [*consequences(service.config, config), *config.warnings]
+        problems += [
+            *consequences(service.config, config, service.gateway.yard.catalog.names),
+            *config.warnings,
+        ]
         if config.is_wrapped:
             raise UserError("This is a ConfigMap or Helm values. Give the document that is inside it.")
         service.check_reloadable(config)
