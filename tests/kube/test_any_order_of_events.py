@@ -172,6 +172,8 @@ async def play(history):
         await cluster.check_all_settles()
         cluster.declare(FIRST)
         await cluster.check_all_settles()
+        cluster.replace_keys()  # on its own, since any other rollout would bring the new keys too
+        await cluster.check_all_settles()
         assert not nodes.done()
     finally:
         for breach in cluster.breaches:
