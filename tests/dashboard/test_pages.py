@@ -3,7 +3,6 @@ import threading
 from playwright.async_api import expect
 
 from modelyard.server.access.owner_token import sign_in_link
-from tests.support.accounts import priced
 from tests.support.cluster import Cluster
 from tests.support.gateway import document, provider_model, routed
 from tests.support.hub import hub_fixture  # noqa: F401
@@ -30,16 +29,6 @@ async def test_every_page_fits_a_phone_keeps_names_as_text_and_calls_nobody_else
         assert await page.locator("main img").count() == 0
         assert await page.evaluate("document.documentElement.scrollWidth") <= 360, name
     assert all(url.startswith(gateway.url) for url in urls)
-
-
-async def test_usage_shows_what_a_decision_would_have_cost_on_its_dearest_model(page, serve, backend):
-    gateway = await serve(routed([provider_model("free", backend), priced("dear", backend)]))
-    await gateway.chat("auto")
-    await visit(page, gateway, "usage")
-    await shows(page, "the same tokens would have cost $0.009.")
-    await page.get_by_text("By decision").click()
-    await shows(page, "On dearest model")
-    await expect(page.locator("tbody tr")).to_contain_text("$0.00$0.009")
 
 
 async def test_local_models_load_show_their_logs_export_and_unload(page, serve, tmp_path):

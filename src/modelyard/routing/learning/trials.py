@@ -86,12 +86,20 @@ class Trials:
         return float(self.scores[:, self.best].mean()) or 1.0
 
     def learned(self) -> Curve:
+        return self._learned
+
+    @cached_property
+    def _learned(self) -> Curve:
         return self._curve(
             self.predicted_scores, self.calls_to_best if self.is_free else self.predicted_costs
         )
 
     def by_share(self) -> Curve:
         """From no calls to the best model to all, which takes prices below 0."""
+        return self._by_share
+
+    @cached_property
+    def _by_share(self) -> Curve:
         return self._curve(self.predicted_scores, self.calls_to_best, lowest_price=-np.inf)
 
     def oracle(self) -> Curve:

@@ -1,6 +1,7 @@
 """`learned`: ranks by the score and the cost that a fitted router predicts for the prompt."""
 
 import asyncio
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from modelyard.base.problems import UserError
@@ -10,13 +11,16 @@ from modelyard.routing.signals.signal import SignalSetup
 from modelyard.routing.signals.view import View
 
 if TYPE_CHECKING:
+    from modelyard.routing.learning.dial import Dial
     from modelyard.routing.learning.policy import CostPolicy
     from modelyard.routing.learning.predictor import Predictor
+    from modelyard.routing.learning.trials import Trials
 
 
 class Learned(Selector):
     _predictor: "Predictor"
     _policy: "CostPolicy"
+    _trials: "Trials"
     _columns: list[int]  # the predictor's, for the models of the decision's lowest tier
     _names: list[str]
     _mean_scores: dict[str, float]
@@ -46,7 +50,16 @@ class Learned(Selector):
         self._columns = [router.models.index(name) for name in self._names]
         trials = router.trials.among(self._columns)
         self._predictor, self._policy = router.predictor, policy_for(trials, settings)
+        self._trials = router.trials
         self._mean_scores = dict(zip(self._names, trials.scores.mean(axis=0).tolist(), strict=True))
+
+    @cached_property
+    def dial(self) -> "Dial":
+        """Blocks the first time."""
+        from modelyard.routing.learning.dial import dial_for
+
+        assert self.decision.algorithm.learned is not None
+        return dial_for(self._trials.among(self._columns), self._names, self.decision.algorithm.learned)
 
     def mean_score(self, option: Option) -> float | None:
         return self._mean_scores.get(option.name)

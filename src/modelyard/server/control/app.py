@@ -27,7 +27,7 @@ from modelyard.server.control.models import (
     tunings,
 )
 from modelyard.server.control.needs import CONTROL_PREFIX
-from modelyard.server.control.routing import decisions, preview, replays
+from modelyard.server.control.routing import decisions, dials, preview, replays
 from modelyard.stores.access.keys import NotStored
 from modelyard.stores.database import StoreError
 
@@ -48,7 +48,7 @@ def build_app(service: Controlled, owner_token: str, tuning_jobs: Tunings) -> Fa
     app.state.service, app.state.gateway, app.state.owner_token = service, service.gateway, owner_token
     app.state.tunings = tuning_jobs
     areas = (config, providers, backends, decisions, pulls, nodes, loading, replays, preview, sharing)
-    for area in (*areas, library, engines, tunings, keys, access, usage, summary, owner):
+    for area in (*areas, dials, library, engines, tunings, keys, access, usage, summary, owner):
         name = area.__name__.rpartition(".")[2]
         app.include_router(
             area.router, prefix=CONTROL_PREFIX.rstrip("/"), tags=None if area.router.tags else [name]

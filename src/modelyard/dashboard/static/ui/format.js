@@ -18,6 +18,8 @@ export const count = known((value) => asNumber(value, { maximumFractionDigits: 0
 export const compact = known((value) =>
   asNumber(value, { notation: "compact", maximumSignificantDigits: 3 }),
 );
+export const percent = (share, digits = 0) =>
+  asNumber(share, { style: "percent", maximumFractionDigits: digits });
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const clock = (unix) => time(unix, { timeStyle: "medium" });
 export const day = (unix) => time(unix, { dateStyle: "medium" });
