@@ -5,7 +5,7 @@ from typing import Any
 from modelyard.base.problems import nearest
 from modelyard.config.report import Report, choices
 from modelyard.config.schema.document import Document
-from modelyard.config.schema.section import Section, children_of, field_names
+from modelyard.config.schema.section import Section, check_effects, children_of, field_names
 
 
 def check_sections(value: Any, report: Report, *, refuses_unknown_keys: bool = False) -> None:
@@ -13,6 +13,7 @@ def check_sections(value: Any, report: Report, *, refuses_unknown_keys: bool = F
         refuses_unknown_keys |= value.refuses_unknown_keys
         earlier = len(report.findings.problems)
         value.check(report)
+        check_effects(value, report)
         if extra := value.model_extra:
             explained = {problem.key for problem in report.findings.problems[earlier:]}
             for key, setting in extra.items():

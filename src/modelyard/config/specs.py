@@ -25,7 +25,6 @@ class Card:
     # Recognized names only, with aliases resolved. Empty for an unannotated model.
     capabilities: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()  # descriptive capability names, and tags
-    modality: str | None = None
     billions_of_parameters: float | None = None
     loras: tuple[str, ...] = ()
     # By reasoning effort ("" for none; "enabled" and "disabled" are efforts too), then by index ID, from

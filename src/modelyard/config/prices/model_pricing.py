@@ -67,6 +67,14 @@ class ModelPricing:
             return rates is not None
         return any(price for name, price in rates.prices.items() if name not in TOOL_PRICES["openai"])
 
+    def lost_prices(self) -> list[str]:
+        """The token prices that the model has in dollars, and that would be 0 in the written currency."""
+        if self.currency == "USD" or not self.written or "per_image" in self.written:
+            return []
+        listed = self.listed()
+        in_dollars = listed.periods[-1].steps[0][1] if listed else self.offered or self._makers_prices("")
+        return [name for name in (PROMPT, COMPLETION) if in_dollars.get(name) and name not in self.written]
+
     def cost(self, usage: Usage, upstream: str = "") -> float | None:
         billing = usage.billing
         if billing is not None and billing.stated_cost is not None and self.currency == "USD":

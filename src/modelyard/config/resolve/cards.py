@@ -24,7 +24,6 @@ def resolve_card(own_card: ModelCard | None, entry: CatalogModel | None) -> Card
         card.max_output_tokens or (entry.max_output if entry else None),
         capabilities,
         labels | frozenset(card.tags),
-        card.modality,
         billions_of_parameters(size) if size else None,
         tuple(lora.name for lora in card.loras),
         truncate_inputs=card.truncate_inputs,

@@ -114,6 +114,11 @@ def _resolve(
     elif entry and offers and not (own_card and own_card.context_window_size):
         card = replace(card, context_window=min(offer.context or entry.context for offer in offers))
     pricing = resolve_pricing(model, entry, backends, upstream)
+    if pricing and (lost := pricing.lost_prices()):
+        report.at("pricing").error(
+            f"{' and '.join(lost)} would be 0, as the known prices are in USD and are not converted",
+            f"Write {' and '.join(lost)} in {pricing.currency}, or remove currency and give prices in USD.",
+        )
     if card.context_window is None and pricing and (listed := pricing.listed()):
         card = replace(card, context_window=listed.context, is_window_looked_up=True)
     specs = tuple(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -61,6 +62,13 @@ class PartlyBuilt(Section):
             report.at(in_use[0]).not_built(f"Setting {', '.join(in_use)}")
 
 
+@dataclass(frozen=True)
+class NoEffect:
+    """Marks a field that nothing reads. Any value but its default gives a warning."""
+
+    remedy: str = "Remove it."
+
+
 class Unread(Section):
     """A block whose other keys nothing here acts on. They are neither kept nor reported one by one."""
 
@@ -86,6 +94,30 @@ def children_of(section: Section) -> dict[str, Any]:
 def field_names(kind: type[Section]) -> dict[str, str]:
     """Each field's name, by its key in the document."""
     return {info.alias or name: name for name, info in kind.model_fields.items()}
+
+
+def check_effects(section: Section, report: Report) -> None:
+    """One warning for all of a section's `NoEffect` settings that are in use."""
+    in_use = {
+        key: mark
+        for key, name, default, mark in _without_effect(type(section))
+        if getattr(section, name) != default
+    }
+    if in_use:
+        first = next(iter(in_use))
+        report.at(first).warning(
+            f"Setting {', '.join(in_use)} is not supported and has no effect", in_use[first].remedy
+        )
+
+
+@cache
+def _without_effect(kind: type[Section]) -> list[tuple[str, str, Any, NoEffect]]:
+    return [
+        (info.alias or name, name, info.get_default(call_default_factory=True), mark)
+        for name, info in kind.model_fields.items()
+        for mark in info.metadata
+        if isinstance(mark, NoEffect)
+    ]
 
 
 def walk(value: Any, report: Report) -> Iterator[tuple[Section, Report]]:

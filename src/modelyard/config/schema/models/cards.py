@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, PositiveInt
 
-from modelyard.config.schema.section import LowerCase, Name, Section
+from modelyard.config.schema.section import LowerCase, Name, NoEffect, Section
 
 _SIZE = re.compile(r"[~≈]?\s*(?:(\d{1,3})\s*x\s*)?(\d{1,9}(?:\.\d{1,9})?)\s*([MBT]?)\b", re.IGNORECASE)
 _BILLIONS_PER = {"M": 0.001, "B": 1, "": 1, "T": 1000}
@@ -61,8 +61,11 @@ class ModelCard(Section):
     param_size: Annotated[str, AfterValidator(_is_a_size)] | None = None
     """The number of parameters, such as `350M`, `7B` or `8x7B`. It says which model is stronger when a
     conversation or the `confidence` looper escalates."""
-    modality: Annotated[Literal["text", "ar", "image", "diffusion", "omni"], LowerCase] | None = None
-    """Accepted for compatibility, and has no effect. Use `capabilities` or `modalities`."""
+    modality: Annotated[
+        Annotated[Literal["text", "ar", "image", "diffusion", "omni"], LowerCase] | None,
+        NoEffect("Use capabilities or modalities."),
+    ] = None
+    """Has no effect, and gives a warning. Use `capabilities` or `modalities`."""
     modalities: Modalities | None = None
     """The kinds of input and output. They declare the model's tasks when `capabilities` is unset."""
     loras: tuple[Lora, ...] = ()

@@ -1,6 +1,6 @@
 """`routing.decisions`: which requests go to which models."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ from modelyard.config.schema.routing.conditions import Rules
 from modelyard.config.schema.routing.loopers import LOOPERS
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.config.schema.routing.plugins import PluginEntry
-from modelyard.config.schema.section import EMPTY, PartlyBuilt, Section
+from modelyard.config.schema.section import EMPTY, NoEffect, PartlyBuilt, Section
 
 
 class Action(Section):
@@ -99,8 +99,10 @@ class Decision(Section):
     model."""
     adaptations: Adaptations = EMPTY
     """Whether conversations stay on their model under this decision."""
-    candidate_iterations: tuple[dict[str, Any], ...] = Field(default=(), alias="candidateIterations")
-    """Accepted for compatibility, and has no effect."""
+    candidate_iterations: Annotated[tuple[dict[str, Any], ...], NoEffect()] = Field(
+        default=(), alias="candidateIterations"
+    )
+    """Has no effect, and gives a warning."""
     annotations: dict[str, Any] = Field(default_factory=dict)
     """Free-form notes for other tools. Routing ignores them."""
 

@@ -1,13 +1,13 @@
 """The rule lists of `routing.signals` that need a model."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import AliasChoices, Field
 
 from modelyard.config.report import Report
 from modelyard.config.schema.routing.conditions import Condition
 from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring, find_knowledge_base
-from modelyard.config.schema.section import Fraction, Section
+from modelyard.config.schema.section import Fraction, NoEffect, Section
 from modelyard.config.schema.services.model_catalog import ModelCatalog, check_external
 from modelyard.config.schema.services.task_modules import Artifact, ModelFileSettings
 
@@ -173,10 +173,10 @@ class ModelScore(Section):
     """One of the decision's models."""
     score: float = 1
     """The highest score is ranked first. A model that is not listed scores 1."""
-    use_reasoning: bool | None = None
-    """Accepted for compatibility, and has no effect. Set it in the decision's `modelRefs`."""
-    reasoning_effort: str | None = None
-    """Accepted for compatibility, and has no effect. Set it in the decision's `modelRefs`."""
+    use_reasoning: Annotated[bool | None, NoEffect("Set it in the decision's modelRefs.")] = None
+    """Has no effect, and gives a warning. Set it in the decision's `modelRefs`."""
+    reasoning_effort: Annotated[str | None, NoEffect("Set it in the decision's modelRefs.")] = None
+    """Has no effect, and gives a warning. Set it in the decision's `modelRefs`."""
     reasoning_description: str = ""
     """A note for people who read the config."""
 

@@ -1,13 +1,13 @@
 """The algorithms that make several model calls for one answer."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from modelyard.config.report import Report, choices
 from modelyard.config.schema.routing.graphs import MOST_CALLS, Graph, SignalName, TemplateText
 from modelyard.config.schema.routing.model_ref import ModelRef
-from modelyard.config.schema.section import EMPTY, Fraction, Section, Switch
+from modelyard.config.schema.section import EMPTY, Fraction, NoEffect, Section, Switch
 
 
 class Looper(Section):
@@ -298,10 +298,10 @@ class FlowState(Section):
     ttl_seconds: PositiveInt = 1800
     """How long a workflow waits for the client's tool result. After that it starts again, with the result in
     the conversation."""
-    file: dict[str, Any] | None = None
-    """Accepted for compatibility, and has no effect."""
-    redis: dict[str, Any] | None = Field(default=None, repr=False)
-    """Accepted for compatibility, and has no effect."""
+    file: Annotated[dict[str, Any] | None, NoEffect()] = None
+    """Has no effect, and gives a warning."""
+    redis: Annotated[dict[str, Any] | None, NoEffect()] = Field(default=None, repr=False)
+    """Has no effect, and gives a warning."""
 
     def check(self, report: Report) -> None:
         if self.store_backend != "memory":

@@ -9,7 +9,15 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 from modelyard.base.problems import nearest
 from modelyard.config.report import Report, choices
 from modelyard.config.schema.models.headers import HeaderName, HeaderValue
-from modelyard.config.schema.section import EMPTY, DocumentPath, Fraction, PartlyBuilt, Section, Unread
+from modelyard.config.schema.section import (
+    EMPTY,
+    DocumentPath,
+    Fraction,
+    NoEffect,
+    PartlyBuilt,
+    Section,
+    Unread,
+)
 from modelyard.config.schema.services.stores import Stores
 
 _NEEDED_PARAMS = ("model", "messages", "input", "prompt", "stream")
@@ -125,8 +133,8 @@ class ResponseCacheSettings(PluginSettings):
     """Whether clients may bypass the cache or choose how long answers are kept."""
     revision: dict[str, Any] = Field(default_factory=dict)
     """Any mapping. Changing it discards this decision's cached answers."""
-    personalized: Unread | None = None
-    """Accepted for compatibility, and has no effect."""
+    personalized: Annotated[Unread | None, NoEffect()] = None
+    """Has no effect, and gives a warning."""
 
     def check(self, report: Report) -> None:
         if self.enabled and not report.section(Stores).response_cache.enabled:
@@ -188,7 +196,7 @@ class ToolSelectionSettings(PluginSettings):
     preserve_count: int = Field(default=0, ge=0)
     """For `filter`, how many of the best tools stay, whatever their similarity."""
     strategy: Literal["default"] = "default"
-    """Accepted for compatibility, and has no effect."""
+    """How tools are retrieved. There is only this way."""
     fallback_to_empty: bool | None = None
     """For `add`, remove the client's tools too when no tool in the file is relevant. Default: that of
     `global.integrations.tools`."""

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, SecretStr
 
 from modelyard.config.report import Report
 from modelyard.config.schema.routing.knowledge_bases import KnowledgeBase, PrototypeScoring
-from modelyard.config.schema.section import EMPTY, Section, Url
+from modelyard.config.schema.section import EMPTY, NoEffect, Section, Url
 from modelyard.config.schema.services.task_modules import (
     Artifact,
     ModalityModule,
@@ -28,10 +28,10 @@ class EmbeddingConfig(Section):
     preload_embeddings: bool = True
     """Embed the rules' example phrases when the config loads, instead of at their first use. It does not
     apply to a remote embedder."""
-    target_dimension: int | None = None
-    """Accepted for compatibility, and has no effect."""
-    target_layer: int | None = None
-    """Accepted for compatibility, and has no effect."""
+    target_dimension: Annotated[int | None, NoEffect()] = None
+    """Has no effect, and gives a warning."""
+    target_layer: Annotated[int | None, NoEffect()] = None
+    """Has no effect, and gives a warning."""
     top_k: int = Field(default=1, ge=0)
     """How many embedding rules may match one request, best first; 0 is all."""
     enable_soft_matching: bool = True
@@ -73,8 +73,8 @@ class SemanticEmbeddings(ModelFileSettings):
     bert_model_path: Artifact = ""
     """The embedder for `model_type: bert`. Give a folder or a Hugging Face repository; unset, the built-in
     model is used."""
-    multimodal_model_path: Artifact = ""
-    """Accepted for compatibility, and has no effect."""
+    multimodal_model_path: Annotated[Artifact, NoEffect()] = ""
+    """Has no effect, and gives a warning."""
     embedding_config: EmbeddingConfig = EMPTY
     """Which embedder is used, and how embedding rules match."""
     endpoint: EmbeddingEndpoint = EMPTY
@@ -113,7 +113,7 @@ class LlmEndpoint(Section):
     protocol: Literal["http", "https"] = "http"
     """The scheme for an address that has none."""
     name: str = ""
-    """Accepted for compatibility, and has no effect."""
+    """A label for people who read the document."""
 
 
 class ExternalModel(Section):
@@ -122,8 +122,8 @@ class ExternalModel(Section):
     model_role: str = ""
     """A second name for the model. `preference` makes it choose among the `preferences` rules, and
     `guardrail` makes it serve modules that set `protocol`."""
-    llm_provider: str = ""
-    """Accepted for compatibility, and has no effect."""
+    llm_provider: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning."""
     llm_endpoint: LlmEndpoint
     """Where the model is served."""
     llm_model_name: str = ""
@@ -137,7 +137,7 @@ class ExternalModel(Section):
     temperature: float = 0
     """The sampling temperature when the model is asked for a label by chat."""
     parser_type: Literal["json"] = "json"
-    """Accepted for compatibility, and has no effect."""
+    """How its replies are read. There is only this way."""
     private: bool = False
     """The server is yours, so it may be sent the text of private requests. Otherwise its signal fails for
     those."""
@@ -146,8 +146,8 @@ class ExternalModel(Section):
 class DeploymentInput(Section):
     max_tokens: int | None = Field(default=None, ge=16)
     """The most tokens that the model reads at once. Default: taken from the model's files."""
-    overflow: str = ""
-    """Accepted for compatibility, and has no effect."""
+    overflow: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning."""
 
 
 class Deployment(Section):
@@ -180,8 +180,8 @@ class Deployment(Section):
 class Binding(Section):
     deployment: str
     """The model for this task: a name under `deployments`, or a key of `system`."""
-    contract: str = ""
-    """Accepted for compatibility, and has no effect."""
+    contract: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning."""
     adapter: str = ""
     """How an outside model is asked: `http_chat` for Chat Completions, else `POST /classify`. This gateway's
     own models are always asked by chat."""
@@ -231,10 +231,10 @@ class SystemModels(Section):
     hazard: Artifact = ""
     """The model for the `hazard` check of `safety` rules. Give a folder or a Hugging Face repository; unset,
     the built-in model is used."""
-    hallucination_detector: Artifact = ""
-    """Accepted for compatibility; hallucination detection is not supported."""
-    hallucination_explainer: Artifact = ""
-    """Accepted for compatibility; hallucination detection is not supported."""
+    hallucination_detector: Annotated[Artifact, NoEffect()] = ""
+    """Has no effect, and gives a warning. Hallucination detection is not supported."""
+    hallucination_explainer: Annotated[Artifact, NoEffect()] = ""
+    """Has no effect, and gives a warning. Hallucination detection is not supported."""
 
 
 class Admission(Section):

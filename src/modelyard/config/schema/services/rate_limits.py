@@ -1,13 +1,13 @@
 """`global.services.ratelimit`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from modelyard.base.limits import Quota
 from modelyard.config.report import Report
 from modelyard.config.schema.access import Listener
-from modelyard.config.schema.section import EMPTY, Name, Section, check_unique
+from modelyard.config.schema.section import EMPTY, Name, NoEffect, Section, check_unique
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 
@@ -67,10 +67,10 @@ class Limiter(Section):
     rules: tuple[RateLimitRule, ...] = ()
     """Every rule that matches applies. Each counts separately for each user, or for each key where no user is
     known."""
-    address: str = ""
-    """The address of an Envoy rate limit service. Accepted for compatibility, and has no effect."""
-    domain: str = ""
-    """The domain of an Envoy rate limit service. Accepted for compatibility, and has no effect."""
+    address: Annotated[str, NoEffect()] = ""
+    """The address of an Envoy rate limit service. Has no effect, and gives a warning."""
+    domain: Annotated[str, NoEffect()] = ""
+    """The domain of an Envoy rate limit service. Has no effect, and gives a warning."""
 
     def check(self, report: Report) -> None:
         check_unique([rule.name for rule in self.rules], report.at("rules"))

@@ -1,11 +1,11 @@
 """`global.stores`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from modelyard.config.report import Report
-from modelyard.config.schema.section import EMPTY, Fraction, Section, Switch, Unread
+from modelyard.config.schema.section import EMPTY, Fraction, NoEffect, Section, Switch, Unread
 from modelyard.config.schema.services.valkey import CacheValkey, SharedValkey, ValkeyServer
 
 EvictionPolicy = Literal["fifo", "lru", "lfu"]
@@ -31,8 +31,8 @@ class ResponseCacheStore(Section):
     eviction_policy: EvictionPolicy = "fifo"
     """Which answer goes when the cache is full: the oldest, the least recently used or the least often
     used."""
-    embedding_model: str = ""
-    """Accepted for compatibility, and has no effect. The embedder in `global.model_catalog` is used."""
+    embedding_model: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning. The embedder in `global.model_catalog` is used."""
     redis: CacheValkey | None = None
     """A server for the cache alone, with `backend_type: redis`."""
     valkey: CacheValkey | None = None

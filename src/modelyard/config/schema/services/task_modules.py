@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 from modelyard.base.folders import with_home
 from modelyard.config.report import Report
 from modelyard.config.schema.routing.knowledge_bases import PrototypeScoring
-from modelyard.config.schema.section import EMPTY, Fraction, Section
+from modelyard.config.schema.section import EMPTY, Fraction, NoEffect, Section
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # Names of another router's bundled models. Here they mean the built-in ones.
@@ -33,20 +33,20 @@ class ModelFileSettings(Section):
 
     use_cpu: bool = True
     """These models run on the CPU. Setting this to false gives a warning."""
-    use_modernbert: bool = False
-    """Accepted for compatibility, and has no effect: the model's own files say this."""
-    use_mmbert_32k: bool = False
-    """Accepted for compatibility, and has no effect: the model's own files say this."""
-    variant: str = ""
-    """Accepted for compatibility, and has no effect: the model's own files say this."""
-    category_mapping_path: str = ""
-    """Accepted for compatibility, and has no effect: the model's own files say this."""
-    pii_mapping_path: str = ""
-    """Accepted for compatibility, and has no effect: the model's own files say this."""
-    jailbreak_mapping_path: str = ""
-    """Accepted for compatibility, and has no effect: the model's own files say this."""
-    feedback_mapping_path: str = ""
-    """Accepted for compatibility, and has no effect: the model's own files say this."""
+    use_modernbert: Annotated[bool, NoEffect()] = False
+    """Has no effect, and gives a warning. The model's own files say this."""
+    use_mmbert_32k: Annotated[bool, NoEffect()] = False
+    """Has no effect, and gives a warning. The model's own files say this."""
+    variant: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning. The model's own files say this."""
+    category_mapping_path: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning. The model's own files say this."""
+    pii_mapping_path: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning. The model's own files say this."""
+    jailbreak_mapping_path: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning. The model's own files say this."""
+    feedback_mapping_path: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning. The model's own files say this."""
 
     def check(self, report: Report) -> None:
         if not self.use_cpu:
@@ -57,8 +57,8 @@ class RemoteBackend(Section):
     protocol: Literal["http_classify", "http_chat"] = "http_classify"
     """`http_classify` posts `{"inputs": TEXT}` to `/classify`. `http_chat` asks for one label through Chat
     Completions, as this gateway's own models always are."""
-    contract: str = ""
-    """Accepted for compatibility, and has no effect."""
+    contract: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning."""
     model: str
     """The model to ask: a name under `external`, a provider model or a `.kcpps` ID."""
     deadline_ms: int | None = Field(default=None, gt=0)
@@ -100,8 +100,8 @@ class DomainModule(Module):
 class PreferenceModule(Section):
     use_contrastive: bool | None = None
     """Match by embedding similarity even when an external model has `model_role: preference`."""
-    embedding_model: str = ""
-    """Accepted for compatibility, and has no effect. The embedder under `embeddings` is used."""
+    embedding_model: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning. The embedder under `embeddings` is used."""
     prototype_scoring: PrototypeScoring | None = None
     """How the examples of `preferences` rules are scored."""
 
@@ -152,12 +152,12 @@ class HallucinationModules(Section):
     checks work either way."""
     fact_check: Module = EMPTY
     """The classifier behind `fact_check` rules."""
-    on_hallucination_detected: str = ""
-    """Accepted for compatibility, and has no effect."""
+    on_hallucination_detected: Annotated[str, NoEffect()] = ""
+    """Has no effect, and gives a warning."""
     detector: dict[str, Any] = Field(default_factory=dict)
     """A model that checks replies. It is not supported, and gives a warning when `enabled` is true."""
-    explainer: dict[str, Any] = Field(default_factory=dict)
-    """Accepted for compatibility, and has no effect."""
+    explainer: Annotated[dict[str, Any], NoEffect()] = Field(default_factory=dict)
+    """Has no effect, and gives a warning."""
 
     def check(self, report: Report) -> None:
         if self.enabled and self.detector:

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import BeforeValidator, Field, SecretStr, field_validator
 
 from modelyard.config.report import Report
-from modelyard.config.schema.section import EMPTY, DocumentPath, Section, Unread
+from modelyard.config.schema.section import EMPTY, DocumentPath, NoEffect, Section, Unread
 
 _PREFIX = "modelyard:"
 _USES_TLS = {"valkey": False, "valkeys": True, "redis": False, "rediss": True}
@@ -125,12 +125,12 @@ class CacheValkey(Section):
     """The server's address and login."""
     index: _Index = EMPTY
     """Holds the key prefix. Its other keys are ignored, as no search module is needed."""
-    search: Unread | None = None
-    """Accepted for compatibility, and has no effect."""
-    development: Unread | None = None
-    """Accepted for compatibility, and has no effect."""
-    logging: Unread | None = None
-    """Accepted for compatibility, and has no effect."""
+    search: Annotated[Unread | None, NoEffect()] = None
+    """Has no effect, and gives a warning."""
+    development: Annotated[Unread | None, NoEffect()] = None
+    """Has no effect, and gives a warning."""
+    logging: Annotated[Unread | None, NoEffect()] = None
+    """Has no effect, and gives a warning."""
 
     @property
     def server(self) -> ValkeyServer:
