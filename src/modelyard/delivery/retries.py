@@ -80,10 +80,10 @@ async def call_model(
                 limit = timeouts.before_response(replica.backend)
             except asyncio.CancelledError:
                 if call.trace.was_answered:
-                    replica.failures_in_a_row = 0
+                    replica.failures_in_a_row = replica.key_refusal = 0
                 raise
             else:
-                replica.failures_in_a_row = 0
+                replica.failures_in_a_row = replica.key_refusal = 0
                 return
             finally:
                 replica.in_flight -= 1
@@ -119,6 +119,8 @@ def _note_failure(
         model.rotation.note_failure(replica, now)
     elif failure.error.status < 500:
         replica.failures_in_a_row = 0
+        if failure.cause is Cause.STATUS:
+            replica.key_refusal = failure.error.status if failure.error.status in (401, 403) else 0
 
 
 def report_failure(client: ClientSide, model: Model, failure: AttemptFailed) -> None:

@@ -15,6 +15,7 @@ class ReplicaCondition(NamedTuple):
     ejected_until: float  # on the event loop's clock, which a machine's processes share
     check_fault: str
     last_failure: str
+    key_refusal: int
 
 
 class ModelHealth(NamedTuple):
@@ -35,6 +36,7 @@ def condition_of(
             it.ejected_until,
             it.check_fault,
             it.last_failure,
+            it.key_refusal,
         )
         for it in model.replicas
     ]
@@ -56,4 +58,5 @@ def _together(one: ReplicaCondition, other: ReplicaCondition) -> ReplicaConditio
         max(one.ejected_until, other.ejected_until),
         one.check_fault or other.check_fault,
         (one if one.failures_in_a_row >= other.failures_in_a_row else other).last_failure,
+        one.key_refusal or other.key_refusal,
     )

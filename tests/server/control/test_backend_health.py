@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.backend import fails
 from tests.support.gateway import document, eventually, provider_model
 
@@ -36,3 +38,21 @@ async def test_a_failed_health_check_gives_its_reason(serve, start_backend):
     [replica] = gateway.service.gateway.snapshot.models.aliases["m"].replicas
     await eventually(lambda: not replica.passes_checks)
     assert await failing(gateway) == [("unhealthy", 0, "Its health check failed: status 500.")]
+
+
+@pytest.mark.parametrize("status", [401, 403])
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_refused_key_is_failing_until_it_is_taken_and_ejects_nothing(serve, backend, status, stream):
+    backend.script(*[fails(status, "Bad key sk-wrong")] * 3)
+    refs = [{"endpoint": backend.endpoint, "api_key": "sk-wrong"}]
+    gateway = await serve(
+        document({"name": "m", "backend_refs": refs, "reliability": {"consecutive_5xx": 1}})
+    )
+    for _ in range(3):
+        await gateway.chat("m", stream=stream)
+    [(health, count, problem)] = await failing(gateway)
+    assert (health, count) == ("failing", 0)
+    assert problem.startswith(f"It refused our key with status {status}.")
+    assert "sk-wrong" not in problem
+    await gateway.chat("m", stream=stream)
+    assert await failing(gateway) == []

@@ -16,6 +16,7 @@ class Replica:
     check_fault: str = ""  # why it last failed a check
     failures_in_a_row: int = 0
     last_failure: str = ""  # it quotes no prompt
+    key_refusal: int = 0  # 401 or 403, if that was its last answer; it ejects nothing
     failures_served: int = 0  # those of `failures_in_a_row` that an ejection has answered
     ejected_until: float = float("-inf")
     ejections: int = 0  # in a row; each makes the next one longer

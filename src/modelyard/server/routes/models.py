@@ -1,6 +1,7 @@
 """`/v1/models`. Listing starts nothing."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator
 from itertools import chain, islice, starmap
 from typing import Any, TypeVar
@@ -17,6 +18,8 @@ from modelyard.server.route import HttpRequest, Route, send_json
 T = TypeVar("T")
 
 _AT_A_TIME = 100
+# The date of a model that has no file of its own. Clients would show 0 as 1970.
+STARTED_AT = int(time.time())
 
 
 def visible_models(incoming: HttpRequest, task: Task) -> Iterator[tuple[str, Model | None]]:
@@ -50,8 +53,8 @@ async def json_list(entries: Iterator[object]) -> bytes:
 
 def _entry(name: str, model: Model | None) -> dict[str, Any]:
     if model is None:
-        return model_entry(name, 0, "modelyard", "loaded", None)
-    return model_entry(name, model.created, model.owner, model.state, model.card.context_window)
+        return model_entry(name, STARTED_AT, "modelyard", "loaded", None)
+    return model_entry(name, model.created or STARTED_AT, model.owner, model.state, model.card.context_window)
 
 
 async def _list_models(incoming: HttpRequest, sink: Sink) -> None:

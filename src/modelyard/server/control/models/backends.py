@@ -75,7 +75,7 @@ def _backend(
         health = "ejected"
     elif not condition.passes_checks:
         health = "unhealthy"
-    elif _is_failing(spec, replica, condition):
+    elif _is_failing(spec, replica, condition) or condition.key_refusal:
         health = "failing"
     elif spec.origin is None:
         health = replica.backend.state
@@ -105,6 +105,10 @@ def _problem(
         return f"Last failure: {condition.last_failure.removesuffix('.')}."
     if _lacks_key(written, spec):
         return "Its key is missing. Set its variable, or type the key again under Models."
+    if status := condition.key_refusal:
+        if spec.secret:
+            return f"It refused our key with status {status}. Check the key, and what it is allowed to use."
+        return f"It refused our request with status {status}. Check its credentials, or give it a key."
     return None
 
 

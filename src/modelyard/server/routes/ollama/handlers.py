@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from datetime import UTC, datetime
 
 from modelyard.base.task import Task
@@ -24,10 +23,8 @@ from modelyard.protocols.ollama.models import VERSION_REPLY, ModelDescription, m
 from modelyard.server.route import HttpRequest, Need, Route, always, send_json
 from modelyard.server.routes.choosing import chosen_model, load_chosen_model
 from modelyard.server.routes.embedding import embed
-from modelyard.server.routes.models import in_batches, json_list, text_and_embedding_models
+from modelyard.server.routes.models import STARTED_AT, in_batches, json_list, text_and_embedding_models
 from modelyard.server.routes.ollama.calls import read_call
-
-_STARTED_AT = time.time()
 
 
 def _inference(path: str, dialect: OllamaDialect) -> Route:
@@ -75,7 +72,7 @@ def _describe(incoming: HttpRequest, name: str, model: Model | None) -> ModelDes
             seconds = document.stat().st_mtime
     described = ModelDescription(
         name,
-        datetime.fromtimestamp(seconds or _STARTED_AT, UTC),
+        datetime.fromtimestamp(seconds or STARTED_AT, UTC),
         weights.size if weights else 0,
         tasks,
         card.capabilities,
