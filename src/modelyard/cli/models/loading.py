@@ -89,15 +89,17 @@ def unload(
 @app.command()
 def logs(
     model: ModelArgument,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing new lines, also after the gateway restarts.")
+    ] = False,
     node: NodeOption = None,
     url: UrlOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Print a model's engine output, also after a crash."""
-    client, after = ControlClient(url, config), 0
+    client = ControlClient(url, config)
+    answer = client.get("logs", model=model, node_id=node or "")
     while True:
-        answer = client.get("logs", model=model, after=after, node_id=node or "")
         if answer["lines"] and not node and (node := answer.get("node_id")):
             remark(f'From "{node}":')
         for line in answer["lines"]:
@@ -105,9 +107,26 @@ def logs(
         after = answer["next"]
         if not follow:
             break
-        time.sleep(_FOLLOW_SECONDS)
+        answer = _more_output(client, model=model, after=after, node_id=node or "")
     if not after:
         remark(f"{model} has printed nothing since the gateway started.")
+
+
+def _more_output(client: ControlClient, **query: str | int) -> Any:
+    """Waits out a restart of the gateway or its node, and says so once."""
+    is_interrupted = False
+    while True:
+        time.sleep(_FOLLOW_SECONDS)
+        try:
+            answer = client.get("logs", **query)
+        except UserError as error:
+            if not is_interrupted:
+                remark(f"{error}\nWaiting for it. Press Ctrl+C to stop.")
+            is_interrupted = True
+        else:
+            if is_interrupted:
+                remark("Following again.")
+            return answer
 
 
 def _engine_output(client: ControlClient, model: str, node: str | None, failure: str) -> str:
