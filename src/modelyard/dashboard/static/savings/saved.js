@@ -4,6 +4,8 @@ import { h } from "../ui/dom.js";
 import { costs, count, money, percent, sum } from "../ui/format.js";
 import { card, mono, muted, nothing, table } from "../ui/widgets.js";
 
+const MOST_ROWS = 20;
+
 /** By currency, without those in which nothing was saved. */
 export const saved = ({ cost, dearest_cost }) =>
   Object.fromEntries(
@@ -48,7 +50,12 @@ export function savingsCard(decisions, since, until) {
   return card(
     "What routing saved",
     rows.length
-      ? [h("div.saving", explanation), table(COLUMNS, rows)]
+      ? [
+          h("div.saving", explanation),
+          table(COLUMNS, rows.slice(0, MOST_ROWS)),
+          rows.length > MOST_ROWS &&
+            h("footer", muted(`These are the first ${MOST_ROWS}. Choose By decision for the others.`)),
+        ]
       : nothing("No request went through a decision or a group in this period."),
     muted(since === until ? until : `${since} to ${until}`),
   );
