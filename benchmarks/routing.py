@@ -77,7 +77,7 @@ async def main():
     keywords = [word() + word() for _ in range(DECISIONS * KEYWORDS_EACH)]
     router, rows = await hundred_decisions(keywords, "literal"), []
     rows.append(("A model named directly, with no card", await microseconds(router, ["Hi"] * 20_000, "a")))
-    router.make_local("c", context_window=8192, capabilities=frozenset(["text"]))
+    router.make_local("c", stated_window=8192, capabilities=frozenset(["text"]))
     direct = [message(2048, [])] * 2000
     rows.append(("A local model named directly, 2 KB", await microseconds(router, direct, "c")))
     for label, models, algorithm in (

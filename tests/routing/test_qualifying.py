@@ -94,7 +94,7 @@ async def test_a_named_model_refuses_only_what_is_clearly_too_long():
 
 async def test_a_local_models_output_cap_is_lowered_to_fit():
     router = await routes(ALL)
-    router.make_local("a", context_window=1000)
+    router.make_local("a", stated_window=1000)
     plan = await router.plan("word " * 400, max_tokens=32000)
     assert (plan.candidates[0].model.name, sent_cap(plan, max_tokens=32000)) == ("a", 496)
     assert await router.ranked("word " * 900) == ["b", "c"]

@@ -14,8 +14,8 @@ DECLARED = {"candidate_requirements": {"capabilities": "declared"}}
 async def with_plugin(kind, settings, **routing):
     plugins = [{"type": kind, "configuration": settings}]
     router = await routes(decision("all", models="ab", plugins=plugins), **routing)
-    router.make_local("a", context_window=1000, capabilities=frozenset(["text"]))
-    router.make_local("b", context_window=9000, capabilities=frozenset(["text"]))
+    router.make_local("a", stated_window=1000, capabilities=frozenset(["text"]))
+    router.make_local("b", stated_window=9000, capabilities=frozenset(["text"]))
     return router
 
 

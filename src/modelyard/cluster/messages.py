@@ -81,7 +81,7 @@ class ModelOffer(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def card(self) -> Card:
         return Card(
-            context_window=self.context,
+            stated_window=self.context,
             max_output_tokens=self.max_output_tokens,
             capabilities=self.capabilities,
             labels=self.labels,

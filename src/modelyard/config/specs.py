@@ -20,7 +20,7 @@ class Card:
     """What routing knows of a model. None means unknown."""
 
     description: str = ""
-    context_window: int | None = None
+    stated_window: int | None = None  # by the document, the catalog or the model's own files
     max_output_tokens: int | None = None
     # Recognized names only, with aliases resolved. Empty for an unannotated model.
     capabilities: frozenset[str] = frozenset()
@@ -31,8 +31,12 @@ class Card:
     # 0 to 100 unless the index has a scale of its own. An operator's rating is under its benchmark's ID.
     quality: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     truncate_inputs: bool = False  # of a text that is too long to embed
-    # The window is the price table's. It is only shown, since a provider may grant an account more.
-    is_window_looked_up: bool = False
+    # The price table's. It refuses no request, since a provider may grant an account more.
+    listed_window: int | None = None
+
+    @property
+    def context_window(self) -> int | None:
+        return self.stated_window or self.listed_window
 
     def under(self, written: "Card | None") -> "Card":
         """This card, overridden by the fields that the document sets."""

@@ -147,7 +147,7 @@ def read_catalog(
             entries[name] = _entry(file, family, config, has_time)
     for name, declared in models.declared.items():
         spec = DeclaredSpec(name, declared, config.document)
-        card = Card(context_window=declared.context_size).under(config.local_cards.get(name))
+        card = Card(stated_window=declared.context_size).under(config.local_cards.get(name))
         old = None if is_new_config else previous.entries.get(name)
         entries[name] = old or Entry(name, "declared", dict.fromkeys(declared.tasks, spec), card)
     unnamed = (
@@ -209,7 +209,7 @@ def _card(file: Kcpps, context: int | None, header: GgufHeader | None) -> Card:
     if "image" in file.tasks:
         capabilities.add("image_generation")
     return Card(
-        context_window=context or (header.trained_context if header else None) or None,
+        stated_window=context or (header.trained_context if header else None) or None,
         max_output_tokens=file.values.positive("genlimit"),
         capabilities=frozenset(capabilities),
         labels=frozenset(file.capabilities) - {"text"},

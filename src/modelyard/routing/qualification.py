@@ -122,13 +122,11 @@ def _needed(view: View) -> set[str]:
 
 
 def _window(model: Model, demands: Demands) -> int | None:
-    """The price table's may be too small, as for an account with a longer context, so the provider judges."""
-    card = model.card
-    return None if card.is_window_looked_up and not demands.known_limits else card.context_window
+    return model.card.context_window if demands.known_limits else model.card.stated_window
 
 
-def outgrows_looked_up_window(model: Model, view: View) -> bool:
-    window = model.card.context_window if model.card.is_window_looked_up else None
+def outgrows_listed_window(model: Model, view: View) -> bool:
+    window = model.card.listed_window
     # A token takes at least a byte, so most requests need not be read.
     if not window or len(view.call.raw) <= window or not isinstance(view.call.dialect, Conversation):
         return False

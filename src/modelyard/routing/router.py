@@ -98,11 +98,7 @@ class Router:
             if self._for_named_models:
                 await self.check_privacy(target, call)
             card = target.model.card
-            if (
-                card.capabilities
-                or card.max_output_tokens
-                or (card.context_window and not card.is_window_looked_up)
-            ):
+            if card.capabilities or card.max_output_tokens or card.stated_window:
                 await self.check_direct(target, call)
             return target
         began = time.perf_counter()

@@ -14,7 +14,7 @@ from modelyard.routing.decisions.recipe import CompiledDecision
 from modelyard.routing.moving_up import is_step_up, may_move_up
 from modelyard.routing.names import ModelNames
 from modelyard.routing.outcome import RoutingOutcome
-from modelyard.routing.qualification import Demands, Objection, outgrows_looked_up_window, qualify, refusal
+from modelyard.routing.qualification import Demands, Objection, outgrows_listed_window, qualify, refusal
 from modelyard.routing.selection.selector import Option
 from modelyard.routing.selection.weights import draw_by_weight
 from modelyard.routing.signals.view import View
@@ -147,9 +147,9 @@ async def _select(decision: CompiledDecision, options: list[Option], view: View)
 
 def _roomy_first(ranked: list[Option], view: View) -> list[Option]:
     """A window from the price table may be too small, so it moves a model back but rules none out."""
-    tight = [each for each in ranked if outgrows_looked_up_window(each.model, view)]
+    tight = [each for each in ranked if outgrows_listed_window(each.model, view)]
     for each in tight:
-        each.note = f"is listed as holding only {each.model.card.context_window} tokens"
+        each.note = f"is listed as holding only {each.model.card.listed_window} tokens"
     return [each for each in ranked if each not in tight] + tight if tight else ranked
 
 

@@ -110,9 +110,9 @@ def _resolve(
     if entry and any(each.spec.origin is None for each in backends):
         # The .kcpps decides the window, and whether there is a vision projector.
         own = resolve_card(own_card, None)
-        card = replace(card, context_window=own.context_window, capabilities=own.capabilities)
+        card = replace(card, stated_window=own.context_window, capabilities=own.capabilities)
     elif entry and offers and not (own_card and own_card.context_window_size):
-        card = replace(card, context_window=min(offer.context or entry.context for offer in offers))
+        card = replace(card, stated_window=min(offer.context or entry.context for offer in offers))
     pricing = resolve_pricing(model, entry, backends, upstream)
     if pricing and (lost := pricing.lost_prices()):
         report.at("pricing").error(
@@ -120,7 +120,7 @@ def _resolve(
             f"Write {' and '.join(lost)} in {pricing.currency}, or remove currency and give prices in USD.",
         )
     if card.context_window is None and pricing and (listed := pricing.listed()):
-        card = replace(card, context_window=listed.context, is_window_looked_up=True)
+        card = replace(card, listed_window=listed.context)
     specs = tuple(
         replace(
             each.spec,
