@@ -39,18 +39,22 @@ NODES = ("a", "b", "c")
 NAMES = ("llm", "llm-2", "llm-3", "llm-4", "llm-2-2", "big", "big-2", "x", "x-2")
 HEARTBEAT = 2.0
 
-nodes = st.sampled_from(NODES)
-files = st.tuples(nodes, st.sampled_from(["llm"] * 6 + ["big", "llm-2", "x"]))
+SYNC = ("sync",)
+
+nodes, weights = st.sampled_from(NODES), st.sampled_from("AAB")
+llms = st.tuples(nodes, st.just("llm"))
+files = st.tuples(nodes, st.sampled_from(["llm"] * 6 + ["big", "big", "llm-2", "x"]))
+writes = st.tuples(st.just("write"), files, st.sampled_from(["plain", "plain", "serves x"]), weights)
 events = st.one_of(
-    st.tuples(
-        st.just("write"), files, st.sampled_from(["plain", "plain", "serves x"]), st.sampled_from("AB")
-    ),
-    st.tuples(st.just("copy_in"), files, st.sampled_from("AB")),
+    writes,
+    st.tuples(st.just("write"), llms, st.just("plain"), weights),
+    st.tuples(st.just("copy_in"), files, weights),
     st.tuples(st.sampled_from(["revert", "delete", "touch", "lose_weights", "finish_hashing"]), files),
-    st.tuples(st.sampled_from(["leave", "join"]), nodes),
-    st.tuples(st.sampled_from(["restart_master", "ask", "ask"])),
-    st.tuples(st.just("wait"), st.sampled_from([0.5, HEARTBEAT + 0.1])),
+    st.tuples(st.sampled_from(["leave", "join", "join"]), nodes),
+    st.just(("restart_master",)),
 )
+# After an event, requests may come before the master has heard of it, or after.
+steps = st.tuples(events, st.sampled_from([("ask",), SYNC, SYNC, ("pause",)]))
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
@@ -168,9 +172,12 @@ class Simulation:
     async def join(self, node):
         self.machines[node].is_up = True
 
-    async def wait(self, seconds):
-        await asyncio.sleep(seconds)
-        await self.ask(has_heard_all=seconds > HEARTBEAT)
+    async def pause(self):
+        await asyncio.sleep(HEARTBEAT / 4)
+
+    async def sync(self):
+        await asyncio.sleep(HEARTBEAT + 0.1)
+        await self.ask(has_heard_all=True)
 
     async def ask(self, has_heard_all=False):
         for name in NAMES:
@@ -192,7 +199,7 @@ class Simulation:
         """Once everything is up and hashed, copies share one ID, and each working model has one."""
         for machine in self.machines.values():
             machine.is_up, machine.unhashed = True, set()
-        await self.wait(HEARTBEAT + 0.1)
+        await self.sync()
         public_ids = {
             (node.id, local_id): self.master.registry.public_id(node, local_id)
             for node in self.master.nodes
@@ -249,14 +256,19 @@ def config(tmp_path, monkeypatch):
     return load_config_text(json.dumps({"cluster": cluster}))
 
 
-A, B, SYNC = ("a", "llm"), ("b", "llm"), ("wait", HEARTBEAT + 0.1)
-SHARED = [("write", A, "plain", "A"), ("write", B, "plain", "A"), SYNC]
+def wrote(node, local_id, weights, settings="plain", then=SYNC):
+    return ("write", (node, local_id), settings, weights), then
 
 
-@settings(max_examples=200, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(history=st.lists(events, min_size=20, max_size=60))
-@example(history=[*SHARED, ("leave", "a"), ("restart_master",), ("write", B, "plain", "B"), SYNC])
-@example(history=[*SHARED, ("write", B, "plain", "B"), ("ask",), SYNC, ("revert", B), SYNC])
+SHARED = [wrote("a", "llm", "A"), wrote("b", "llm", "A")]
+SERVED = [wrote("a", "llm", "A", "serves x"), wrote("b", "big", "B", "serves x")]
+
+
+@settings(max_examples=150, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(history=st.lists(steps, min_size=15, max_size=40))
+@example(history=[*SHARED, (("leave", "a"), ("restart_master",)), wrote("b", "llm", "B")])
+@example(history=[*SHARED, wrote("b", "llm", "B", then=("ask",)), wrote("a", "llm", "B")])
+@example(history=[*SERVED, (("restart_master",), SYNC), wrote("c", "x", "B")])
 def test_names_stay_true(config, history):
     shutil.rmtree(config.document.cluster.store_dir, ignore_errors=True)
     cluster, loop = Simulation(config), VirtualLoop()
@@ -267,7 +279,7 @@ def test_names_stay_true(config, history):
     async def play():
         await cluster.start_master()
         try:
-            for action, *arguments in history:
+            for action, *arguments in itertools.chain.from_iterable(history):
                 await getattr(cluster, action)(*arguments)
             await cluster.check_all_is_settled()
         finally:

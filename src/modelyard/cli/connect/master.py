@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelyard.cluster.documents import noted_document
-
 if TYPE_CHECKING:
     from modelyard.cli.control_client import ControlClient
 
 
 def own_master(config: Path | None, models_dir: Path | None = None) -> "ControlClient | None":
     """A client for the master that this user last served, unless the command names other models."""
+    from modelyard.cluster.documents import noted_document
+
     file = None if models_dir else noted_document("master")
     if file is None or (config is not None and config.resolve() != file):
         return None

@@ -84,13 +84,16 @@ class Registry:
         return any(it.model_hash is None for it in self._holders.get(name, {}).values())
 
     def holdings(self, name: str) -> list[Holding]:
-        return self.groups.get(self._group_of(name), [])
+        public_id = self._group_of(name)
+        group = self.groups.get(public_id, [])
+        # On a machine where another config has the same served name, it does not reach this model.
+        serving = [it for it in group if name in it.record.served_names] if name != public_id else []
+        return serving or group
 
     def backends(self, name: str) -> list[HostedBackend]:
         public_id = self._group_of(name)
         return [
-            host.backend(record, _local_name(name, public_id, record))
-            for host, record in self.groups.get(public_id, ())
+            host.backend(record, _local_name(name, public_id, record)) for host, record in self.holdings(name)
         ]
 
     def names_of(self, public_id: str) -> Iterator[str]:
