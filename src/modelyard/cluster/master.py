@@ -82,6 +82,8 @@ class Master(Member):
 
     async def stop(self) -> None:
         await super().stop()
+        if self._saved_version:  # it has started, and may have given out names just now
+            await self._settle()
         self._claim.release()
 
     def adopt(self, config: Config) -> None:
@@ -300,9 +302,8 @@ class Master(Member):
         async with self._settling:
             self._has_news.clear()
             await self.registry.settle()
-            if self._saved_version == self.registry.version:
+            if self._saved_version == (version := self.registry.version):
                 return
-            self._saved_version = self.registry.version
             self.models.follow_registry()
             try:
                 await self._save(self._nodes_file, known_nodes.encode_known_nodes(self._holdings()))
@@ -313,6 +314,7 @@ class Master(Member):
                 )
             else:
                 self._problems.pop("ids", None)
+            self._saved_version = version
 
     async def _save(self, file: Path, content: bytes) -> None:
         if content != self._saved.get(file):
