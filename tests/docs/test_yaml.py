@@ -77,7 +77,7 @@ def resource_warnings(resources, warnings_of):
         jsonschema.Draft4Validator(schemas[resource["kind"]]["openAPIV3Schema"]).validate(resource)
     if "SemanticRouter" in specs:
         router = RouterSpec.model_validate(specs["SemanticRouter"])
-        return [*unknown_fields(router), *config_files(router, "default", {})[1]]
+        return [*unknown_fields(router), *config_files(router, "default", {}, "salt")[1]]
     overlay = PoolAndRoute(specs["IntelligentPool"], specs["IntelligentRoute"])
     models = [
         {"name": it["name"], "backend_refs": [{"endpoint": "127.0.0.1:8000"}]}
