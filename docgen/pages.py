@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from docgen import commands, environment, routes, settings
+from docgen import commands, environment, kcpps, providers, routes, settings
 from docgen.markdown import page, table
 
 COMMAND = "uv run python -m docgen"
@@ -15,6 +15,8 @@ def pages() -> dict[str, str]:
         "README.md": _index(),
         "commands.md": commands.reference(),
         "environment.md": environment.reference(),
+        "kcpps.md": kcpps.reference(),
+        "providers.md": providers.reference(),
         "routes.md": routes.reference(),
         **{f"settings/{name}": text for name, text in settings.reference().items()},
     }
@@ -48,5 +50,10 @@ def _index() -> str:
         ("[Settings](settings/README.md)", "Every key of the configuration file"),
         ("[Environment variables](environment.md)", "The variables that modelyard reads"),
         ("[Routes](routes.md)", "The inference APIs and the control API"),
+        (
+            "[`.kcpps` keys](kcpps.md)",
+            "The keys of a local model's file, and the engine flags that they become",
+        ),
+        ("[Providers](providers.md)", "The built-in providers, and what is changed in requests to them"),
     ]
     return page("Reference", table(("Page", "Lists"), rows))

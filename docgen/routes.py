@@ -9,6 +9,8 @@ from modelyard.server.control.app import build_app
 from modelyard.server.control.needs import CONTROL_PREFIX, need_for
 from modelyard.server.route import Need
 from modelyard.server.routes import FAMILIES
+from modelyard.server.routes.cluster.nodes import PREFIX as NODE_PREFIX
+from modelyard.server.routes.cluster.nodes import routes_for
 
 # By module under `server/routes`, in the order of the page. Any other is listed under "Other routes".
 _TITLES = {
@@ -30,11 +32,20 @@ These are under `{CONTROL_PREFIX}`. A running gateway describes their parameters
 
 **admin** routes need an admin key or the owner's token. **operator** routes need the same, except on this
 machine while no key is set, and under `security.profile: trusted_lan`."""
+_NODES = f"""\
+The machines of a [cluster](../models/cluster.md#trust) call these on each other, under `{NODE_PREFIX}`,
+with the cluster's token. A slave joins by sending `node_id` and `node_url` to `register`, which answers 400
+for an unlisted URL and 409 for a name in use. `runtime-status` is the heartbeat. `models` may list 5,000
+models, in 8 MB. `inference/PATH` takes a request in its engine's own API, with the hashes that the master
+expects, and `assets/{{sha256}}` takes a `Range`."""
 
 
 def reference() -> str:
     return page(
-        "Routes", "## Inference APIs", _INFERENCE, *_inference(), "## Control API", _CONTROL, *_control()
+        "Routes",
+        *("## Inference APIs", _INFERENCE, *_inference()),
+        *("## Control API", _CONTROL, *_control()),
+        *("## Node API", _NODES, _nodes()),
     )
 
 
@@ -62,3 +73,13 @@ def _control() -> Iterator[str]:
     for area, rows in areas.items():
         yield f"### {area.capitalize()}"
         yield table(("Route", "Access", "Meaning"), rows)
+
+
+def _nodes() -> str:
+    roles: dict[str, list[str]] = {}
+    for role in ("master", "slave"):
+        for route in routes_for(role).routes:
+            path = route.path.removeprefix(NODE_PREFIX)
+            if route.need is Need.NODE and not path.startswith("inference/"):
+                roles.setdefault(f"`{route.method} {path}`", []).append(role)
+    return table(("Route", "On"), [(route, ", ".join(on)) for route, on in roles.items()])
