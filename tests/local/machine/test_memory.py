@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import pytest
 
 from modelyard.kcpps.reading import read_kcpps
 from modelyard.local import process_specs as parts
-from modelyard.local import survey
+from modelyard.local import survey, yard
 from modelyard.local.machine.hardware import Gpu, Hardware, MemoryUse
 from modelyard.local.machine.memory import Estimate, budget_for, estimate_config
+from modelyard.local.running import supervisor
 from tests.support.gateway import eventually
-from tests.support.local import yard_of
+from tests.support.local import loaded, yard_of
 from tests.support.model_files import write_model
 from tests.support.stand_ins import write_kcpps
 
@@ -80,3 +83,25 @@ async def test_start_up_says_when_a_gpu_would_go_unused(machine, serve, llama_se
     machine.model("a")
     await serve(machine.document(llama={"binary_path": str(llama_server)}))
     await eventually(lambda: "cannot use the RTX 4090" in caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("held_by_others", "kept"), [(0, ["a", "b"]), (7, ["a", "b"]), (8, ["b"]), (20, ["b"])]
+)
+async def test_a_budget_counts_the_vram_that_other_programs_hold(
+    machine, serve, monkeypatch, held_by_others, kept
+):
+    def detect():
+        free = GPU.total - (held_by_others + 6 * len(machine.llama.starts)) * GB
+        return replace(WITH_GPU, gpus=(replace(GPU, free=max(free, 0)),))
+
+    monkeypatch.setattr(supervisor, "detect_hardware", detect)
+    for module in (supervisor, yard):
+        monkeypatch.setattr(module, "this_machine", lambda: WITH_GPU)
+    for name in "ab":
+        machine.model(name)
+    models = {"memory_budget": "auto", "overrides": {name: {"memory": "6GB"} for name in "ab"}}
+    gateway = await serve(machine.document(models=models))
+    for name in "ab":
+        assert (await gateway.chat(name)).status_code == 200
+    assert await loaded(gateway) == kept

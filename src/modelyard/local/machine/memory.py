@@ -19,6 +19,7 @@ from modelyard.local.weights.header import GgufHeader
 
 _WORKING_SHARE = 0.25  # overhead as a share of the weights, for models with no usable header
 _VLLM_CLAIM = 0.92
+_LEFT_FREE_BY_ENGINES = 2**30  # on each GPU
 # llama-server's flags that change its size, by the config key that each overrides.
 _SIZE_FLAGS = {
     "contextsize": ("-c", "--ctx-size"),
@@ -61,6 +62,12 @@ def budget_for(setting: Literal["auto"] | int, hardware: Hardware) -> MemoryBudg
         return MemoryBudget(setting, vram=vram, is_stated=True)
     ram = hardware.ram_total * USABLE_RAM
     return MemoryBudget(ram + vram, ram, vram)
+
+
+def vram_for_models(hardware: Hardware, held_by_models: int) -> float:
+    """What other programs leave. Past it, llama-server does not fail, but runs layers on the CPU."""
+    free = sum(gpu.free - _LEFT_FREE_BY_ENGINES for gpu in hardware.gpus if gpu.kind != "apple" and gpu.total)
+    return max(min(free + held_by_models, hardware.vram_total * USABLE_VRAM), 0)
 
 
 def model_header(config: Kcpps, task: Task) -> GgufHeader | None:

@@ -17,8 +17,8 @@ from modelyard.delivery.backend import PoolLease
 from modelyard.delivery.http.reply import BackendReply
 from modelyard.delivery.http.request import OutgoingRequest
 from modelyard.delivery.replies.whole_reply import read_error
-from modelyard.local.machine.hardware import MemoryUse, memory_use, this_machine
-from modelyard.local.machine.memory import Estimate
+from modelyard.local.machine.hardware import MemoryUse, detect_hardware, memory_use, this_machine
+from modelyard.local.machine.memory import Estimate, vram_for_models
 from modelyard.local.process_specs import ProcessSpec, load_cancelled, load_failed
 from modelyard.local.processes.workspace import Workspace
 from modelyard.local.running.engine_process import EngineLog, EngineProcess, check, pointer_to_log
@@ -313,12 +313,23 @@ class Supervisor:
         try:
             if self.scheduler.rules.budget is not None:
                 await self.measure()
+                await self._allow_for_other_programs()
             await self.examine(spec)
         except Exception as error:
             self.scheduler.drop(batch, self.note_failure(spec.footprint, error))
         else:
             batch.memory = self._memory_of(spec.footprint.key)
         self._step()
+
+    async def _allow_for_other_programs(self) -> None:
+        """A desktop or a game may hold VRAM. During a load, its share cannot be told from the engine's."""
+        scheduler = self.scheduler
+        if not this_machine().vram_total or any(each.phase == "loading" for each in self.processes):
+            return
+        held = sum(each.memory.vram for each in self.processes)
+        vram = vram_for_models(await asyncio.to_thread(detect_hardware), held)
+        if budget := scheduler.rules.budget:
+            scheduler.rules = replace(scheduler.rules, budget=replace(budget, vram=vram))
 
     async def _run_process(self, runtime: Runtime, process: EngineProcess) -> None:
         now, footprint = asyncio.get_running_loop().time, runtime.footprint
