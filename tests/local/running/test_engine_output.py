@@ -37,3 +37,18 @@ async def test_a_failed_load_is_quoted_in_the_gateways_log_and_explained_to_the_
     reply = await gateway.chat("a")
     assert advice in reply.text and output in caplog.text
     assert "toaster" not in reply.text + (await gateway.http.get("/router/v1/runtimes")).text
+
+
+@pytest.mark.parametrize(
+    ("output", "is_blamed"),
+    [
+        ("0.02.311.207 E CUDA error: out of memory", True),
+        ("0.02.311.207 E CUDA error: the resource allocation failed", True),
+        ("prompt: why am I out of memory", False),
+    ],
+)
+async def test_a_gpu_that_fills_up_during_an_answer_is_named_as_the_cause(machine, serve, output, is_blamed):
+    machine.model("a", crash_after=0, crash_output=output)
+    reply = await (await serve(machine.document())).chat("a")
+    assert reply.status_code == 503
+    assert ("ran out of memory" in reply.text) == is_blamed

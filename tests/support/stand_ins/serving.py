@@ -84,7 +84,7 @@ class Model:
         count = self.behaviour.get("tokens", 3)
         for index in range(min(count, cap or count)):
             if index == self.behaviour.get("crash_after"):
-                print("Segmentation fault", file=sys.stderr, flush=True)
+                print(self.behaviour.get("crash_output", "Segmentation fault"), file=sys.stderr, flush=True)
                 os._exit(139)
             if index:
                 wait_for(self.behaviour.get("answer_gate"))

@@ -45,6 +45,8 @@ _PORT_WAS_TAKEN = re.compile(
     r"address already in use|couldn't bind|only one usage of each socket|no socket could bind", re.I
 )
 _UNKNOWN_ARCHITECTURE = re.compile(r"unknown (model )?architecture", re.I)
+# Once an engine is up, its output may hold prompts, so only the driver's own words count.
+_GPU_RAN_OUT = re.compile(r"(CUDA|ROCm) error: (out of memory|the resource allocation failed)$")
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOf(Device|Host)?Memory|(failed|unable) to alloc|cannot allocate memory|bad_alloc"
     r"|insufficient memory|not enough memory|alloc\w* .*failed"
@@ -187,6 +189,8 @@ class EngineProcess:
             advice += " It ran out of memory. Lower its contextsize, or use a smaller quant."
         elif not self._is_up and any(map(_UNKNOWN_ARCHITECTURE.search, lines)):
             advice += " It does not know this kind of model. Update the engine."
+        elif any(map(_GPU_RAN_OUT.search, lines)):
+            advice += " The GPU ran out of memory. Close other programs on it, or lower its contextsize."
         elif self.child and self.child.was_killed:
             advice += " If nobody killed it, memory ran out: lower its contextsize, or use a smaller quant."
         return advice + pointer_to_log(self.spec.footprint.config_id) if lines else advice
