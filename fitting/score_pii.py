@@ -4,7 +4,7 @@
     python -m fitting.score_pii FOLDER --working  # the other half, with each mistake
     python -m fitting.score_pii --code FILE...    # each file as one prompt
 
-FOLDER has `synthetic`, `credentials` and `ordinary.jsonl.gz`; docs/routing/classifiers.md describes them.
+FOLDER has `synthetic`, `credentials` and `ordinary.jsonl.gz`; fitting/README.md describes them.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Measures the learned selector on public outcomes, for the table in docs/routing/learned-routing.md.
+"""Measures the learned selector on public outcomes, for the table in fitting/README.md.
 
     OMP_NUM_THREADS=1 python fitting/score_router.py FOLDER
 

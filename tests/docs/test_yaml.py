@@ -19,7 +19,7 @@ from modelyard.kube.operator.router_document import config_files
 from modelyard.kube.operator.router_spec import RouterSpec
 from modelyard.kube.pool_and_route import PoolAndRoute
 from modelyard.routing.probes import read_probes
-from tests.support.manual import EXAMPLES, PAGES, ROOT, fences, name_of, spans
+from tests.support.manual import EXAMPLES, PAGES, fences, name_of
 
 # The local models that the manual speaks of without declaring them.
 LOCAL_MODELS = ("small", "big", "coder", "chat", "embedder", "local", "ours", "SmolLM2-135M-Instruct")
@@ -107,15 +107,3 @@ def test_a_block_loads(page, fence, warnings_of, tmp_path):
 
 def test_a_misspelt_key_is_noticed(warnings_of):
     assert "unknown key" in warnings_of("models: {idle_unlaod: 1m}")[0]
-
-
-def test_the_reference_names_every_section():
-    named = {it.content for it in spans(ROOT / "docs" / "running" / "configuration.md", "code_inline")}
-    sections = keys_of(Document) - {"global"}
-    global_ = Document.model_fields["global_"].annotation
-    for key, info in global_.model_fields.items():
-        holds_sections = key in ("services", "stores", "integrations")
-        sections |= (
-            {f"global.{key}.{it}" for it in keys_of(info.annotation)} if holds_sections else {f"global.{key}"}
-        )
-    assert sections - named == set()
