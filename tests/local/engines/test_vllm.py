@@ -87,7 +87,7 @@ def test_a_tree_digest_is_checked(saved, vllm, tmp_path):
 @pytest.mark.manual
 @pytest.mark.timeout(1200)
 async def test_real_vllm_answers_through_the_gateway(serve, tmp_path, monkeypatch):
-    """docs/models/engines.md says how to install it."""
+    """docs/architecture.md says how to install it."""
     from huggingface_hub import snapshot_download
 
     python = os.environ.get("MODELYARD_TEST_VLLM") or unavailable("set MODELYARD_TEST_VLLM to its Python")
