@@ -1,7 +1,7 @@
-"""Run the benchmarks, and write their tables and charts into benchmarks/README.md.
+"""Run the benchmarks, and write their tables and charts into benchmarks/README.md and the manual.
 
-The page marks the place of each with `<!-- benchmark NAME, chart COLUMN... -->` and `<!-- end -->`.
-The README may mark a place too.
+A page marks the place of each with `<!-- benchmark NAME -->` and `<!-- end -->`. After the name,
+`, chart COLUMN...` also draws the first table, and `, table N` takes that table away from the other places.
 """
 
 import argparse
@@ -13,27 +13,45 @@ from pathlib import Path
 from benchmarks.harness.chart import bar_chart, first_table
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "benchmarks" / "README.md"
-_PLACE = re.compile(r"(<!-- benchmark (\w+)(?:, chart ([\d ]+))? -->\n)(.*?)(<!-- end -->)", re.S)
+PAGES = [ROOT / "benchmarks" / "README.md", ROOT / "docs" / "performance.md", ROOT / "README.md"]
+_PLACE = re.compile(
+    r"(?P<start><!-- benchmark (?P<name>\w+)(?:, chart (?P<columns>[\d ]+)|, table (?P<table>\d+))? -->\n)"
+    r"(?P<text>.*?)<!-- end -->",
+    re.S,
+)
 
 
-def write_section(name, output):
+def places(pages):
+    return [place for page in pages for place in _PLACE.finditer(page.read_text())]
+
+
+def write_section(name, output, pages=PAGES):
+    """With no output, the tables stay as they are and only the charts are drawn."""
+    tables = dict(enumerate((output or "").strip().split("\n\n"), 1))
+    moved = {int(it["table"]) for it in places(pages) if it["name"] == name and it["table"]}
+
     def filled(place):
-        if place[2] != name:
+        if place["name"] != name:
             return place[0]
-        tables, picture = (output or place[4]).partition("![")[0].strip(), ""
-        if place[3]:
-            chart = bar_chart(*first_table(tables), map(int, place[3].split()))
-            (PAGE.parent / "images" / f"{name}.svg").write_text(chart)
+        if not output:
+            text = place["text"].partition("![")[0].strip()
+        elif place["table"]:
+            text = tables[int(place["table"])]
+        else:
+            text = "\n\n".join(table for number, table in tables.items() if number not in moved)
+        picture = ""
+        if place["columns"]:
+            chart = bar_chart(*first_table(text), map(int, place["columns"].split()))
+            (pages[0].parent / "images" / f"{name}.svg").write_text(chart)
             picture = f"![The first table as bars](images/{name}.svg)\n"
-        return f"{place[1]}\n{tables}\n\n{picture}{place[5]}"
+        return f"{place['start']}\n{text}\n\n{picture}<!-- end -->"
 
-    for page in (PAGE, ROOT / "README.md"):
+    for page in pages:
         page.write_text(_PLACE.sub(filled, page.read_text()))
 
 
 def main():
-    names = [place[2] for place in _PLACE.finditer(PAGE.read_text())]
+    names = list(dict.fromkeys(place["name"] for place in places(PAGES)))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--redraw", action="store_true", help="draw the charts from the tables as they stand")

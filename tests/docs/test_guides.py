@@ -7,14 +7,19 @@ import hashlib
 import json
 import os
 import ssl
+import struct
 
 import pytest
 import trustme
 
+from modelyard.base.problems import UserError
+from modelyard.classifiers.inference.model_files import find_files
+from modelyard.classifiers.runtime import ENTITY_MODEL
 from tests.support.backend import says
 from tests.support.dialects import answers
 from tests.support.hub import running_hub
 from tests.support.manual import ROOT, name_of
+from tests.support.needs import unavailable
 from tests.support.reader import Command, Reader, steps
 from tests.support.real import CHAT_REPOSITORY
 
@@ -45,7 +50,22 @@ def hub(chat_gguf):
         weights = chat_gguf.read_bytes()
         hub.repositories[CHAT_REPOSITORY] = {"SmolLM2-135M-Instruct-Q8_0.gguf": weights}
         hub.repositories["Qwen/Qwen3-8B-GGUF"] = {"Qwen3-8B-Q4_K_M.gguf": weights}
+        trained = b"llama.context_length" + struct.pack("<II", 4, 8192)
+        longer = weights.replace(trained, trained[:-4] + struct.pack("<I", 262_144), 1)
+        hub.repositories["unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF"] = {"Qwen3-Coder-Q4_K_M.gguf": longer}
         yield hub
+
+
+@pytest.fixture(scope="module")
+def hub_cache(tmp_path_factory):
+    """Holds only the real model that `pii` rules use."""
+    folder = tmp_path_factory.mktemp("hub-cache")
+    try:
+        repository = find_files(ENTITY_MODEL, ("model.safetensors",)).weights.parents[2]
+    except UserError as error:
+        unavailable(str(error))
+    (folder / repository.name).symlink_to(repository)
+    return folder
 
 
 @pytest.fixture
@@ -84,7 +104,7 @@ def store_in_ollama(folder, name, weights):
 
 
 @pytest.fixture
-async def reader(tmp_path, tmp_path_factory, monkeypatch, hub, providers, llama_server, chat_gguf):
+async def reader(tmp_path, monkeypatch, hub, hub_cache, providers, llama_server, chat_gguf):
     folder, programs = tmp_path / "work", tmp_path / "bin"
     (folder / "models").mkdir(parents=True)
     (folder / "models" / "qwen3-8b.gguf").symlink_to(chat_gguf)
@@ -100,8 +120,8 @@ async def reader(tmp_path, tmp_path_factory, monkeypatch, hub, providers, llama_
     variables = providers | {
         "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
         "HF_ENDPOINT": hub.url,
-        "HF_HOME": tmp_path_factory.getbasetemp() / "guides-hub",
-        "HF_HUB_CACHE": tmp_path_factory.getbasetemp() / "guides-hub" / "hub",
+        "HF_HOME": tmp_path / "hub-home",
+        "HF_HUB_CACHE": hub_cache,
         "OLLAMA_MODELS": tmp_path / "ollama",
     }
     for name, value in variables.items():
@@ -118,6 +138,8 @@ async def reader(tmp_path, tmp_path_factory, monkeypatch, hub, providers, llama_
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 async def test_a_reader_can_follow_the_page(page, reader):
     assert any(isinstance(step, Command) for step in steps(page))
+    if page.stem == "backups-and-upgrades":
+        await reader.type("MODELYARD_URL= modelyard keys new ana")  # something to back up
     await reader.follow(page)
 
 

@@ -32,5 +32,7 @@ def test_a_broken_link_is_noticed(link):
 
 
 def test_every_page_and_example_is_in_a_table_of_contents():
-    listed = {page.parent / link for page in PAGES if page.name == "README.md" for link in links(page)}
+    listed = {
+        (page.parent / link).resolve() for page in PAGES if page.name == "README.md" for link in links(page)
+    }
     assert {*PAGES, *EXAMPLES} - listed == {ROOT / "README.md"}

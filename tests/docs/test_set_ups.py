@@ -4,7 +4,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.support.dialects import answers
-from tests.support.local import Machine, answer_of
+from tests.support.local import Machine
 from tests.support.manual import ROOT, fences
 from tests.support.plugins import ask
 
@@ -44,17 +44,17 @@ async def anthropic(start_backend):
     return await start_backend(answers("messages", calls=[]))
 
 
-async def test_the_readme_asks_claude_only_when_it_must(serve, machine, anthropic):
+async def test_the_tutorial_asks_claude_only_when_it_must(serve, machine, anthropic):
     local = "SmolLM2-135M-Instruct"
     machine.model(local, values={"contextsize": 8192})
-    gateway = await serve(machine.document(**pointed(block("README.md", 0), claude=anthropic)))
-    assert chosen(await ask(gateway)) == local
-    assert chosen(await ask(gateway, text=TOO_LONG)) == "claude"
-    assert chosen(await gateway.chat("auto", messages=[{"role": "user", "content": PICTURE}])) == "claude"
+    gateway = await serve(machine.document(**pointed(block("docs/tutorial.md", 0), claude=anthropic)))
+    assert chosen(await ask(gateway, model="chat")) == local
+    assert chosen(await ask(gateway, model="chat", text=TOO_LONG)) == "claude"
+    assert chosen(await gateway.chat("chat", messages=[{"role": "user", "content": PICTURE}])) == "claude"
 
     machine.model(local, values={"contextsize": 8192}, fail_load="no memory")
     assert (await gateway.http.post("/router/v1/unload")).status_code == 200
-    assert chosen(await ask(gateway, text="Something else.")) == "claude"
+    assert chosen(await ask(gateway, model="chat", text="Something else.")) == "claude"
 
 
 async def test_coding_agents_get_the_local_model_under_any_name(serve, machine, anthropic):
@@ -66,10 +66,3 @@ async def test_coding_agents_get_the_local_model_under_any_name(serve, machine, 
     long = await ask(gateway, "messages", TOO_LONG, model="claude-opus-5", thinking=thinking)
     assert chosen(long) == "sonnet"
     assert anthropic.requests[0].json["thinking"]["type"] == "adaptive"
-
-
-async def test_a_command_from_llama_swap_answers_to_its_alias(serve, machine):
-    machine.model("weights")
-    text = block("docs/guides/from-other-routers.md", 0).replace("llama-server", f"'{machine.llama.path}'")
-    gateway = await serve(text.replace("/models/qwen.gguf", f"'{machine.folder}/weights/weights.gguf'"))
-    assert answer_of(await gateway.chat("gpt-4o-mini")) == "weights 1 2"

@@ -2,7 +2,7 @@
 
 - A block is saved as a file if the paragraph before it ends with the file's name, as in "as `config.yaml`:".
   After "the end of `config.yaml`:" it is appended.
-- Every command of an `sh` or `console` block must succeed, unless the block is marked, as in "```sh untested".
+- Every command of an `sh` or `console` block must succeed, unless it is marked "```sh untested".
 - In a `console` block, commands follow "$ " and must print what is shown. "..." stands for any text, and
   in a block marked "```console figures", any number may differ.
 - `modelyard serve` keeps running, as in a second terminal, until the page starts another gateway.
