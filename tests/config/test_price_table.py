@@ -88,3 +88,15 @@ def test_looking_a_price_up_does_not_import_genai_prices():
         "it.search('gpt-4o'); sys.exit('genai_prices' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"prices": []}, {"prices": {"input_mtok": 10**400}}, {"match": {"regex": "("}}, {"match": "new"}],
+)
+async def test_data_that_could_not_price_a_request_is_refused(backend, fault):
+    model = {"id": "new", "match": {"equals": "new"}, "prices": {"input_mtok": 7}} | fault
+    backend.script(responds([{"id": "openai", "name": "OpenAI", "api_pattern": "x", "models": [model]}]))
+    with pytest.raises(UserError, match="does not hold the data"):
+        await asyncio.to_thread(refresh_table, f"http://{backend.endpoint}/data.json")
+    assert not refreshed_file().exists()

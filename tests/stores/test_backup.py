@@ -193,3 +193,12 @@ def test_a_useless_backup_is_refused(state, tmp_path):
         back_up(tmp_path / "missing", tmp_path / "saved.zip")
     with pytest.raises(UserError, match="inside the state folder"):
         back_up(state, state / "saved.zip")
+
+
+def test_an_archive_whose_list_of_members_is_damaged_is_not_restored_in_part(state, saved):
+    content, before = bytearray(saved.read_bytes()), contents(state)
+    content[content.index(b"PK\x01\x02") + 33] = 0xFF  # the first entry's comment now swallows the others
+    saved.write_bytes(content)
+    with pytest.raises(UserError, match="is damaged"):
+        restore(saved, state)
+    assert contents(state) == before

@@ -102,8 +102,9 @@ def error_from_document(status: int, document: dict[str, Any]) -> GatewayError:
     may_be_overflow = status in (400, 413, 422, 500, 502)
     if {code, kind} & _OVERFLOW_CODES or (may_be_overflow and _OVERFLOW_WORDS.search(message)):
         prompt, limit, output = (_first_number(pattern, message) for pattern in _OVERFLOW_NUMBERS)
+        counts = {name: value for name, value in fields.items() if type(value) is int}
         return ContextOverflow(
-            message, fields.get("n_prompt_tokens", prompt), fields.get("n_ctx", limit), output
+            message, counts.get("n_prompt_tokens", prompt), counts.get("n_ctx", limit), output
         )
     if message.startswith("Infill is not supported by this model"):
         # llama-server's 501 would be retried, and count against a healthy engine.

@@ -4,6 +4,7 @@ A backup is a ZIP archive of a manifest and, under `state/`, the folder's files.
 so a new store is included without being named here. SQLite copies its own files, with what their WALs hold.
 """
 
+import errno
 import os
 import shutil
 import sqlite3
@@ -37,6 +38,7 @@ class Manifest(msgspec.Struct, frozen=True):
     version: int
     created_at: datetime
     written_by: str
+    files: tuple[str, ...] = ()  # since no checksum covers the list of a ZIP archive's members
 
 
 class _AnyManifest(msgspec.Struct):
@@ -61,11 +63,10 @@ def back_up(folder: Path, target: Path) -> list[Path]:
         raise UserError(
             f"{folder} holds nothing to back up. Run this as the gateway's user, with its MODELYARD_HOME."
         )
-    manifest = Manifest(
-        _FORMAT, datetime.now(UTC).replace(microsecond=0), f"modelyard {version('modelyard')}"
-    )
+    now, release = datetime.now(UTC).replace(microsecond=0), f"modelyard {version('modelyard')}"
     with replacing(target) as partial, _scratch(target.parent) as copies:
         names = _copy_stores(folder, copies)
+        manifest = Manifest(_FORMAT, now, release, tuple(name.as_posix() for name in names))
         partial.touch(0o600, exist_ok=False)
         with partial.open("wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -184,11 +185,24 @@ def _unpack(backup: Path, into: Path) -> Manifest:
                     f"{backup} has format {written}, and this modelyard reads {_FORMAT}. "
                     "Restore it with the version that wrote it, or a later one."
                 )
+            manifest = msgspec.json.decode(text, type=Manifest)
+            for name in manifest.files:
+                archive.getinfo(f"state/{name}")
             archive.extractall(into)  # checks each file's CRC, and keeps every name inside `into`
-            return msgspec.json.decode(text, type=Manifest)
+            return manifest
     except FileNotFoundError:
         raise UserError(f"{backup} does not exist. Name a file that `modelyard backup` wrote.") from None
-    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, ValueError, RuntimeError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        LookupError,
+        EOFError,
+        ValueError,
+        RuntimeError,
+        OSError,
+    ) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # such as a full disk, and not a wrong offset or method of compression
         raise UserError(
             f"{backup} is damaged, or is not a file that `modelyard backup` wrote. Nothing was changed."
         ) from error

@@ -79,3 +79,7 @@ async def test_a_wide_table_is_read_wherever_a_long_text_is_cut(signal, before):
     read = await signal("pii", "pii", [{"name": "p", "pii_types_allowed": ["PERSON", "GPE", "ORGANIZATION"]}])
     table = "ssn" + ", some heading" * 20 + "\n219099999" + ", a value" * 20
     assert (await read(f"{'and ' * (before // 4)}\n{table}")).labels["p"].keys() == {"US_SSN"}
+
+
+def test_a_row_is_read_beside_a_very_long_cell():
+    assert "US_SSN" in find_shapes(f"notes,ssn\n{'a' * 140_000},219099999")

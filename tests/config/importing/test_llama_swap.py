@@ -93,11 +93,11 @@ def test_any_text_survives_and_no_break_spaces_are_reported(imported):
 
 def test_a_matrix_unloads_what_shares_no_set(imported):
     declared, lost = imported(FOUR + "matrix: {vars: {x: a}, sets: {llms: x | b, both: +llms & c}}")
-    assert {name: each.unloads for name, each in declared.items()} == {
-        "a": ("b", "alone"),
-        "b": ("a", "alone"),
-        "c": ("alone",),
-        "d": ("a", "b", "c"),
+    assert {name: (each.swap_group, each.unloads) for name, each in declared.items()} == {
+        "a": ("a-group", ("alone",)),
+        "b": ("a-group", ("alone",)),
+        "c": ("c", ("alone",)),
+        "d": ("alone", ("a-group", "c")),
     }
     assert lost == []
     router = "routing: {router: {use: matrix, settings: {matrix: {sets: {two: a & b | b & c | a & c}}}}}"

@@ -41,6 +41,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
     ("line", "cause"),
     [
         (b'{"prompt": "cut sh', "truncated"),
+        (b'{"prompt": "a", "outcomes": {"m": {"score": NaN}}}', "JSON has no NaN: write null"),
+        pytest.param(b'{"prompt": "a", "b": %b}' % (b"[" * 10**5), "nested too deeply", id="deep"),
         (b'{"outcomes": {}}', "prompt"),
         (b'{"prompt": "a", "outcomes": {"m": {"score": 85}}}', "<= 1.0.*score"),
         (b'{"prompt": "a", "outcomes": {"m": {"score": 1, "cost": -1}}}', ">= 0.0.*cost"),
@@ -58,3 +60,18 @@ def test_a_cut_gzip_file_is_reported(tmp_path):
     (file := tmp_path / "outcomes.jsonl.gz").write_bytes(gzip.compress(CLEAN)[:-12])
     with pytest.raises(InvalidFile, match="gzip data is damaged"):
         read_outcomes(file)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("outcomes.CSV", b"prompt;score\r\ncaf\xe9;1\r\n", "a spreadsheet"),
+        ("outcomes.xlsx", b"PK\x03\x04\xff", "a spreadsheet"),
+        ("outcomes.json", BOM + b'[\n  {\n    "prompt": "a"\n  }\n]', "a JSON array"),
+    ],
+)
+def test_another_format_is_named_once(tmp_path, name, content, cause):
+    (file := tmp_path / name).write_bytes(content)
+    with pytest.raises(InvalidFile, match=f"{cause}, and only JSON Lines") as raised:
+        read_outcomes(file)
+    assert len(raised.value.problems) == 1

@@ -70,7 +70,10 @@ def _cells(line: str, delimiter: str) -> list[str]:
     line = line.strip("|").replace("\r", " ")
     if line.count('"') % 2:
         line = line.replace('"', "")
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:  # a cell is longer than it takes
+        cells = line.split(delimiter)
     return [cell.strip(_WRAPPING) for cell in cells]
 
 

@@ -46,12 +46,14 @@ _PRICES = (
     ("storage_searches_kcount", "per_file_search", 1000),
     ("code_executions_kcount", "per_code_execution", 1000),
 )
+_HIGHEST_PRICE = 1e9
 
 
 def convert(snapshot: DataSnapshot) -> bytes:
+    """Raises ValueError or re.error for data that would fail later, when a request is priced."""
     providers = {
         each.id: ListedProvider(
-            each.api_pattern,
+            re.compile(each.api_pattern).pattern,
             msgspec.Raw(msgspec.json.encode([_model(model) for model in each.models])),
             _match(each.model_match) if each.model_match else None,
             each.fallback_model_providers or [],
@@ -66,6 +68,8 @@ def _model(model: types.ModelInfo) -> ListedModel:
         periods = [_period(each.prices, each.constraint) for each in model.prices]
     else:
         periods = [_period(model.prices, None)]
+    if not periods:
+        raise ValueError(f"{model.id} has no prices")
     service_tiers: dict[str, PriceSteps] = {}
     for variant in model.price_variants or ():
         tier = variant.when.get("service_tier") or variant.when.get("speed")
@@ -96,9 +100,11 @@ def _period(prices: types.ModelPrice, constraint: Any) -> PricePeriod:
 
 
 def _price(price: Any, start: int) -> float:
-    if not isinstance(price, types.TieredPrices):
-        return float(price)
-    return float(next((tier.price for tier in reversed(price.tiers) if tier.start <= start), price.base))
+    if isinstance(price, types.TieredPrices):
+        price = next((tier.price for tier in reversed(price.tiers) if tier.start <= start), price.base)
+    if not 0 <= float(price) <= _HIGHEST_PRICE:
+        raise ValueError(f"{price} is not a price")
+    return float(price)
 
 
 def _match(logic: Any) -> ModelMatch:
@@ -106,7 +112,7 @@ def _match(logic: Any) -> ModelMatch:
     clauses = logic.or_ if isinstance(logic, types.ClauseOr) else [logic]
     names = [each.equals.lower() for each in clauses if isinstance(each, types.ClauseEquals)]
     patterns = [_pattern(each) for each in clauses if not isinstance(each, types.ClauseEquals)]
-    return ModelMatch(names, "|".join(patterns) or None)
+    return ModelMatch(names, re.compile("|".join(patterns)).pattern or None)
 
 
 def _pattern(clause: Any) -> str:

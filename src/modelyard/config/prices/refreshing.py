@@ -13,16 +13,19 @@ from modelyard.config.prices.table import refreshed_file
 def refresh_table(url: str | None) -> int:
     """Returns how many models the table now has. On UserError, the table is as it was."""
     url = url or DEFAULT_UPDATE_URL
+    not_prices = UserError(f"{url} does not hold the data of genai-prices. Check it, or upgrade modelyard.")
     try:
         snapshot = UpdatePrices(url=url).fetch()
+        count = sum(len(each.models) for each in snapshot.providers) if snapshot else 0
+        table = convert(snapshot) if snapshot else b""
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         reason = str(error).partition("\n")[0]
         raise UserError(
             f"{url} cannot be fetched: {reason}. Try again, or name a mirror with --url."
         ) from None
-    except (ValueError, TypeError):
-        snapshot = None
-    if snapshot is None or not (count := sum(len(each.models) for each in snapshot.providers)):
-        raise UserError(f"{url} does not hold the data of genai-prices. Check it, or upgrade modelyard.")
-    write_atomically(refreshed_file(), convert(snapshot))
+    except Exception as error:  # genai-prices has no one error for data that it cannot read
+        raise not_prices from error
+    if not count:
+        raise not_prices
+    write_atomically(refreshed_file(), table)
     return count

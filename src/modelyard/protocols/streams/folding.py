@@ -26,6 +26,7 @@ Json = dict[str, Any]
 
 # What a stream reports with these types would have been the status of a whole reply.
 _STATUSES = {"overloaded_error": OVERLOADED, "rate_limit_error": 429, "invalid_request_error": 400}
+_MALFORMED = (*BAD_JSON, LookupError, TypeError, AttributeError)
 
 
 class Pieces(list[str]):
@@ -82,7 +83,10 @@ class Folder(ABC):
             self.feed(b"\n\n")
         if not self.is_complete:
             raise cut_short()
-        return encode_json(joined(self.whole()))
+        try:
+            return encode_json(joined(self.whole()))
+        except _MALFORMED as error:
+            raise unreadable_reply(f"its events do not fit together ({error})") from error
 
     def _read(self, payload: bytes) -> None:
         try:
@@ -90,7 +94,7 @@ class Folder(ABC):
             if event.get("error") or "error" in (event.get("type"), event.get("object")):
                 raise reported(event)
             self.add(event)
-        except (*BAD_JSON, LookupError, TypeError, AttributeError) as error:
+        except _MALFORMED as error:
             # Skipping it would hand over an answer with a hole in it.
             raise unreadable_reply(f"an event is malformed ({error})") from error
         self.events += 1

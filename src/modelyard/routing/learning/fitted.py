@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
@@ -60,10 +61,12 @@ def _check(router: FittedRouter) -> None:
     predictor, trials, width = router.predictor, router.trials, len(router.models)
     shapes = {getattr(trials, it.name).shape for it in fields(trials)}
     if (
-        shapes != {(len(trials.scores), width)}
+        len(set(msgspec.convert(router.models, list[str]))) != width
+        or shapes != {(len(trials.scores), width)}
         or not len(trials.among(range(width)).scores)
         or not len(predictor.rarity) == len(predictor.term_weights) == len(predictor.buckets) + 1
         or not all(np.isfinite(getattr(predictor, it.name)).all() for it in fields(predictor))
-        or any(each.shape != (width,) for each in predictor.predict("Hello"))
+        or not all(scale[1].all() for scale in (predictor.count_scale, predictor.summary_scale))
+        or any(each.shape != (width,) or not np.isfinite(each).all() for each in predictor.predict("Hello"))
     ):
         raise ValueError("the arrays do not fit each other")

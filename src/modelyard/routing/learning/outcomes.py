@@ -1,6 +1,7 @@
 """Outcomes files: JSON Lines that say how well each model answered each prompt, and at what cost."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +13,8 @@ from modelyard.base.problems import InvalidFile, Problem
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _MOST_PROBLEMS = 10
+_SPREADSHEETS = frozenset({".csv", ".tsv", ".xlsx", ".xls", ".ods"})
+_NOT_FINITE = re.compile(r'(?<!\\)": ?(NaN|-?Infinity)[,}]')  # as Python writes them
 _SHAPE = 'Each line is like {"prompt": "...", "outcomes": {"MODEL": {"score": 1, "cost": 0.002}}}.'
 
 T = TypeVar("T")
@@ -39,17 +42,32 @@ def read_outcomes(file: Path) -> list[GradedPrompt]:
 
 
 def read_json_lines(file: Path, decode: Callable[[str], T], remedy: str) -> list[T]:
+    if not _SPREADSHEETS.isdisjoint(map(str.lower, file.suffixes[-2:])):
+        message = "this is a spreadsheet, and only JSON Lines are read"
+        raise InvalidFile([Problem("error", message, remedy, file)])
     values, problems = [], []
     for number, line in numbered_lines(file):
         try:
             values.append(decode(line))
-        except msgspec.DecodeError as error:
-            problems.append(Problem("error", str(error).replace("`$.", "`"), remedy, file, number))
+        except (msgspec.DecodeError, RecursionError) as error:
+            if number == 1 and line.strip().startswith("["):
+                message = "this is a JSON array, and only JSON Lines are read"
+                remedy = "Convert it with `jq -c '.[]'`."
+                raise InvalidFile([Problem("error", message, remedy, file)]) from None
+            problems.append(Problem("error", _cause(error, line), remedy, file, number))
             if len(problems) == _MOST_PROBLEMS:
                 break
     if problems:
         raise InvalidFile(problems)
     return values
+
+
+def _cause(error: Exception, line: str) -> str:
+    if isinstance(error, RecursionError):
+        return "this is nested too deeply"
+    if not isinstance(error, msgspec.ValidationError) and (word := _NOT_FINITE.search(line)):
+        return f"JSON has no {word[1]}: write null for a missing value"
+    return str(error).replace("`$.", "`")
 
 
 def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:

@@ -158,7 +158,7 @@ def _cloudflare(backend: dict[str, Any], model: str, params: Params) -> None:
 
 
 def _azure(backend: dict[str, Any], model: str, params: Params) -> None:
-    address, _, query = backend["base_url"].partition("?")
+    address, _, query = (backend["base_url"] or "").partition("?")
     backend["base_url"] = re.sub(r"(/openai)?/?$|/(chat/completions|embeddings)$", "", address)
     version = params.value("api_version") or next(iter(re.findall(r"api-version=([\w-]+)", query)), None)
     backend["api_version"] = None if version in ("v1", "latest") else version
@@ -167,7 +167,8 @@ def _azure(backend: dict[str, Any], model: str, params: Params) -> None:
 
 
 def _foundry(backend: dict[str, Any], model: str, params: Params) -> None:
-    address = re.sub(r"/(models|anthropic(/v1)?)(/chat/completions)?(\?.*)?$", "", backend["base_url"])
+    written = backend["base_url"] or ""
+    address = re.sub(r"/(models|anthropic(/v1)?)(/chat/completions)?(\?.*)?$", "", written)
     if "claude" in model.lower():
         backend |= {"provider": "anthropic-compatible", "base_url": f"{address}/anthropic/v1"}
     elif re.search(r"\.(models\.ai|inference\.ai)\.azure\.com", address):  # one model's own endpoint

@@ -81,19 +81,26 @@ def _from_matrix(matrix: Settings, real_names: Mapping[str, str]) -> Swapping:
             "any models of which each two share a set may run together, even if no set holds them all",
             "To limit that, give each model its memory and set models.memory_budget.",
         )
-    alone = _unused("alone", real_names)
-    groups = {name: name if beside[name] else alone for name in models}
-    return {
-        name: _settings(
-            group,
-            [
-                *dict.fromkeys(
-                    groups[each] for each in models if each not in beside[name] and groups[each] != group
-                )
-            ],
-        )
-        for name, group in groups.items()
-    }
+    # Models with the same companions share no set, so they take turns in one group.
+    alike: dict[frozenset[str], list[str]] = {}
+    for name in models:
+        alike.setdefault(frozenset(beside[name]), []).append(name)
+    groups: dict[str, frozenset[str]] = {}
+    for company, members in alike.items():
+        groups[_group_name(members, company, {*real_names, *groups})] = company
+    swapping: Swapping = {}
+    for group, company in groups.items():
+        unloads = [
+            each for each, theirs in groups.items() if each != group and alike[theirs][0] not in company
+        ]
+        swapping |= {name: _settings(group, unloads) for name in alike[company]}
+    return swapping
+
+
+def _group_name(members: list[str], company: Collection[str], taken: Collection[str]) -> str:
+    if company and len(members) == 1:
+        return members[0]
+    return _unused(members[0] if company else "alone", taken)
 
 
 def _allows_more(together: Together) -> bool:
