@@ -18,6 +18,17 @@ _INSTRUMENTED = {
     "replies": "protocols",
     "requests": "protocols",
     "heads": "server",
+    "translations": "protocols",
+    "compressed": "protocols",
+    "litellm": "config",
+    "llama-swap": "config",
+    "modelfiles": "local",
+    "outcomes": "routing",
+    "routers": "routing",
+    "prices": "config",
+    "backups": "stores",
+    "placeholders": "config",
+    "personal-data": "classifiers",
 }
 
 

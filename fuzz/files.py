@@ -24,7 +24,7 @@ class Documents:
         *(file.read_bytes() for file in sorted(_ROOT.glob("examples/*.yaml"))),
         *(
             block
-            for page in sorted(_ROOT.glob("docs/*.md"))
+            for page in sorted(_ROOT.glob("docs/**/*.md"))
             for block in re.findall(rb"(?s)```yaml\n(.*?)```", page.read_bytes())
         ),
     )
@@ -70,7 +70,11 @@ class KcppsFiles:
             assert "a" in catalog.entries or catalog.problems
             encode_json([*catalog.names, *map(str, catalog.problems)])
             encode_json([entry.card.context_window for entry in catalog.entries.values()])
-            for part in (part for entry in catalog.entries.values() for part in entry.processes):
-                with contextlib.suppress(GatewayError), tempfile.TemporaryDirectory() as scratch:
-                    part.estimate()
-                    part.prepare(1, Path(scratch), None)  # builds the command, and does not run it
+            for entry in catalog.entries.values():
+                self._prepare(entry)
+
+    def _prepare(self, entry):
+        for part in entry.processes:
+            with contextlib.suppress(GatewayError), tempfile.TemporaryDirectory() as scratch:
+                part.estimate()
+                part.prepare(1, Path(scratch), None)  # builds the command, and does not run it

@@ -22,10 +22,13 @@ def words_in(*packages):
     """The names that this code could look for."""
     root = Path(modelyard.__file__).parent
     source = b"".join(file.read_bytes() for each in packages for file in sorted((root / each).rglob("*.py")))
-    return sorted({a or b for a, b in re.findall(rb'"([a-z_.]{2,40})"|\n    ([a-z_]{2,40}): ', source)})
+    return sorted({a or b for a, b in re.findall(rb'"([A-Za-z_.]{2,40})"|\n    ([a-z_]{2,40}): ', source)})
 
 
 def mutate(data, random, seeds, words):
+    if b"\0" in data and random.random() < 0.8:  # in a binary format, offsets must stay true
+        at = random.randrange(len(data))
+        return data[:at] + random.choice([b"\0", b"\xff", random.randbytes(1)]) + data[at + 1 :]
     start, end = _some_value(data, random)
     donor = random.choice(seeds)
     borrowed = donor[slice(*_some_value(donor, random))]

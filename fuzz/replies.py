@@ -9,9 +9,13 @@ from array import array
 from fuzz.mutation import words_in
 from modelyard.protocols.backend_dialects import target_for
 from modelyard.protocols.errors import GatewayError, read_backend_error
+from modelyard.protocols.quirks.target import Traits
 from modelyard.protocols.streams.sse import EventSplitter, event_data
 from modelyard.server.routes import ROUTES
-from tests.support.dialects import NAMES, PATHS, QUESTIONS, native_reply
+from tests.protocols.translation.test_bent_replies import TWO_CHAT_CALLS
+from tests.support import gemini
+from tests.support.backend import chunk, sse
+from tests.support.dialects import NAMES, PATHS, QUESTIONS, native_reply, open_exchange
 
 _CLIENTS = {PATHS[name]: QUESTIONS[name] for name in NAMES} | {
     "/api/chat": QUESTIONS["chat"],
@@ -19,6 +23,8 @@ _CLIENTS = {PATHS[name]: QUESTIONS[name] for name in NAMES} | {
     "/api/v1/generate": {"prompt": "Hi"},
     "/api/extra/generate/stream": {"prompt": "Hi"},
     "/v1/completions": {"prompt": "Hi"},
+    "/v1beta/models/m:generateContent": gemini.HELLO,
+    "/v1beta/models/m:streamGenerateContent": gemini.HELLO,
 }
 _EMBEDDERS = {path: {"input": ["a", "b"], "dimensions": 2} for path in ("/v1/embeddings", "/api/embed")}
 _ASKERS = dict.fromkeys(NAMES, _CLIENTS) | {"embeddings": _EMBEDDERS}
@@ -31,6 +37,9 @@ def _seeds():
         error = json.dumps(_ERROR).encode()
         for reply in (json.dumps(whole).encode(), b"".join(stream), error, b"data: %b\n\n" % error):
             yield b"%b\n%b" % (name.encode(), reply)
+    thinking = [chunk({"content": it}) for it in ("<thi", "nk>Hm.</think>", [{"type": "text", "text": "a"}])]
+    for pieces in TWO_CHAT_CALLS.values():  # which need repairs
+        yield b"".join([b"chat\n", *thinking, *pieces, sse("[DONE]")])
     for vector in ([0.5, -1, 0.25], base64.b64encode(array("f", [0.5, -1, 0.25])).decode()):
         entries = [{"index": index, "embedding": vector} for index in range(2)]
         yield b"embeddings\n" + json.dumps({"data": entries, "usage": {"prompt_tokens": 2}}).encode()
@@ -61,6 +70,16 @@ class Replies:
                 with contextlib.suppress(GatewayError):
                     call = dialect.read_call("POST", path, {}, body)
                     _pass_on(call, dialect.open_exchange(call, target_for("served", [backend])), reply)
+        if backend in NAMES:
+            with contextlib.suppress(GatewayError):
+                _fold(open_exchange(backend, backend, QUESTIONS[backend]), reply)
+
+
+def _fold(exchange, reply):
+    folder = exchange.dialect.open_folder(exchange.body, Traits())
+    for piece in _cut(reply):
+        folder.feed(piece)
+    exchange.whole_reply(b"application/json", folder.finish())
 
 
 def _pass_on(call, exchange, reply):

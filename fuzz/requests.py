@@ -8,6 +8,7 @@ import logging
 import re
 from logging.handlers import BufferingHandler
 
+from fuzz.bodies import GEMINI
 from fuzz.mutation import words_in
 from modelyard.server.routes import ROUTES
 from tests.protocols.translation.test_requests import SAME
@@ -43,6 +44,8 @@ _CONTROL = {
     "config/preview": {"put": [{"model": _MODEL, "card": {"context_window_size": 9}}], "default": "new"},
     "route/preview": {"model": "auto", "text": "prove", **SAME["chat"]},
     "keys": {"name": "k", "models": ["chat"], "budget": 1, "requests_per_minute": 1},
+    "teams": {"name": "t", "models": ["chat"], "budget": 1, "budget_period": "week"},
+    "keys/k/rotate": {"overlap": "1h", "expires": "30d"},
     "load": {"model": "llama", "target": ["none"]},
     "site/model-assets/export": {"id": "llama", "filename": "llama.kcpps"},
 }
@@ -67,6 +70,14 @@ def _seeds():
         for body in ({"input": "Hi"}, _GOING_ON, _GOING_ON):
             yield PATHS["responses"], {"model": model, **body}
         yield PATHS["chat"], {"model": model, "messages": [{"role": "user", "content": "a\ud83d 🙂 \\"}]}
+    content = GEMINI["contents"][0] | {"parts": [{"text": "Hi"}]}
+    embedding = {"content": content, "outputDimensionality": 2, "taskType": "RETRIEVAL_QUERY"}
+    for model in (*NAMES, "auto"):
+        yield f"/v1beta/models/{model}:streamGenerateContent?alt=sse", GEMINI
+        yield f"/v1beta/models/{model}:countTokens", {"generateContentRequest": GEMINI}
+        yield "/v1beta/models/embed:embedContent", embedding
+        yield "/v1beta/models/embed:batchEmbedContents", {"requests": [embedding]}
+        yield "/api/copy", {"source": "llama", "destination": "me/copy:1"}
     for route in ROUTES.routes:
         if route.method == "POST" and "{" not in route.path and not route.path.startswith("/openai"):
             body = _BY_TASK.get(route.dialect.task, _SOUND)

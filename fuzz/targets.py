@@ -3,10 +3,15 @@
 import traceback
 from random import Random
 
+from fuzz.bodies import CompressedBodies, Translations
 from fuzz.files import Documents, KcppsFiles
+from fuzz.importing import LiteLLMFiles, LlamaSwapFiles, Modelfiles
+from fuzz.learning import OutcomeFiles, RouterFiles
 from fuzz.mutation import mutate
 from fuzz.replies import Events, Replies
 from fuzz.requests import Heads, Requests
+from fuzz.stored import Backups, PriceFiles
+from fuzz.texts import PersonalData, Placeholders
 
 TARGETS = {
     "yaml": Documents,
@@ -15,6 +20,17 @@ TARGETS = {
     "replies": Replies,
     "requests": Requests,
     "heads": Heads,
+    "translations": Translations,
+    "compressed": CompressedBodies,
+    "litellm": LiteLLMFiles,
+    "llama-swap": LlamaSwapFiles,
+    "modelfiles": Modelfiles,
+    "outcomes": OutcomeFiles,
+    "routers": RouterFiles,
+    "prices": PriceFiles,
+    "backups": Backups,
+    "placeholders": Placeholders,
+    "personal-data": PersonalData,
 }
 
 

@@ -7,6 +7,9 @@ import pytest
 from fuzz.targets import TARGETS, fault_in, seeded_inputs
 
 COUNTS = {"yaml": 200, "kcpps": 500, "sse": 500, "replies": 400, "requests": 700, "heads": 300}
+COUNTS |= {"translations": 600, "compressed": 300, "litellm": 100, "llama-swap": 100, "modelfiles": 100}
+COUNTS |= {"outcomes": 300, "routers": 300, "prices": 500, "backups": 150, "placeholders": 200}
+COUNTS |= {"personal-data": 50}
 
 
 @pytest.mark.parametrize("name", TARGETS)

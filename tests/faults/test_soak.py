@@ -1,4 +1,4 @@
-"""Swaps, hang-ups, killed engines, reloads and unloads all at once, on a real llama-server."""
+"""Swaps, hang-ups, killed engines, reloads and unloads all at once, on a team's real llama-server."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,8 @@ import httpx
 import psutil
 import pytest
 
+from tests.faults.soaked_team import ADMIN_KEY, Team, counts_messages, team_settings
+from tests.support.backend import ScriptedBackend, fails
 from tests.support.gateway import HELLO, events_of
 from tests.support.stand_ins import write_kcpps
 
@@ -49,7 +51,7 @@ class Soak:
     def __init__(self, gateway, config, write_b):
         self.gateway, self.config, self.write_b = gateway, config, write_b
         self.http, self.chance, self.seen = gateway.http, random.Random(1), Counter()
-        self.http.headers["connection"] = "close"
+        self.http.headers.update({"connection": "close", "x-api-key": ADMIN_KEY})
         self.others = set(engines())
 
     async def ask(self, model=None):
@@ -69,6 +71,15 @@ class Soak:
     async def unload(self):
         assert (await self.http.post("/router/v1/unload", json={})).status_code == 200
         self.seen["unload"] += 1
+
+    async def cancel_a_load(self):
+        order = {"model": self.chance.choice("ab")}
+        loading = asyncio.create_task(self.http.post("/router/v1/load", json=order))
+        await asyncio.sleep(self.chance.uniform(0, 0.2))
+        assert (await self.http.post("/router/v1/unload", json=order)).status_code == 200
+        response = await loading
+        assert response.is_success or outcome_of(response) == "error"
+        self.seen["load" if response.is_success else "failed load"] += 1
 
     async def reload(self):
         self.seen["reload"] += 1
@@ -100,21 +111,32 @@ class Soak:
 
 
 async def test_every_request_ends_clearly_and_nothing_is_left_over(
-    serve, tmp_path, home, caplog, llama_server, chat_gguf
+    serve, cleanup, tmp_path, home, caplog, llama_server, chat_gguf
 ):
     write = partial(write_kcpps, tmp_path / "kcpps", model_param=chat_gguf, threads=1, contextsize=512)
     write("a")
     write("b", batchsize=64)
     config = {"backend": {"mode": "llama_sdcpp"}, "llama": {"binary_path": str(llama_server)}}
+    backends = [await ScriptedBackend(each).start() for each in (counts_messages, fails(500))]
+    for backend in backends:
+        cleanup.push_async_callback(backend.stop)
+    config |= team_settings(*backends)
     soak = Soak(await serve(config), config, partial(write, "b"))
+    team = Team(soak.gateway, tmp_path, soak.seen)
+    chores = [team.ask_group, team.use_up_a_key, team.change_budget, team.converse]
+    await team.found()
+    for chore in [*chores, team.back_up]:  # which opens their stores
+        await chore()
     await soak.reload()  # the first change opens the audit log
     assert await soak.ask() == "whole"
     before, deadline = await soak.held_at_rest(home), time.monotonic() + SECONDS
 
     clients = [(soak.ask, 0.1)] * 4 + [(soak.hang_up, 0.5)] * 2
-    mishaps = [(soak.unload, 4), (soak.reload, 3), (soak.kill, 4)]
+    mishaps = [(soak.unload, 4), (soak.reload, 3), (soak.kill, 4), (soak.cancel_a_load, 3)]
+    clients += [*((chore, 0.4) for chore in chores), (team.back_up, 2)]
     await asyncio.gather(*(soak.keep(*each, deadline) for each in clients + mishaps))
     print(dict(soak.seen))
+    await team.check_books()
 
     async with asyncio.timeout(100):  # a model that kept crashing may rest for a while
         for model in "ab":
