@@ -192,5 +192,9 @@ async def play(url, sequence):
 @given(st.lists(events, min_size=6, max_size=30))
 @example([("change", 0, "rotate", "ana"), ("roll_back", 0), ("change", COMMAND, "budget", "ana")])
 @example([("change", 0, "join", "ana"), ("roll_back", 0), ("change", COMMAND, "delete team", "ana")])
+@example([("change", 0, "budget", "ana"), ("roll_back", 0), ("change", COMMAND, "limit", "ana")])
+@example([("change", 0, "budget", "ana"), ("roll_back", 0), ("change", 1, "budget", "ana")])
+@example([("wipe",), ("change", COMMAND, "new", "ana")])
+@example([("spend", 0), ("request", 0), ("roll_back", 0), ("request", 0), ("request", 1)])
 def test_what_a_replica_has_heard_of_holds(valkey, sequence):
     asyncio.run(play(valkey.url, sequence))

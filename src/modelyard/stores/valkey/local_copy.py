@@ -57,9 +57,11 @@ class LocalCopy:
         self._read_up_to = rows[-1][0] if rows else self._read_up_to
         return [record for _, record in rows]
 
-    async def save_records(self, records: Iterable[Record]) -> bool:
-        rows = [(str(record.stamp), msgspec.msgpack.encode(record)) for record in records]
-        return await self._save("INSERT OR IGNORE INTO journal (stamp, record) VALUES (?, ?)", rows)
+    async def save_records(self, records: Collection[Record]) -> bool:
+        rows = ((str(record.stamp), msgspec.msgpack.encode(record)) for record in tuple(records))
+        return not records or await self._save(
+            "INSERT OR IGNORE INTO journal (stamp, record) VALUES (?, ?)", rows
+        )
 
     async def shares(self, periods: Collection[str]) -> dict[Share, float]:
         """Forgets those of other periods."""
@@ -73,7 +75,7 @@ class LocalCopy:
         return await self._use(read, writes=True) or {}
 
     async def save_shares(self, shares: Mapping[Share, float]) -> bool:
-        return await self._save(
+        return not shares or await self._save(
             "INSERT INTO shares VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT DO UPDATE SET amount = max(amount, excluded.amount)",
             [(*account, process, amount) for (account, process), amount in shares.items()],
@@ -84,9 +86,9 @@ class LocalCopy:
             self._database = None
             await database.close()
 
-    async def _save(self, statement: str, rows: Collection[tuple[object, ...]]) -> bool:
+    async def _save(self, statement: str, rows: Iterable[tuple[object, ...]]) -> bool:
         """False if it is worth trying again."""
-        is_saved = not rows or await self._use(lambda it: bool(it.executemany(statement, rows)), writes=True)
+        is_saved = await self._use(lambda it: bool(it.executemany(statement, rows)), writes=True)
         return bool(is_saved) or not self._is_wanted
 
     async def _use(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> T | None:

@@ -70,21 +70,22 @@ class SharedSpending:
 
     async def write_back(self) -> None:
         """Gives the server the totals that it has forgotten. Not to be run twice at once."""
-        has_forgotten = self._mark and await self._valkey.call("GET", self._mark_name) != self._mark
-        if has_forgotten or not self._has_read_copy:
+        found = await self._valkey.call("GET", self._mark_name) if self._mark else None
+        if found != self._mark or not self._has_read_copy:
             await self._recall()
+            self._mark = found
         for _ in range(0, len(self._unmarked), _SHARES_AT_A_TIME):
             shares, mark = dict(islice(self._unmarked.items(), _SHARES_AT_A_TIME)), secrets.token_bytes(8)
             names = [self._mark_name, *(self._name(account) for account, _ in shares)]
             totals = [each for (_, process), total in shares.items() for each in (process, total)]
             found = await self._valkey.run(_CONFIRM, names, mark, *totals)
-            if found != self._mark and not has_forgotten:
+            if found != self._mark:
                 await self._recall()
             else:
                 self._unmarked = {
                     it: total for it, total in self._unmarked.items() if shares.get(it) != total
                 }
-            self._mark, has_forgotten = mark, False
+            self._mark = mark
 
     async def _recall(self) -> None:
         """Every total of the present periods is due to be written."""
