@@ -23,7 +23,11 @@ _HEADER_NAME = re.compile(r"(?i)x(?:-[a-z]{2,12})+")
 _ONLY_A_VARIABLE = re.compile(r"(?:(?:Bearer|Basic) )?\$\{\w+\}|\$[A-Z_][A-Z_0-9]*")
 # In each, the last group that takes part is the secret.
 _IN_ANY_TEXT = re.compile(
-    r"://([^\s/@]+)(?=@)"
+    # A generated password may hold a "/" or an "@" that nobody escaped.
+    r"://([^\s/@:\[]*:(?!\d+[/,?])[^\s\"']{1,200}|[^\s/@]+)(?=@)"
+    r"|(?:endpoint|url|address)[\"']?: *[\"']?([^\s/@\"':]+:[^\s/]{1,200})(?=@)"
+    # Unquoted, one that starts like this is a comment or a mapping to YAML.
+    rf"|(?im:(?<![a-z])(?:{_WORDS}): +(?:#(\S{{6,}})|(\{{[^\s:]{{6,}}\}}))(?=[ \r]*$))"
     r"|\b((?:sk|gsk|hf|xai|nvapi|my-admin)[-_](?=[\w-]{0,40}\d)[\w-]{16,}|AIza[\w-]{20,})"
     rf"|(?i:(?:{_WORDS})(?:=|:-)|--(?:\w+-){{0,4}}(?:{_WORDS})[\s,\"']+(?:- +)?)"
     r"[\"']?(\$\{\w+\}|[^\s&\"'},\]]+)"
@@ -31,7 +35,9 @@ _IN_ANY_TEXT = re.compile(
 _IN_A_COMMENT = re.compile(
     rf"(?i)(?<![a-z])(?:{_WORDS})[\"']?\s*[:=]\s*([^\s#].*\S)|(?<![\w$])((?=\w{{0,40}}\d)[a-z0-9]{{24,}})"
 )
-_COMMENTED_OUT_BLOCK = re.compile(rf"(?im)^ *#( *)[\w-]*(?:{_WORDS}|headers): *\r?\n((?: *#\1[ -].*\n?)+)")
+_COMMENTED_OUT_BLOCK = re.compile(
+    rf"(?im)^ *#( *)(?:- )?[\w-]*(?:{_WORDS}|headers): *(?:[|>][-+]? *)?\r?\n((?: *#\1[ -].*\n?)+)"
+)
 _COMMENTED_OUT_VALUE = re.compile(r"#[ -]*(?:[\w-]+: +)?(.*\S)")
 _COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
 _LINE = re.compile(
@@ -39,6 +45,8 @@ _LINE = re.compile(
     r"""(?:["']?(?P<key>[\w.-]+)["']? *:[^\S\r\n]*)?(?P<value>[^\r\n]*)"""
 )
 _NAME_IN_A_LINE = re.compile(r"""(?<![\w-])([\w-]++)["']?(?: *[:=] *| +)""")
+_ANCHOR = re.compile(r"&([\w-]+)")
+_ALIAS = re.compile(r"\*([\w-]+)")
 _SHORTEST_TO_SEARCH_FOR = 8
 
 
@@ -141,7 +149,13 @@ def scrub(message: str, text: str) -> str:
     """`message` without the secrets that the document `text` holds."""
     for value in sorted(secrets_in(text), key=len, reverse=True):
         message = message.replace(value, HIDDEN + "\n" * value.count("\n"))
-    return message
+    return _IN_ANY_TEXT.sub(lambda match: _without_secret(match, text), message)
+
+
+def _without_secret(match: re.Match[str], text: str) -> str:
+    """Such as the password in a URL that a message quotes."""
+    secret = match[match.lastindex or 0]
+    return match[0].replace(secret, HIDDEN) if is_literal(secret) and secret in text else match[0]
 
 
 def _secret_values(text: str) -> list[HiddenSpan]:
@@ -151,8 +165,19 @@ def _secret_values(text: str) -> list[HiddenSpan]:
         return list(_secret_lines(text))
 
 
-def _secret_lines(text: str) -> Iterator[HiddenSpan]:
-    """For text that is not YAML: whatever follows a secret's name, on its line and in the lines under it."""
+def _secret_lines(text: str) -> list[HiddenSpan]:
+    """For text that is not YAML. An alias in a secret's place makes a secret of its anchor's value."""
+    anchors: set[str] = set()
+    while True:
+        spans = list(_named_lines(text, anchors))
+        aliased = {name for start, end, _ in spans for name in _ALIAS.findall(text, start, end)}
+        if aliased <= anchors:
+            return spans
+        anchors |= aliased
+
+
+def _named_lines(text: str, anchors: set[str]) -> Iterator[HiddenSpan]:
+    """Whatever follows a secret's name or one of the anchors, on its line and in the lines under it."""
     secret_indent: int | None = None
     for line in _LINE.finditer(text):
         indent, key = len(line["indent"]), line["key"] or ""
@@ -160,7 +185,9 @@ def _secret_lines(text: str) -> Iterator[HiddenSpan]:
         if secret_indent is not None and key and indent + bool(line["dashes"]) <= secret_indent:
             secret_indent = None
         start, end = line.span("value")
-        if secret_indent is None and (key == "value" or _holds_secret(key, {key: line["value"]})):
+        is_anchored = not anchors.isdisjoint(_ANCHOR.findall(line["value"]))
+        is_named = key == "value" or _holds_secret(key, {key: line["value"]})
+        if secret_indent is None and (is_named or is_anchored):
             secret_indent = indent + len(line["dashes"])
         elif secret_indent is None and (key or line["dashes"] or " " in line["value"]):
             names = _NAME_IN_A_LINE.finditer(text, start, end)

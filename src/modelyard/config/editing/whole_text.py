@@ -14,7 +14,7 @@ from modelyard.config.yaml.reading import read_nodes
 from modelyard.config.yaml.tree import YamlNode
 
 _PLACEHOLDER = re.compile(r"""(["']?)(\$\{HIDDEN(?:_\w+)?\})\1""")
-_HOST = re.compile(r"://(?:[^\s/@]*@)?([^\s/?]*)")
+_HOST = re.compile(r"(?:://|@)([^\s/?@]*+)(?!@)")
 _ADDRESS_KEYS = ("provider", "endpoint", "base_url", "protocol", "region", "url", "address", "host", "port")
 
 
