@@ -180,6 +180,20 @@ async def test_the_text_can_be_edited_when_there_is_no_file(backend, tmp_path, m
         assert (await gateway.chat("m")).status_code == 200
 
 
+@pytest.mark.parametrize(
+    ("added", "is_kept"),
+    [([], False), ([{"name": "new", "rules": {"type": "keyword", "name": "secret"}}], True)],
+)
+async def test_a_removed_decision_takes_along_the_rules_that_only_it_named(gateway, added, is_kept):
+    spare = {"type": "keyword", "rule": {"name": "spare", "keywords": ["x"]}}
+    await edit(gateway, {"signals": [spare]})
+    decisions = [{"decision": each | {"modelRefs": [{"model": "own"}]}} for each in added]
+    await edit(gateway, {"decisions": [{"decision": None, "replaces": "keep"}, *decisions]})
+    rules = (await read(gateway, "config/routing"))["recipes"]["default"]["signals"]["keyword"]
+    names = [each["name"] for each in rules]
+    assert names == ["secret"] * is_kept + ["spare"]
+
+
 async def test_a_decision_keeps_what_its_edit_leaves_alone_and_samples_show_the_change(
     gateway, backend, file, text
 ):

@@ -1,5 +1,6 @@
 """Adding, changing and removing decisions, their signals' rules and model groups in a document's tree."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from modelyard.base.problems import UserError
@@ -16,6 +17,9 @@ from modelyard.config.editing.pairing import as_edited
 from modelyard.config.schema.routing.recipes import DEFAULT_RECIPE
 from modelyard.config.schema.routing.signals import SIGNAL_LISTS
 
+# A rule of these kinds counts though no condition names it: a prompt that fits it best is kept from the rest.
+_RIVALS = {"domain", "embedding", "preference", "language", "user_feedback", "fact_check", "modality"}
+
 
 class DocumentEditor(ModelEditor):
     """In each `put`, `replaces` names what is changed, and None in place of the new value removes it."""
@@ -30,6 +34,21 @@ class DocumentEditor(ModelEditor):
         if decision and replaces:
             algorithms = [each.get("algorithm") for each in entries(self._routing(recipe), "decisions")]
             rename(algorithms, replaces, decision.get("name"), {"decision"})
+
+    def drop_rules_unused_since(self, before: Tree) -> None:
+        """Removes each rule that a decision named in `before`, and that nothing in its recipe names now."""
+        for recipe, was in DocumentEditor(before).recipes().items():
+            routing = section(self.recipes().get(recipe, {}), "routing")
+            signals = section(routing, "signals")
+            for kind, name in set(_conditions(entries(section(was, "routing"), "decisions"))):
+                key = SIGNAL_LISTS.get(kind, "")
+                rule = next((it for it in entries(signals, key) if str(it.get("name")) == name), None)
+                if rule and kind not in _RIVALS and not _mentions(routing, name, besides=rule):
+                    signals[key].remove(rule)
+                    if not signals[key]:
+                        del signals[key]
+                    if not signals:
+                        del routing["signals"]
 
     def put_signal(self, recipe: str, kind: str, rule: Tree, replaces: str | None) -> None:
         if kind not in SIGNAL_LISTS:
@@ -63,6 +82,29 @@ class DocumentEditor(ModelEditor):
             raise UserError(f'The file has no recipe "{recipe[:200]}".')
         routing: Tree = owner.setdefault("routing", {})
         return routing
+
+
+def _conditions(value: Any) -> Iterator[tuple[str, str]]:
+    """The type and the rule of each condition in some decisions."""
+    if isinstance(value, list):
+        for each in value:
+            yield from _conditions(each)
+    elif isinstance(value, dict):
+        if "type" in value:
+            yield str(value["type"]), str(value.get("name")).partition(":")[0]
+        yield from _conditions([value.get("rules"), value.get("conditions")])
+
+
+def _mentions(value: Any, name: str, besides: Tree) -> bool:
+    """Whether anything but a decision's own name or a model's could be a reference to the rule."""
+    if value is besides:
+        return False
+    if isinstance(value, list):
+        return any(_mentions(each, name, besides) for each in value)
+    if isinstance(value, dict):
+        own = {"model", "name"} if "modelRefs" in value else {"model"}
+        return _mentions([each for key, each in value.items() if key not in own], name, besides)
+    return name in str(value).split(":")
 
 
 def _put(items: list[Any], noun: str, new: Tree | None, replaces: str | None) -> None:

@@ -59,6 +59,7 @@ export async function editDecision({ config, onApplied }, { recipe, askedOf, rep
     const unlessEmpty = (value, key) =>
       Object.keys(value).length || isSame(written?.[key], value) ? value : undefined;
     const whole = {
+      name: decision.name, // first in the file, even if it was cleared and typed again
       ...decision,
       rules: unlessEmpty(rules, "rules"),
       modelRefs: unlessEmpty(refs, "modelRefs"),

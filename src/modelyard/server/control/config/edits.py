@@ -168,7 +168,12 @@ def propose(edit: Edit, service: Controlled, file: DocumentFile, before: Documen
     if edit.default:
         editor.make_default(edit.default)
     summary = ", ".join(steps[:3]) + (f" and {len(steps) - 3} more" if steps[3:] else "")
-    return Proposal(summary, before, patch(before.text, editor.tree), editor.new_keys)
+    text = patch(before.text, editor.tree)
+    if edit.decisions:
+        editor.drop_rules_unused_since(before.tree)
+        with suppress(UserError):  # a rule whose anchor is used elsewhere stays
+            text = patch(before.text, editor.tree)
+    return Proposal(summary, before, text, editor.new_keys)
 
 
 def _trees_of(*texts: str) -> dict[str, Any]:
