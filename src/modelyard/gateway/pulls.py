@@ -98,6 +98,6 @@ class Pulls(Jobs[PullJob]):
         await self._gateway.yard.refresh()
         if child.returncode and not pull.error:
             pull.error = f"The pull ended with exit code {child.returncode}. The gateway's log says why."
-        if pull.engine and not pull.error:
-            self._gateway.yard.forget_failures_of(pull.engine)
+        if not pull.error:
+            self._gateway.yard.forget_failures_of(pull.engine, pull.model)
         pull.state = "failed" if pull.error else "done"

@@ -225,10 +225,11 @@ class Yard:
         failures = self.supervisor.failures
         return next(filter(None, (failures.get(spec.footprint.key) for spec in entry.specs.values())), None)
 
-    def forget_failures_of(self, engine: str) -> None:
+    def forget_failures_of(self, engine: str | None, model: str | None) -> None:
+        """Once that engine has been installed, or that model pulled."""
         for entry in self.catalog.entries.values():
             for spec in entry.processes:
-                if spec.engine_name == engine:
+                if entry.id == model or (engine and spec.engine_name == engine):
                     self.supervisor.failures.pop(spec.footprint.key, None)
 
     def log_of(self, name: str) -> EngineLog:

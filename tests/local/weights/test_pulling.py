@@ -55,6 +55,15 @@ def test_a_second_pull_asks_nobody_and_an_update_does(one_file):
     assert (pull_model(NAME).model.read_bytes(), first.model.read_bytes()) == (b"newer", WEIGHTS)
 
 
+@pytest.mark.parametrize("damaged", [WEIGHTS[:1000], WEIGHTS[::-1], b""], ids=["cut", "changed", "empty"])
+@pytest.mark.parametrize("reference", [NAME, f"{NAME}:Q4_K_M"])
+def test_a_file_that_was_damaged_later_is_replaced_by_the_next_pull(one_file, damaged, reference):
+    file = pull_model(NAME).model
+    file.write_bytes(damaged)
+    os.utime(file, (1, 1))  # the clock may not have ticked since the pull
+    assert (pull_model(reference).model, file.read_bytes()) == (file, WEIGHTS)
+
+
 def test_pruning_the_cache_after_an_update_keeps_what_older_configs_name(one_file):
     first = pull_model(NAME)
     one_file.repositories[NAME] = {"thing-Q4_K_M.gguf": b"newer"}

@@ -34,6 +34,7 @@ from modelyard.base.progress import Progress, silent
 from modelyard.kcpps.portable import HubOrigin, is_digest, name_fault
 from modelyard.local.assets.index import HashIndex
 from modelyard.local.weights.disk import require_space, sole_writer
+from modelyard.local.weights.getting.damage import is_whole
 from modelyard.local.weights.getting.download import (
     Damaged,
     Download,
@@ -88,14 +89,18 @@ class Repository:
         """Downloads files into the hub's cache, and adds their verified hashes to `index`."""
         if absent := [name for name in names if name not in self.files]:
             raise UserError(f"{self.name} lacks {absent[0]}, a part of this model. Pull another one.")
-        lacking = [name for name in names if not (self.snapshot / name).is_file()]
+        index = index or HashIndex()
+        lacking = [name for name in names if not is_whole(self.snapshot / name, progress, index)]
+        damaged = [file for name in lacking if (file := self.snapshot / name).is_file()]
         files = [HubFile.look_up(HubOrigin(self.name, self.commit, name), progress) for name in lacking]
+        for each in damaged:  # only now that the hub has answered
+            each.resolve().unlink(missing_ok=True)
         with _explained(self.name):
             if files:
                 downloads = (each for each in map(self._download_of, files) if not each.target.exists())
                 require_space(self._cache, sum(each.missing for each in downloads), self.name, "HF_HOME")
             for file in files:
-                self._fetch(file, progress, index or HashIndex())
+                self._fetch(file, progress, index)
             # `hf cache prune` deletes commits that no ref points at, so pin this one in case the branch
             # moves.
             for ref in {self.revision, f"modelyard-{self.commit[:12]}"} - {self.commit}:

@@ -14,8 +14,10 @@ import msgspec
 from modelyard.base.long_paths import plain_if_short
 from modelyard.base.problems import UserError
 from modelyard.base.progress import Progress, silent
+from modelyard.local.assets.index import HashIndex
 from modelyard.local.weights.configs import ModelFiles
 from modelyard.local.weights.disk import sole_writer
+from modelyard.local.weights.getting.damage import is_whole
 from modelyard.local.weights.getting.pulled import PullRecord, Reference, read_pulls, record_pull
 from modelyard.local.weights.getting.speech_files import choose_speech_files, speech_files, speech_model_name
 from modelyard.local.weights.owned import conversions_folder, note_downloads
@@ -64,11 +66,12 @@ def parse_reference(text: str) -> Reference:
 
 
 def pull_model(text: str, progress: Progress = silent, *, update: bool = False) -> ModelFiles:
-    """Blocks. What was pulled before is used as it is, unless `update` asks for the newest commit."""
+    """Blocks. What was pulled before is used, unless it is damaged or `update` asks for the newest commit."""
     reference = parse_reference(text)
     earlier = [each for each in read_pulls() if each.reference.means(reference)]
     pull = None if update else next((each for each in reversed(earlier) if each.is_on_disk), None)
-    if pull is None:
+    index = HashIndex()
+    if pull is None or not all(is_whole(file, progress, index) for file in pull.files):
         pull = (_get_by_short_name if reference.is_short else _get)(reference, progress)
         record_pull(pull)
     projector = Path(pull.projector) if pull.projector else None
@@ -147,7 +150,7 @@ def _convert(repository: "Repository", reference: Reference, progress: Progress)
     filename = f"{_name(repository, conversion.quant)}{conversion.suffix}"
     target = folder / filename
     with sole_writer(target.with_name(f".{filename}.lock"), filename, progress):
-        if not target.exists():
+        if not is_whole(target, progress, HashIndex()):
             for left_by_a_kill in target.parent.glob(f".{filename}.*.partial"):
                 left_by_a_kill.unlink()
             _fetch(repository, conversion.weight_files, progress, folder)

@@ -43,8 +43,12 @@ class PullRecord(msgspec.Struct, frozen=True):
     chosen: Reference | None = None  # what a short name was taken to mean
 
     @property
+    def files(self) -> list[Path]:
+        return [Path(file) for file in (*self.shards, self.projector) if file]
+
+    @property
     def is_on_disk(self) -> bool:
-        return all(Path(file).is_file() for file in (*self.shards, self.projector) if file)
+        return all(file.is_file() for file in self.files)
 
 
 class _Store(msgspec.Struct):
