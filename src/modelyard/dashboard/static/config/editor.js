@@ -28,8 +28,8 @@ function keepIndent(event) {
   document.execCommand("insertText", false, `\n${line.match(/^ */)[0]}`);
 }
 
-/** With `version`, it starts from that earlier text instead of the file. */
-export async function editText(config, onApplied, version) {
+/** With `version`, it starts from that earlier text instead of the file. `line` is selected. */
+export async function editText(config, onApplied, version, line) {
   let opened = await get("config/text", { version });
   let problems = [];
   let timer;
@@ -129,5 +129,6 @@ export async function editText(config, onApplied, version) {
     action: "Review",
     submit: () => review(dialog, currentEdit, config, onApplied, { askedOf: "auto" }),
   });
+  if (line) selectLine(area, line);
   check();
 }

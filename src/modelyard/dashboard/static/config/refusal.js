@@ -18,7 +18,7 @@ export function watchRefusal(onChange) {
   let turns = 0;
   const withConfig = (open) => reporting(async () => open(await get("config")));
   const restore = withConfig((config) => review(null, { restore: "served" }, config, check));
-  const mend = withConfig((config) => editText(config, check));
+  const mend = withConfig((config) => editText(config, check, undefined, refusal?.problems[0]?.line));
 
   function banner() {
     if (!refusal) return null;

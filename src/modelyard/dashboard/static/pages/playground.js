@@ -87,6 +87,7 @@ export const playgroundPage = ({ query, redraw }) => {
       h("input", {
         placeholder: "System prompt",
         "aria-label": "System prompt",
+        dir: "auto",
         value: chat.system,
         oninput: (event) => (chat.system = event.target.value),
       }),
@@ -107,7 +108,7 @@ export const playgroundPage = ({ query, redraw }) => {
       h(
         "form",
         { onsubmit },
-        h("textarea", { ...box, oninput: (event) => (chat.draft = event.target.value) }, chat.draft),
+        h("textarea", { ...box, dir: "auto", oninput: (event) => (chat.draft = event.target.value) }, chat.draft),
         isBusy()
           ? button("Stop", () => (stopper.abort("stopped"), messageBox().focus()), { key: "stop" })
           : button("Send", null, { type: "submit", kind: "primary", icon: "send" }),

@@ -48,6 +48,7 @@ function nodesOf(tokens) {
   for (const link of nodes.querySelectorAll("a[href]"))
     Object.assign(link, { target: "_blank", rel: "noopener noreferrer" });
   for (const wide of nodes.querySelectorAll("pre, table")) wide.tabIndex = 0; // they scroll by keyboard
+  for (const block of nodes.children) if (block.tagName !== "PRE") block.dir = "auto";
   return nodes;
 }
 

@@ -81,7 +81,7 @@ export function transcript(explain) {
       const turnView = (turn) =>
         h(
           "li",
-          h("p.prompt", turn.prompt),
+          h("p.prompt", { dir: "auto" }, turn.prompt),
           h(
             "div.replies",
             turn.replies.map((it) => replyView(it, explained)),
