@@ -130,3 +130,17 @@ async def test_init_writes_tls_listeners_for_https_addresses(cluster):
     file = folder / "master.yaml"
     file.write_text(file.read_text().replace("https://desk", "http://desk"))
     assert "the gateway has TLS" in str(load_config(file).warnings[0])
+
+
+async def test_the_master_lists_why_a_nodes_model_failed_to_load(cluster):
+    cluster.a.model("llm")
+    master = await cluster.start()
+    cluster.a.llama.path.unlink()
+    assert (await master.http.post("/router/v1/load", json={"model": "llm"})).status_code == 503
+
+    async def is_listed():
+        return (await cluster.nodes())["a"]["failed"] == ["llm"]
+
+    await until(is_listed)
+    (record,) = await cluster.records()
+    assert record["failure"]["kind"] == "failed" and "llama" in record["failure"]["message"]

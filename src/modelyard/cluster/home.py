@@ -17,6 +17,7 @@ from modelyard.cluster.messages import (
     CHANGED_HEADER,
     LONGEST_PROBLEM,
     MOST_MODELS,
+    Failure,
     Heartbeat,
     Holdings,
     LogLines,
@@ -143,7 +144,8 @@ class Home(ClusterHost):
             for name in self.records
         )
         waits = [round(self.yard.expected_wait(spec), 1) if spec else 0.0 for spec in mains]
-        return Heartbeat(self.id, self._revision, *self.yard.request_counts(), self.residents(), waits)
+        counts = self.yard.request_counts()
+        return Heartbeat(self.id, self._revision, *counts, self.residents(), waits, self.failures())
 
     def backend(self, record: ModelOffer, name: str) -> HostedBackend:
         if name not in self._backends or self._backends[name].expected != record.identity:
@@ -155,6 +157,13 @@ class Home(ClusterHost):
         keys = self.yard.active_keys()
         found = {entry.id: self._resident(entry) for key in keys for entry in self._by_key.get(key, ())}
         return {name: resident for name, resident in found.items() if resident.states}
+
+    def failures(self) -> dict[str, Failure]:
+        return {
+            entry.id: Failure(event.kind, event.at, event.message[:LONGEST_PROBLEM])
+            for key, event in self.yard.supervisor.failures.items()
+            for entry in self._by_key.get(key, ())
+        }
 
     def work(self) -> int:
         return sum(self.yard.request_counts())

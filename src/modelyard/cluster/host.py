@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
 from modelyard.base.task import Task
-from modelyard.cluster.messages import LogLines, ModelOffer, Resident
+from modelyard.cluster.messages import Failure, LogLines, ModelOffer, Resident
 from modelyard.delivery.backend import Backend
 from modelyard.delivery.replicas.balancing import soonest
 from modelyard.delivery.replicas.replica import Replica
@@ -29,6 +29,10 @@ class ClusterHost(ABC):
 
     @abstractmethod
     def residents(self) -> Mapping[str, Resident]:
+        """By local ID."""
+
+    @abstractmethod
+    def failures(self) -> Mapping[str, Failure]:
         """By local ID."""
 
     @abstractmethod

@@ -21,6 +21,7 @@ def describe_host(host: ClusterHost, role: str, problem: str | None) -> dict[str
         "available": host.is_available,
         "models": len(host.records),
         "loaded": sorted(name for name, it in host.residents().items() if "loaded" in it.states.values()),
+        "failed": sorted(host.failures()),
         "requests": host.work(),
         "problem": problem,
         "broken": {name: it.problem for name, it in host.records.items() if it.problem},
@@ -57,9 +58,10 @@ async def describe_cluster_models(
         for record in [home.records.get(fields["local_id"])]
     ]
     for node in nodes:
-        residents = node.residents()
+        residents, failures = node.residents(), node.failures()
         for record in node.records.values():
             fields = _remote(record, residents.get(record.local_id)) | _names(registry, node, record)
+            fields["failure"] = msgspec.to_builtins(failures.get(record.local_id))
             described.append(
                 fields | {"available": node.is_available and bool(record.dialects) and not record.problem}
             )

@@ -106,6 +106,14 @@ class Resident(Struct, frozen=True):
     idle_seconds: Seconds = 0.0
 
 
+class Failure(Struct, frozen=True):
+    """Why a model's last load failed, or its engine died."""
+
+    kind: Word
+    at: Annotated[float, Meta(ge=0, le=1e11)]  # Unix time
+    message: Annotated[str, Meta(max_length=LONGEST_PROBLEM)]
+
+
 class Heartbeat(Struct):
     """A node's current activity. It names the holdings by their revision, and so stays small."""
 
@@ -116,6 +124,7 @@ class Heartbeat(Struct):
     residents: Annotated[dict[Name, Resident], Meta(max_length=MOST_MODELS)] = {}
     # How long a request for each model would wait, in the order of the holdings.
     waits: Annotated[list[Seconds], Meta(max_length=MOST_MODELS)] = []
+    failures: Annotated[dict[Name, Failure], Meta(max_length=MOST_MODELS)] = {}
 
 
 class Registration(Struct):

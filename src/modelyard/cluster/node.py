@@ -11,7 +11,16 @@ from typing import Protocol
 from modelyard.base.task import Task
 from modelyard.cluster.host import IN_USE_SECONDS, ClusterHost, HostedBackend, compete
 from modelyard.cluster.link import Link, Unreachable
-from modelyard.cluster.messages import Heartbeat, Holdings, LogLines, LogQuery, ModelOffer, Order, Resident
+from modelyard.cluster.messages import (
+    Failure,
+    Heartbeat,
+    Holdings,
+    LogLines,
+    LogQuery,
+    ModelOffer,
+    Order,
+    Resident,
+)
 from modelyard.config.schema.document import Document
 from modelyard.delivery.backend import LoadState
 from modelyard.kcpps.unload_policy import Lane
@@ -81,6 +90,9 @@ class Node(ClusterHost):
 
     def residents(self) -> Mapping[str, Resident]:
         return self._activity.residents
+
+    def failures(self) -> Mapping[str, Failure]:
+        return self._activity.failures
 
     def work(self) -> int:
         return self._activity.running + self._activity.queued + len(self._expected)

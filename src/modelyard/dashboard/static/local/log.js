@@ -11,7 +11,7 @@ const TONES = {
 const toneOf = (line) => Object.keys(TONES).find((tone) => TONES[tone].test(line));
 
 /** A dialog that follows a model's engine output. */
-export async function openLog(model) {
+export async function openLog(model, node_id) {
   const dialog = openDialog({ size: "large" });
   const output = h("div.code.log", { tabindex: 0, role: "log", autofocus: true });
   const status = h("p.muted");
@@ -19,7 +19,7 @@ export async function openLog(model) {
   for (let after = 0; dialog.isOpen(); await new Promise((wake) => setTimeout(wake, 1000))) {
     if (document.hidden) continue;
     try {
-      const { lines, next } = await get("logs", { model, after });
+      const { lines, next } = await get("logs", { model, after, node_id });
       const isAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 40;
       after = next;
       output.append(...lines.map((line) => h("div", { class: toneOf(line) }, line)));

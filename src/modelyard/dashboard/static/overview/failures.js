@@ -17,7 +17,11 @@ export function failures(providerModels, nodes, localFailures) {
     backends.filter((it) => it.problem).map(() => name),
   );
   const absent = nodes.filter((it) => !it.available).map((it) => it.node_id);
-  const local = [...new Set(localFailures.map((it) => it.model))];
+  const others = nodes.slice(1).filter((it) => it.available); // the first is this machine
+  const local = [
+    ...new Set(localFailures.map((it) => it.model)),
+    ...others.flatMap((node) => node.failed.map((name) => `${name} on ${node.node_id}`)),
+  ];
   const lines = [
     line("#/backends", backends, "backend", "failing"),
     line("#/backends", absent, "node", "unavailable"),

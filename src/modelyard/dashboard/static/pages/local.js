@@ -25,7 +25,7 @@ async function listModels() {
 export const localPage = ({ query, redraw, refresh }) => {
   const list = filteredTable(
     "local models",
-    (it) => `${it.local_id} ${it.node_id ?? ""} ${it.state} ${it.failure ? `failed ${it.failure.kind}` : ""} ${kinds(it)}`,
+    (it) => `${it.local_id} ${it.node_id ?? ""} ${it.state} ${it.failure || it.problem ? "failed" : ""} ${it.failure?.kind ?? ""} ${kinds(it)}`,
     redraw,
     query.get("filter") ?? "",
   );
@@ -62,7 +62,7 @@ export const localPage = ({ query, redraw, refresh }) => {
     const verb = it.state === "unloaded" ? "load" : "unload";
     const label = { unloaded: "Load", loading: "Cancel" }[it.state] ?? "Unload";
     return [
-      isHere && action("Logs", () => openLog(it.local_id)),
+      action("Logs", () => openLog(it.public_id ?? it.local_id, it.node_id)),
       isHere &&
         it.filename &&
         action(
@@ -79,6 +79,7 @@ export const localPage = ({ query, redraw, refresh }) => {
 
   function status(it) {
     if (it.asset_failure) return [state("failed", "files missing"), cause(it.asset_failure)];
+    if (it.problem) return [state("failed", "broken"), cause(it.problem)];
     if (it.failure && it.state !== "loading") {
       const { kind, at, message } = it.failure;
       return [h("div.row", state(kind), h("small", date(at))), cause(message)];
