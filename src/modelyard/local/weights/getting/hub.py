@@ -91,7 +91,7 @@ class Repository:
             raise UserError(f"{self.name} lacks {absent[0]}, a part of this model. Pull another one.")
         index = index or HashIndex()
         lacking = [name for name in names if not is_whole(self.snapshot / name, progress, index)]
-        damaged = [file for name in lacking if (file := self.snapshot / name).is_file()]
+        damaged = [path for name in lacking if (path := self.snapshot / name).is_file()]
         files = [HubFile.look_up(HubOrigin(self.name, self.commit, name), progress) for name in lacking]
         for each in damaged:  # only now that the hub has answered
             each.resolve().unlink(missing_ok=True)
