@@ -54,6 +54,10 @@ def test_a_message_that_quotes_a_url_loses_its_password():
     assert scrub(f'"{url}" is no URL', f"base_url: {url}") == '"htp://${HIDDEN}@127.0.0.1" is no URL'
 
 
+def test_a_form_gets_no_password_from_an_address_without_a_scheme():
+    assert hide_values({"endpoint": "me:hunter2@127.0.0.1:8000"}) == {"endpoint": "${HIDDEN}"}
+
+
 def test_what_is_no_secret_stays():
     text = (
         "api_key: ${KEY} # from the vault\napi_key_env: MY_KEY\napi_key_stored: openai\n"

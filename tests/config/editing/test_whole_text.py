@@ -113,3 +113,8 @@ def test_the_key_that_was_deleted_goes_though_the_list_grew_meanwhile():
 def test_a_broken_file_hides_no_more_than_its_secrets():
     text = "models:\n  - name: a\n    api_key: hunter2\n - name: b\n    api_key_env: MY_KEY\n"
     assert re.sub(r"\$\{\w+\}", "hunter2", WholeText(text, b"salt").shown()) == text
+
+
+def test_a_stray_crlf_does_not_change_the_ending_of_every_other_line():
+    source = WholeText("a: 1\r\nb: 2\nc: 3\n", b"salt")
+    assert source.with_secrets(source.shown()) == "a: 1\nb: 2\nc: 3\n"

@@ -25,7 +25,7 @@ _ONLY_A_VARIABLE = re.compile(r"(?:(?:Bearer|Basic) )?\$\{\w+\}|\$[A-Z_][A-Z_0-9
 _IN_ANY_TEXT = re.compile(
     # A generated password may hold a "/" or an "@" that nobody escaped.
     r"://([^\s/@:\[]*:(?!\d+[/,?])[^\s\"']{1,200}|[^\s/@]+)(?=@)"
-    r"|(?:endpoint|url|address)[\"']?: *[\"']?([^\s/@\"':]+:[^\s/]{1,200})(?=@)"
+    r"|(?:\A|(?:endpoint|url|address)[\"']?: *[\"']?)([^\s/@\"':]{1,200}:[^\s/]{1,200})(?=@)"
     # Unquoted, one that starts like this is a comment or a mapping to YAML.
     rf"|(?im:(?<![a-z])(?:{_WORDS}): +(?:#(\S{{6,}})|(\{{[^\s:]{{6,}}\}}))(?=[ \r]*$))"
     r"|\b((?:sk|gsk|hf|xai|nvapi|my-admin)[-_](?=[\w-]{0,40}\d)[\w-]{16,}|AIza[\w-]{20,})"

@@ -32,7 +32,7 @@ class WholeText:
 
         Raises InvalidFile unless it is YAML in which each secret is still what it was, for the same address.
         """
-        newline = "\r\n" if "\r\n" in self.text else "\n"
+        newline = "\r\n" if 2 * self.text.count("\r\n") > self.text.count("\n") else "\n"
         text, placed = self._put_back(re.sub(r"\r?\n", newline, typed), newline)
         if not read_nodes(text, None, []):
             raise InvalidFile([Problem("error", "the document is empty", "Keep at least `version: v0.3`.")])
