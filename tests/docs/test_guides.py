@@ -69,6 +69,17 @@ def hub_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def shared_caches(home, tmp_path_factory, monkeypatch):
+    """Bytecode and the converted classifier are made once, not by every command and page."""
+    folder = tmp_path_factory.getbasetemp() / "guides"
+    (folder / "classifiers").mkdir(parents=True, exist_ok=True)
+    (home / "cache").mkdir(parents=True)
+    (home / "cache" / "classifiers").symlink_to(folder / "classifiers")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(folder / "bytecode"))
+
+
+@pytest.fixture
 async def providers(start_backend, tmp_path):
     """A proxy that answers as Anthropic and OpenAI itself. Returns the variables that lead there."""
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -134,6 +145,7 @@ async def reader(tmp_path, monkeypatch, hub, hub_cache, providers, llama_server,
 
 
 @pytest.mark.engine
+@pytest.mark.usefixtures("shared_caches")
 @pytest.mark.xdist_group("guides")
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 async def test_a_reader_can_follow_the_page(page, reader):
