@@ -8,8 +8,10 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).parents[2]
 PAGES = [
     ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
     ROOT / "examples" / "README.md",
     ROOT / "benchmarks" / "README.md",
+    ROOT / "fitting" / "README.md",
     *sorted(ROOT.glob("docs/**/*.md")),
 ]
 EXAMPLES = sorted(ROOT.glob("examples/*.yaml"))
