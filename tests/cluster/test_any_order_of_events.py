@@ -139,7 +139,9 @@ class Simulation:
         await self.master.start(self.config)
 
     async def restart_master(self):
-        await self.master.stop()
+        """As after a kill: what it had yet to write is lost."""
+        with mock.patch("modelyard.cluster.master.write_atomically"):
+            await self.master.stop()
         await self.start_master()
 
     async def write(self, place, settings, weights):

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from modelyard.cluster.home import Home
+from modelyard.cluster.master import Master
 from modelyard.cluster.node import Node
 from tests.support.cluster import until
 from tests.support.gateway import eventually, provider_model
@@ -106,3 +107,27 @@ async def test_a_nodes_unreadable_config_is_explained_and_no_provider_stands_in(
         return (await master.chat("gpt-oss")).status_code == 200
 
     await until(answers)
+
+
+async def test_no_client_sees_a_name_before_it_is_stored(cluster, backend, monkeypatch):
+    cluster.a.model("gpt-oss")
+    master = await cluster.start(
+        providers={"models": [provider_model("gpt-*", backend, provider_model_id="*")]}
+    )
+    is_saving, may_save, save = asyncio.Event(), asyncio.Event(), Master._save
+
+    async def save_slowly(self, file, content):
+        if b"gpt-new" in content:
+            is_saving.set()
+            await may_save.wait()
+        await save(self, file, content)
+
+    monkeypatch.setattr(Master, "_save", save_slowly)
+    cluster.b.model("gpt-new")
+    await is_saving.wait()
+    assert "gpt-new" not in (await master.http.get("/v1/models")).text
+    assert ((await master.chat("gpt-new")).status_code, backend.requests) == (503, [])
+    assert answer_of(await master.chat("gpt-oss")) == "gpt-oss 1 2"
+    may_save.set()
+    await cluster.until_named()
+    assert answer_of(await master.chat("gpt-new")) == "gpt-new 1 2"

@@ -2,7 +2,8 @@
 
 Invariant: a request meant for one's own machines never goes to a provider because a node is away. A node
 keeps its models while it is away, across the master's restarts too, and a name that any machine has is found
-here even when nothing can answer to it. `naming/public_ids.py` has the invariants on what a name means.
+here even when nothing can answer to it. A name is stored before any client sees it, so a crash undoes none.
+`naming/public_ids.py` has the invariants on what a name means.
 """
 
 import asyncio
@@ -49,7 +50,7 @@ class Master(Member):
     def __init__(self, yard: Yard, config: Config) -> None:
         super().__init__(yard, config)
         settings = config.document.cluster
-        self.registry = Registry()
+        self.registry = Registry(self._store_names)
         self.models = ClusterModels(self.registry)
         self.nodes: dict[Node, asyncio.Task[None]] = {}
         self._folder = settings.store_dir or state_folder() / "cluster"
@@ -59,16 +60,15 @@ class Master(Member):
         self._chosen_image: str | None = None
         self._claim = FileLock(self._folder / "master.lock", timeout=0, thread_local=False)
         self._saved: dict[Path, bytes] = {}
-        self._saved_version = 0
+        self._followed = 0  # the registry's version
         self._has_news = asyncio.Event()
-        self._settling = asyncio.Lock()
         self._problems: dict[str, str] = {}
         self.home.on_change = self.note_holdings
         yard.assets.peers = MastersPeers(self.links)
 
     async def start(self, config: Config) -> None:
         await asyncio.to_thread(self._claim_folder)
-        self.registry.ids = await asyncio.to_thread(PublicIds.read, self._ids_file)
+        self.registry.recall(await asyncio.to_thread(PublicIds.read, self._ids_file))
         self._saved[self._ids_file] = self.registry.ids.encode()
         self._recalled = await asyncio.to_thread(known_nodes.read_known_nodes, self._nodes_file)
         await super().start(config)
@@ -82,8 +82,6 @@ class Master(Member):
 
     async def stop(self) -> None:
         await super().stop()
-        if self._saved_version:  # it has started, and may have given out names just now
-            await self._settle()
         self._claim.release()
 
     def adopt(self, config: Config) -> None:
@@ -299,22 +297,22 @@ class Master(Member):
             await self._settle()
 
     async def _settle(self) -> None:
-        async with self._settling:
-            self._has_news.clear()
-            await self.registry.settle()
-            if self._saved_version == (version := self.registry.version):
-                return
+        self._has_news.clear()
+        await self.registry.settle()
+        if self._followed != self.registry.version:
+            self._followed = self.registry.version
             self.models.follow_registry()
-            try:
-                await self._save(self._nodes_file, known_nodes.encode_known_nodes(self._holdings()))
-                await self._save(self._ids_file, self.registry.ids.encode())
-            except OSError as error:
-                self._note_problem(
-                    "ids", f"Public IDs may change at a restart, as {error}. Set cluster.store_dir."
-                )
-            else:
-                self._problems.pop("ids", None)
-            self._saved_version = version
+
+    async def _store_names(self) -> None:
+        try:
+            await self._save(self._nodes_file, known_nodes.encode_known_nodes(self._holdings()))
+            await self._save(self._ids_file, self.registry.ids.encode())
+        except OSError as error:
+            self._note_problem(
+                "ids", f"Public IDs may change at a restart, as {error}. Set cluster.store_dir."
+            )
+        else:
+            self._problems.pop("ids", None)
 
     async def _save(self, file: Path, content: bytes) -> None:
         if content != self._saved.get(file):

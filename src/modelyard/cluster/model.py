@@ -1,5 +1,6 @@
 """A model whose backends come and go with the machines that hold it."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -89,7 +90,7 @@ class ClusterModel(Model):
         if not (has_changed and isinstance(backend, HostedBackend)):
             return False
         await backend.host.check()
-        await self._registry.settle()
+        await asyncio.shield(self._registry.settle())  # a client that leaves must not cut a write short
         return True
 
     def _follow_registry(self) -> None:
