@@ -17,7 +17,7 @@ def entry_on(folder, settings, file="1"):
     """HERE in a setting stands for the machine's folder, in which every file but the weights holds `file`."""
     for name in ("f.json", "f.gguf", "f", "run.sh", "out.txt", "dir/config.json"):
         put(folder / name, file.encode())
-    put(folder / "engine", b"\x7fELF" + file.encode())
+    put(folder / "engine", b"\x7fELF" + file.encode()).chmod(0o755)
     settings = json.loads(json.dumps(settings).replace("HERE", folder.as_posix()))
     document = {key: settings.pop(key) for key in ("models", "llama") if key in settings}
     if "command" in settings:
@@ -96,6 +96,10 @@ def test_an_engines_build_and_its_output_do_not_count(tmp_path, settings):
         ({"command": ["serve"], "env": {"MODEL": "VALUE"}}, True),
         ({"command": ["serve"], "parameters": {"set": {"stop": "VALUE"}}}, True),
         ({"command": ["wake"], "url": "http://VALUE:9"}, True),
+        ({"llama": {"extra_args": ["-t", "2", "--chat-template", "VALUE"]}}, True),
+        ({"llama": {"extra_args": ["--cache_type_k=VALUE"]}}, True),
+        ({"llama": {"extra_args": ["--seed", "-1", "-ngl", "VALUE", "--device=VALUE"]}}, False),
+        ({"llama": {"extra_args": ["--hf-token", "VALUE"]}}, False),
         ({"gendefaults": {"api_key": "VALUE"}}, False),
         (override(env={"CUDA_VISIBLE_DEVICES": "VALUE"}), False),
         ({"command": ["serve"], "env": {"HF_TOKEN": "VALUE"}}, False),
@@ -115,6 +119,16 @@ def test_a_setting_counts_unless_it_is_a_secret_or_the_machines(tmp_path, settin
         ({"mmproj": "gone.gguf", "ignoremissing": True}, False),
         ({"sdmodel": "gone.gguf"}, False),  # its text engine still works
         ({"model_param": "https://example.com/gone.gguf"}, False),
+        ({"command": ["./gone.gguf.sh"]}, True),
+        ({"command": ["./engine", "-m", "f.gguf", "--mmproj=HERE/my files/gone.gguf"]}, True),
+        ({"command": ["./engine", "serve", "HERE/gone.gguf.d"]}, True),
+        ({"command": ["sh", "-c", "serve -m 'gone.gguf' --port"]}, True),
+        ({"command": ["env", "docker", "run", "-v", "HERE:/m:ro", "image", "-m", "/m/gone.gguf"]}, True),
+        ({"command": ["env", "docker", "run", "-v", "volume:/m", "image", "-m", "/m/gone.gguf"]}, False),
+        ({"command": ["env", "ssh", "box", "serve", "-m", "/m/gone.gguf"]}, False),
+        ({"command": ["sh", "-c", "cd /m && serve -m gone.gguf --port"]}, False),
+        ({"command": ["./engine", "-hf", "a/b", "--hf-file", "gone.gguf", "--alias", "gone.gguf"]}, False),
+        ({"command": ["./engine", "-m", "https://example.com/gone.gguf"]}, False),
     ],
 )
 def test_a_model_is_broken_if_none_of_its_engines_has_its_files(tmp_path, settings, is_broken):

@@ -13,6 +13,7 @@ from modelyard.config.schema.document import Document
 from modelyard.config.schema.local import NO_HEALTH_PATH, PORT_PLACEHOLDER, DeclaredModel
 from modelyard.delivery.backend import Contract
 from modelyard.kcpps.unload_policy import UnloadPolicy
+from modelyard.local.assets.named_files import missing_weights
 from modelyard.local.engines import routes
 from modelyard.local.engines.engine import LOOPBACK, Launch, environment_for
 from modelyard.local.install.binaries import Binary
@@ -87,8 +88,7 @@ class DeclaredSpec(ProcessSpec):
         variables = {name: filled(value) for name, value in declared.env.items()}
         program = _find_program(declared, variables.get("PATH"))
         if program is None:
-            remedy = f"Correct models.declared.{self.footprint.config_id}.command."
-            raise load_failed(self.footprint, f"there is no program {declared.command[0]}. {remedy}")
+            raise load_failed(self.footprint, self._lacks(f"program {declared.command[0]}"))
         environment = environment_for(Binary(self.engine_name, program, "configured"), **variables)
         health_path = "/" if self.is_ready_once_listening else declared.health_path
         return Startup(
@@ -98,6 +98,17 @@ class DeclaredSpec(ProcessSpec):
             stop_command=tuple(map(filled, declared.stop_command)),
             grace=GRACE_SECONDS if declared.stop_timeout is None else declared.stop_timeout,
         )
+
+    def missing_file(self) -> str | None:
+        """What is wrong, if the command names a program or weights that are not here. Blocks."""
+        declared = self._declared
+        if _find_program(declared, declared.env.get("PATH")) is None:
+            return self._lacks(f"program {declared.command[0]}")
+        weights = missing_weights(declared.command, declared.working_dir)
+        return self._lacks(f"such file: {weights}") if weights else None
+
+    def _lacks(self, what: str) -> str:
+        return f"there is no {what}. Correct models.declared.{self.footprint.config_id}.command."
 
     def _claims(self) -> frozenset[str]:
         claims = [f"group {group}"] if (group := self._declared.swap_group) else []

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from modelyard.config.schema.document import Document
@@ -12,6 +13,7 @@ from modelyard.kcpps.shareable import is_private_key
 from modelyard.local.assets.identity import config_hash, without_folders
 from modelyard.local.assets.named_files import files_in_arguments
 from modelyard.local.catalog import Entry
+from modelyard.local.declared import DeclaredSpec
 from modelyard.local.engines.engine import CannotLaunch
 from modelyard.local.engines.model_files import require_file
 from modelyard.local.install.binaries import ENGINES
@@ -19,6 +21,13 @@ from modelyard.local.machine.visible_gpus import GPU_VARIABLES
 from modelyard.local.process_specs import ProcessSpec
 
 _OF_THE_MACHINE = (*GPU_VARIABLES, "PATH", "LD_LIBRARY_PATH")
+# Flags that fit an engine to its hardware, or say what it reports. Any other may change its answers.
+_MACHINE_FLAG = re.compile(
+    r"thread|gpu|cpu|cuda|vulkan|cublas|device|numa|prio|poll|batch|parallel|mmap|mlock|offload|vram|split"
+    r"|flash|warmup|timeout|verbos|quiet|debug|metrics|webui|slots?($|-save)|(^|-)log($|-)|override-tensor"
+    r"|^(fit|rpc|cache-(ram|reuse|prompt)|swap-space|max-num-seqs|enforce-eager|multiuser)"
+    r"|^(t|tb|b|ub|np|cb|fa|ngld?|ts|sm|mg|dev|ot|n?cmoe|nkvo|cram|tp|pp|v|lv)$"
+)
 
 
 def settings_hash(entry: Entry, document: Document) -> str:
@@ -27,6 +36,8 @@ def settings_hash(entry: Entry, document: Document) -> str:
     if entry.config:
         if override := models.overrides.get(entry.id):
             added += map(without_folders, (*override.extra_args, *_shared_variables(override.env)))
+        for arguments in _engines_arguments(entry, document):
+            added += map(without_folders, _shared_arguments(arguments))
         if not models.inject_request_defaults:
             added.append("no request defaults")
         if not added:
@@ -42,8 +53,7 @@ def files_from_document(entry: Entry, document: Document) -> list[Path]:
     """Those that a declared model's command names, or a config's extra arguments. Blocks."""
     models = document.models
     if entry.config:
-        engines = (getattr(document, ENGINES[spec.engine_name].section) for spec in entry.processes)
-        arguments = [word for engine in engines for word in engine.extra_args]
+        arguments = [word for each in _engines_arguments(entry, document) for word in _shared_arguments(each)]
         if override := models.overrides.get(entry.id):
             arguments += (*override.extra_args, *_variables(override.env))
         return list(dict.fromkeys(files_in_arguments(arguments, entry.config.file.parent)))
@@ -55,6 +65,8 @@ def files_from_document(entry: Entry, document: Document) -> list[Path]:
 
 def missing_file(entry: Entry) -> str | None:
     """What is wrong, if each of its engines lacks a file that no load would fetch. Blocks."""
+    if isinstance(spec := next(iter(entry.specs.values()), None), DeclaredSpec):
+        return spec.missing_file()
     if entry.config is None or not entry.specs:
         return None
     faults = [next(_absences(entry.config.as_saved, spec), None) for spec in entry.processes]
@@ -75,6 +87,22 @@ def _absences(config: Kcpps, spec: ProcessSpec) -> Iterator[str]:
             faults.append(error.message.partition("cannot be loaded: ")[2])
     if len(faults) == len(assets) or config.values.get("ignoremissing") is not True:
         yield from faults
+
+
+def _engines_arguments(entry: Entry, document: Document) -> Iterator[Sequence[str]]:
+    sections = dict.fromkeys(ENGINES[spec.engine_name].section for spec in entry.processes)
+    return (getattr(document, section).extra_args for section in sections)
+
+
+def _shared_arguments(arguments: Sequence[str]) -> Iterator[str]:
+    """Without secrets and the machine's own flags, each of which goes together with its values."""
+    is_shared = True
+    for argument in arguments:
+        words = [argument]
+        if flag := re.match(r"--?([a-z][\w.-]*)", argument, re.I):
+            name, words = flag[1].replace("_", "-"), argument.split("=", 1)
+            is_shared = not (_MACHINE_FLAG.search(name) or is_private_key(name))
+        yield from words if is_shared else ()
 
 
 def _variables(env: Mapping[str, str]) -> list[str]:
