@@ -111,6 +111,19 @@ async def test_nothing_is_pruned_while_a_machine_is_away(cluster, monkeypatch, p
         await asyncio.to_thread(needed_elsewhere, document, list(find_unused(document)))
 
 
+async def test_rm_says_why_downloads_stay_and_a_lost_machine_can_be_forgotten(cluster):
+    master = cluster.master
+    write_kcpps(master.folder / "kcpps", "it", **by_hash(b"needed", "needed.gguf"))
+    needed, _ = await start_with_downloads(cluster, master)
+    await cluster.a.stop()
+    output = await run(master, "rm", "it", "--yes", "--url", master.url)
+    assert (f"{cluster.a.url} does not answer" in output, needed.exists()) == (True, True)
+    await master.stop()
+    await master.start(cluster={"slave_urls": [cluster.b.url]}, models={"shared_dir": "shared"})
+    await run(master, "prune", "--delete", "-c", "config.yaml")
+    assert not needed.exists()
+
+
 async def test_prune_says_when_there_is_nothing(cluster):
     assert await run(cluster.a, "prune") == "There is nothing to prune.\n"
 

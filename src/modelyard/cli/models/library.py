@@ -88,7 +88,10 @@ def rm(
                 _report_removal(facts["id"], 0)
                 continue
             _confirm(f"Remove {name}, and its downloads, from {url}?", yes)
-            _report_removal(name, client.delete(route)["freed"])
+            removed = client.delete(route)
+            _report_removal(name, removed["freed"])
+            if note := removed.get("note"):
+                remark(*note.splitlines())
         return
     loaded = load_config(config, models_dir=models)
     for model in dict.fromkeys([find_model(loaded, name) for name in names]):
