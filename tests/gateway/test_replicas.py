@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from modelyard.base.problems import UserError
-from modelyard.stores.access.keys import SqliteKeys, issue_key, revoke_key
+from modelyard.stores.access.keys import revoke_key
 from tests.support.accounts import new_key, priced
 from tests.support.gateway import document, running_gateway
 from tests.support.plugins import ask, plugin, with_plugins
@@ -140,11 +140,26 @@ async def test_budgets_follow_fail_open(replica, valkey, backend, fail_open, sta
     assert statuses == [status, 429 if fail_open else 503]
 
 
-async def test_keys_on_this_machine_are_not_silently_dropped(serve, valkey, backend, cleanup, tmp_path):
-    store = SqliteKeys()
-    cleanup.push_async_callback(store.close)
-    await issue_key(store, {"name": "old"})
+async def test_keys_on_this_machine_move_to_an_empty_valkey_once(serve, valkey, backend, tmp_path):
+    alone, config = document(priced("m", backend)), document(priced("m", backend), **valkey.shared())
+    async with running_gateway(tmp_path / "config.yaml", alone) as gateway:
+        store = gateway.service.gateway.keyring.store
+        spent, kept, ended = [await new_key(gateway, name, budget=0.005) for name in ("al", "bo", "cy")]
+        await revoke_key(store, "cy")
+        assert (await gateway.chat("m", headers=spent)).status_code == 200
+    for _ in range(2):
+        async with running_gateway(tmp_path / "config.yaml", config) as gateway:
+            replies = [await gateway.chat("m", headers=key) for key in (spent, ended, None)]
+            assert [each.status_code for each in replies] == [429, 401, 401]
+            assert (await gateway.http.get("/v1/models", headers=kept)).status_code == 200
+            audit = await gateway.service.gateway.keyring.store.audit(None, 9)
+            assert [it.action for _, it in audit if "key" in it.action] == [
+                "keys.move",
+                "key.revoke",
+                *["key.new"] * 3,
+            ]
     config = with_plugins(backend, **valkey.shared())
+    config["global"]["stores"]["valkey"]["key_prefix"] = "afresh:"
     with pytest.raises(UserError, match="keys new NAME --config FILE"):
         await serve(config)
     command = ("-m", "modelyard", "keys", "new", "ana", "--config", tmp_path / "config.yaml")

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
+from typing import cast
 
 from modelyard.accounting.ticker import Ticker
 from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
-from modelyard.stores.access.keys import KeyStore, Roster, StoredKey
+from modelyard.stores.access.keys import KeyStore, Roster, SqliteKeys, StoredKey
 from modelyard.stores.access.terms import TeamTerms
 from modelyard.stores.choice import open_keys, servers_of
 from modelyard.stores.database import StoreError, StoreUnreachable
@@ -59,15 +60,25 @@ class Keyring:
             import_module("modelyard.stores.valkey.connection")  # reports a missing extra at start-up
         if servers_of(document).shared is None:
             return
-        own, self.store = self.store, open_keys(document, serves=serves)
+        from modelyard.stores.valkey.keys import ValkeyKeys, has_moved
+
+        own, shared = cast(SqliteKeys, self.store), cast(ValkeyKeys, open_keys(document, serves=serves))
+        self.store = shared
         try:
-            if (await own.roster()).keys and not (await self.store.roster()).keys:
+            has_keys = bool((await own.roster()).keys)
+            if has_keys and not await has_moved(own):
+                if serves:
+                    await shared.take_over(own)
+                elif not (await shared.roster()).keys:  # a gateway will copy them
+                    self.store = own
+            elif has_keys and not (await shared.roster()).keys:
                 raise UserError(
-                    "This machine has stored keys and Valkey has none, so no key would be asked for. "
+                    "Valkey has no keys, so none would be asked for. This machine's are not copied again, "
+                    "as some may have been revoked since. "
                     "First make one there with `modelyard keys new NAME --config FILE`."
                 )
         finally:
-            await own.close()
+            await (shared if self.store is own else own).close()
         self._is_in_valkey = True
 
     async def start(self) -> None:

@@ -344,6 +344,11 @@ class SqliteKeys:
 
         return await (self._database.write if any(amounts.values()) else self._database.read)(settle)
 
+    async def spending(self) -> dict[Account, float]:
+        """Of the present periods."""
+        rows = await self._database.read(lambda it: it.execute("SELECT * FROM spending").fetchall())
+        return {Account(*account): total for *account, total in rows if account[-1] in current_periods()}
+
     async def claim(self, alert: str, seconds: float) -> bool:
         statement = (
             "INSERT INTO alerts VALUES (:alert, :now + :seconds)"

@@ -94,6 +94,16 @@ class Journal:
             if (known := self._keys.get(key.identity)) is None or (key.revoked_at and not known.revoked_at)
         ]
 
+    def records_to_copy(self, roster: Roster, entries: Iterable[AuditEntry]) -> list[Record]:
+        """For all that another store holds. A team that the journal has keeps its terms."""
+        at, number = self._next_stamp()
+        records = [
+            *(Record((0, 0), entry) for entry in entries),
+            *(Record((0, 0), team=it) for it in roster.teams.values() if it.name not in self.roster.teams),
+            *(Record((0, 0), key=key) for key in roster.keys),
+        ]
+        return [replace(record, stamp=(at + place, number)) for place, record in enumerate(records)]
+
     def _next_stamp(self) -> Stamp:
         return max(time.time_ns(), self._latest[0] + 1), secrets.randbits(62)
 

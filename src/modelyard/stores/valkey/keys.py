@@ -13,12 +13,13 @@ import asyncio
 import contextlib
 import logging
 import secrets
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
-from modelyard.stores.access.audit import AuditEntry
-from modelyard.stores.access.keys import Account, Change, Roster, StoredKey
+from modelyard.stores.access.audit import AuditEntry, entry_for
+from modelyard.stores.access.keys import Account, Change, Roster, SqliteKeys, StoredKey
 from modelyard.stores.database import StoreError, StoreUnreachable
 from modelyard.stores.valkey.connection import Valkey
 from modelyard.stores.valkey.journal import Journal, Record, Stamp
@@ -26,6 +27,8 @@ from modelyard.stores.valkey.local_copy import LocalCopy
 from modelyard.stores.valkey.spending import SharedSpending
 
 log = logging.getLogger(__name__)
+
+_MOVED = "keys.move"  # in the audit log
 
 # The journal is a list in which each batch of records is followed by a random revision. So a list that has a
 # revision in the place where it was last seen also has all the batches before it.
@@ -83,6 +86,28 @@ class ValkeyKeys:
                 return False
             await self._learn([record])
             return True
+
+    async def take_over(self, own: SqliteKeys) -> None:
+        """Copies this machine's keys, teams, spending and audit log to the server, unless that has keys."""
+        roster = await own.roster()
+        entries = [entry for _, entry in reversed(await own.audit(None, sys.maxsize))]
+        moved = entry_for(None, _MOVED, self._valkey.name, {})
+        async with self._turn:
+            await self._catch_up()
+            while not self._journal.roster.keys:
+                self._spending.take_over(await own.spending())
+                await self._spending.write_back()
+                records = self._journal.records_to_copy(roster, [*entries, moved])
+                if await self._append(roster.keys, *records):
+                    await self._learn(records)
+                    log.info("Copied this machine's keys, teams and spending to %s.", self._valkey.name)
+                await self._catch_up()
+        known = {key.identity for key in self._journal.roster.keys}
+        if left := [name for name, key in roster.active.items() if key.identity not in known]:
+            log.warning(
+                "%s has keys of its own, so these no longer work: %s.", self._valkey.name, ", ".join(left)
+            )
+        await own.note(moved)
 
     async def note(self, entry: AuditEntry) -> None:
         while not await self.commit(self._journal.roster.revision, Change(entry)):
@@ -168,6 +193,11 @@ class ValkeyKeys:
             key = self._valkey.decode(fields.get(b"key:%d" % number, b""), StoredKey)
             revoked_at = fields.get(b"revoked:%d" % number)
             yield msgspec.structs.replace(key, revoked_at=int(revoked_at)) if revoked_at else key
+
+
+async def has_moved(own: SqliteKeys) -> bool:
+    """Its keys are then out of date for good: one that is revoked in Valkey still looks good there."""
+    return any(entry.action == _MOVED for _, entry in await own.audit(None, sys.maxsize))
 
 
 def _keys_after(roster: Roster, changed: StoredKey | None) -> list[StoredKey]:

@@ -63,6 +63,11 @@ class SharedSpending:
                 self._learn((account, process.decode()), float(total))
         return {account: sum(self._known[account].values(), 0.0) for account in own}
 
+    def take_over(self, totals: Mapping[Account, float]) -> None:
+        """What was spent before there was a server. Doing it twice counts it once."""
+        for account, total in totals.items():
+            self._learn((account, "earlier"), total)
+
     async def save(self) -> None:
         shares, self._unsaved = self._unsaved, {}
         if not await self._copy.save_shares(shares):
