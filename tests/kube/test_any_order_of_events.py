@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -64,6 +65,7 @@ class Cluster(MemoryApi):
         self.nodes = Nodes(self, "r", refuses=lambda config: "unloadable" in config)
         self.history, self.operator, self.mishap, self.breaches = [], None, None, []
         self.keys, self.ended_keys, self.had_state = None, set(), False
+        self.mounted_secrets, self.had_volume = set(), False
         self.put(ROUTER, ROUTER.object("r", spec={}))
         self.declare(FIRST)
         self.restart_operator()
@@ -128,6 +130,11 @@ class Cluster(MemoryApi):
             pod = json.dumps(body["spec"]["template"])
             had_state, self.had_state = self.had_state, "persistentVolumeClaim" in pod or "_SECRET_" in pod
             assert self.had_state or not had_state or not choices["has_volume"]
+            self.mounted_secrets |= set(re.findall(r"r-(?:keys|secrets-\w+)", pod))
+            had_volume, self.had_volume = self.had_volume, "persistentVolumeClaim" in pod
+            if had_volume and not self.had_volume and choices["has_volume"]:
+                running = [json.dumps(each.template) for each in self.nodes.pods if each.served]
+                assert any("persistentVolumeClaim" in it and "_SECRET_" in it for it in running)
         if kind == ROUTER and body["status"]["conditions"][0]["status"] == "True":
             self._check_is_in_force(choices)
 
@@ -156,6 +163,9 @@ class Cluster(MemoryApi):
         assert router["status"]["conditions"][0]["reason"] in expected
         if expected == ("Applied",):
             self._check_is_in_force(choices)
+            assert len([pod for pod in self.nodes.pods if pod.served]) == choices["replicas"]
+            kept = {name for kind, name in self.objects if kind == SECRET} & self.mounted_secrets
+            assert len(kept) == 1 + bool(choices["password"])
         keys = self.objects[SECRET, "r-keys"]["stringData"]
         if not any("unloadable" in json.dumps(it.get("data", "")) for it in self.objects.values()):
             assert all(pod.variables.items() >= keys.items() for pod in self.nodes.pods)

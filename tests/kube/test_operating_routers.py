@@ -16,6 +16,7 @@ from modelyard.kube.kinds import (
     SERVICE,
     SERVICE_ACCOUNT,
 )
+from tests.support.gateway import eventually
 from tests.support.kubernetes import read_objects
 from tests.support.needs import samples
 from tests.support.routers import endpoint, environment_of
@@ -138,6 +139,24 @@ async def test_no_inline_secret_is_in_the_config_map(namespace, declare):
     assert {exporter["endpoint"], "$HUNTER3", "hunter4"} <= set(given)
 
 
+async def test_a_superseded_secret_is_deleted_once_no_pod_needs_it(namespace, declare):
+    def names():
+        return {it["metadata"]["name"] for it in namespace.send("GET", SECRET, "").json()["items"]}
+
+    namespace.apply(SECRET.object("r-secrets-mine", stringData={"word": "x"}))
+    own = [{"name": "OWN", "valueFrom": {"secretKeyRef": {"name": "r-secrets-mine", "key": "word"}}}]
+    for password, env in (("one", own), ("two", []), ("three", [])):
+        earlier = names()
+        await declare(
+            replicas=0, env=env, config={"valkey": {"url": "valkey://127.0.0.1:1", "password": password}}
+        )
+    (latest,) = names() - earlier
+    assert len(earlier) == 4
+    generation = namespace.get(DEPLOYMENT, "r")["metadata"]["generation"]
+    namespace.patch(DEPLOYMENT, "r/status", {"status": {"observedGeneration": generation}})
+    await eventually(lambda: names() == {"r-keys", "r-secrets-mine", latest})
+
+
 async def test_scaling_that_would_leave_keys_and_spending_behind_is_refused(namespace, declare):
     await declare()
     running, valkey = namespace.get(DEPLOYMENT, "r"), {"valkey": {"url": "valkey://127.0.0.1:1"}}
@@ -147,7 +166,15 @@ async def test_scaling_that_would_leave_keys_and_spending_behind_is_refused(name
         assert namespace.get(DEPLOYMENT, "r") == running
     await declare(replicas=0)
     await declare("ValidationFailed", replicas=2)
-    await declare(replicas=2, config=valkey)
+    status = await declare(replicas=2, config=valkey)
+    assert "One pod first copies" in status["conditions"][0]["message"]
+    first = namespace.get(DEPLOYMENT, "r")
+    assert (first["spec"]["replicas"], "persistentVolumeClaim" in str(pod_of(first))) == (1, True)
+    ready = dict.fromkeys(["replicas", "updatedReplicas", "readyReplicas"], 1)
+    namespace.patch(
+        DEPLOYMENT, "r/status", {"status": ready | {"observedGeneration": first["metadata"]["generation"]}}
+    )
+    await namespace.until(DEPLOYMENT, "r", lambda it: it["spec"]["replicas"] == 2)
     assert "in Valkey" in (await declare("ValidationFailed", replicas=2))["conditions"][0]["message"]
     await declare(replicas=2, persistence={"enabled": False})
     await declare(replicas=3)  # as a router that has always had several pods

@@ -8,7 +8,7 @@ metadata: {name: modelyard-operator}
 rules:
   - {apiGroups: [vllm.ai], resources: [semanticrouters], verbs: [list, watch]}
   - {apiGroups: [vllm.ai], resources: [semanticrouters/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create, delete]}  # it deletes superseded ones of its own
   - {apiGroups: [""], resources: [pods], verbs: [list]}  # to ask each what it serves
   - apiGroups: [""]
     resources: [configmaps, services, persistentvolumeclaims]

@@ -1,4 +1,4 @@
-"""A gateway's keys and other Secrets. They are only created, so no permission to read Secrets is needed."""
+"""A gateway's keys and other Secrets. They are never read or changed, so no permission for that is needed."""
 
 import secrets
 

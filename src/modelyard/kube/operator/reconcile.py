@@ -4,8 +4,8 @@
 - When a Secret that fills the pods' variables is made anew or changed, the pods are replaced, even while the
   spec is refused.
 - Keys and spending on a volume or in Valkey are never swapped for a pod's own empty folder, unless the spec
-  turns persistence off.
-- No inline secret is written to anything but a Secret.
+  turns persistence off. Before several pods share Valkey, one with the volume has copied the keys there.
+- No inline secret is written to anything but a Secret, and that is deleted once another is in force.
 - A spec that is refused here changes no object.
 - Nothing is remembered between calls, so the operator may stop after any request.
 """
@@ -27,6 +27,7 @@ from modelyard.kube.kinds import (
     DEPLOYMENT,
     INGRESS,
     ROUTER,
+    SECRET,
     SERVICE,
     SERVICE_ACCOUNT,
     Json,
@@ -37,7 +38,16 @@ from modelyard.kube.operator.keys import create_keys, create_secret
 from modelyard.kube.operator.pods import Ask, Pod, have_old_secrets, judge, pods_of
 from modelyard.kube.operator.router_document import CONFIG_FILE, ConfigFiles, config_files, secrets_name
 from modelyard.kube.operator.router_spec import RouterSpec
-from modelyard.kube.operator.workload import KEYS_ANNOTATION, keys_name, pod_labels, store_of, workload
+from modelyard.kube.operator.workload import (
+    FORMER_SECRETS_ANNOTATION,
+    KEYS_ANNOTATION,
+    former_secrets,
+    has_volume,
+    keys_name,
+    pod_labels,
+    store_of,
+    workload,
+)
 from modelyard.kube.pod_report import digest_of
 from modelyard.kube.status import StatusCondition, failure, sentences, write_status
 
@@ -46,6 +56,7 @@ log = logging.getLogger(__name__)
 OWNED = (SERVICE, CONFIG_MAP, SERVICE_ACCOUNT, CLAIM, DEPLOYMENT, AUTOSCALER, INGRESS)
 MANAGED_BY = ("app.kubernetes.io/managed-by", "modelyard-operator")
 _REMOVED_WHEN_UNWANTED = (SERVICE_ACCOUNT, AUTOSCALER, INGRESS)  # never a volume, which holds data
+_MOVING_KEYS = "One pod first copies the volume's keys to Valkey. The others follow once it is ready."
 
 
 def owner_of(resource: Json) -> str | None:
@@ -64,12 +75,16 @@ class Reconciler:
         warnings: list[Problem] = []
         try:
             await self._renew_keys(router)
-            config = await self._apply_spec(router, warnings)
+            config, is_whole = await self._apply_spec(router, warnings)
             # In this order, so that a rollout which is called finished has no pod that is not listed.
             deployment, pods = await self._deployment(name), await pods_of(self._api, name, self._ask)
             if deployment is None:
                 raise UserError("Its Deployment was deleted, and will be made again.")
             applied = judge(deployment, pods, config)
+            if not is_whole and applied.reason in ("Applied", "Applying"):
+                applied = StatusCondition("Applied", False, "Applying", _MOVING_KEYS)
+            if applied.holds:
+                warnings += await self._delete_former_secrets(name, deployment)
         except Exception as error:  # one router's failure must not stop the others
             applied, deployment = failure("Applied", error), await self._deployment(name)
         said = [each.get("message") for each in entries(section(router, "status"), "conditions")]
@@ -97,19 +112,22 @@ class Reconciler:
         if is_missing:
             await create_keys(self._api, keys_name(name), metadata)
 
-    async def _apply_spec(self, router: Json, warnings: list[Problem]) -> str:
-        """Returns the digest of the config that the pods should serve."""
+    async def _apply_spec(self, router: Json, warnings: list[Problem]) -> tuple[str, bool]:
+        """Returns the digest of the config that the pods should serve, and False if scaling has to wait."""
         spec = RouterSpec.model_validate(router["spec"])
         warnings += spec.warnings()
         services, salt = dict(self._informers[SERVICE].objects), router["metadata"]["uid"]
         files = await asyncio.to_thread(config_files, spec, self._api.namespace, services, salt)
         warnings += files.warnings
         running = await self._deployment(name_of(router))
-        warnings += await self._check_store(name_of(router), spec, running)
-        await self._apply_all(router, spec, files, running)
-        return digest_of(files.texts[CONFIG_FILE].encode())
+        next_spec = await self._keep_store(name_of(router), spec, running, warnings)
+        await self._apply_all(router, next_spec, files, running)
+        return digest_of(files.texts[CONFIG_FILE].encode()), next_spec is spec
 
-    async def _check_store(self, name: str, spec: RouterSpec, running: Json | None) -> list[Problem]:
+    async def _keep_store(
+        self, name: str, spec: RouterSpec, running: Json | None, warnings: list[Problem]
+    ) -> RouterSpec:
+        """The spec to apply now, so that no key is left behind. Raises InvalidFile if there is none."""
         claim = await self._api.get(CLAIM, name)
         has_claim = claim is not None and owner_of(claim) == name
         before = store_of(running) if running else "volume" if has_claim else "pod"
@@ -119,9 +137,30 @@ class Reconciler:
             remedy = "Set spec.config.valkey, or keep to one pod. persistence.enabled: false gives them up."
             key = "spec.autoscaling" if spec.autoscaling.enabled else "spec.replicas"
             raise InvalidFile([Problem("error", message, remedy, key=key)])
+        if spec.store == "valkey" and spec.persistence.enabled and spec.has_several_pods:
+            facts = _rollout(running)[1]
+            has_started = facts["phase"] == "Running" and facts["readyReplicas"]
+            if before == "volume" or (has_volume(running) and not has_started):
+                return spec.with_one_pod()
         if has_claim and not spec.has_volume:
-            message = f"the volume {name} is kept, but the keys, spending and usage on it are not in use"
-            return [Problem("warning", message, "Delete its claim once you need none of them.", key="spec")]
+            message = f"the volume {name} is kept, but no pod uses it"
+            remedy = "Delete its claim once you need nothing on it, such as its usage."
+            warnings.append(Problem("warning", message, remedy, key="spec"))
+        return spec
+
+    async def _delete_former_secrets(self, name: str, deployment: Json) -> list[Problem]:
+        former = former_secrets(name, deployment, deployment)
+        for secret in former:
+            try:
+                await self._api.delete(SECRET, secret)
+            except ApiError as error:
+                if error.status != 404:
+                    message = f"the Secret {secret} is no longer needed, and was not deleted"
+                    return [Problem("warning", message, str(error), key="spec")]
+        if former:
+            await self._api.merge(
+                DEPLOYMENT, name, {"metadata": {"annotations": {FORMER_SECRETS_ANNOTATION: ""}}}
+            )
         return []
 
     async def _apply_all(
@@ -131,6 +170,8 @@ class Reconciler:
         stamps = section(running, "spec", "template", "metadata", "annotations")
         keys = stamps.get(KEYS_ANNOTATION) or secrets.token_hex(8)
         wanted = workload(name, spec, files, self._image, keys=keys, token=router["metadata"]["uid"])
+        former = former_secrets(name, running, wanted[DEPLOYMENT])
+        wanted[DEPLOYMENT]["metadata"]["annotations"][FORMER_SECRETS_ANNOTATION] = " ".join(former)
         existing = {kind: await self._api.get(kind, name_of(body)) for kind, body in wanted.items()}
         for kind, found in existing.items():
             if found and owner_of(found) != name:

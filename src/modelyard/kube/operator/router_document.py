@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import string
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import astuple, replace
@@ -79,6 +80,12 @@ def config_files(spec: RouterSpec, namespace: str, services: Mapping[str, Json],
 def secrets_name(name: str, files: ConfigFiles) -> str:
     """Named for its content, since the operator may create a Secret but not change one."""
     return f"{name}-secrets-{_digest(repr(sorted(files.secrets)))}"
+
+
+def is_secrets_name(name: str, secret: str) -> bool:
+    """Whether `secrets_name` could have given it."""
+    digest = secret.removeprefix(f"{name}-secrets-")
+    return digest != secret and len(digest) == len(_digest("")) and set(digest) <= set(string.hexdigits)
 
 
 def _digest(text: str) -> str:

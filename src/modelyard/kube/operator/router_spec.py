@@ -153,6 +153,9 @@ class RouterSpec(Fields):
     def store(self) -> Store:
         return "valkey" if "valkey" in self.config else "volume" if self.has_volume else "pod"
 
+    def with_one_pod(self) -> "RouterSpec":
+        return self.model_copy(update={"replicas": 1, "autoscaling": Autoscaling()})
+
     def warnings(self) -> Iterator[Problem]:
         yield from unknown_fields(self)
         wants_volume = "persistence" in self.model_fields_set and self.persistence.enabled

@@ -22,12 +22,14 @@ from modelyard.kube.operator.router_document import (
     CONFIG_FOLDER,
     VALKEY_VARIABLE,
     ConfigFiles,
+    is_secrets_name,
     secrets_name,
 )
 from modelyard.kube.operator.router_spec import Image, Probe, RouterSpec, Store
 from modelyard.kube.pod_report import SECRETS_VARIABLE, TOKEN_VARIABLE
 
 KEYS_ANNOTATION = "modelyard/keys"  # a random value, changed to give the pods new Secrets
+FORMER_SECRETS_ANNOTATION = "modelyard/former-secrets"  # to be deleted, once no pod needs them
 _SERVERS_ANNOTATION = "modelyard/servers"  # changing Valkey servers also needs new pods
 _SECRETS_ANNOTATION = "modelyard/secrets"  # and so does changing which Secrets fill which variables
 _STORE_ANNOTATION = "modelyard/store"
@@ -51,11 +53,31 @@ def stamps_of(pod: Json) -> list[str | None]:
     return [annotations.get(each) for each in (KEYS_ANNOTATION, _SERVERS_ANNOTATION, _SECRETS_ANNOTATION)]
 
 
+def has_volume(deployment: Json | None) -> bool:
+    return any("persistentVolumeClaim" in each for each in entries(_pod_of(deployment), "volumes"))
+
+
 def store_of(deployment: Json) -> Store:
-    volumes = entries(section(deployment, "spec", "template", "spec"), "volumes")
     if section(deployment, "metadata", "annotations").get(_STORE_ANNOTATION) == "valkey":
         return "valkey"
-    return "volume" if any("persistentVolumeClaim" in each for each in volumes) else "pod"
+    return "volume" if has_volume(deployment) else "pod"
+
+
+def former_secrets(name: str, before: Json | None, after: Json) -> list[str]:
+    """The Secrets of inline secrets that a Deployment has had, and no longer needs."""
+    noted = section(before, "metadata", "annotations").get(FORMER_SECRETS_ANNOTATION, "").split()
+    former = {*noted, *_secrets_used(before)} - _secrets_used(after)
+    return sorted(each for each in former if is_secrets_name(name, each))
+
+
+def _secrets_used(deployment: Json | None) -> set[str]:
+    variables = (it for each in entries(_pod_of(deployment), "containers") for it in entries(each, "env"))
+    return {section(each, "valueFrom", "secretKeyRef").get("name", "") for each in variables}
+
+
+def _pod_of(deployment: Json | None) -> Json:
+    pod: Json = section(deployment, "spec", "template", "spec")
+    return pod
 
 
 def workload(
