@@ -13,8 +13,9 @@ from modelyard.cluster.files.lacking import needed_elsewhere
 from modelyard.config.load import load_config
 from modelyard.local.assets.unused import find_unused
 from tests.support.cluster import until
+from tests.support.local import answer_of
 from tests.support.portable import by_hash, put, sha256
-from tests.support.stand_ins import write_kcpps
+from tests.support.stand_ins import fake_model, write_kcpps
 
 
 async def run(member, *arguments, fails=False):
@@ -71,6 +72,20 @@ async def test_a_master_shows_its_nodes_models_and_their_broken_files(cluster):
     await a.stop()
     await cluster.until_up("b")
     assert f"a: The node at {a.url} does not answer" in await run(master, "ps", *url)
+
+
+async def test_a_declared_model_without_its_weights_is_listed_as_broken_and_takes_no_id(cluster):
+    command = [str(cluster.a.llama.path), "-m", "llm.gguf", "--host", "127.0.0.1", "--port", "${PORT}"]
+    fake_model(cluster.a.folder / "llm.gguf")
+    for member in (cluster.master, cluster.a):
+        await member.start(models={"declared": {"llm": {"command": command}}})
+
+    async def is_the_working_copys():
+        return await cluster.public_ids() == {("master", "llm"): None, ("a", "llm"): "llm"}
+
+    await until(is_the_working_copys)
+    assert answer_of(await cluster.master.chat("llm")) == "llm 1 2"
+    assert (await run(cluster.master, "list", "--url", cluster.master.url)).count("no such file") == 1
 
 
 def download_on(member, content):

@@ -59,15 +59,17 @@ def _with_nodes(own: list[LibraryEntry], master: "ControlClient") -> list[tuple[
     except (UserError, IndexError):
         remark(f"The nodes' models are not listed, since their master does not answer at {master.url}.")
         return [(model, "") for model in own]
-    renamed = {it["local_id"]: it.get("public_id") for it in records if it.get("node_id") == home}
+    at_home = {it["local_id"]: it for it in records if it.get("node_id") == home}
     placed = [
-        (it, "")
-        if it.kind == "hosted"
-        else (msgspec.structs.replace(it, id=renamed.get(it.id) or it.id), home)
-        for it in own
+        (it, "") if it.kind == "hosted" else (_on_master(it, at_home.get(it.id, {})), home) for it in own
     ]
     placed += ((_on_node(it), it["node_id"]) for it in records if it["source"] == "slave")
     return sorted(placed, key=lambda each: each[0].id.casefold())
+
+
+def _on_master(model: LibraryEntry, record: dict[str, Any]) -> LibraryEntry:
+    name, problem = record.get("public_id") or model.id, model.problem or record.get("problem")
+    return msgspec.structs.replace(model, id=name, problem=problem)
 
 
 def _on_node(record: dict[str, Any]) -> LibraryEntry:
