@@ -75,7 +75,7 @@ async def test_a_master_shows_its_nodes_models_and_their_broken_files(cluster):
 
 
 async def test_a_declared_model_without_its_weights_is_listed_as_broken_and_takes_no_id(cluster):
-    command = [str(cluster.a.llama.path), "-m", "llm.gguf", "--host", "127.0.0.1", "--port", "${PORT}"]
+    command = [str(cluster.a.llama.path), "--model", "llm.gguf", "--host", "127.0.0.1", "--port", "${PORT}"]
     fake_model(cluster.a.folder / "llm.gguf")
     for member in (cluster.master, cluster.a):
         await member.start(models={"declared": {"llm": {"command": command}}})
