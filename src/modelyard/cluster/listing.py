@@ -53,7 +53,7 @@ async def describe_cluster_models(
 ) -> list[dict[str, Any]]:
     """One record for each model on each machine. `own` are this machine's, as it would list them alone."""
     described = [
-        {**fields, "source": "master", **_names(registry, home, record)} if record else dict(fields)
+        _present({**fields, "source": "master", **_names(registry, home, record)} if record else fields)
         for fields in own
         for record in [home.records.get(fields["local_id"])]
     ]
@@ -62,11 +62,14 @@ async def describe_cluster_models(
         for record in node.records.values():
             fields = _remote(record, residents.get(record.local_id)) | _names(registry, node, record)
             fields["failure"] = msgspec.to_builtins(failures.get(record.local_id))
-            described.append(
-                fields | {"available": node.is_available and bool(record.dialects) and not record.problem}
-            )
+            fields["available"] = node.is_available and bool(record.dialects) and not record.problem
+            described.append(_present(fields))
         await asyncio.sleep(0)
-    return [{key: value for key, value in each.items() if value is not None} for each in described]
+    return described
+
+
+def _present(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _names(registry: Registry, host: ClusterHost, record: ModelOffer) -> dict[str, Any]:

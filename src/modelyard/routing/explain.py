@@ -22,8 +22,13 @@ _ELSEWHERE = "it matches outside the latest turn"
 _GROUPS = {kind: SIGNAL_LISTS[kind] for kind in ("keyword", "embedding", "domain", "preference")}
 
 
-async def preview(router: Router, request: dict[str, Any], caller: Caller = ANONYMOUS) -> Preview:
-    """`request` is a Chat Completions body, in which `text` may stand for `messages`."""
+async def preview(
+    router: Router, request: dict[str, Any], caller: Caller = ANONYMOUS, *, with_verdicts: bool = True
+) -> Preview:
+    """`request` is a Chat Completions body, in which `text` may stand for `messages`.
+
+    Without verdicts, which are most of the work, `decisions` is empty.
+    """
     call = as_call(with_messages(request), caller)
     target = router.resolve(call) if call.model else router.first_recipe()
     if isinstance(target, Candidate):
@@ -68,7 +73,7 @@ async def preview(router: Router, request: dict[str, Any], caller: Caller = ANON
         "scores": {name: routing.evaluation.score(name).exact for name in routing.recipe.book.used_scores},
         "input_tokens": routing.evaluation.view.input_tokens,
         "signals": signals,
-        "decisions": [await _verdict(each, routing) for each in routing.recipe.decisions],
+        "decisions": [await _verdict(each, routing) for each in routing.recipe.decisions if with_verdicts],
         "candidates": [
             {"model": it.name, "kept": it in chosen, "score": it.score, "reason": it.note + it.detail}
             | ({} if it.share is None else {"share": it.share})

@@ -18,6 +18,7 @@ from modelyard.protocols.ollama.dialect import OLLAMA
 from modelyard.protocols.ollama.management import remedy_for
 from modelyard.protocols.openai.chat.dialect import CHAT
 from modelyard.server.access.guard import Guard
+from modelyard.server.access.key_callers import KeyCallers
 from modelyard.server.control.needs import CONTROL_PREFIX, need_for
 from modelyard.server.http.body_memory import Room
 from modelyard.server.http.compressed import check_coding, expand
@@ -48,13 +49,16 @@ class Door:
         self._owner_token = owner_token
         self._control = control
         self._state = state
+        self._key_callers = KeyCallers()
         self.bodies = state.bodies
         self.configure(document, listener)
         gateway.keyring.watchers.append(lambda: self.configure(self._document, self.guard.listener))
 
     def configure(self, document: Document, listener: Listener) -> None:
         self._document = document
-        self.guard = Guard(document, listener, self._gateway.keyring.keys, self._owner_token)
+        self.guard = Guard(
+            document, listener, self._gateway.keyring.keys, self._owner_token, self._key_callers
+        )
         self._routes = ROUTES
         if document.cluster.role != "standalone":
             from modelyard.server.routes.cluster.nodes import routes_for

@@ -19,12 +19,15 @@ def readable_lines(records: Sequence[RequestRecord]) -> bytes:
     for each in records:
         if each.at >= clock_ends:
             clock, clock_ends = time.strftime("%H:%M:%S", time.localtime(each.at)), each.at // 1 + 1
-        is_plain = each.requested_model == each.model and each.first_token_ms is not None
-        is_plain = is_plain and not (each.stream or each.cost or each.wait_ms or each.failed_attempts)
+        is_plain = (
+            each.requested_model == each.model
+            and each.first_token_ms is not None
+            and not (each.stream or each.cost or each.wait_ms or each.failed_attempts or each.is_estimated)
+        )
         lines.append(
             f"{clock} {each.status} {each.method} {each.path} {each.model or '-'} {each.duration_ms}ms"
             f" in={each.input_tokens} out={each.output_tokens} key={each.key or '-'}"
-            f"{'' if is_plain and not each.is_estimated else _remarks(each)} id={each.id}\n"
+            f"{'' if is_plain else _remarks(each)} id={each.id}\n"
         )
     data = "".join(lines).encode(errors="backslashreplace")
     if len(data.translate(None, _PRINTABLE)) == len(lines):

@@ -118,3 +118,16 @@ def test_a_broken_file_hides_no_more_than_its_secrets():
 def test_a_stray_crlf_does_not_change_the_ending_of_every_other_line():
     source = WholeText("a: 1\r\nb: 2\nc: 3\n", b"salt")
     assert source.with_secrets(source.shown()) == "a: 1\nb: 2\nc: 3\n"
+
+
+def test_a_secret_that_models_share_may_go_only_to_their_addresses():
+    source = WholeText("".join(f"- {{endpoint: host{n}, api_key: hunter2-all}}\n" for n in range(3)), b"salt")
+    assert source.with_secrets(source.shown().replace("host0", "host2")).count("hunter2-all") == 3
+    with pytest.raises(InvalidFile, match="was moved"):
+        source.with_secrets(source.shown().replace("host0", "host3"))
+
+
+def test_secrets_that_start_alike_or_overlap_are_hidden_wherever_they_stand():
+    secrets = frozenset({"hunter2-a", "hunter2-and-more", "more-than-that"})
+    shown = WholeText("a: x hunter2-and-more-than-that x\nb: hunter2-a", b"salt", secrets).shown()
+    assert re.sub(r"\$\{HIDDEN_\w+\}", "*", shown) == "a: x * x\nb: *"

@@ -6,6 +6,7 @@ that nothing here reads, and lines that were commented out.
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -50,6 +51,7 @@ _ALIAS = re.compile(r"\*([\w-]+)")
 _SHORTEST_TO_SEARCH_FOR = 8
 
 
+@lru_cache(maxsize=256)
 def names_a_secret(name: str) -> bool:
     return _SECRET_NAME.fullmatch(name) is not None
 
@@ -122,10 +124,7 @@ def hidden_spans(text: str, other_secrets: frozenset[str]) -> list[HiddenSpan]:
             start, end = match.span(match.lastindex or 0)
             is_in_flow_list = text[max(start - 2, 0) : start].strip().endswith((",", "["))
             spans.append(HiddenSpan(start, end, is_in_flow_list))
-    for secret in secrets_in(text) | other_secrets:
-        start = -1
-        while (start := text.find(secret, start + 1)) >= 0:
-            spans.append(HiddenSpan(start, start + len(secret), False))
+    spans += _occurrences(secrets_in(text) | other_secrets, text)
     joined: list[HiddenSpan] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end, not span.is_quoted)):
         if joined and span.start < joined[-1].end:
@@ -133,6 +132,18 @@ def hidden_spans(text: str, other_secrets: frozenset[str]) -> list[HiddenSpan]:
         else:
             joined.append(span)
     return joined
+
+
+def _occurrences(secrets: frozenset[str], text: str) -> Iterator[HiddenSpan]:
+    """One pass over the text: a search for each secret is quadratic in a file of many models."""
+    lengths: defaultdict[str, set[int]] = defaultdict(set)
+    width = min(map(len, secrets), default=0)
+    for secret in secrets:
+        lengths[secret[:width]].add(len(secret))
+    for start in range(len(text) if secrets else 0):
+        for length in lengths.get(text[start : start + width], ()):
+            if start + length <= len(text) and text[start : start + length] in secrets:
+                yield HiddenSpan(start, start + length, False)
 
 
 @lru_cache(maxsize=4)
@@ -201,6 +212,7 @@ def _whole_value(node: YamlNode, text: str) -> HiddenSpan:
     return HiddenSpan(node.start + (anchor.end() if anchor else 0), node.end, True)
 
 
+@lru_cache(maxsize=4)
 def _secrets_of(text: str) -> list[YamlNode]:
     return [node for root in parse(text) for node in _secret_nodes(root, is_secret=False)]
 

@@ -40,11 +40,10 @@ def resolve_backend(ref: Tree) -> BackendSpec:
 
 def refuse_exposed_variables(new: Tree, old: Tree) -> None:
     """A key's variable in a name or an address would show the key in lists and errors."""
-    for name in set(_variables_in_the_open(new)) - set(_variables_in_the_open(old)):
-        if names_a_secret(name):
-            raise UserError(
-                f"The variable {name} seems to hold a secret. Use it as api_key_env or in a header."
-            )
+    exposed = set(filter(names_a_secret, _variables_in_the_open(new)))
+    if exposed and (names := exposed.difference(_variables_in_the_open(old))):
+        remedy = "Use it as api_key_env or in a header."
+        raise UserError(f"The variable {min(names)} seems to hold a secret. {remedy}")
 
 
 def _variables_in_the_open(value: Any) -> Iterator[str]:
@@ -55,7 +54,7 @@ def _variables_in_the_open(value: Any) -> Iterator[str]:
     if isinstance(value, list):
         for each in value:
             yield from _variables_in_the_open(each)
-    elif isinstance(value, str):
+    elif isinstance(value, str) and "$" in value:
         matches = REFERENCE.finditer(re.sub(r"://[^\s/@]+@", "", value))  # but for a URL's password
         yield from filter(None, (match["name"] or match["whole"] for match in matches))
 

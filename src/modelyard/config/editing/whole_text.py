@@ -5,7 +5,6 @@ import re
 from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 from modelyard.base.problems import InvalidFile, Problem
 from modelyard.config.editing.hiding import HIDDEN, HiddenSpan, hidden_spans, hide_text, hide_values
@@ -34,13 +33,18 @@ class WholeText:
         """
         newline = "\r\n" if 2 * self.text.count("\r\n") > self.text.count("\n") else "\n"
         text, placed = self._put_back(re.sub(r"\r?\n", newline, typed), newline)
-        if not read_nodes(text, None, []):
+        try:
+            roots = parse(text)
+        except Unreadable:
+            roots = tuple(read_nodes(text, None, []))  # raises the error that names the line
+        if not roots:
             raise InvalidFile([Problem("error", "the document is empty", "Keep at least `version: v0.3`.")])
         hidden = hidden_spans(text, self.other_secrets)
+        homes = self._homes({name: spans for name, spans, _ in placed})
         misplaced = [
             _problem(text, at, f"{name} was moved, or its address was changed")
             for name, spans, at in placed
-            if not self._is_in_place(spans, text, at, hidden)
+            if not self._is_in_place(spans, homes.get(name), text, at, hidden)
         ]
         if misplaced:
             raise InvalidFile(misplaced)
@@ -56,7 +60,8 @@ class WholeText:
         spans = defaultdict(list)
         for span in hidden_spans(self.text, self.other_secrets):
             spans[self._placeholder(span)].append(span)
-        text, position, placed = "", 0, []
+        pieces: list[str] = []
+        length, position, placed = 0, 0, []
         for match in _PLACEHOLDER.finditer(typed):
             if (name := match[2]) not in spans:
                 if name == HIDDEN and HIDDEN in self.text:
@@ -65,28 +70,34 @@ class WholeText:
             span = spans[name][0]
             start, end = match.span(0 if span.is_quoted else 2)
             secret = self.text[span.start : span.end]
-            text += typed[position:start]
-            placed.append((name, spans[name], len(text)))
-            text += secret
+            pieces += [typed[position:start], secret]
+            placed.append((name, spans[name], length + start - position))
+            length += start - position + len(secret)
             # A secret of several lines was shown with blank ones, which kept the line numbers.
             padding = newline * secret.count("\n")
             position = end + len(padding) if typed.startswith(padding, end) else end
-        return text + typed[position:], placed
+        return "".join([*pieces, typed[position:]]), placed
 
-    def _is_in_place(self, spans: list[HiddenSpan], text: str, at: int, hidden: list[HiddenSpan]) -> bool:
-        around = hidden[: bisect(hidden, at, key=lambda it: it.start)][-1:]
-        is_hidden = any(at + spans[0].end - spans[0].start <= it.end for it in around)
+    def _homes(self, places: dict[str, list[HiddenSpan]]) -> dict[str, set[str]]:
+        """The surroundings that each placeholder's secret has in the old text. Empty if that is not YAML."""
         try:
             old = parse(self.text)
-        except Unreadable:  # then more may have been hidden than proves to be secret
+        except Unreadable:
+            return {}
+        return {name: {_surroundings(old, it.start) for it in spans} for name, spans in places.items()}
+
+    def _is_in_place(
+        self, spans: list[HiddenSpan], homes: set[str] | None, text: str, at: int, hidden: list[HiddenSpan]
+    ) -> bool:
+        after = bisect(hidden, at, key=lambda it: it.start)
+        is_hidden = after > 0 and at + spans[0].end - spans[0].start <= hidden[after - 1].end
+        if homes is None:  # then more may have been hidden than proves to be secret
             return is_hidden or any(_line_at(text, at) == _line_at(self.text, it.start) for it in spans)
-        now = _surroundings(parse(text), at)
-        nearest_first = sorted(spans, key=lambda it: abs(it.start - at))
-        return is_hidden and any(_surroundings(old, it.start) == now for it in nearest_first)
+        return is_hidden and _surroundings(parse(text), at) in homes
 
 
-def _surroundings(nodes: tuple[YamlNode, ...], position: int) -> Any:
-    """The addresses in the mappings round a value, its key, and the hosts in it. None in a comment."""
+def _surroundings(nodes: tuple[YamlNode, ...], position: int) -> str:
+    """The addresses in the mappings round a value, its key, and the hosts in it. Empty in a comment."""
     addresses, key = [], ""
     node = None if (index := _index_at(nodes, position)) is None else nodes[index]
     while node and node.style in ("block", "flow"):
@@ -96,7 +107,7 @@ def _surroundings(nodes: tuple[YamlNode, ...], position: int) -> Any:
         if index is not None and node.keys:
             key = node.keys[index].value
         node = None if index is None else node.children[index]
-    return node and (addresses, key, _HOST.findall(str(node.value)))
+    return repr((addresses, key, _HOST.findall(str(node.value)))) if node else ""
 
 
 def _index_at(nodes: tuple[YamlNode, ...], position: int) -> int | None:

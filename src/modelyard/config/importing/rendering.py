@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from modelyard.base.yaml_output import to_yaml
@@ -34,7 +36,7 @@ def variable_in(value: str | None) -> str | None:
 
 
 def render(document: dict[str, Any]) -> str:
-    occurrences = [*_shared_in(document)]
+    occurrences = Counter(map(repr, _shared_in(document)))
     sections = _prepared(document, occurrences, {})
     return "\n".join(
         "".join(f"{line}\n" for line in _lines({key: value}, 0)) for key, value in sections.items()
@@ -49,7 +51,7 @@ def _shared_in(value: Any) -> Iterator[Shared]:
             yield from _shared_in(each)
 
 
-def _prepared(value: Any, occurrences: list[Shared], anchors: dict[str, str]) -> Any:
+def _prepared(value: Any, occurrences: Counter[str], anchors: dict[str, str]) -> Any:
     """Without empty entries, and with anchors and aliases in place."""
     if isinstance(value, list):
         return [_prepared(each, occurrences, anchors) for each in value]
@@ -57,7 +59,7 @@ def _prepared(value: Any, occurrences: list[Shared], anchors: dict[str, str]) ->
         return value
     entries = ((key, _prepared(each, occurrences, anchors)) for key, each in value.items())
     kept = {key: each for key, each in entries if each not in (None, [], {})}
-    if not (kept and isinstance(value, Shared) and occurrences.count(value) > 1):
+    if not (kept and isinstance(value, Shared) and occurrences[repr(value)] > 1):
         return kept
     if (text := _flow(kept)) in anchors:
         return _Written(f"*{anchors[text]}")
@@ -74,11 +76,18 @@ def _flow(value: Any) -> str:
         return "[" + ", ".join(map(_flow, value)) + "]"
     if isinstance(value, float):
         return f"{value:.9f}".rstrip("0").rstrip(".")
-    if isinstance(value, str) and _PLAIN.fullmatch(value) and to_yaml([value]) == f"- {value}\n":
+    if isinstance(value, str) and _needs_no_quotes(value):
         return value
     # JSON's own escapes would split an emoji into surrogates, which YAML refuses.
     text = json.dumps(value, ensure_ascii=False)
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)
+
+
+@lru_cache(maxsize=4096)
+def _needs_no_quotes(text: str) -> bool:
+    return _PLAIN.fullmatch(text) is not None and to_yaml([text]) == f"- {text}\n"
 
 
 def _lines(value: dict[str, Any] | list[Any], indent: int) -> Iterator[str]:

@@ -70,7 +70,7 @@ async def make_choices(router: Router, table: OutcomeTable, asked: str | None) -
     """`asked` is the name that the requests ask for. Raises UserError if too few prompts can be scored."""
     choices = Choices(np.zeros(table.scores.shape))
     for row, prompt in enumerate(table.prompts):
-        seen = await preview(router, {"model": asked, "text": prompt})
+        seen = await preview(router, {"model": asked, "text": prompt}, with_verdicts=False)
         choices.decisions.append(seen["routing_decision"] or "(no decision)")
         choices.offered.update(each["model"] for each in seen["candidates"])
         choices.uses_learned |= any("prediction" in each for each in seen["candidates"])

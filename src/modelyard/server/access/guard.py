@@ -18,7 +18,7 @@ from modelyard.config.schema.document import Document
 from modelyard.protocols.call import Caller
 from modelyard.protocols.errors import GatewayError, Headers
 from modelyard.server.access.identity import UserHeaders
-from modelyard.server.access.key_callers import caller_for, secrets_of
+from modelyard.server.access.key_callers import KeyCallers, key_id_of, secrets_of
 from modelyard.server.route import Need
 from modelyard.stores.access.terms import readable_time
 
@@ -55,10 +55,6 @@ def _digest(key: bytes) -> bytes:
     return hashlib.sha256(key).digest()
 
 
-def key_id_of(digest: bytes) -> str:
-    return _digest(digest).hex()[:16]
-
-
 class Guard:
     def __init__(
         self,
@@ -66,6 +62,7 @@ class Guard:
         listener: Listener,
         stored: StoredKeys = NO_KEYS,
         owner_token: str | None = None,
+        key_callers: KeyCallers | None = None,
     ) -> None:
         self.listener = listener
         self._server = document.server
@@ -79,8 +76,7 @@ class Guard:
         clients = self._callers((*auth.inference_keys, *auth.bearer_keys, *listener.api_keys))
         self._expired: dict[bytes, int] = {}
         now = time.time()
-        for key in stored.in_force:
-            caller = caller_for(key, stored.teams, key_id_of(key.identity), self._anonymous)
+        for key, caller in (key_callers or KeyCallers()).of(stored, self._anonymous):
             for digest, ends_at in secrets_of(key):
                 if ends_at is not None and ends_at <= now:
                     self._expired[digest] = ends_at

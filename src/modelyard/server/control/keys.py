@@ -4,10 +4,11 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Body, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from modelyard.gateway.gateway import Gateway
+from modelyard.protocols.body import encode_json
 from modelyard.server.control.dependencies import Admin, RunningGateway
 from modelyard.stores.access import keys, teams
 from modelyard.stores.access.audit import report_audit
@@ -34,9 +35,10 @@ class KeyRotation(BaseModel):
 
 
 @router.get("/keys")
-async def list_keys(gateway: RunningGateway) -> _Json:
+async def list_keys(gateway: RunningGateway) -> Response:
     """The stored keys, revoked ones too, but not those in the document. `hint` is a key's last characters."""
-    return {"data": await describe_keys(await _settled(gateway))}
+    listing = encode_json({"data": await describe_keys(await _settled(gateway))})
+    return Response(listing, media_type="application/json")
 
 
 @router.post("/keys", status_code=201)

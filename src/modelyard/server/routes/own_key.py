@@ -5,7 +5,7 @@ from typing import Any
 from modelyard.delivery.replies.sink import Sink
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.openai.chat.dialect import CHAT
-from modelyard.server.access.guard import key_id_of
+from modelyard.server.access.key_callers import key_id_of
 from modelyard.server.route import HttpRequest, Route, send_json
 from modelyard.stores.access.key_report import describe_terms
 from modelyard.stores.access.terms import KeyTerms

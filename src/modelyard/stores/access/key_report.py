@@ -1,9 +1,11 @@
 """Keys and teams as the control API and the command line show them. `spent` covers the current period."""
 
+import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
@@ -35,7 +37,8 @@ async def read_spending(store: KeyStore, holders: Iterable[Terms]) -> dict[Terms
 
 async def describe_terms(store: KeyStore, holders: Sequence[Terms]) -> list[dict[str, Any]]:
     spending = await read_spending(store, holders)
-    return [asdict(terms) | describe_spending(terms, spending.get(terms)) for terms in holders]
+    described = (asdict(terms) | describe_spending(terms, spending.get(terms)) for terms in holders)
+    return await asyncio.to_thread(list, described)
 
 
 def describe_spending(terms: Terms, spending: Spending | None) -> dict[str, Any]:
@@ -44,7 +47,7 @@ def describe_spending(terms: Terms, spending: Spending | None) -> dict[str, Any]
     return {
         "spent": round(spending.spent, 10),
         "remaining": round(max(spending.limit - spending.spent, 0), 10),
-        "resets_at": _end_of(terms.budget_period),
+        "resets_at": _end_of(terms.budget_period, int(time.time()) // 86400),
     }
 
 
@@ -52,7 +55,8 @@ async def describe_keys(store: KeyStore, keys: Sequence[StoredKey] | None = None
     """Describes these keys, or else all keys, revoked ones too."""
     keys = (await store.roster()).keys if keys is None else keys
     described, now = await describe_terms(store, [key.terms for key in keys]), time.time()
-    return [terms | _facts(key, now) for key, terms in zip(keys, described, strict=True)]
+    pairs = zip(keys, described, strict=True)
+    return await asyncio.to_thread(lambda: [terms | _facts(key, now) for key, terms in pairs])
 
 
 async def describe_teams(store: KeyStore, teams: Sequence[TeamTerms] | None = None) -> list[dict[str, Any]]:
@@ -77,8 +81,9 @@ def _facts(key: StoredKey, now: float) -> dict[str, Any]:
     }
 
 
-def _end_of(period: str) -> int | None:
-    today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+@lru_cache(maxsize=16)
+def _end_of(period: str, day: int) -> int | None:
+    today = datetime.fromtimestamp(day * 86400, UTC)
     ends = {
         "day": today + timedelta(1),
         "week": today + timedelta(7 - today.weekday()),

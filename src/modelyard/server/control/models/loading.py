@@ -85,7 +85,9 @@ async def models(gateway: RunningGateway, brief: bool = False) -> Response:
     cluster, yard = gateway.cluster, gateway.yard
     records = await (cluster.describe_models() if cluster else describe_models(yard, with_hashes=not brief))
     if brief:
-        records = [{key: value for key, value in each.items() if key not in _DETAILS} for each in records]
+        for each in records:
+            for key in _DETAILS:
+                each.pop(key, None)
     # FastAPI's own encoder would hold the loop for long over a thousand configs.
     listing = encode_json({"object": "list", "data": records})
     return Response(listing, media_type="application/json")
