@@ -8,9 +8,11 @@ import argparse
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from benchmarks.harness.chart import bar_chart, first_table
+from benchmarks.harness.processes import ENDS_WITH_US
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "benchmarks" / "README.md", ROOT / "docs" / "performance.md", ROOT / "README.md"]
@@ -50,16 +52,39 @@ def write_section(name, output, pages=PAGES):
         page.write_text(_PLACE.sub(filled, page.read_text()))
 
 
+def run(name):
+    """A benchmark's tables, or None if it failed."""
+    began, command = time.monotonic(), [*ENDS_WITH_US, sys.executable, "-m", f"benchmarks.{name}"]
+    print(name, flush=True)
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            output = process.stdout.read()
+        except KeyboardInterrupt:
+            process.wait(15)  # the terminal has interrupted it too, and it is deleting its files
+            raise
+    print(
+        f"  {'failed after' if process.returncode else 'took'} {time.monotonic() - began:.0f} s", flush=True
+    )
+    return None if process.returncode else output
+
+
 def main():
     names = list(dict.fromkeys(place["name"] for place in places(PAGES)))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--without", nargs="+", choices=names, default=[])
     parser.add_argument("--redraw", action="store_true", help="draw the charts from the tables as they stand")
     options = parser.parse_args()
-    for name in options.only:
-        print(name, flush=True)
-        command = [sys.executable, "-m", f"benchmarks.{name}"]
-        write_section(name, None if options.redraw else subprocess.check_output(command, cwd=ROOT, text=True))
+    failed = []
+    for name in (it for it in options.only if it not in options.without):
+        if options.redraw:
+            write_section(name, None)
+        elif output := run(name):
+            write_section(name, output)
+        else:
+            failed.append(name)
+    if failed:
+        sys.exit(f"These failed, and their tables are as they were: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -18,13 +18,19 @@ from functools import partial
 from pathlib import Path
 
 import httpx
-import psutil
 import uvloop
 
 from benchmarks.harness import peers, workloads
-from benchmarks.harness.load import KEY, http_request, measure
+from benchmarks.harness.load import KEY, event_cpu_us, http_request, measure
 from benchmarks.harness.mock import MODEL, mock_backend
-from benchmarks.harness.processes import LOAD_CORE, MEASURED_CORE, free_port, print_table, running
+from benchmarks.harness.processes import (
+    LOAD_CORE,
+    MEASURED_CORE,
+    free_port,
+    print_table,
+    process_cpu_seconds,
+    running,
+)
 
 TOKEN = "benchmark-cluster-token-51d0"
 ADMIN = "benchmark-admin-key-93aa"
@@ -60,6 +66,14 @@ def slave(folder, port, masters_port, **sections):
     return gateway(folder, port, {"role": "slave", "master_url": url(masters_port)}, **sections)
 
 
+def simulated_nodes(port):
+    return running([sys.executable, "-m", __spec__.name, "--simulate", port], port, core=LOAD_CORE)
+
+
+def simulated_urls(port, count):
+    return [f"{url(port)}/{number}" for number in range(count)]
+
+
 def seconds_until(condition):
     began = time.perf_counter()
     while not condition():
@@ -78,24 +92,20 @@ class Itself:
         self.port, self._pid = server.port, server.process.pid
 
     def cpu_seconds(self):
-        return (
-            sum(int(it.read_text().split()[0]) for it in Path(f"/proc/{self._pid}/task").glob("*/schedstat"))
-            / 1e9
-        )
+        return process_cpu_seconds(self._pid)
 
 
 def costs(server, seconds, base="", headers=None):
     """CPU for a small request, a large one and an event."""
 
-    def cost(body, **options):
-        request = http_request(f"{base}/v1/chat/completions", body, headers)
-        return measure(Itself(server), request, **options).cpu_us
+    def request(workload, *size):
+        return http_request(f"{base}/v1/chat/completions", workload(peers.ALIAS, *size), headers)
 
-    stream = workloads.streamed(peers.ALIAS, EVENTS)
+    cost = partial(measure, Itself(server), clients=CLIENTS, seconds=seconds)
     return (
-        cost(workloads.small(peers.ALIAS), clients=CLIENTS, seconds=seconds),
-        cost(workloads.coding_agent(peers.ALIAS), clients=CLIENTS, seconds=seconds),
-        cost(stream, clients=STREAMS, seconds=0, expect=b" word", times=EVENTS) / EVENTS,
+        cost(request(workloads.small)).cpu_us,
+        cost(request(workloads.coding_agent)).cpu_us,
+        event_cpu_us(Itself(server), partial(request, workloads.streamed), streams=STREAMS, events=EVENTS),
     )
 
 
@@ -109,13 +119,12 @@ def mock_models():
 def hop_and_registry(folder, rounds, seconds):
     """Whatever is measured has its core to itself, so the masters have a node of their own on the other."""
     node_port, small_port, large_port, crowd_port = (free_port() for _ in range(4))
-    crowd = [f"{url(crowd_port)}/{number}" for number in range(NODES)]
-    simulation = [sys.executable, "-m", __spec__.name, "--simulate", crowd_port]
+    crowd = simulated_urls(crowd_port, NODES)
     as_master = {"authorization": f"Bearer {TOKEN}", "x-vsr-node-model": peers.ALIAS}
     with (
         mock_backend() as mock,
         peers.modelyard({"providers": {"models": [peers.provider_model(mock.port)]}}) as plain,
-        running(simulation, crowd_port, core=LOAD_CORE),
+        simulated_nodes(crowd_port),
         slave(folder, node_port, small_port, core=LOAD_CORE, models=mock_models()),
         slave(folder, free_port(), small_port, models=mock_models()) as node,
         master(folder, small_port, [url(node_port)]) as small,
@@ -174,11 +183,6 @@ def rejoining(folder):
     )
 
 
-def cpu_seconds(server):
-    """Counts threads that have ended too."""
-    return sum(psutil.Process(server.process.pid).cpu_times()[:2])
-
-
 def seconds_to_write(file, megabytes):
     block, began = os.urandom(2**20), time.perf_counter()
     with file.open("wb") as opened:
@@ -196,14 +200,14 @@ def timed_hash(file):
 def timed_transfer(holder, taker):
     """Seconds, then the CPU seconds and the memory growth of each side."""
     samples = [(holder.resident_mb(), taker.resident_mb())]
-    cpu = [cpu_seconds(server) for server in (holder, taker)]
+    cpu = [server.cpu_seconds() for server in (holder, taker)]
     with ThreadPoolExecutor(1) as thread:
         began = time.perf_counter()
         answer = thread.submit(control, taker.port, "site/model-assets/resolve", {"id": "big"})
         while wait([answer], 0.1).not_done:
             samples.append((holder.resident_mb(), taker.resident_mb()))
         seconds = time.perf_counter() - began
-    cpu = [cpu_seconds(server) - before for server, before in zip((holder, taker), cpu, strict=True)]
+    cpu = [server.cpu_seconds() - before for server, before in zip((holder, taker), cpu, strict=True)]
     (result,) = answer.result()["results"]
     assert result["source"] == "peer", result
     os.sync()
@@ -277,6 +281,11 @@ async def simulate(port):
                 **head,
                 "models": [{**record, "local_id": name, "model_hash": "m" * 64} for name in names],
             }
+        if route == "runtimes":
+            memory = {"ram": 0, "vram": 0, "budget": None, "prompt_cache": 0}
+            lists = ("runtimes", "events", "failures", "problems", "transfers")
+            queue = [{"model": names[0], "requests": 1, "waited_seconds": 1}]
+            return {**{name: [] for name in lists}, "queue": queue, "memory": memory}
         return {**head, "residents": {names[0]: {"states": {"text": "loaded"}}}, "waits": [5.0] * MODELS}
 
     async def serve(reader, writer):
@@ -291,7 +300,7 @@ async def simulate(port):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1)
+    parser.add_argument("--seconds", type=float, default=0.5)
     parser.add_argument("--megabytes", type=int, default=1024)
     parser.add_argument("--only", choices=["transfer", "requests", "rejoining"])
     parser.add_argument("--simulate", type=int, help=argparse.SUPPRESS)

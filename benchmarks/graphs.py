@@ -45,7 +45,7 @@ def document(port, kind, settings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1)
+    parser.add_argument("--seconds", type=float, default=0.4)
     options = parser.parse_args()
     spent = {(name, size): [] for name in ALGORITHMS for size in BODIES}
     with contextlib.ExitStack() as stack:

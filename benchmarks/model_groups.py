@@ -51,7 +51,7 @@ def team_key(server):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--without", nargs="*", default=[], choices=["LiteLLM"])
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:

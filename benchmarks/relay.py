@@ -8,7 +8,7 @@ import contextlib
 import statistics
 
 from benchmarks.harness import peers, workloads
-from benchmarks.harness.load import http_request, measure
+from benchmarks.harness.load import event_cpu_us, http_request, measure
 from benchmarks.harness.mock import mock_backend
 from benchmarks.harness.processes import print_table
 
@@ -28,12 +28,13 @@ def one_round(server, seconds):
 
     small = measure(server, request(workloads.small(peers.ALIAS)), clients=CLIENTS, seconds=seconds)
     large = measure(server, request(workloads.coding_agent(peers.ALIAS)), clients=CLIENTS, seconds=seconds)
-    stream = request(workloads.streamed(peers.ALIAS, EVENTS))
-    streams = measure(server, stream, clients=STREAMS, seconds=0, expect=b" word", times=EVENTS)
+    event = event_cpu_us(
+        server, lambda count: request(workloads.streamed(peers.ALIAS, count)), streams=STREAMS, events=EVENTS
+    )
     return (
         small.cpu_us,
         large.cpu_us,
-        streams.cpu_us / EVENTS,
+        event,
         small.p50_ms,
         small.p99_ms,
         large.p50_ms,
@@ -44,7 +45,7 @@ def one_round(server, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--without", nargs="*", default=[], choices=["nginx", "LiteLLM"])
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:

@@ -108,7 +108,7 @@ def churn(total=50_000, clients=64):
     )
 
 
-def slow_streams(count=5000, waves=6):
+def slow_streams(count=5000, waves=3):
     """Each stream has an event a second, for eight seconds."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     request = http_request(CHAT, workloads.streamed(peers.ALIAS, 8))
@@ -185,7 +185,8 @@ def cost_of_readiness(rounds=7):
         ports = [stack.enter_context(mock_backend()).port for _ in range(2)]
         servers = [stack.enter_context(peers.modelyard(config(ports, each))) for each in (False, True)]
         figures = [
-            [measure(each, request, clients=16, seconds=1).cpu_us for each in servers] for _ in range(rounds)
+            [measure(each, request, clients=16, seconds=0.5).cpu_us for each in servers]
+            for _ in range(rounds)
         ]
     off, on = map(statistics.median, zip(*figures, strict=True))
     header = ["Retries, ejection and fallback", "Off", "On", "Added"]

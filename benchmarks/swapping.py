@@ -26,7 +26,7 @@ import psutil
 from benchmarks.harness.load import KEY
 from benchmarks.harness.local_servers import chat, ollama, router_mode
 from benchmarks.harness.peers import modelyard
-from benchmarks.harness.processes import LOAD_CORE, MEASURED_CORE, free_port, print_table
+from benchmarks.harness.processes import ENDS_WITH_US, LOAD_CORE, MEASURED_CORE, free_port, print_table
 from tests.support.real import get_chat_gguf, get_llama_server
 
 SETTINGS = {"threads": 1, "contextsize": 2048, "parallel": 1}
@@ -82,7 +82,7 @@ def bare_start(engine):
     port, arguments = free_port(), engine.cmdline()
     arguments[arguments.index("--port") + 1] = str(port)
     options = {"env": {**engine.environ(), "LLAMA_API_KEY": KEY}, "stdout": subprocess.PIPE}
-    command, began = ["taskset", "-c", str(MEASURED_CORE), *arguments], time.perf_counter()
+    command, began = [*ENDS_WITH_US, "taskset", "-c", str(MEASURED_CORE), *arguments], time.perf_counter()
     with subprocess.Popen(command, stderr=subprocess.STDOUT, **options) as process:
         try:
             if not any(b"all slots are idle" in line for line in process.stdout):
@@ -232,7 +232,7 @@ ROWS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; all if none is named")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", action="append", choices=SERVERS, help="leave out the other servers")
     options = parser.parse_args()
     if unknown := set(options.rows) - ROWS.keys():

@@ -1,6 +1,6 @@
 """CPU of translated pairs and repaired requests beside LiteLLM, and its growth with a body and a stream.
 
-The gateways take turns for several rounds, and each figure is the median of its rounds.
+The gateways take turns for each pair, and with `--rounds` each figure is a median.
 """
 
 import argparse
@@ -9,10 +9,11 @@ import random
 import statistics
 import time
 import tracemalloc
+from functools import partial
 
 from benchmarks.harness import peers, workloads
 from benchmarks.harness.gemini import gemini_path, gemini_request
-from benchmarks.harness.load import http_request, measure
+from benchmarks.harness.load import event_cpu_us, http_request, measure
 from benchmarks.harness.mock import ASKS_FOR_PARTS, MODEL, mock_backend
 from benchmarks.harness.processes import print_table
 from modelyard.protocols.backend_dialects import target_for
@@ -56,13 +57,13 @@ def litellm_models(port):
 
 
 def one_round(server, client, backend, seconds):
-    large, stream = (
-        http_request(path_for(client, each), in_dialect(client, each))
-        for each in (workloads.coding_agent(backend), workloads.streamed(backend, EVENTS))
-    )
+    def request(workload, *size):
+        body = workload(backend, *size)
+        return http_request(path_for(client, body), in_dialect(client, body))
+
     return (
-        measure(server, large, clients=CLIENTS, seconds=seconds).cpu_us,
-        measure(server, stream, clients=STREAMS, seconds=0, expect=b" word", times=EVENTS).cpu_us / EVENTS,
+        measure(server, request(workloads.coding_agent), clients=CLIENTS, seconds=seconds).cpu_us,
+        event_cpu_us(server, partial(request, workloads.streamed), streams=STREAMS, events=EVENTS),
     )
 
 
@@ -135,15 +136,13 @@ def repairs_beside_litellm(rounds, seconds):
 
 
 def repaired_event_beside_litellm(rounds):
-    plain = workloads.streamed("chat", EVENTS)
-    odd = plain | {"messages": [{"role": "user", "content": ASKS_FOR_PARTS}]}
+    plain, odd = {}, {"messages": [{"role": "user", "content": ASKS_FOR_PARTS}]}
 
-    def per_event(server, body):
-        request = http_request(PATHS["chat"], body)
-        return (
-            measure(server, request, clients=STREAMS, seconds=0, expect=b" word", times=EVENTS).cpu_us
-            / EVENTS
-        )
+    def per_event(server, members):
+        def request(count):
+            return http_request(PATHS["chat"], workloads.streamed("chat", count) | members)
+
+        return event_cpu_us(server, request, streams=STREAMS, events=EVENTS)
 
     with mock_backend() as mock:
         theirs = {"chat": {"model": f"mistral/{MODEL}", "api_base": f"http://127.0.0.1:{mock.port}/v1"}}
@@ -235,8 +234,8 @@ def growth(pairs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1)
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=0.5)
     parser.add_argument("--only", choices=["peer", "repairs", "repaired-event", "growth"])
     parser.add_argument("--client", choices=[*NAMES, "gemini"])
     options = parser.parse_args()

@@ -13,6 +13,7 @@ import uvloop
 from benchmarks.harness.processes import LOAD_CORE
 
 KEY = "sk-benchmark-7c1e5a90d2b34f68"
+_EVENTS_TO_WARM_UP = 20
 
 
 def http_request(path, body, headers=None):
@@ -76,13 +77,20 @@ def run(coroutine):
 
 def measure(server, request, *, clients, seconds, expect=b"Paris", times=1):
     """Keep `clients` requests going for `seconds`. Each must get a 200 that holds `expect` so many times."""
-    return run(_measure(server, request, clients, seconds, expect, times))
+    return run(_measure(server, clients, expect, (request, seconds / 4, times), (request, seconds, times)))
 
 
-async def _measure(server, request, clients, seconds, expect, times):
+def event_cpu_us(server, request_for, *, streams, events):
+    """`request_for` gives the request for a stream of so many events. A short one warms up."""
+    rounds = ((request_for(count), 0, count) for count in (_EVENTS_TO_WARM_UP, events))
+    return run(_measure(server, streams, b" word", *rounds)).cpu_us / events
+
+
+async def _measure(server, clients, expect, *rounds):
+    """Each round is a request, its seconds, and how often a reply holds `expect`. Only the last counts."""
     latencies = []
 
-    async def keep_asking(client, until):
+    async def keep_asking(client, request, times, until):
         while True:
             began = time.perf_counter()
             status, body = await client.ask(request)
@@ -93,10 +101,10 @@ async def _measure(server, request, clients, seconds, expect, times):
                 return
 
     connections = [await Client.connect(server.port) for _ in range(clients)]
-    for length in (seconds / 4, seconds):  # the first round warms up
+    for request, seconds, times in rounds:
         latencies.clear()
-        before, until = server.cpu_seconds(), time.perf_counter() + length
-        await asyncio.gather(*(keep_asking(client, until) for client in connections))
+        before, until = server.cpu_seconds(), time.perf_counter() + seconds
+        await asyncio.gather(*(keep_asking(client, request, times, until) for client in connections))
     spent = server.cpu_seconds() - before
     for client in connections:
         client.transport.close()

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 import urllib.error
 import urllib.request
@@ -17,6 +18,8 @@ import psutil
 # What is measured has the last core to itself. The mock and the load generator share the first.
 LOAD_CORE, MEASURED_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 
+# The kernel ends a child whose parent was killed before it could do so.
+ENDS_WITH_US = ("setpriv", "--pdeathsig", "TERM")
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -24,6 +27,10 @@ def free_port():
     with socket.socket() as sock:
         sock.bind(("127.0.0.1", 0))
         return sock.getsockname()[1]
+
+
+def process_cpu_seconds(pid):
+    return time.clock_gettime(~pid << 3 | 2)  # the clock that clock_getcpuclockid gives on Linux
 
 
 @dataclass
@@ -37,13 +44,16 @@ class Running:
         return [parent, *parent.children(recursive=True)]
 
     def cpu_seconds(self):
-        """User and system time of every thread, to the nanosecond."""
+        """User and system time to the nanosecond, also of the threads that have ended."""
         total = 0
         for process in self.family():
-            for stat in Path(f"/proc/{process.pid}/task").glob("*/schedstat"):
-                with contextlib.suppress(OSError):
-                    total += int(stat.read_text().split()[0])
-        return total / 1e9
+            with contextlib.suppress(OSError):
+                total += process_cpu_seconds(process.pid)
+        return total
+
+    def loop_cpu_seconds(self):
+        """Of the first thread, which runs the event loop."""
+        return int(Path(f"/proc/{self.process.pid}/schedstat").read_text().split()[0]) / 1e9
 
     def wait_until_idle(self):
         """Some of start-up goes on after the server is ready."""
@@ -59,10 +69,12 @@ class Running:
 @contextlib.contextmanager
 def running(argv, port, *, core=MEASURED_CORE, env=None, ready_path="/health", patience=180):
     """Run a server for the length of the block, which begins once `ready_path` answers 200."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that folders are deleted too
     with tempfile.TemporaryFile() as log:
         began = time.perf_counter()
         process = subprocess.Popen(
-            ["taskset", "-c", str(core), *map(str, argv)],
+            [*ENDS_WITH_US, "taskset", "-c", str(core), *map(str, argv)],
             env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=log,
