@@ -180,7 +180,7 @@ class RouteTable:
 
 def too_large(largest: int, limit_key: str) -> GatewayError:
     message = f"The request body is over {largest / 2**20:g} MB. Send less, or raise limits.{limit_key}."
-    return GatewayError(413, "requesttoo_large", message)
+    return GatewayError(413, "request_too_large", message)
 
 
 def no_route(method: str, path: str, methods: Iterable[str], remedy: str = "") -> GatewayError:

@@ -125,6 +125,7 @@ async def test_an_oversized_body_is_refused_and_the_next_request_works(gateway, 
         "/v1/chat/completions", content=pieces() if is_chunked else b" " * 8_000_000
     )
     assert (reply.status_code, "limits.max_request_body_mb" in reply.text) == (413, True)
+    assert reply.json()["error"]["code"] == "request_too_large"
     assert (await gateway.chat("m")).status_code == 200
     assert len(backend.requests) == 1
 
