@@ -2,10 +2,12 @@
 
 import asyncio
 import io
+import json
 import wave
 
 import pytest
 
+from modelyard.config.load import load_config_text
 from modelyard.stores.database import StoreError
 from tests.gateway.graphs.models import call, deciding, graph
 from tests.support.accounts import hang_up_at, look, new_key, priced, records
@@ -178,6 +180,11 @@ async def test_a_pattern_is_priced_by_the_model_that_is_named(serve, backend):
     [
         ("openai", None, 403),
         ("openai", {"prompt_per_1m": 0, "completion_per_1m": 0}, 200),
+        ("openai", {"prompt_per_1m": 3}, 403),
+        ("openai", {"completion_per_1m": 3}, 403),
+        ("openai", {"prompt_per_1m": 3, "completion_per_1m": 0}, 200),
+        ("openai", {"per_request": 0.01}, 200),
+        ("vllm", {"prompt_per_1m": 3}, 200),
         ("vllm", None, 200),
         ("openai-compatible", None, 200),
     ],
@@ -187,6 +194,28 @@ async def test_a_budget_needs_the_price_of_a_hosted_model(serve, backend, provid
     response = await gateway.chat("m", headers=await new_key(gateway, "ana", budget=1))
     assert (response.status_code, "`pricing: {prompt_per_1m" in response.text) == (status, status == 403)
     assert (await gateway.chat("m", headers=await new_key(gateway, "ben"))).status_code == 200
+
+
+@pytest.mark.parametrize(("upstream", "warnings"), [("unheard-of", 1), ("gpt-4o", 0), ("our-embedder", 0)])
+def test_half_a_price_is_reported_unless_the_table_has_the_rest(backend, upstream, warnings):
+    text = json.dumps(document(hosted(backend, "openai", upstream, pricing={"prompt_per_1m": 3})))
+    problems = load_config_text(text, None).warnings
+    assert sum("has no completion_per_1m" in each.message for each in problems) == warnings
+
+
+async def test_a_group_skips_the_models_that_a_budget_cannot_count(serve, backend):
+    backend.script(chat_reply(10**6, 0), responds({}, 503), chat_reply(1, 1))
+    models = hosted(backend, "openai", "unheard-of", "unpriced"), hosted(backend, "openai", "gpt-4o")
+    groups = {"mixed": {"models": ["unpriced"], "fallbacks": ["m"]}, "none": {"models": ["unpriced"]}}
+    gateway = await serve(document(*models, model_groups=groups))
+    ana = await new_key(gateway, "ana", budget=100)
+    answered = await gateway.chat("mixed", headers=ana)
+    assert (answered.headers["x-vsr-selected-model"], answered.headers["x-vsr-cost"]) == ("m", "2.50000000")
+    assert (await gateway.chat("mixed", headers=ana)).status_code == 503
+    refused = await gateway.chat("none", headers=ana)
+    assert (refused.status_code, "has no known price" in refused.text) == (403, True)
+    await gateway.chat("mixed", headers=await new_key(gateway, "ben"))
+    assert [each.json["model"] for each in backend.requests] == ["gpt-4o", "gpt-4o", "unheard-of"]
 
 
 @pytest.mark.parametrize("path", REQUESTS)

@@ -71,24 +71,29 @@ def most_cost_of(call: Call, plan: Plan) -> float:
 def check_countable(candidates: Iterable[Candidate], call: Call) -> None:
     """Refuses a model whose cost would not count against the caller's budgets."""
     for candidate in candidates:
-        model = candidate.model
-        if (pricing := model.pricing) is None:
-            continue
-        upstream = candidate.lora or call.model or ""
-        if pricing.is_hosted and not pricing.is_known(upstream, call.dialect.task):
-            name = (candidate.matched_name or model.name)[:200]
-            fields = _PRICES_TO_WRITE.get(call.dialect.task, "prompt_per_1m: ..., completion_per_1m: ...")
-            raise _refusal(
-                f'"{name}" has no known price, so a key with a budget cannot use it. Give it '
-                f"`pricing: {{{fields}}}` under providers.models, or run `modelyard prices refresh`."
+        if reason := why_uncountable(candidate, call):
+            raise uncountable(candidate.name, reason)
+
+
+def why_uncountable(candidate: Candidate, call: Call) -> str | None:
+    """Completes a sentence that starts with the model's name. None if the caller's budgets can count it."""
+    if (pricing := candidate.model.pricing) is None:
+        return None
+    upstream, task = candidate.lora or call.model or "", call.dialect.task
+    if pricing.is_hosted and not pricing.is_known(upstream, task):
+        fields = _PRICES_TO_WRITE.get(task, "prompt_per_1m: ..., completion_per_1m: ...")
+        return (
+            "has no known price, so a key with a budget cannot use it. Give it "
+            f"`pricing: {{{fields}}}` under providers.models, or run `modelyard prices refresh`"
+        )
+    for budget in call.caller.budgets:
+        if pricing.currency != budget.currency:
+            return (
+                f"is priced in {pricing.currency}, and {budget.holder} has its "
+                f"budget in {budget.currency}. Price it in {budget.currency}, or use another key"
             )
-        for budget in call.caller.budgets:
-            if pricing.currency != budget.currency:
-                raise _refusal(
-                    f'"{model.name}" is priced in {pricing.currency}, and {budget.holder} has its '
-                    f"budget in {budget.currency}. Price it in {budget.currency}, or use another key."
-                )
+    return None
 
 
-def _refusal(message: str) -> GatewayError:
-    return GatewayError(403, "model_not_allowed", message, param="model")
+def uncountable(model: str, reason: str) -> GatewayError:
+    return GatewayError(403, "model_not_allowed", f'"{model[:200]}" {reason}.', param="model")

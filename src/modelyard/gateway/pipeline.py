@@ -86,7 +86,8 @@ class Pipeline:
             await hold.add_chosen(candidates[0].name)
         budget = None
         if call.caller.budgets:
-            check_countable(candidates, call)
+            if routing is None:  # routing has left out the models that a budget cannot count
+                check_countable(candidates, call)
             budget = self.budgets.stage()
         if routing and len(routing.options) > 1 and not graph:
             call.trace.alternatives = alternatives_of(it.candidate for it in routing.options if it.candidate)

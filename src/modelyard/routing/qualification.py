@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from modelyard.accounting.prices import uncountable, why_uncountable
 from modelyard.base.task import Task
 from modelyard.config.resolve.capabilities import TASK_CAPABILITIES
+from modelyard.delivery.backend import Backend
 from modelyard.delivery.model import Model
 from modelyard.delivery.plan import Candidate
 from modelyard.protocols.call import Call
@@ -42,7 +44,7 @@ class Demands:
 
 @dataclass(frozen=True, slots=True)
 class Objection:
-    kind: Literal["missing", "private", "capability", "limits", "output", "context"]
+    kind: Literal["missing", "private", "price", "capability", "limits", "output", "context"]
     reason: str  # completes a sentence that starts with the model's name
     sizes: tuple[int, int, int] = (0, 0, 0)  # of the prompt, the window and the output
 
@@ -63,9 +65,19 @@ def qualify(candidate: Candidate, view: View, demands: Demands) -> Objection | N
     backends = [it.backend for it in model.replicas if it.backend.is_private or not is_private]
     if is_private and not backends:
         return Objection("private", "is not private")
-    lacking = _undeclared(model.card.capabilities, view, demands)
+    if call.caller.budgets and (reason := why_uncountable(candidate, call)):
+        return Objection("price", reason)
     if not isinstance(call.dialect, Conversation) and (objection := task_objection(model, call, demands)):
         return objection
+    if objection := _capability_objection(model, backends, view, demands):
+        return objection
+    return _fit(candidate, view, demands) if isinstance(call.dialect, Conversation) else None
+
+
+def _capability_objection(
+    model: Model, backends: Sequence[Backend], view: View, demands: Demands
+) -> Objection | None:
+    call, lacking = view.call, _undeclared(model.card.capabilities, view, demands)
     unspoken: list[str] = []
     for backend in backends:
         try:
@@ -82,7 +94,7 @@ def qualify(candidate: Candidate, view: View, demands: Demands) -> Objection | N
                 break
     if lacking or unspoken:
         return Objection("capability", f"lacks {', '.join(sorted({*lacking, *unspoken}))[:300]}")
-    return _fit(candidate, view, demands) if isinstance(call.dialect, Conversation) else None
+    return None
 
 
 def task_objection(model: Model, call: Call, demands: Demands) -> Objection | None:
@@ -184,6 +196,8 @@ def refusal(objections: Sequence[tuple[str, Objection]]) -> GatewayError:
     if "capability" in kinds:
         remedy = "Leave that out, or choose a model whose API and card both have it."
         return GatewayError(400, "unsupported_capability", f"{message} {remedy}")
+    if unpriced := next(((name, it.reason) for name, it in objections if it.kind == "price"), None):
+        return uncountable(*unpriced)
     if kinds == {"private"}:
         return GatewayError(403, "private_only", f"{message} It may go to private models only.")
     return GatewayError(503, "no_eligible_model", message)

@@ -13,6 +13,8 @@ from modelyard.protocols.neutral.events import Usage
 _MOST_REMEMBERED = 1000  # a pattern's clients choose the names
 _LONGEST_NAME = 200
 _ALWAYS = PricePeriod([])
+# With one of these, a model may well charge nothing for tokens.
+_NOT_BY_TOKEN = ("per_request", "per_image", "per_rerank", "per_audio_minute", "characters_per_1m")
 
 T = TypeVar("T")
 _Schedule = list[tuple[PricePeriod, list[tuple[int, Rates]]]]
@@ -63,9 +65,18 @@ class ModelPricing:
     def is_known(self, upstream: str, task: Task) -> bool:
         """The table lists some models that are billed by the picture or the minute with no price at all."""
         rates = self.rates(upstream)
-        if rates is None or task == "text" or self.written:
-            return rates is not None
+        if rates is None or (task == "text" and self.omitted_prices(upstream)):
+            return False
+        if task == "text" or self.written:
+            return True
         return any(price for name, price in rates.prices.items() if name not in TOOL_PRICES["openai"])
+
+    def omitted_prices(self, upstream: str = "") -> list[str]:
+        """The prices of input and output that the document leaves out, and that no table supplies."""
+        if not self.is_hosted or not self.written or not self.written.keys().isdisjoint(_NOT_BY_TOKEN):
+            return []
+        known = rates.prices if (rates := self.rates(upstream)) else {}
+        return [name for name in (PROMPT, COMPLETION) if name not in self.written and name not in known]
 
     def lost_prices(self) -> list[str]:
         """The token prices that the model has in dollars, and that would be 0 in the written currency."""

@@ -7,7 +7,7 @@ from modelyard.config.catalog import CatalogModel
 from modelyard.config.report import Report, choices
 from modelyard.config.resolve.backends import resolve_backends
 from modelyard.config.resolve.cards import check_override, resolve_card
-from modelyard.config.resolve.prices import listed_id, resolve_pricing
+from modelyard.config.resolve.prices import listed_id, resolve_pricing, writes_text
 from modelyard.config.resolve.quality import Ratings
 from modelyard.config.resolve.reasoning import ReasoningControls
 from modelyard.config.resolve.traits import resolve_traits
@@ -118,6 +118,12 @@ def _resolve(
         report.at("pricing").error(
             f"{' and '.join(lost)} would be 0, as the known prices are in USD and are not converted",
             f"Write {' and '.join(lost)} in {pricing.currency}, or remove currency and give prices in USD.",
+        )
+    elif pricing and writes_text(pricing) and (omitted := " and ".join(pricing.omitted_prices())):
+        report.at("pricing").warning(
+            f"the price table has no {omitted} for this model, so its costs would be too low, "
+            "and keys with a budget cannot use it",
+            f"Write {omitted}. Use 0 for what is free.",
         )
     if card.context_window is None and pricing and (listed := pricing.listed()):
         card = replace(card, listed_window=listed.context)

@@ -1,5 +1,6 @@
 """Finds a model's prices, by its provider and what that provider calls it."""
 
+import re
 from collections.abc import Sequence
 
 from modelyard.config.catalog import CatalogModel
@@ -49,6 +50,11 @@ def resolve_pricing(
     names = () if "*" in spec.model else tuple(filter(None, (spec.model, *known_as)))
     offered = remote.offer.pricing if remote.offer else {}
     return ModelPricing(currency, written, names, seller, is_hosted, offered, table)
+
+
+def writes_text(pricing: ModelPricing) -> bool:
+    """A guess from the model's names, which is good enough to decide on a warning. False for a pattern."""
+    return bool(pricing.names) and not re.search("embed|rerank", " ".join(pricing.names), re.IGNORECASE)
 
 
 def listed_id(catalog_id: str) -> str | None:

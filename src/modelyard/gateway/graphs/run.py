@@ -9,7 +9,6 @@ from functools import partial
 
 from msgspec import structs
 
-from modelyard.accounting.prices import check_countable
 from modelyard.config.schema.models.reliability import DecisionFallback
 from modelyard.config.schema.routing.model_ref import ModelRef
 from modelyard.delivery.deliver import deliver
@@ -87,8 +86,6 @@ class GraphRun:
         dialect = self._dialect(self.call, request, write, target.wants_tokens)
         call = self.call.changed(dialect=dialect, model=target.model, stream=is_passed_on, trace=Trace())
         plan = await self._plan_for(target, call, fallback)
-        if call.caller.budgets:
-            check_countable(plan.candidates, call)
         sink, send = client if is_passed_on else Collector(), partial(deliver, call, plan)
         try:
             await (around(call, plan, sink, send) if (around := self._plan.around_steps) else send(sink))
