@@ -42,7 +42,7 @@ _COMMENTED_OUT_BLOCK = re.compile(
 _COMMENTED_OUT_VALUE = re.compile(r"#[ -]*(?:[\w-]+: +)?(.*\S)")
 _COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
 _LINE = re.compile(
-    r"""(?m)^(?P<indent>[^\S\n]*+)(?P<dashes>(?:- +)*+)(?![#\r\n])"""
+    r"""(?m)^(?P<indent>[^\S\n]*+)(?P<dashes>(?>(?:- +)*))(?![#\r\n])"""
     r"""(?:["']?(?P<key>[\w.-]+)["']? *:[^\S\r\n]*)?(?P<value>[^\r\n]*)"""
 )
 _NAME_IN_A_LINE = re.compile(r"""(?<![\w-])([\w-]++)["']?(?: *[:=] *| +)""")

@@ -7,9 +7,10 @@ from typing import Any
 from modelyard.config.report import Report
 
 # A bare $NAME counts only as the whole value, so that prices in prompts and anchors in patterns stay.
+# Before Python 3.11.5 a possessive group can match too much, so the default is an atomic one.
 REFERENCE = re.compile(
     r"\$\$"
-    r"|\$\{(?P<name>\w+)(?:(?P<test>:?-)(?P<default>(?:[^}$]|\$(?!\{))*+))?\}"
+    r"|\$\{(?P<name>\w+)(?:(?P<test>:?-)(?P<default>(?>(?:[^}$]|\$(?!\{))*)))?\}"
     r"|\A\$(?P<whole>[A-Za-z_]\w*)\Z",
     re.ASCII,
 )

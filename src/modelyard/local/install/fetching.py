@@ -1,7 +1,7 @@
 """Fetching and unpacking what an install needs. Calls block."""
 
 import shutil
-import tarfile
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,6 +23,12 @@ from modelyard.local.weights.getting.download import (
     is_transient,
     range_headers,
 )
+
+# The standard library cannot unpack safely before 3.11.4, and Debian 12 has 3.11.2.
+if sys.version_info >= (3, 14):
+    import tarfile
+else:
+    from backports.zstd import tarfile
 
 ARCHIVE_ENDINGS = (".zip", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar")
 _TIMEOUT = httpx2.Timeout(30, connect=10)

@@ -45,8 +45,8 @@ _CLASS_OR_ESCAPE = re.compile(r"\[(?:[^\]\\]|\\.)*+\]?|\\.")
 _ESCAPE = re.compile(r"\\.")
 # What every llama.cpp turns into a grammar: anchors at the ends alone, plain groups, and few escapes.
 _is_grammar = re.compile(
-    r"\^(?:\[(?:[^\]\\]|\\[\\\[\]nrt])++\]|\\[.^$()\[\]{}|*+?nrt]|(?:[*+?]|\{\d{1,3}(?:,\d{0,3})?\})(?![?+])"
-    r"|\((?!\?)|[^\\\[\](^${}*+?\"])++\$"
+    r"\^(?>(?:\[(?:[^\]\\]|\\[\\\[\]nrt])++\]|\\[.^$()\[\]{}|*+?nrt]|(?:[*+?]|\{\d{1,3}(?:,\d{0,3})?\})(?![?+])"
+    r"|\((?!\?)|[^\\\[\](^${}*+?\"])+)\$"
 ).fullmatch
 
 
