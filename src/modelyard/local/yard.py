@@ -218,7 +218,8 @@ class Yard:
             for spec in entry.processes
             for warning in self.supervisor.warnings.get(spec.footprint.key, ())
         )
-        problems = (*map(str, self.catalog.problems), *self._speed_warnings, *ignored_settings)
+        spills = filter(None, (each.spill_warning for each in self.supervisor.processes.values()))
+        problems = (*map(str, self.catalog.problems), *self._speed_warnings, *spills, *ignored_settings)
         return take_status(self.supervisor, self.assets, self.prompt_cache, problems)
 
     def failure_of(self, entry: Entry) -> EngineEvent | None:

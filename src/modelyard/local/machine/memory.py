@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from modelyard.base.sizes import readable_size
 from modelyard.base.task import Task
 from modelyard.kcpps.assets import shards
 from modelyard.kcpps.config import ASSET_PREFIXES, MODEL_KEYS, Kcpps
@@ -41,6 +42,7 @@ class Estimate:
     cache_per_token: int = 0
     is_stated: bool = False  # set explicitly in the config, so measurements do not override it
     visible_vram: int | None = None  # set if the model's own environment selects the GPUs
+    can_spill: bool = False  # the engine chooses how many layers go to the GPU, and runs the rest on the CPU
 
     def on(self, hardware: Hardware) -> MemoryUse:
         there_is = hardware.vram_total if self.visible_vram is None else self.visible_vram
@@ -68,6 +70,37 @@ def vram_for_models(hardware: Hardware, held_by_models: int) -> float:
     """What other programs leave. Past it, llama-server does not fail, but runs layers on the CPU."""
     free = sum(gpu.free - _LEFT_FREE_BY_ENGINES for gpu in hardware.gpus if gpu.kind != "apple" and gpu.total)
     return max(min(free + held_by_models, hardware.vram_total * USABLE_VRAM), 0)
+
+
+@dataclass(frozen=True)
+class VramShortage:
+    needed: int
+    free: int
+    is_held_by_others: bool  # it would fit if nothing else used the GPUs
+
+    def __str__(self) -> str:
+        remedy = (
+            "Close other programs or unload other models on the GPU, and load it again."
+            if self.is_held_by_others
+            else "A smaller quant or a lower contextsize would need less."
+        )
+        return (
+            f"It needs about {readable_size(self.needed)} of VRAM, and {readable_size(self.free)} was free. "
+            f"{remedy}"
+        )
+
+
+def vram_shortage(estimate: Estimate, hardware: Hardware) -> VramShortage | None:
+    """What a load would lack now. None for a model whose size on the GPU is not known from its header."""
+    cards = [gpu for gpu in hardware.gpus if gpu.kind != "apple" and gpu.total]
+    total = hardware.vram_total if estimate.visible_vram is None else estimate.visible_vram
+    free = min(sum(gpu.free for gpu in cards), total)
+    needed = int(estimate.total * estimate.gpu_share)
+    if not (total and needed and estimate.cache_per_token):
+        return None
+    if estimate.can_spill:
+        needed += _LEFT_FREE_BY_ENGINES
+    return VramShortage(needed, free, needed <= total * USABLE_VRAM) if needed > free else None
 
 
 def model_header(config: Kcpps, task: Task) -> GgufHeader | None:
@@ -101,6 +134,7 @@ def estimate_config(
         sum(part.weights for part in parts),
         sum(part.total * part.gpu_share for part in parts) / (total or 1),
         cache_per_token=max(part.cache_per_token for part in parts),
+        can_spill=any(part.can_spill for part in parts),
     )
 
 
@@ -141,6 +175,7 @@ def _estimate_task(config: Kcpps, values: Values, task: Task, context: int | Non
         weights,
         0.0 if is_on_cpu else min(share, 1 - experts_in_ram / total),
         cache_per_token=footprint.kv_cache // context,
+        can_spill=not is_on_cpu and (layers is None or layers < 0),
     )
 
 

@@ -18,8 +18,8 @@ from typing import Any
 
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
-from modelyard.local.machine.hardware import this_machine
-from modelyard.local.machine.memory import Estimate
+from modelyard.local.machine.hardware import detect_hardware, this_machine
+from modelyard.local.machine.memory import Estimate, VramShortage, vram_shortage
 from modelyard.local.process_specs import ProcessSpec, Startup, load_failed
 from modelyard.local.processes.child import Child
 from modelyard.local.processes.workspace import Workspace
@@ -93,6 +93,7 @@ class EngineProcess:
         self.child: Child | None = None
         self.turns: Turns[Any] | None = None
         self.ran_out_of_memory = False
+        self._shortage: VramShortage | None = None
         self._workspace = workspace
         self._cache = cache
         self._scratch: Path | None = None
@@ -107,6 +108,13 @@ class EngineProcess:
     @property
     def has_hung(self) -> bool:
         return self._hang is not None
+
+    @property
+    def spill_warning(self) -> str | None:
+        """llama-server moves layers to the CPU without a word."""
+        if not (self._shortage and self.estimate.can_spill):
+            return None
+        return f'Model "{self.spec.footprint.config_id}" runs partly on the CPU. {self._shortage}'
 
     def ask_to_stop(self) -> None:
         if not self._asked_to_stop.done():
@@ -186,7 +194,8 @@ class EngineProcess:
         lines = self.child.last_lines if self.child else []
         advice = "" if self._is_up else self._probe_problem
         if not self._is_up and says_out_of_memory(lines):
-            advice += " It ran out of memory. Lower its contextsize, or use a smaller quant."
+            usual = " It ran out of memory. Lower its contextsize, or use a smaller quant."
+            advice += f" It ran out of memory. {self._shortage}" if self._shortage else usual
         elif not self._is_up and any(map(_UNKNOWN_ARCHITECTURE.search, lines)):
             advice += " It does not know this kind of model. Update the engine."
         elif any(map(_GPU_RAN_OUT.search, lines)):
@@ -214,6 +223,8 @@ class EngineProcess:
 
     def _start(self) -> Child:
         self.child = None
+        if this_machine().vram_total:
+            self._shortage = vram_shortage(self.estimate, detect_hardware())
         try:
             origin = self.spec.choose_origin()
             self._scratch, slots = self._workspace.new_scratch(), self._workspace.slots()

@@ -341,6 +341,8 @@ class Supervisor:
                 self.scheduler.loaded(runtime, now())
                 self._step()
                 log.info('Loaded "%s" in %.1fs.', footprint.config_id, seconds)
+                if process.spill_warning:
+                    log.warning("%s", process.spill_warning)
                 self._note(EngineEvent(time.time(), footprint.config_id, "loaded", seconds))
                 await self._serve(runtime, process)
         except Exception as error:
