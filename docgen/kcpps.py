@@ -31,6 +31,15 @@ _MODULES = {
 _INTRODUCTION = """\
 [Engines](../models/engines.md) explains the format. KoboldCpp gets the whole file, including keys
 that are not listed here. The other engines get flags."""
+_REFUSED_PORTABLE = """\
+A portable file is refused, with the key and its line, if:
+
+- `K` stands beside `K_hash`, even empty;
+- `K_hash` and `K_filename` do not come together, or are not both single values or lists of one length;
+- a hash is not 64 lower-case hex digits, or an origin is not pinned to a commit;
+- a name has a slash, a backslash, a control character or one of `: " < > | ? *`, ends in a dot or a space,
+  is a Windows device such as `NUL`, or is longer than 255 bytes;
+- a key ends in `_hash`, `_filename` or `_hf` but belongs to no asset."""
 
 
 def reference() -> str:
@@ -55,6 +64,7 @@ def reference() -> str:
         *_described("vLLM"),
         *_restricted(),
         *_described("Portable files"),
+        _REFUSED_PORTABLE,
         f"The asset keys, for which `K` stands, are {code_list(ASSET_KEYS)}.",
     )
 

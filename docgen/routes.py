@@ -34,10 +34,28 @@ These are under `{CONTROL_PREFIX}`. A running gateway describes their parameters
 machine while no key is set, and under `security.profile: trusted_lan`."""
 _NODES = f"""\
 The machines of a [cluster](../models/cluster.md#trust) call these on each other, under `{NODE_PREFIX}`,
-with the cluster's token. A slave joins by sending `node_id` and `node_url` to `register`, which answers 400
-for an unlisted URL and 409 for a name in use. `runtime-status` is the heartbeat. `models` may list 5,000
-models, in 8 MB. `inference/PATH` takes a request in its engine's own API, with the hashes that the master
-expects, and `assets/{{sha256}}` takes a `Range`."""
+with the cluster's token.
+
+`inference/PATH` takes a request in its engine's own API, with the hashes of the model that the master means.
+If the slave's model has changed since, the master chooses again, without spending a retry."""
+_NODE_ROUTES = {
+    "POST register": (
+        'A slave joins with `{"node_id", "node_url"}`. 400 for an unlisted URL, and 409 for a name in use.'
+    ),
+    "GET runtime-status": "The heartbeat: what is loaded, the queue, and the revision of the model list.",
+    "GET models": "The model list, fetched when its revision changes. At most 5,000 models and 8 MB.",
+    "GET runtimes": "The slave's status, for the master's `ps`.",
+    "POST logs": 'Engine output, for `{"model", "after"}`.',
+    "POST load": 'Takes `{"model", "target"}`, with the ID that the model has on the slave.',
+    "POST unload": "Takes the same body as `load`.",
+    "POST assets/export": 'The portable config of `{"model"}`.',
+    "POST assets/resolve": 'Finds or downloads the files of `{"model"}`.',
+    "POST assets/lookup": 'Which of `{"hashes": [...]}` this machine holds. At most 1,000 hashes.',
+    "POST assets/lookup-cluster": "The same, asked of every machine.",
+    "GET assets/lacking": "The hashes that its configs name and that it does not have.",
+    "POST assets/lacking-cluster": "The same, asked of every other machine.",
+    "GET assets/{sha256}": "The file, or a `Range` of it.",
+}
 
 
 def reference() -> str:
@@ -81,5 +99,6 @@ def _nodes() -> str:
         for route in routes_for(role).routes:
             path = route.path.removeprefix(NODE_PREFIX)
             if route.need is Need.NODE and not path.startswith("inference/"):
-                roles.setdefault(f"`{route.method} {path}`", []).append(role)
-    return table(("Route", "On"), [(route, ", ".join(on)) for route, on in roles.items()])
+                roles.setdefault(f"{route.method} {path}", []).append(role)
+    rows = [(f"`{route}`", ", ".join(on), _NODE_ROUTES[route]) for route, on in roles.items()]
+    return table(("Route", "On", "Meaning"), rows)
