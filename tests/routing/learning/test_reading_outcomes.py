@@ -5,6 +5,7 @@ import pytest
 
 from modelyard.base.problems import InvalidFile
 from modelyard.routing.learning.outcomes import GradedPrompt, Outcome, read_outcomes
+from modelyard.routing.learning.table import tabulate
 
 
 def encode_line(graded):
@@ -75,3 +76,14 @@ def test_another_format_is_named_once(tmp_path, name, content, cause):
     with pytest.raises(InvalidFile, match=f"{cause}, and only JSON Lines") as raised:
         read_outcomes(file)
     assert len(raised.value.problems) == 1
+
+
+def test_a_prompt_is_merged_however_each_line_spells_it():
+    spellings = {"small": "Caf\u00e9 no. {}\nplease", "big": " Cafe\u0301\u00a0no. {}\r\nplease\n"}
+    graded = [
+        GradedPrompt(spelling.format(number), {model: Outcome(score=model == "big")})
+        for model, spelling in spellings.items()
+        for number in range(20)
+    ]
+    table = tabulate(graded)
+    assert (table.models, table.scores.tolist()) == (["big", "small"], [[1, 0]] * 20)

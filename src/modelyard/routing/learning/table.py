@@ -1,6 +1,7 @@
 """An outcomes file as arrays, with a row for each prompt and a column for each model."""
 
 import hashlib
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,9 +27,12 @@ class OutcomeTable:
 
 def tabulate(graded: Sequence[GradedPrompt], wanted: Sequence[str] = ()) -> OutcomeTable:
     """Of the `wanted` models, or else all. A prompt's repeats are averaged. Raises UserError for too few."""
+    # Lines that came through different programs may spell one prompt in several ways.
+    spellings = {_plain(it): it for it in sorted({each.prompt for each in graded}, reverse=True)}
     answers = [
-        (each.prompt, model, outcome.score, outcome.cost)
+        (prompt, model, outcome.score, outcome.cost)
         for each in graded
+        for prompt in [spellings[_plain(each.prompt)]]
         for model, outcome in (each.outcomes or {}).items()
         if outcome and outcome.score is not None
     ]
@@ -63,6 +67,10 @@ def tabulate(graded: Sequence[GradedPrompt], wanted: Sequence[str] = ()) -> Outc
         notes += [f'"{models[it]}" has no costs, so it counts as free.' for it in np.flatnonzero(unpriced)]
     costs[:, unpriced] = 0
     return OutcomeTable(prompts, models, scores, costs, notes)
+
+
+def _plain(prompt: str) -> str:
+    return unicodedata.normalize("NFC", prompt).replace("\r\n", "\n").replace("\u00a0", " ").strip()
 
 
 def _means(cells: Array, values: Array, shape: tuple[int, int]) -> Array:
