@@ -42,6 +42,6 @@ async def test_the_command_shows_it_in_a_table_and_in_csv(gateway):
 
     await gateway.service.gateway.recorder.save()
     total = next(line for line in await usage() if line.startswith("total"))
-    assert total.split()[-4:] == ["0.0108", "USD", "0.0279", "USD"]
+    assert total.split()[-4:] == ["0.0108", "USD", "0.0171", "USD"]
     (row,) = csv.DictReader(await usage("--csv", "--decision", "cheap_first"))
     assert (float(row["cost_USD"]), float(row["dearest_cost_USD"])) == (0.0009, 0.009)

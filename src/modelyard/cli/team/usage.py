@@ -109,21 +109,28 @@ def _fetch(
 def _print_table(names: list[str], report: dict[str, Any]) -> None:
     def cells(labels: list[str], row: dict[str, Any]) -> list[str]:
         counts = (f"{row[name]:,}" for name in _COLUMNS.values())
-        return [*labels, *counts, *(_money(row[name]) for name in amounts.values())]
+        return [*labels, *counts, _money(row["cost"]), *([_money(_saved(row))] if shows_savings else [])]
 
     total = report["total"]
-    amounts = {"COST": "cost"} | ({"ON DEAREST": "dearest_cost"} if "decision" in names else {})
+    shows_savings = "decision" in names
     rows = [cells([row[name] or "-" for name in names], row) for row in report["data"]]
     rows.append(cells(["total", *[""] * (len(names) - 1)], total))
-    print_table([*map(str.upper, names), *_COLUMNS, *amounts], rows)
+    print_table([*map(str.upper, names), *_COLUMNS, "COST", *(["SAVED"] if shows_savings else [])], rows)
     print(f"\nFrom {report['since']} to {report['until']}, UTC.")
-    if total["dearest_cost"] != total["cost"]:
-        dearest = _money(total["dearest_cost"])
-        print(f"On each decision's dearest model, the same tokens would have cost {dearest}.")
+    if saved := _saved(total):
+        print(
+            f"Routing saved about {_money(saved)}. On each decision's most expensive model, "
+            f"the same tokens would have cost {_money(total['dearest_cost'])}."
+        )
     if {"end_user", "tag"}.intersection(names):
         print("The total counts every request once, with or without a label.")
     if total["estimated"]:
         print(f"Tokens are estimated for {total['estimated']:,} of the requests.")
+
+
+def _saved(row: dict[str, Any]) -> dict[str, float]:
+    dearest, cost = row["dearest_cost"], row["cost"]
+    return {currency: dearest[currency] - paid for currency, paid in cost.items() if dearest[currency] > paid}
 
 
 def _money(amounts: dict[str, float]) -> str:
