@@ -33,6 +33,7 @@ class Card:
     truncate_inputs: bool = False  # of a text that is too long to embed
     # The price table's. It refuses no request, since a provider may grant an account more.
     listed_window: int | None = None
+    trained_window: int | None = None  # the most that a local model's context can be set to
 
     @property
     def context_window(self) -> int | None:

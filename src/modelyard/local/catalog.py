@@ -208,8 +208,10 @@ def _card(file: Kcpps, context: int | None, header: GgufHeader | None) -> Card:
         capabilities |= {"image_input", "audio_input"}  # the engine says which its projector reads
     if "image" in file.tasks:
         capabilities.add("image_generation")
+    trained = (header.trained_context or None) if header else None
     return Card(
-        stated_window=context or (header.trained_context if header else None) or None,
+        stated_window=context or trained,
+        trained_window=trained,
         max_output_tokens=file.values.positive("genlimit"),
         capabilities=frozenset(capabilities),
         labels=frozenset(file.capabilities) - {"text"},

@@ -10,6 +10,7 @@ from modelyard.delivery.ask import Ask, ask
 from modelyard.delivery.model import ModelSource
 from modelyard.stores.answers import AnswerStore, MemoryAnswers
 from modelyard.stores.choice import servers_of
+from modelyard.stores.private_sessions import PrivateSessions
 from modelyard.stores.replays import MemoryReplays
 
 if TYPE_CHECKING:
@@ -32,11 +33,12 @@ class Resources:
         self._answers: AnswerStore | None = previous._answers if previous else None
         self._bounds: object = previous._bounds if previous else None
         self._valkey: Valkey | None = previous._valkey if previous else None
+        self._sessions: PrivateSessions | None = previous._sessions if previous else None
 
     def only_classifiers(self) -> "Resources":
         """What a config that is merely tried may take over: the loaded models, and nothing that is stored."""
         lent = copy(self)
-        lent.replays, lent._answers, lent._valkey = MemoryReplays(), None, None
+        lent.replays, lent._answers, lent._valkey, lent._sessions = MemoryReplays(), None, None, None
         return lent
 
     def answers(self) -> AnswerStore:
@@ -55,9 +57,15 @@ class Resources:
             self._bounds = bounds
         return self._answers
 
+    def private_sessions(self) -> PrivateSessions:
+        self._sessions = self._sessions or PrivateSessions()
+        return self._sessions
+
     async def close(self) -> None:
         """Called when the gateway stops, on the newest one only."""
         await self.classifiers.close()
         self.replays.clear()
+        if self._sessions is not None:
+            await self._sessions.close()
         if self._answers is not None:
             await self._answers.close()

@@ -14,10 +14,11 @@ from modelyard.delivery.ask import Ask, ask
 from modelyard.delivery.model import ModelSource
 from modelyard.delivery.plan import Candidate
 from modelyard.delivery.preparing.large_bodies import LARGEST_INLINE
-from modelyard.protocols.call import Call
+from modelyard.protocols.call import Call, Caller
 from modelyard.protocols.conversation import Conversation
 from modelyard.protocols.errors import GatewayError, invalid_request
 from modelyard.routing.conversations import Conversations, Memory
+from modelyard.routing.decisions.agent_sessions import continue_session, mark_session
 from modelyard.routing.decisions.evaluation import Evaluation
 from modelyard.routing.decisions.private_choice import binding_decision, keep_private
 from modelyard.routing.decisions.private_evaluation import PrivateEvaluation
@@ -87,6 +88,19 @@ class Router:
         found = (self._names.find(ref.model, task) for decision in decisions for ref in decision.refs)
         return any(each and task in each.model.tasks for each in found)
 
+    def context_window(self, name: str, caller: Caller) -> int | None:
+        """The longest conversation that a routed name takes whatever is said in it, if that is known."""
+        recipe = self._by_name.get(name)
+        if recipe is None:
+            return None
+        wanted = recipe.ordinary_models(self._default_model)
+        windows = [
+            each.model.card.context_window or 0
+            for each in filter(None, map(self._names.find, wanted))
+            if not caller.private_only or any(it.backend.is_private for it in each.model.replicas)
+        ]
+        return max(windows) if windows and all(windows) else None
+
     def first_recipe(self) -> CompiledRecipe:
         """The one to preview when no model is named: the default, unless only others have decisions."""
         return next((it for it in self.recipes.values() if it.decisions), self.recipes[DEFAULT_RECIPE])
@@ -142,26 +156,33 @@ class Router:
 
     async def check_privacy(self, candidate: Candidate, call: Call, *, is_preview: bool = False) -> None:
         """Hold a call that names a model to the top-level private decisions. Raises GatewayError."""
-        await self._check_privacy(candidate.model.name, [candidate], call, is_preview)
+        binding = await self._check_privacy(candidate.model.name, [candidate], call, is_preview)
+        if binding and not is_preview:
+            await mark_session(call, binding, self.resources)
 
     async def _check_privacy(
         self, asked: str, candidates: Iterable[Candidate], call: Call, is_preview: bool
-    ) -> None:
+    ) -> str | None:
+        """Returns the decision that makes the call private, if one does."""
         recipe = self._for_named_models
         are_private = [replica.backend.is_private for each in candidates for replica in each.model.replicas]
         if recipe is None or call.caller.private_only or all(are_private):
-            return
-        routing = await self.begin(recipe, call, is_preview=is_preview)
-        if (decision := await binding_decision(routing)) is None:
-            return
+            return None
+        if name := await continue_session(call, self.resources):
+            reason = "for something earlier in its session"
+        elif decision := await binding_decision(await self.begin(recipe, call, is_preview=is_preview)):
+            name, reason = decision.settings.name, "for its text or for a part that is not text"
+        else:
+            return None
         call.make_private()
-        call.trace.decision = name = decision.settings.name
+        call.trace.decision = name
         if not any(are_private):
             message = (
-                f'Decision "{name}" keeps this request private, for its text or for a part that is not text. '
+                f'Decision "{name}" keeps this request private, {reason}. '
                 f'"{asked}" is not a private model, so ask for one that is.'
             )
             raise GatewayError(403, "private_only", message, param="model")
+        return name
 
     async def check_direct(self, candidate: Candidate, call: Call) -> None:
         try:
@@ -184,11 +205,15 @@ class Router:
     async def complete(self, routing: RoutingOutcome) -> None:
         """Decide, qualify and select. After a GatewayError `routing` holds the reasons so far."""
         view, recipe = routing.evaluation.view, routing.recipe
+        binding = None
+        if recipe.private_rules:
+            await continue_session(view.call, self.resources)
+        was_private = view.call.caller.private_only
         if self._for_named_models and recipe in self._groups.values():
             # A group stands in for a model, so it is no way round the top-level private decisions.
             [group], task = recipe.decisions, view.call.dialect.task
             members = filter(None, (self._names.find(ref.model, task) for ref in group.refs))
-            await self._check_privacy(group.settings.name, members, view.call, view.is_preview)
+            binding = await self._check_privacy(group.settings.name, members, view.call, view.is_preview)
         await decide(routing)
         if recipe.private_rules or view.caller.private_only:
             await keep_private(routing, self._names, self._default_model)
@@ -208,6 +233,11 @@ class Router:
         if is_followed and decision and decision.keeps_conversations:
             place = self._conversations.place_of(recipe.name, view, now)
         ranked = await rank(routing, options, place)
+        # Not before now: the user can take back a request that no model has seen.
+        if view.call.caller.private_only and not was_private and not view.is_preview:
+            matched = await binding_decision(routing)
+            if binding := matched.settings.name if matched else binding:
+                await mark_session(view.call, binding, self.resources)
         if is_followed and not view.is_preview:
             placed_by = placing_decision(routing, ranked[0], place)
             remembering = self._conversations.note(recipe.name, view, now, placed_by)

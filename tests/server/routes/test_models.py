@@ -1,6 +1,8 @@
 import openai
+import pytest
 
 from tests.support.gateway import HELLO, document, provider_model
+from tests.support.routing import decision, keywords, leaf
 
 
 async def test_a_first_document_with_one_custom_model_works_through_the_sdk(serve, backend):
@@ -44,6 +46,39 @@ async def test_one_model_is_shown_with_its_context_size_whatever_its_name_holds(
             shown["meta"]["n_ctx"],
         } == {8192}
     assert 'Did you mean \\"org/a b\\"' in (await gateway.http.get("/v1/models/org/ab")).text
+
+
+HARD = decision("hard", leaf("keyword", "hard"), ["big"])
+
+
+@pytest.mark.parametrize(
+    ("decisions", "default", "window"),
+    [
+        ([decision("rest", None, ["small", "big"])], None, 200_000),
+        ([HARD, decision("rest", None, ["small"])], "big", 8192),
+        ([HARD], "small", 8192),
+        ([HARD], None, 200_000),
+        ([decision("long", leaf("context", "long"), ["big"])], "small", 200_000),
+        ([decision("rest", None, ["small", "unknown"])], None, None),
+    ],
+)
+async def test_a_routed_name_has_the_context_of_an_ordinary_request(
+    serve, backend, decisions, default, window
+):
+    sizes = {"small": 8192, "big": 200_000}
+    routing = {
+        "modelCards": [{"name": name, "context_window_size": size} for name, size in sizes.items()],
+        "signals": keywords("hard") | {"context": [{"name": "long", "min_tokens": "8K", "max_tokens": "1M"}]},
+        "decisions": decisions,
+    }
+    config = document(*(provider_model(name, backend) for name in (*sizes, "unknown")), routing=routing)
+    config["model_groups"] = {"group": {"models": ["small"], "fallbacks": ["big"]}}
+    config["providers"]["defaults"] = {"model": default} if default else {}
+    gateway = await serve(config)
+    listed = {
+        it["id"]: it.get("context_length") for it in (await gateway.http.get("/v1/models")).json()["data"]
+    }
+    assert (listed["auto"], listed["group"]) == (window, 200_000)
 
 
 async def test_aliases_can_be_left_out_of_the_list_and_still_serve(serve, backend):

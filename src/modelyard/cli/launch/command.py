@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _LEAST_USEFUL_CONTEXT = 32768
+_AMPLE_CONTEXT = 65536
 _MOST_NAMED = 20
 
 
@@ -56,12 +57,20 @@ def launch(
     if context and context < _LEAST_USEFUL_CONTEXT:
         remark(
             f"{name} has a context of {context:,} tokens, and a coding agent can fill that with its first "
-            "prompt. Pull or add it again with --context 64k, and launch with the name that this prints."
+            f"prompt. {_way_to_more_context(entry)}"
         )
     target = AgentTarget(client.address.url, client.key or "no-key-needed", name, side_model or name, context)
     start = AGENTS[agent].start(target)
     environment = {key: value for key, value in (os.environ | start.variables).items() if value is not None}
     _become([program, *start.arguments, *(arguments or ())], environment)
+
+
+def _way_to_more_context(entry: dict[str, Any]) -> str:
+    trained = entry.get("meta", {}).get("n_ctx_train", 0)
+    if trained < _LEAST_USEFUL_CONTEXT:
+        return f"Use a model that holds {_LEAST_USEFUL_CONTEXT:,} or more, alone or as a fallback."
+    size = min(trained, _AMPLE_CONTEXT) // 1024
+    return f"Pull or add it again with --context {size}k, and launch with the name that this prints."
 
 
 def _choose_model(client: "GatewayClient") -> str:

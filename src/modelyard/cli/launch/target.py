@@ -15,7 +15,7 @@ class AgentTarget(NamedTuple):
     key: str
     model: str
     side_model: str
-    context: int | None  # None if unknown, as for a name that is routed
+    context: int | None  # None if unknown
 
     @property
     def output_limit(self) -> int:

@@ -11,7 +11,7 @@ from modelyard.config.specs import Config
 from modelyard.delivery.model import ModelSource, header_value
 from modelyard.delivery.plan import FallbackPolicy, merge_fallback
 from modelyard.protocols.errors import Headers
-from modelyard.routing.decisions.rule_tree import RuleBook, RuleNode
+from modelyard.routing.decisions.rule_tree import RuleBook, RuleNode, each_bit
 from modelyard.routing.plugins.plugin import PluginSetup
 from modelyard.routing.plugins.table import DecisionPlugins, compile_plugins
 from modelyard.routing.qualification import Demands
@@ -59,6 +59,20 @@ class CompiledRecipe:
     private_signals: dict[str, Signal | None]  # as `signals`, for reading a whole request on their behalf
     offers_choices: bool  # whether any decision has more than one model
     headers: Headers
+
+    def ordinary_models(self, default_model: str | None) -> set[str]:
+        """The models that a request can reach by its length alone. Without a catch-all, all of them."""
+        catch_all = [each for each in self.decisions if each.settings.rules.is_catch_all][:1]
+        by_length = [each for each in self.decisions if self._reads_length(each)]
+        decisions = [*catch_all, *by_length] if catch_all or default_model else self.decisions
+        models = {ref.model for each in decisions for ref in each.refs}
+        uses_default = not catch_all or not all(each.refs for each in decisions)
+        return models | {default_model} if default_model and uses_default else models
+
+    def _reads_length(self, decision: CompiledDecision) -> bool:
+        return any(
+            "context" in self.book.leaves[bit].needs for bit in each_bit(decision.tree.open_leaves(0, 0))
+        )
 
 
 async def compile_recipe(

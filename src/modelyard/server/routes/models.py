@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from itertools import chain, islice, starmap
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from modelyard.base.task import Task
@@ -51,14 +51,16 @@ async def json_list(entries: Iterator[object]) -> bytes:
     return b"[%b]" % b",".join([encode_json(batch)[1:-1] async for batch in in_batches(entries)])
 
 
-def _entry(name: str, model: Model | None) -> dict[str, Any]:
+def _entry(incoming: HttpRequest, name: str, model: Model | None) -> dict[str, Any]:
     if model is None:
-        return model_entry(name, STARTED_AT, "modelyard", "loaded", None)
-    return model_entry(name, model.created or STARTED_AT, model.owner, model.state, model.card.context_window)
+        window = incoming.gateway.snapshot.router.context_window(name, incoming.caller)
+        return model_entry(name, STARTED_AT, "modelyard", "loaded", window)
+    windows = model.card.context_window, model.card.trained_window
+    return model_entry(name, model.created or STARTED_AT, model.owner, model.state, *windows)
 
 
 async def _list_models(incoming: HttpRequest, sink: Sink) -> None:
-    entries = await json_list(starmap(_entry, visible_models(incoming, "text")))
+    entries = await json_list(_entry(incoming, *each) for each in visible_models(incoming, "text"))
     await send_json(sink, model_list(entries))
 
 
@@ -66,7 +68,7 @@ async def _show_model(incoming: HttpRequest, sink: Sink) -> None:
     name, models = incoming.params["id"], await text_and_embedding_models(incoming)
     if name not in models:
         raise model_not_found(name, models)
-    await send_json(sink, _entry(name, models[name]))
+    await send_json(sink, _entry(incoming, name, models[name]))
 
 
 ROUTES = [Route("GET", "/v1/models", CHAT, _list_models), Route("GET", "/v1/models/{id*}", CHAT, _show_model)]
