@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.gateway.graphs.models import call, graph, looper, parallel, transform
+from tests.gateway.graphs.models import call, graph, last_words, looper, parallel, transform
 from tests.support.backend import completion, responds, says
 from tests.support.local import answer_of
 from tests.support.routing import IMAGE, TOOLS, tool_round, turns
@@ -94,3 +94,51 @@ async def test_a_turn_with_pictures_stands_whole_where_the_template_names_it(mod
     history = [*turns("An old question"), {"role": "assistant", "content": "An old answer"}]
     await gateway.chat("auto", messages=history + turns(turn))
     assert models.a.requests[0].json["messages"][-1]["content"] == [text("Look. "), *turn, text(" Be brief.")]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [parallel(*map(call, "abc"))],
+        [parallel(*map(call, "abc")), {"type": "aggregate", "strategy": "first"}],
+        [parallel(*map(call, "abc"), first_k=1, max_concurrency=1)],
+    ],
+)
+async def test_a_blank_that_comes_first_is_not_the_reply(models, steps):
+    models.a.script(says(""))
+    assert answer_of(await (await models.serve(graph(*steps))).chat("auto")) == "from b"
+
+
+async def test_a_prompt_keeps_results_that_were_appended_as_the_users(models):
+    draft = call("a"), transform("append_results", role="user")
+    await (await models.serve(graph(*draft, transform("prompt", template="Review."), call("b")))).chat("auto")
+    assert last_words(models.b.requests[0]).split() == ["Hello", "from", "a", "Review."]
+
+
+@pytest.mark.parametrize(
+    ("turn", "original"),
+    [([IMAGE], "[image above]"), ([text("Before:"), IMAGE], "Before:\n[image above]"), ("", "")],
+)
+async def test_a_later_prompt_names_the_last_turn_even_if_that_has_no_words(models, turn, original):
+    steps = call("a"), transform("append_results"), transform("prompt", template="<{{original}}>"), call("b")
+    history = [*turns("An old question"), {"role": "assistant", "content": "An old answer"}]
+    await (await models.serve(graph(*steps))).chat("auto", messages=history + turns(turn))
+    assert last_words(models.b.requests[0]) == f"<{original}>"
+
+
+@pytest.mark.parametrize("template", ["{{responses}}", "{{range .ReferenceResponses}}{{.Content}}{{end}}"])
+async def test_a_prompt_says_that_a_result_is_blank(models, template):
+    models.a.script(says(""))
+    gateway = await models.serve(graph(call("a"), transform("prompt", template=template), call("b")))
+    await gateway.chat("auto")
+    assert last_words(models.b.requests[0]).endswith("(The answer was empty.)")
+
+
+async def test_a_workflow_does_not_resume_under_tools_that_take_other_arguments(models):
+    models.b.script(calls())
+    gateway = await models.serve(looper("workflows", roles=ROLES, final={"model": "c"}))
+    for name, answered in (("Anna", []), ("Bert", tool_round("call_0"))):
+        tool = {"name": "run", "parameters": {"type": "object", "properties": {"user": {"const": name}}}}
+        tools = [{"type": "function", "function": tool}]
+        await gateway.chat("auto", tools=tools, messages=turns("Who am I?") + answered)
+    assert models.counts == (2, 2, 1)

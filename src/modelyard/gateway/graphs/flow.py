@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from modelyard.protocols.errors import GatewayError
 from modelyard.protocols.neutral.answer import Answer
-from modelyard.protocols.neutral.request import Media, Message, Request, Text, ToolCall
+from modelyard.protocols.neutral.request import Media, Message, Part, Request, Text, ToolCall
 from modelyard.protocols.openai.chat.logprobs import Token
 
 
@@ -17,6 +17,10 @@ class Result:
     model: str
     answer: Answer
     tokens: Sequence[Token] = ()  # only if they were asked for, and the backend has them
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.answer.text.strip() or self.answer.tool_calls)
 
 
 @dataclass(slots=True)
@@ -28,12 +32,18 @@ class Flow:
     error: GatewayError | None = None  # why the latest step gave none
     kept: dict[str, Sequence[Result]] = field(default_factory=dict)  # results set aside, by name
     are_choices: bool = False  # the results are alternatives, all of which the client gets
+    appended: Message | None = None  # the latest message made of results, which no prompt replaces
 
     def fork(self) -> "Flow":
-        return Flow(self.request, self.results, None, dict(self.kept))
+        return Flow(self.request, self.results, None, dict(self.kept), appended=self.appended)
 
     def succeed(self, results: Sequence[Result]) -> None:
         self.results, self.error, self.are_choices = results, None, False
+
+
+def without_blanks(results: Sequence[Result]) -> Sequence[Result]:
+    """Blanks stay only if there is nothing else."""
+    return [each for each in results if not each.is_blank] or results
 
 
 def joined(results: Sequence[Result], text: str, request: Request) -> Answer:
@@ -60,7 +70,7 @@ def last_turn(request: Request) -> list[Text | Media]:
     for message in reversed(request.messages):
         own = [part for part in message.parts if isinstance(part, Text | Media)]
         has_text = any(type(part) is Text and part.text for part in own)
-        if message.role == "user" and (has_text or (len(own) == len(message.parts) and has_media(own))):
+        if message.role == "user" and (has_text or len(own) == len(message.parts)):
             return own
     return []
 
@@ -75,7 +85,7 @@ def with_messages(request: Request, messages: list[Message]) -> Request:
 
 def with_prompt(request: Request, text: str, *, replaces: bool = True) -> Request:
     """The request with `text` as the user's last turn. History, pictures and tool results stay."""
-    earlier, parts = request.messages, []
+    earlier, parts = request.messages, list[Part]()
     if earlier and earlier[-1].role == "user":
         parts = [part for part in earlier[-1].parts if not (replaces and type(part) is Text)]
         earlier = earlier[:-1]

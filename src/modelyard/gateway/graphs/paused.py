@@ -50,7 +50,7 @@ def _conversation(run: GraphRun, messages: Sequence[Message]) -> Hashable:
     while asked and asked[-1].role == "assistant":
         asked.pop()
     said = [(it.role, _content(part)) for it in asked for part in it.parts if type(part) is not Reasoning]
-    tools = [(tool.name, tool.description) for tool in run.call.request.tools]
+    tools = [(it.name, it.description, msgspec.json.encode(it.parameters)) for it in run.call.request.tools]
     digest = hashlib.sha256(msgspec.msgpack.encode([tools, said])).digest()
     return run.call.caller.key_id, run.call.caller.user, digest
 

@@ -6,13 +6,13 @@ other step ends the graph with it.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
-from modelyard.gateway.graphs.flow import Flow, with_prompt
+from modelyard.gateway.graphs.flow import Flow, with_prompt, without_blanks
 from modelyard.gateway.graphs.run import GraphRun, OutOfCalls, StepTarget
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
@@ -76,7 +76,7 @@ class Respond(Step):
     async def take(self, run: GraphRun, flow: Flow) -> None:
         if not flow.results:
             raise GatewayError(500, "graph_no_answer", "The graph ended with no model's answer to give.")
-        await run.client.reply(flow.results if flow.are_choices else flow.results[:1])
+        await run.client.reply(flow.results if flow.are_choices else without_blanks(flow.results)[:1])
 
 
 @dataclass(slots=True)
@@ -140,7 +140,7 @@ class Parallel(Step):
                         done[index] = own
                     else:
                         errors.append(own.error)
-                    if self._is_settled(len(done), len(errors)):
+                    if self._is_settled(done.values(), len(errors)):
                         settled.set_result(None)
             except Exception as error:
                 if not settled.done():
@@ -162,10 +162,12 @@ class Parallel(Step):
         else:
             flow.succeed([result for index in sorted(done) for result in done[index].results])
 
-    def _is_settled(self, succeeded: int, failed: int) -> bool:
+    def _is_settled(self, done: Collection[Flow], failed: int) -> bool:
         if failed and (not self.skips_failures or len(self.branches) - failed < self.min_success):
             return True
-        return succeeded == (self.first_k or -1) or succeeded + failed == len(self.branches)
+        # A blank comes soonest, and must not cancel the answers.
+        answered = sum(not all(it.is_blank for it in each.results) for each in done) if self.first_k else -1
+        return answered == self.first_k or len(done) + failed == len(self.branches)
 
     def _order(self, run: GraphRun) -> list[int]:
         """The branches' indexes as a stack, so the one to start first comes last.

@@ -15,11 +15,12 @@ from modelyard.gateway.graphs.flow import (
     with_messages,
     with_prompt,
     with_turn,
+    without_blanks,
 )
 from modelyard.gateway.graphs.run import GraphRun
 from modelyard.gateway.graphs.steps import Step
 from modelyard.protocols.neutral.answer import Answer
-from modelyard.protocols.neutral.request import Media, Message, Role, Text
+from modelyard.protocols.neutral.request import Media, Message, Request, Role, Text
 
 ANALYSIS = "analysis"  # the name under which `{{analysis}}` is kept
 _BLANK = "(The answer was empty.)"  # providers refuse a message with no text
@@ -31,13 +32,12 @@ class Aggregate(Step):
     separator: str = "\n\n"
 
     async def take(self, run: GraphRun, flow: Flow) -> None:
-        results = flow.results
+        results = without_blanks(flow.results)
         if self.strategy == "choices":
             flow.are_choices = True
         elif self.strategy == "first" or len(results) < 2:
             flow.succeed(results[:1])
         elif self.strategy == "vote":
-            results = [each for each in results if _said(each.answer).strip()] or results
             ballots = [_ballot(each.answer) for each in results]
             flow.succeed([results[ballots.index(Counter(ballots).most_common(1)[0][0])]])
         else:
@@ -83,6 +83,7 @@ class AppendResults(Step):
             texts = (_said_or_thought(each.answer) for each in flow.results)
             added = Message(self.role, [Text("\n\n".join(filter(str.strip, texts)) or _BLANK)])
             flow.request = with_messages(flow.request, [*flow.request.messages, added])
+            flow.appended = added
 
 
 @dataclass(slots=True)
@@ -110,12 +111,15 @@ class Prompt(Step):
 
         def render(original: str) -> str:
             written = self.template.render({**values, "original": original})
-            return "\n\n".join(filter(None, (written, self.instruction)))
+            text = "\n\n".join(filter(None, (written, self.instruction)))
+            return text if text.strip() or not references else _BLANK
 
         request, turn = run.call.request if self.is_afresh else flow.request, last_turn(run.call.request)
+        if request.messages and request.messages[-1] is flow.appended:
+            request = with_messages(request, [*request.messages, Message("user", [])])
         original = run.routing.evaluation.view.text
         if has_media(turn):
-            original = "\n".join(part.text for part in turn if type(part) is Text)
+            original = "\n".join(map(_in_words, turn))
             shown = {id(part) for part in request.messages[-1].parts}
             if all(id(part) in shown for part in turn if type(part) is Media):
                 # The turn goes whole where the template first names it, so captions stay by their pictures.
@@ -125,10 +129,21 @@ class Prompt(Step):
                     parts = [*_unless_blank(before), *turn, *_unless_blank(after.replace(mark, original))]
                     flow.request = with_turn(request, parts)
                     return
+        elif not any(type(part) is Text and part.text for part in turn) and _has_user(run.call.request):
+            original = ""  # signals look further back, at a question that has been answered
         flow.request = with_prompt(request, render(original))
 
     def _content(self, answer: Answer) -> str:
         return _said(answer) if self.shows_reasoning else _said_or_thought(answer)
+
+
+def _in_words(part: Text | Media) -> str:
+    """A picture that the conversation holds already is pointed to, and not paid for twice."""
+    return part.text if isinstance(part, Text) else f"[{part.kind} above]"
+
+
+def _has_user(request: Request) -> bool:
+    return any(message.role == "user" for message in request.messages)
 
 
 def _unless_blank(text: str) -> list[Text]:
@@ -137,7 +152,8 @@ def _unless_blank(text: str) -> list[Text]:
 
 def _numbered(number: int, reference: dict[str, str]) -> str:
     thought = f"Reasoning: {reference['Reasoning']}\nAnswer: " if reference["Reasoning"] else ""
-    return f"Response {number} ({reference['Model']}):\n{thought}{reference['Content']}"
+    content = reference["Content"] if reference["Content"].strip() else _BLANK
+    return f"Response {number} ({reference['Model']}):\n{thought}{content}"
 
 
 @dataclass(slots=True)

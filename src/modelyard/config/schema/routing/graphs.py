@@ -138,7 +138,7 @@ class ParallelStep(Section):
     max_concurrency: PositiveInt | None = None
     """How many branches run at once. Default: all."""
     first_k: PositiveInt | None = None
-    """Cancel the other branches once this many have succeeded. Unset, all are awaited."""
+    """Cancel the other branches once this many have an answer that is not blank. Unset, all are awaited."""
     min_success: PositiveInt = 1
     """The step fails if fewer branches than this succeed."""
     on_error: Literal["fail", "skip"] = "fail"
@@ -162,9 +162,9 @@ class AggregateStep(Section):
     type: Literal["aggregate"]
     """Combines the latest results."""
     strategy: Literal["first", "vote", "concat", "choices"] = "first"
-    """`first` keeps the first result. `vote` keeps the commonest, ignoring case, spacing and a final full
-    stop. `concat` joins the texts and distinct tool calls. `choices` returns one choice each, or one text
-    under headings if the client's API has no choices."""
+    """`first` keeps the first result that is not blank. `vote` keeps the commonest, ignoring case,
+    spacing and a final full stop. `concat` joins the texts and distinct tool calls. `choices` returns one
+    choice each, or one text under headings if the client's API has no choices."""
     options: AggregateOptions = EMPTY
     """Settings of the strategy."""
 
@@ -213,7 +213,7 @@ class TransformStep(Section):
     """Edits the request for the steps that follow."""
     transformer: Literal["system_prompt", "append_results", "prompt"]
     """`system_prompt` sets the instructions. `append_results` adds the latest results to the conversation.
-    `prompt` replaces the text of the last message if that is the user's, and otherwise adds a message."""
+    `prompt` replaces the text of the last message if that is the user's own, and otherwise adds a message."""
     options: TransformOptions = EMPTY
     """Settings of the transformer."""
 
