@@ -26,6 +26,20 @@ async def test_a_provider_never_gets_the_prompt_of_a_node_that_is_away(cluster, 
     assert answer_of(await master.chat("gpt-oss-20b")) == "gpt-oss-20b 1 2"
 
 
+@pytest.mark.parametrize(
+    ("path", "name"), [("/api/generate", "llm:latest"), ("/api/v1/generate", "koboldcpp/llm")]
+)
+async def test_a_pattern_does_not_take_a_nodes_model_as_a_client_spells_it(cluster, backend, path, name):
+    cluster.a.model("llm")
+    master = await cluster.start(providers={"models": [provider_model("*", backend, provider_model_id="*")]})
+    body = {"model": name, "prompt": "Hi", "stream": False}
+    assert "llm 1 2" in (await master.http.post(path, json=body)).text
+    await cluster.a.stop()
+    assert ((await master.http.post(path, json=body)).status_code, backend.requests) == (503, [])
+    await master.http.post(path, json=body | {"model": name.replace("llm", "hosted")})
+    assert len(backend.requests) == 1
+
+
 async def test_a_node_that_was_away_and_did_not_change_keeps_its_name(cluster):
     cluster.a.model("llm")
     cluster.b.model("llm")

@@ -13,12 +13,19 @@ from modelyard.server.routes.models import visible_models
 def drop_decoration(incoming: HttpRequest, call: Call, prefix: str = "", suffix: str = "") -> None:
     """Strip the prefix or suffix that a client adds to names, unless it is part of this model's name."""
     snapshot, name = incoming.gateway.snapshot, call.model
-    if (
-        name
-        and snapshot.models.find(name, call.dialect.task) is None
-        and name not in snapshot.router.routed_names()
-    ):
-        call.model = name.removeprefix(prefix).removesuffix(suffix) or name
+    bare = name and name.removeprefix(prefix).removesuffix(suffix)
+    if not name or not bare or bare == name:
+        return
+
+    def closeness(spelling: str) -> int:
+        """A pattern takes any spelling, so a provider's must not win over one's own model."""
+        if spelling in snapshot.router.routed_names():
+            return 2
+        model = snapshot.models.find(spelling, call.dialect.task)
+        return 0 if model is None else 1 if "*" in model.name else 2
+
+    if (as_written := closeness(name)) == 0 or closeness(bare) > as_written:
+        call.model = bare
 
 
 def name_model(incoming: HttpRequest, call: Call) -> None:
