@@ -26,6 +26,13 @@ _CREDENTIAL = re.compile(
     r"passw|credential|authoriz|cookie|secret$|(api|access|auth|hf)[_-]?(key|token)s?$", re.I
 )
 _SECRET_MEMBER = re.compile(rf"""({_SECRET_NAME})\w{{0,16}}\\?["']?\s{{0,16}}[:=]""", re.I)
+# A header, variable or flag inside a value: `Authorization: …`, `HF_TOKEN=…`, `--api-key …`.
+_CREDENTIAL_NAME = (
+    r"(passw(or)?d|authorization|cookie|secret|(api|access|auth|hf|hub|secret)[_-]?(key|token)s?)"
+)
+_CREDENTIAL_INSIDE = re.compile(
+    rf"{_CREDENTIAL_NAME}\s{{0,16}}[:=]\s{{0,16}}\S|--[\w-]{{0,32}}{_CREDENTIAL_NAME}\s{{1,16}}\S", re.I
+)
 # In a URL of any scheme, anywhere in a text: the user and password, and parameters named like secrets.
 _URL_USER = re.compile(r"""(?<=://)([^\s"/:@]*:(?!\d+/)[^\s"]{0,512}|[^\s"/]*)@""")
 _URL_PARAMETER = re.compile(rf"""(?<=[?&;])[\w-]{{0,32}}({_SECRET_NAME})\w{{0,16}}=[^\s"&;]*""", re.I)
@@ -109,7 +116,10 @@ class Shareable:
             is_broken_object = text.lstrip()[0] in "{[\"'" or trail[-1] in _REQUEST_OBJECTS
             if text.lower().startswith(("http://", "https://")):
                 kept = without_url_secrets(kept)
-            elif is_broken_object and "template" not in trail[-1] and _SECRET_MEMBER.search(text):
+            elif "template" not in trail[-1] and (
+                (is_broken_object and _SECRET_MEMBER.search(text))
+                or (not _is_in_a_request(trail) and _CREDENTIAL_INSIDE.search(kept))
+            ):
                 self.private.append(label)
                 return _GONE
             elif _is_place(text, trail):
