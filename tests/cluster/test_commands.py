@@ -172,3 +172,22 @@ async def test_the_master_lists_why_a_nodes_model_failed_to_load(cluster):
     await until(is_listed)
     (record,) = await cluster.records()
     assert record["failure"]["kind"] == "failed" and "llama" in record["failure"]["message"]
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+async def test_rm_and_show_on_a_master_mean_what_list_shows(cluster, is_remote):
+    cluster.a.model("llm")
+    cluster.a.model("theirs")
+    master = await cluster.start(server={"bind": f"127.0.0.1:{cluster.master.port}"})
+    own = master.model("llm", tokens=2)
+
+    async def is_numbered():
+        return (await cluster.public_ids()).get(("master", "llm")) == "llm-2"
+
+    await until(is_numbered)
+    where = ("--url", master.url) if is_remote else ()
+    for command in (("rm", "llm", "--yes"), ("show", "theirs")):
+        assert 'is on the node "a"' in await run(master, *command, *where, fails=True)
+    assert own.exists()
+    await run(master, "rm", "llm-2", "--yes", *where)
+    assert not own.exists()

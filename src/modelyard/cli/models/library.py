@@ -1,7 +1,9 @@
 """`modelyard list`, `show`, `rm` and `search`."""
 
+import contextlib
 import json
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
@@ -10,6 +12,7 @@ import typer
 
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
+from modelyard.cli.connect.master import own_master
 from modelyard.cli.control_client import ControlClient
 from modelyard.cli.options import ConfigOption, JsonOption, ModelsOption, RemoteOption
 from modelyard.cli.output import aligned, print_json, print_table, printable, remark
@@ -43,14 +46,16 @@ def show(
 ) -> None:
     """Show a model's size, context, files and settings."""
     if url:
-        from modelyard.cli.control_client import ControlClient
-
-        facts = ControlClient(url, config).get(f"library/{quote(model, safe='')}")
+        client = ControlClient(url, config)
+        with _own_id(model, client) as own_id:
+            facts = client.get(f"library/{quote(own_id, safe='')}")
     else:
         from modelyard.config.load import load_config
         from modelyard.local.library.details import describe_model
 
-        facts = describe_model(load_config(config, models_dir=models), model)
+        loaded = load_config(config, models_dir=models)
+        with _own_id(model, own_master(config, models)) as own_id:
+            facts = describe_model(loaded, own_id)
     if as_json:
         print_json(facts)
         return
@@ -80,8 +85,9 @@ def rm(
     if url:
         client = ControlClient(url, config)
         for name in names:
-            route = f"library/{quote(name, safe='')}"
-            facts = client.get(route)
+            with _own_id(name, client) as own_id:
+                route = f"library/{quote(own_id, safe='')}"
+                facts = client.get(route)
             if facts["kind"] == "hosted":
                 _confirm(f"Remove {facts['id']} from the config of {url}?", yes)
                 client.post("config/apply", {"remove": [facts["id"]]})
@@ -94,7 +100,11 @@ def rm(
                 remark(*note.splitlines())
         return
     loaded = load_config(config, models_dir=models)
-    for model in dict.fromkeys([find_model(loaded, name) for name in names]):
+    found, master = [], own_master(config, models)
+    for name in names:
+        with _own_id(name, master) as own_id:
+            found.append(find_model(loaded, own_id))
+    for model in dict.fromkeys(found):
         if model.kind == "hosted":
             _confirm(f"Remove {model.id} from {loaded.file}?", yes)
             remove_hosted(model.id, config)
@@ -129,6 +139,28 @@ def search(
         print_table(("PULL", "SIZE", "DOWNLOADS", "RUNS"), map(_found_row, found))
     else:
         remark("No GGUF model has those words in its name. Try fewer.")
+
+
+@contextlib.contextmanager
+def _own_id(name: str, gateway: ControlClient | None) -> Iterator[str]:
+    """The ID to look up on this machine. On a master, `list` shows public IDs, which may mean other files."""
+    records = []
+    with contextlib.suppress(UserError):  # `list` then shows this machine's own IDs
+        if gateway and gateway.get("nodes")["role"] == "master":
+            records = gateway.get("models", brief=True)["data"]
+    named = [it for it in records if (it.get("public_id") or it["local_id"]) == name]
+    own = [it["local_id"] for it in named if it["source"] != "slave"]
+    if own or not named:
+        yield own[0] if own else name
+        return
+    node, its_id = named[0]["node_id"], named[0]["local_id"]
+    elsewhere = UserError(f'"{name}" is on the node "{node}", as "{its_id}". Run this command there.')
+    if any(it["local_id"] == name and it["source"] != "slave" for it in records):
+        raise elsewhere
+    try:
+        yield name  # an alias may have it too
+    except UserError:
+        raise elsewhere from None
 
 
 def _found_row(found: "SearchResult") -> tuple[str, ...]:

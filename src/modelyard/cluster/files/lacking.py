@@ -59,9 +59,11 @@ def needed_elsewhere(document: Document, unused: Sequence[Unused]) -> list[str |
         try:
             lacking |= asyncio.run(_ask(settings))
         except GatewayError as error:
+            remedy = "If a node is gone for good, remove it from the master's cluster.slave_urls."
+            if settings.role == "slave":
+                remedy += " If this machine has left the cluster, remove `cluster` from its config."
             raise UserError(
-                f"Another machine of the cluster may need these downloads. {error.message} "
-                "Start it or, if it is gone for good, take it out of the cluster's documents."
+                f"Another machine of the cluster may need these downloads. {error.message} {remedy}"
             ) from None
     index = HashIndex()
     return [next(filter(None, map(lacking.get, _digests(each, index))), None) for each in unused]
