@@ -42,6 +42,11 @@ def validate(
         ("warning", len(warnings)),
     )
     print(f"{config} is valid:", ", ".join(f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in counts) + ".")
+    prices = ((name, model.pricing) for name, model in loaded.models.items())
+    if unpriced := [name for name, pricing in prices if pricing and pricing.is_missing]:
+        print(
+            f"No price is known for {', '.join(unpriced)}. Give them pricing to count and budget their cost."
+        )
     if loaded.is_older_shape:
         print("It has the older shape of v0.3; `modelyard config migrate` rewrites it.")
 

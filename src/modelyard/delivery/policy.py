@@ -14,7 +14,7 @@ from modelyard.config.schema.models.reliability import (
 from modelyard.delivery.failure import AttemptFailed, Cause
 from modelyard.protocols.errors import OVERLOADED
 
-_TIMEOUTS = ("total_timeout", "idle_timeout", "per_try_timeout", "first_byte_timeout")
+_TIMEOUTS = ("total_timeout", "idle_timeout", "per_try_timeout", "first_byte_timeout", "stream_timeout")
 _DEFAULT_CONDITIONS = ("connect-failure", "refused-stream")
 
 _NO_RESPONSE = {Cause.CONNECT, Cause.RESET_BEFORE_REQUEST, Cause.RESET, Cause.TRY_TIMEOUT}
@@ -37,6 +37,7 @@ class Policy:
     idle_timeout: float | None
     per_try_timeout: float | None
     first_byte_timeout: float | None
+    stream_timeout: float | None
     shortest_timeout: float
     retry_count: int
     conditions: frozenset[str]

@@ -46,7 +46,7 @@ async def call_model(
         raise _refusal(model, has_replicas=bool(replicas))
     policy, now = model.policy(client.plan.reliability), loop.time()
     is_patient = (fallback := client.plan.fallback) is not None and fallback.is_untimed and not call.stream
-    timeouts = Timeouts(policy, call.timeout, now, to_respond, explicit_to_respond, is_patient)
+    timeouts = Timeouts(policy, call.timeout, now, to_respond, explicit_to_respond, is_patient, call.stream)
     tried: list[Replica] = []
     waits_for_a_new_engine = is_last_candidate  # once, and only with no other model to go to
     catch_ups = 0

@@ -95,7 +95,7 @@ def _check_terms(config: Config, stored: StoredKeys) -> Iterator[Finding]:
     budgeted = [(it, AllowedNames.of(it.models or ["*"])) for it in holders if it.budget is not None]
     for model in config.models.values():
         allowed = [terms for terms, names in budgeted if model.name in names]
-        if allowed and model.pricing and model.pricing.names and model.pricing.rates() is None:
+        if allowed and model.pricing and model.pricing.is_missing:
             fact = f'"{model.name}" has no known price, so keys with a budget cannot use it.'
             yield "warning", f"{fact} Give it pricing."
         for terms in allowed:

@@ -13,7 +13,9 @@ from modelyard.cli.output import print_json, print_table, remark
 from modelyard.cli.team.roster_client import ask
 from modelyard.cli.team.terms import TERMS_HEADER, require_a_change, takes_terms, terms_cells
 
-app = typer.Typer(name="keys", help="Make, list, edit, rotate and revoke named keys.", no_args_is_help=True)
+app = typer.Typer(
+    name="keys", help="Make, list, edit, rotate, revoke and import named keys.", no_args_is_help=True
+)
 
 _KEEP_IT = "Keep it now: only its hash is stored. A running gateway takes it within a second."
 
@@ -130,6 +132,27 @@ def revoke(name: _Name, url: RemoteOption = None, config: ConfigOption = None) -
     """Refuse a key from now on. Its usage is kept."""
     ask(url, config, "DELETE", "keys", name)
     print(f"{name} is revoked.")
+
+
+@app.command("import")
+def import_(
+    files: Annotated[
+        list[Path], typer.Argument(help="Saved replies of LiteLLM's /team/list, /key/list and /model/info.")
+    ],
+    url: RemoteOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Take over LiteLLM's keys and teams, with their limits and spending. Clients keep their secrets."""
+    from modelyard.config.importing.litellm.key_export import read_export
+    from modelyard.config.importing.litellm.keys import RosterConversion
+
+    converted = RosterConversion(read_export(files))
+    added = ask(url, config, "POST", "keys", "import", teams=converted.teams, keys=converted.keys)
+    remark(*(f"{message}: {', '.join(names)}" for message, names in converted.notes.items()))
+    for kind, wanted in (("teams", converted.teams), ("keys", converted.keys)):
+        known = len(wanted) - len(added[kind])
+        unchanged = f", and {known} already here and left unchanged" if known else ""
+        print(f"{kind.capitalize()}: {len(added[kind])} imported{unchanged}.")
 
 
 def _listed(url: str | None, config: Path | None) -> list[dict[str, Any]]:

@@ -36,7 +36,7 @@ def ask(url: str | None, config: Path | None, method: str, *path: str, **fields:
 
 async def _answer(store: KeyStore, request: tuple[str, ...], fields: dict[str, Any]) -> Any:
     """As much of the control API's reply as the commands read."""
-    from modelyard.stores.access import keys, teams
+    from modelyard.stores.access import importing, keys, teams
     from modelyard.stores.access.audit import report_audit
     from modelyard.stores.access.key_report import describe_keys, describe_teams
 
@@ -45,6 +45,8 @@ async def _answer(store: KeyStore, request: tuple[str, ...], fields: dict[str, A
             return {"data": await describe_keys(store)}
         case "POST", "keys":
             return {"key": (await keys.issue_key(store, fields))[0]}
+        case "POST", "keys", "import":
+            return await importing.import_roster(store, fields)
         case "PATCH", "keys", name:
             return (await describe_keys(store, [await keys.edit_key(store, name, fields)]))[0]
         case "POST", "keys", name, "rotate":

@@ -71,6 +71,11 @@ class ModelPricing:
             return True
         return any(price for name, price in rates.prices.items() if name not in TOOL_PRICES["openai"])
 
+    @property
+    def is_missing(self) -> bool:
+        """False for a pattern, whose prices depend on the name that is asked for."""
+        return bool(self.names) and self.rates() is None
+
     def omitted_prices(self, upstream: str = "") -> list[str]:
         """The prices of input and output that the document leaves out, and that no table supplies."""
         if not self.is_hosted or not self.written or not self.written.keys().isdisjoint(_NOT_BY_TOKEN):

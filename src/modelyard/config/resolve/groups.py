@@ -74,8 +74,11 @@ def _routing(name: str, groups: Mapping[str, ModelGroup]) -> dict[str, object]:
     for tier, members in enumerate(_tiers(name, groups)):
         for member in members:
             refs.setdefault(member.model, {"model": member.model, "weight": member.weight, "tier": tier})
+    decision = {"name": name, "modelRefs": [*refs.values()], "algorithm": groups[name].selector}
+    if cache := groups[name].response_cache:
+        decision["plugins"] = [{"type": "response_cache", "configuration": cache}]
     return {
-        "decisions": [{"name": name, "modelRefs": [*refs.values()], "algorithm": groups[name].selector}],
+        "decisions": [decision],
         "fallback": {
             "enabled": True,
             "max_attempts": len(refs),

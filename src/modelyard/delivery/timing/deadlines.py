@@ -49,6 +49,7 @@ class Timeouts(Struct, gc=False):
     to_respond: Deadline = NEVER
     explicit_to_respond: Deadline = NEVER
     is_patient: bool = False  # the answer comes whole, and fallback must not cut it
+    is_streamed: bool = False  # to the client
 
     def before_response(self, backend: Backend) -> Deadline:
         total = self._in_force(self.policy.total_timeout, backend)
@@ -72,6 +73,8 @@ class Timeouts(Struct, gc=False):
             found = [self.before_response(backend), per_try]
         if not progress.has_body:
             found.append(deadline(progress.began, policy.first_byte_timeout, "first_byte_timeout", retriable))
+            if self.is_streamed:
+                found.append(deadline(progress.began, policy.stream_timeout, "stream_timeout", retriable))
         if (since := progress.silent_since) is not None:
             # Only once the response has started: an answer that comes whole is silent until it is done.
             idle = self._in_force(policy.idle_timeout, backend) if progress.has_headers else None

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from modelyard.gateway.gateway import Gateway
 from modelyard.protocols.body import encode_json
 from modelyard.server.control.dependencies import Admin, RunningGateway
-from modelyard.stores.access import keys, teams
+from modelyard.stores.access import importing, keys, teams
 from modelyard.stores.access.audit import report_audit
 from modelyard.stores.access.key_report import describe_keys, describe_teams
 from modelyard.stores.access.keys import KeyStore
@@ -48,6 +48,17 @@ async def new_key(
     """Make a key, which is shown only this once."""
     secret, key = await keys.issue_key(gateway.keyring.store, terms, admin)
     return {"key": secret, **await _changed(gateway, describe_keys, key)}
+
+
+@router.post("/keys/import")
+async def import_keys(gateway: RunningGateway, admin: Admin, roster: Annotated[_Json, Body()]) -> _Json:
+    """Add `teams` and `keys` that were made elsewhere. Each has `terms` and `spent`, and a key its `sha256`.
+
+    Those that are already stored stay as they are.
+    """
+    added = await importing.import_roster(gateway.keyring.store, roster, admin)
+    await gateway.keyring.refresh()
+    return added
 
 
 @router.patch("/keys/{name}")

@@ -38,6 +38,10 @@ ROUTES = [
     Route("GET", "/health", CHAT, _healthy, is_public=True),
     Route("GET", "/ping", CHAT, _healthy, is_public=True),
     Route("GET", "/ready", CHAT, _ready, is_public=True),
+    # Where the load balancers and Kubernetes probes of a LiteLLM proxy look.
+    Route("GET", "/health/liveliness", CHAT, _healthy, is_public=True),
+    Route("GET", "/health/liveness", CHAT, _healthy, is_public=True),
+    Route("GET", "/health/readiness", CHAT, _ready, is_public=True),
     Route("GET", REPORT_PATH, CHAT, _report_to_operator, is_public=True),
     Route("GET", "/", CHAT, _root, is_public=True),
 ]

@@ -52,6 +52,7 @@ class LiteLLMDeployment:
     cooldown: float | None
     retries: float | None
     timeout: float | None
+    stream_timeout: float | None
     name: str = ""  # of its model here
     catalog: str | None = None  # which model an Azure deployment is
 
@@ -89,8 +90,6 @@ def read_deployment(entry: Settings, defaults: Defaults) -> LiteLLMDeployment | 
     numbers = {key: params.number(key) for key in (*_PRICES, *_LIMITS, "weight")}
     timeout = params.number("timeout") or params.number("request_timeout") or defaults.timeout
     stream_timeout = params.number("stream_timeout") or defaults.stream_timeout
-    if stream_timeout and not (timeout and timeout <= stream_timeout):
-        params.lose("stream_timeout", "streams have no shorter timeout than other requests")
     retries = [params.number("num_retries"), params.number("max_retries"), defaults.retries]
     deployment = LiteLLMDeployment(
         entry,
@@ -105,10 +104,12 @@ def read_deployment(entry: Settings, defaults: Defaults) -> LiteLLMDeployment | 
         params.number("order"),
         params.number("cooldown_time"),
         next((each for each in retries if each is not None), None),
-        # One timeout serves both kinds of request, so the longer one is kept.
+        # The first timeout holds for streams too, so it must not be the shorter.
         timeout and max(timeout, stream_timeout or 0),
+        None if timeout and timeout <= (stream_timeout or 0) else stream_timeout,
     )
     own.not_needed("drop_params", "stream")
+    info.take("access_groups")  # `keys import` gives a key the models of its access groups
     info.not_needed("id", "mode", "litellm_provider", *(key for key in info if key.startswith("supports_")))
     if known.provider == "azure-openai" and (base := info.text("base_model")):
         catalog_id = f"azure/{base.rpartition('/')[2]}"

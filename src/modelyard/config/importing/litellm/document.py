@@ -4,7 +4,7 @@ from typing import Any
 
 from modelyard.config.importing.litellm.deployments import Defaults, LiteLLMDeployment, read_deployment
 from modelyard.config.importing.litellm.groups import Groups, name_models
-from modelyard.config.importing.litellm.settings import access, advise, observability
+from modelyard.config.importing.litellm.settings import access, advise, observability, response_cache
 from modelyard.config.importing.litellm.variables import Variables
 from modelyard.config.importing.rendering import Shared
 from modelyard.config.importing.source import Settings
@@ -31,7 +31,7 @@ def convert(root: Settings) -> dict[str, Any]:
     cards = [{"name": each.name, **each.card} for each in deployments if any(each.card.values())]
     document = {
         "providers": {"models": [_model(each, is_alone=each.name == each.group) for each in deployments]},
-        "model_groups": Groups(members, router, module).convert(),
+        "model_groups": Groups(members, router, module).convert(response_cache(module)),
         "routing": {"modelCards": cards},
         **access(general, variables),
         **observability(general, module),
@@ -87,6 +87,8 @@ def _model(deployment: LiteLLMDeployment, *, is_alone: bool) -> dict[str, Any]:
     reliability: dict[str, Any] = {}
     if deployment.timeout:
         reliability["per_try_timeout"] = f"{deployment.timeout:g}s"
+    if deployment.stream_timeout:
+        reliability["stream_timeout"] = f"{deployment.stream_timeout:g}s"
     if deployment.retries and is_alone:  # in a group, the next try goes to another model
         reliability |= {
             "retry_count": min(int(deployment.retries), _MOST_RETRIES),

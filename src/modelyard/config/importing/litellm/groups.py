@@ -69,7 +69,7 @@ class Groups:
         self._chains = self._read_chains(router, module)
         self._taken = {*members, *self._aliases, *(each.name for group in members.values() for each in group)}
 
-    def convert(self) -> dict[str, dict[str, Any]]:
+    def convert(self, cache: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
         groups: dict[str, dict[str, Any]] = {}
         later_tiers: dict[str, list[str]] = {}
         names = dict.fromkeys([*self._members, *self._aliases, *self._chains])
@@ -88,8 +88,9 @@ class Groups:
             groups[name]["fallbacks"] = _in_litellms_order(name, steps)
         return {
             name: {key: group.get(key) for key in ("models", "fallbacks", "algorithm", "cooldown")}
+            | {"response_cache": cache}
             for name, group in groups.items()
-            if group["models"] != [name] or group["fallbacks"]
+            if group["models"] != [name] or group["fallbacks"] or cache
         }
 
     def _group(self, members: list[LiteLLMDeployment]) -> dict[str, Any]:

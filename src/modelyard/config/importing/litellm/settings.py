@@ -3,6 +3,7 @@
 from typing import Any
 
 from modelyard.config.importing.litellm.variables import Variables
+from modelyard.config.importing.rendering import Shared
 from modelyard.config.importing.source import Settings
 
 _NOT_NEEDED = (
@@ -27,11 +28,12 @@ _UNCHECKED = (
     "For personal data and jailbreaks, see docs/routing/classifiers.md.",
 )
 _VALKEY = ("one machine needs no Redis", "For replicas to share keys and limits, set global.stores.valkey.")
-_CACHE = ("answers are not cached", "For that, give a decision the response_cache plugin.")
+_CACHE = ("answers are not cached", "For that, give a group a response_cache.")
+_CACHE_SECONDS = 60  # LiteLLM's default
 _BUDGET = ("THIS BUDGET IS NOT ENFORCED", "Give a key or a team one: `modelyard keys new NAME --budget N`.")
 _DATABASE = (
-    "the keys, teams, spending and models in LiteLLM's database are not read",
-    "Make keys with `modelyard keys new`.",
+    "LiteLLM's database is not read",
+    "Bring its keys, teams and spending with `modelyard keys import`, and add its models by hand.",
 )
 _COOLDOWN = ("a group passes over a model after its first failure, and tries it last", "")
 _RETRIES = ("retries follow num_retries alone", "See reliability.retry_on.")
@@ -44,6 +46,7 @@ _ADVICE = {
     **dict.fromkeys(("database_url", "store_model_in_db"), _DATABASE),
     **dict.fromkeys(("allowed_fails", "allowed_fails_policy"), _COOLDOWN),
     **dict.fromkeys(("retry_policy", "model_group_retry_policy"), _RETRIES),
+    "alerting": ("these alerts are not sent", "For budgets, set global.services.budget_webhook.url."),
     "custom_auth": ("CALLERS ARE NOT CHECKED by this code", "Give each a key with `modelyard keys new`."),
     "enable_jwt_auth": ("tokens are not accepted", "Give each caller a key with `modelyard keys new`."),
     "content_policy_fallbacks": ("a refusal on content goes back to the client", ""),
@@ -66,6 +69,27 @@ def access(general: Settings, variables: Variables) -> dict[str, Any]:
         "server": {"allowed_cidrs": general.texts("allowed_ips")},
         "auth": key and {"admin_keys": [key], "require_key": True},
     }
+
+
+def response_cache(module: Settings) -> dict[str, Any] | None:
+    """For every group. None if LiteLLM caches no chat by default, as when Redis only counts requests."""
+    if not module.is_on("cache"):
+        return None
+    details = module.section("cache_params")
+    kinds, mode = details.texts("supported_call_types"), details.text("mode")
+    seconds = details.number("ttl") or details.number("default_in_redis_ttl") or _CACHE_SECONDS
+    details.discard()
+    if "supported_call_types" in details and not kinds:
+        return None
+    if mode == "default_off" or (kinds and not any("completion" in each for each in kinds)):
+        module.lose("cache", *_CACHE)
+        return None
+    module.lose(
+        "cache",
+        "only chat is cached, for identical requests from one key, and not for patterns",
+        "See scope and mode under each group's response_cache.",
+    )
+    return Shared("cache", {"ttl_seconds": max(int(seconds), 1)})
 
 
 def observability(general: Settings, module: Settings) -> dict[str, Any]:

@@ -28,7 +28,7 @@ _IDLE_CONDITIONS = (
     *("cancelled", "deadline-exceeded", "internal", "resource-exhausted", "unavailable"),
 )
 _STANDALONE_ONLY = (
-    *("idle_timeout", "first_byte_timeout"),
+    *("idle_timeout", "first_byte_timeout", "stream_timeout"),
     *("retry_back_off_base", "retry_back_off_max", "retry_after_max"),
 )
 
@@ -75,6 +75,8 @@ class CallLimits(Section):
     first_byte_timeout: Duration | None = None
     """The time limit for each attempt, until the first byte of its body. Default: none. Envoy does not
     support it."""
+    stream_timeout: Duration | None = None
+    """As `first_byte_timeout`, but only where the client asks for a stream, so it can be much shorter."""
     retry_count: Annotated[int, Field(ge=0, le=5)] | None = None
     """How many times a failed attempt is retried, on another replica if there is one. Default: 0."""
     retry_on: RetryConditions | None = None
@@ -140,10 +142,12 @@ class Reliability(CallLimits):
             report.at("retriable_status_codes").warning(
                 "these statuses are not retried", "Add retriable-status-codes to retry_on."
             )
-        if self.first_byte_timeout and report.findings.gateway == "extproc":
-            report.at("first_byte_timeout").error(
-                "Envoy has no first-byte timeout", "Use per_try_timeout, or serve with --gateway standalone."
-            )
+        for key in ("first_byte_timeout", "stream_timeout"):
+            if getattr(self, key) and report.findings.gateway == "extproc":
+                report.at(key).error(
+                    "Envoy has no first-byte timeout",
+                    "Use per_try_timeout, or serve with --gateway standalone.",
+                )
 
 
 class DecisionReliability(CallLimits):

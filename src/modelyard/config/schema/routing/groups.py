@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat
 from modelyard.config.report import Report
 from modelyard.config.schema.routing.algorithms import Algorithm, LearnedSettings
 from modelyard.config.schema.routing.loopers import LOOPERS
+from modelyard.config.schema.routing.plugins import ResponseCacheSettings
 from modelyard.config.schema.routing.recipes import DefaultRouting, Entrypoint, RouterSettings
 from modelyard.config.schema.section import EMPTY, Duration, Name, Section
 
@@ -38,6 +39,9 @@ class ModelGroup(Section):
     """Short for the learned algorithm: a fitted router's file, or its settings."""
     cooldown: Duration = 10.0
     """How long a model that failed is skipped, unless it sent `Retry-After`."""
+    response_cache: ResponseCacheSettings | None = None
+    """Answers repeated chat requests from a cache, as the plugin of that name does. `{}` takes its
+    defaults."""
 
     @property
     def selector(self) -> Algorithm:
