@@ -7,9 +7,15 @@ import sys
 import pytest
 
 from modelyard.base.hub_client import share_trust_with_hub
+from modelyard.base.problems import UserError
 from modelyard.base.tls import new_tls_context
+from modelyard.cli.control_client import ControlClient
+from modelyard.config.schema.services.observability import Exporter, Tracing
 from modelyard.config.schema.services.valkey import TlsFiles, ValkeyServer
 from modelyard.stores.valkey.connection import Valkey
+from modelyard.telemetry.record import RequestRecord
+from modelyard.telemetry.tracing import Tracer
+from tests.support.backend import responds
 from tests.support.gateway import document
 from tests.support.tls import issue_by_hand
 from tests.support.valkey import PASSWORD, running_valkey
@@ -53,6 +59,34 @@ async def test_the_hubs_client_takes_a_private_authority(private):
     share_trust_with_hub()
     url = f"https://localhost:{private.port}/v1/chat/completions"
     assert (await asyncio.to_thread(get_session().post, url, json={"model": "m"})).status_code == 200
+
+
+async def test_commands_take_a_private_authority_and_name_a_bad_file(private, tmp_path):
+    def ask(scheme):
+        client = ControlClient(f"{scheme}://localhost:{private.port}", None)
+        return client.get("models") if scheme == "https" else client
+
+    private.default = responds(b'{"data": []}')
+    assert await asyncio.to_thread(ask, "https") == {"data": []}
+    (tmp_path / "ca.pem").write_text("cut short")
+    with pytest.raises(UserError, match="SSL_CERT_FILE cannot be used"):
+        ask("https")
+    assert ask("http")
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "OTEL_EXPORTER_OTLP_CERTIFICATE", "NOTHING"])
+async def test_spans_reach_a_collector_only_if_its_authority_is_trusted(
+    private, tmp_path, monkeypatch, variable
+):
+    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
+    monkeypatch.setattr("modelyard.telemetry.tracing._EXPORT_SECONDS", 0.5 if variable == "NOTHING" else 20)
+    private.default = responds(b"")
+    tracer = Tracer(Tracing(exporter=Exporter(endpoint=f"https://localhost:{private.port}")))
+    tracer.note(RequestRecord("id", 1e9, "GET", "/", 200, "", "m", "m", "b", None, False, 1), None)
+    await tracer.close()
+    assert [each.path for each in private.requests] == ([] if variable == "NOTHING" else ["/v1/traces"])
 
 
 async def test_valkey_takes_a_private_authority_and_a_client_certificate(tmp_path, cleanup, unused_tcp_port):

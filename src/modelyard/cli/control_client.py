@@ -114,15 +114,17 @@ class ControlClient:
         """The client's TLS verification. Loading certificates is slow, so plain HTTP skips it."""
         if not self.url.startswith("https://"):
             return False
-        import ssl
+        from modelyard.base.tls import new_tls_context, tls_context
 
         tls = document.listeners[0].tls if document and document.listeners else None
-        if tls is None or not self._is_local:
-            return True
-        # Trust the config's own certificate, and skip the name check: it is rarely issued for 127.0.0.1.
-        context = ssl.create_default_context(cafile=tls.cert_file)
+        try:
+            if tls is None or not self._is_local:
+                return tls_context()
+            context = new_tls_context(tls.cert_file)
+        except OSError as error:
+            raise UserError(f"The certificate of {self.url} cannot be checked: {error}.") from None
+        # The config's own certificate is trusted, under any name: it is rarely issued for 127.0.0.1.
         context.check_hostname = False
-        context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
         return context
 
 

@@ -19,6 +19,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from modelyard.config.schema.services.observability import TracedResource, Tracing
 from modelyard.config.specs import BackendSpec, Config
 from modelyard.protocols.call import Call
+from modelyard.telemetry.collector_trust import collector_session
 from modelyard.telemetry.record import HUNG_UP, RequestRecord
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class Tracer:
         self._exporter = (
             ConsoleSpanExporter()
             if settings.exporter.type == "stdout"
-            else OTLPSpanExporter(settings.exporter.url, timeout=_EXPORT_SECONDS)
+            else OTLPSpanExporter(settings.exporter.url, timeout=_EXPORT_SECONDS, session=collector_session())
         )
         provider = TracerProvider(_sampler(settings), _resource(settings.resource), shutdown_on_exit=False)
         self._tracer = provider.get_tracer("modelyard")
