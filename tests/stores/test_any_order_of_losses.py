@@ -195,6 +195,9 @@ async def play(url, sequence):
 @example([("change", 0, "budget", "ana"), ("roll_back", 0), ("change", COMMAND, "limit", "ana")])
 @example([("change", 0, "budget", "ana"), ("roll_back", 0), ("change", 1, "budget", "ana")])
 @example([("wipe",), ("change", COMMAND, "new", "ana")])
-@example([("spend", 0), ("request", 0), ("roll_back", 0), ("request", 0), ("request", 1)])
-def test_what_a_replica_has_heard_of_holds(valkey, sequence):
+@example([("spend", 0), ("request", 1), ("lose_disk", 0), ("roll_back", 0), ("request", 1), ("request", 0)])
+@example([("spend", 0), ("restart", 0), ("wipe",), ("request", 0), ("request", 1)])
+def test_what_a_replica_has_heard_of_holds(valkey, monkeypatch, sequence):
+    monkeypatch.setattr("modelyard.stores.valkey.journal._GROWTH", 1)  # every needless record is dropped
+    monkeypatch.setattr("modelyard.stores.valkey.journal._SPARE", 0)
     asyncio.run(play(valkey.url, sequence))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ from modelyard.base.problems import UserError
 from modelyard.config.schema.document import Document
 from modelyard.stores.access.keys import KeyStore, Roster, SqliteKeys, StoredKey
 from modelyard.stores.access.terms import TeamTerms
-from modelyard.stores.choice import open_keys, servers_of
+from modelyard.stores.choice import key_history, open_keys, servers_of
 from modelyard.stores.database import StoreError, StoreUnreachable
 
 log = logging.getLogger(__name__)
@@ -47,8 +48,7 @@ class Keyring:
         self.keys = NO_KEYS
         self.watchers: list[Callable[[], None]] = []  # called when `keys` has changed, or a secret has ended
         self._revision: int | None = 0  # None while the store cannot be read
-        self._is_in_valkey = False
-        self._started_at = 0.0
+        self._trusted_at = 0.0
         self._reading = asyncio.Lock()
         self._ticker = Ticker(self._look)
         self._ends_passed = 0
@@ -58,15 +58,16 @@ class Keyring:
         """Before `start`. Raises UserError."""
         if any(servers_of(document)):
             import_module("modelyard.stores.valkey.connection")  # reports a missing extra at start-up
-        if servers_of(document).shared is None:
+        if (server := servers_of(document).shared) is None:
             return
         from modelyard.stores.valkey.keys import ValkeyKeys, has_moved
 
         own, shared = cast(SqliteKeys, self.store), cast(ValkeyKeys, open_keys(document, serves=serves))
         self.store = shared
+        history = await asyncio.to_thread(key_history, server)
         try:
             has_keys = bool((await own.roster()).keys)
-            if has_keys and not await has_moved(own):
+            if has_keys and not history and not await has_moved(own):
                 if serves:
                     await shared.take_over(own)
                 elif not (await shared.roster()).keys:  # a gateway will copy them
@@ -79,19 +80,23 @@ class Keyring:
                 )
         finally:
             await (shared if self.store is own else own).close()
-        self._is_in_valkey = True
+        if history and not (await self.store.roster()).keys:
+            log.error(
+                "Valkey has lost its keys, and a key is still needed. Restore its data, or make them anew."
+            )
+            self._adopt(StoredKeys((), history.had_clients, history.had_admins))
 
     async def start(self) -> None:
         """Raises StoreError: a gateway that cannot know its keys must not serve."""
         await self.refresh()
-        self._started_at = time.monotonic()
+        self._trusted_at = time.monotonic() + SECONDS_FOR_REPLICAS - self.store.seconds_intact()
         self._ticker.start()
         self._clock.start()
 
     async def wait_for_replicas(self) -> None:
-        """Before serving. Valkey may just have lost a key or a revocation that only other replicas know."""
-        if self._is_in_valkey:
-            await asyncio.sleep(self._started_at + SECONDS_FOR_REPLICAS - time.monotonic())
+        """Before serving. A server that is new may have lost a revocation that only other replicas know."""
+        if self.store.seconds_intact() < math.inf:
+            await asyncio.sleep(max(self._trusted_at - time.monotonic(), 0))
             await self._look()
 
     async def refresh(self) -> None:

@@ -1,10 +1,14 @@
 """Opens each store where the config puts it: in Valkey, or else in memory or SQLite."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from modelyard.base.folders import state_folder
+from modelyard.base.stored import recall
 from modelyard.config.schema.document import Document
 from modelyard.config.schema.services.valkey import ValkeyServer
 from modelyard.stores.access.holds import SharedHolds
@@ -73,6 +77,19 @@ def open_keys(document: Document, *, serves: bool = False) -> KeyStore:
 def copy_file(server: ValkeyServer) -> Path:
     place = ascii((server.host, server.port, server.database, server.prefix))
     return state_folder() / COPY_FILES.replace("*", hashlib.sha256(place.encode()).hexdigest()[:12])
+
+
+class KeyHistory(msgspec.Struct):
+    """All that a machine kept of Valkey's keys before it kept a copy."""
+
+    had_clients: bool = True
+    had_admins: bool = False
+
+
+def key_history(server: ValkeyServer) -> KeyHistory | None:
+    """None if it knew of no keys. Blocks."""
+    file = copy_file(server).with_suffix(".json")
+    return recall(file, KeyHistory) or (KeyHistory() if os.path.exists(file) else None)  # noqa: PTH110
 
 
 def open_responses(document: Document) -> ResponseStore:

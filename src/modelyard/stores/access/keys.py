@@ -6,6 +6,7 @@ roster is still at that revision. So the rules are written once, and hold in any
 
 import asyncio
 import hashlib
+import math
 import secrets
 import sqlite3
 import time
@@ -132,6 +133,9 @@ class KeyStore(AuditLog, Protocol):
 
     def remembered(self) -> Roster | None:
         """The roster as far as it is known while the store's server is away. None if there is no server."""
+
+    def seconds_intact(self) -> float:
+        """For how long the store is known to have lost nothing, as of the last reading."""
 
     async def commit(self, revision: int, change: Change) -> bool:
         """Atomic. Returns False, and stores nothing, if the roster is no longer at `revision`."""
@@ -305,6 +309,9 @@ class SqliteKeys:
 
     def remembered(self) -> None:
         return None
+
+    def seconds_intact(self) -> float:
+        return math.inf
 
     async def commit(self, revision: int, change: Change) -> bool:
         def write(connection: sqlite3.Connection) -> bool:

@@ -3,7 +3,7 @@
 Valkey may come back from an old snapshot, or empty, or be replaced by a server that lags. So it is trusted to
 pass changes on, and not to remember them:
 
-- A process never forgets a record that it has seen, and answers from all that it has seen. So a key that it
+- A process never forgets a record that it has seen, until later ones have overwritten it. So a key that it
   knows to be revoked never works again, and no other key is lost. `journal.py` has the rules.
 - What it has seen is in its machine's copy before anyone is told of it, and so outlives the process.
 - Whenever it reads the server, it writes back what the server lacks. One machine that remembers mends all.
@@ -11,41 +11,76 @@ pass changes on, and not to remember them:
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import secrets
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
 from modelyard.stores.access.audit import AuditEntry, entry_for
+from modelyard.stores.access.key_report import read_spending
 from modelyard.stores.access.keys import Account, Change, Roster, SqliteKeys, StoredKey
 from modelyard.stores.database import StoreError, StoreUnreachable
+from modelyard.stores.valkey.audit import SharedAudit, item_of
 from modelyard.stores.valkey.connection import Valkey
-from modelyard.stores.valkey.journal import Journal, Record, Stamp
+from modelyard.stores.valkey.first_format import first_records, later_records
+from modelyard.stores.valkey.journal import Journal, Record, Stamp, is_wasteful
 from modelyard.stores.valkey.local_copy import LocalCopy
 from modelyard.stores.valkey.spending import SharedSpending
 
 log = logging.getLogger(__name__)
 
+_PAGE = 200  # items of a list, or fields of a hash, that are read at a time
+_BATCH = 200  # records
 _MOVED = "keys.move"  # in the audit log
 
 # The journal is a list in which each batch of records is followed by a random revision. So a list that has a
 # revision in the place where it was last seen also has all the batches before it.
 #
-# The hash `keys` is the first format: `revision`, `count`, `key:N`, `revoked:N`, and `name:NAME`, which has
-# the N of the active key. It is read if its revision is not the journal's. It is written with each batch, so
-# that a revocation reaches every replica in the middle of an upgrade.
+# `intact` says since when this process of the server has had this list. A restart, a failover or an eviction
+# changes one of the three things that it is compared with.
+_NAMES = ("journal", "audit", "keys", "keys-migrated", "intact")
 _READ = """
-return {redis.call('HGET', KEYS[1], 'revision') or '', redis.call('LRANGE', KEYS[2], ARGV[1], -1)}
+local journal, _, hash, migrated, intact = unpack(KEYS)
+local function fact(section, name)
+  local text = redis.pcall('INFO', section)
+  return type(text) == 'string' and string.match(text, name .. ':(%x+)')
+end
+local run, history, age = fact('server', 'run_id'), fact('replication', 'master_replid'), 0
+if run and history then
+  local time, source = redis.call('TIME'), run .. history .. (redis.call('LINDEX', journal, 1) or '')
+  local now = time[1] * 1000 + math.floor(time[2] / 1000)
+  local seen = redis.call('HMGET', intact, 'source', 'since')
+  if seen[1] == source then age = now - seen[2]
+  else redis.pcall('HSET', intact, 'source', source, 'since', string.format('%d', now)) end
+end
+return {
+  age, redis.call('HGET', hash, 'revision') or '', redis.call('HGET', migrated, 'revision') or '',
+  redis.call('LRANGE', journal, ARGV[1], ARGV[2])
+}
 """
-# ARGV: the expected revision and length, the batch and its revision, then the hash's fields and values.
+# After its six named arguments come the audit entries, and then the journal's items.
+# A revocation is written to the first format too, so that it reaches replicas that are not upgraded yet.
 _APPEND = """
-if (redis.call('HGET', KEYS[1], 'revision') or '') ~= ARGV[1] then return 0 end
-if redis.call('LLEN', KEYS[2]) ~= tonumber(ARGV[2]) then return 0 end
-redis.call('RPUSH', KEYS[2], ARGV[3], ARGV[4])
-redis.call('DEL', KEYS[1])
-for i = 5, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
+local journal, audit, hash, migrated = unpack(KEYS)
+local hash_revision, list_revision, replaces, revoked, revoked_at, entries = unpack(ARGV, 1, 6)
+if (redis.call('HGET', hash, 'revision') or '') ~= hash_revision then return 0 end
+if (redis.call('LINDEX', journal, -1) or '') ~= list_revision then return 0 end
+local length = redis.call('LLEN', journal)
+for i = 7, #ARGV do redis.call('RPUSH', i < 7 + entries and audit or journal, ARGV[i]) end
+if replaces == '1' then redis.call('LTRIM', journal, length, -1) end
+if (redis.call('HGET', migrated, 'revision') or '') ~= hash_revision then
+  local fields = redis.call('HGETALL', hash)
+  redis.call('DEL', migrated)
+  for i = 1, #fields, 2 do redis.call('HSET', migrated, fields[i], fields[i + 1]) end
+end
+local number = redis.call('HGET', hash, 'name:' .. revoked)
+for _, each in ipairs(number and {hash, migrated} or {}) do
+  redis.call('HSET', each, 'revoked:' .. number, revoked_at, 'revision', ARGV[#ARGV])
+  redis.call('HDEL', each, 'name:' .. revoked)
+end
 return 1
 """
 
@@ -53,17 +88,22 @@ return 1
 class ValkeyKeys:
     def __init__(self, valkey: Valkey, copy: LocalCopy | None = None) -> None:
         self._valkey = valkey
-        self._names = [valkey.key("keys"), valkey.key("journal")]
+        self._names = [valkey.key(name) for name in _NAMES]
         self._copy = copy or LocalCopy(None)
         self._spending = SharedSpending(valkey, self._copy)
+        self._audit = SharedAudit(valkey, self._copy)
         self._journal = Journal()
-        self._unsaved: list[Record] = []
         self._turn = asyncio.Lock()
+        # The copy, as it was last read and written.
+        self._copied: list[Record] = []  # not in the journal yet
+        self._unsaved: list[Record] = []
+        self._dropped: list[Stamp] = []
         # The server, as it was last read.
         self._stored: set[Stamp] = set()
+        self._lacking: list[Record] = []
         self._length = 0
-        self._list_revision = b""
-        self._hash_revision = b""
+        self._list_revision = self._hash_revision = self._migrated_revision = b""
+        self._seconds_intact = 0.0
 
     async def revision(self) -> int:
         return (await self.roster()).revision
@@ -76,15 +116,20 @@ class ValkeyKeys:
     def remembered(self) -> Roster:
         return self._journal.roster
 
+    def seconds_intact(self) -> float:
+        return self._seconds_intact
+
     async def commit(self, revision: int, change: Change) -> bool:
         async with self._turn:
             await self._catch_up()
             if self._journal.roster.revision != revision:
                 return False
             record = self._journal.record_of(change)
-            if not await self._append(_keys_after(self._journal.roster, change.key), record):
+            if not await self._append([record], [change.entry], change.key):
                 return False
             await self._learn([record])
+            with contextlib.suppress(StoreError):  # the change is made
+                await self._catch_up()
             return True
 
     async def take_over(self, own: SqliteKeys) -> None:
@@ -97,8 +142,8 @@ class ValkeyKeys:
             while not self._journal.roster.keys:
                 self._spending.take_over(await own.spending())
                 await self._spending.write_back()
-                records = self._journal.records_to_copy(roster, [*entries, moved])
-                if await self._append(roster.keys, *records):
+                records = self._journal.records_to_copy(roster)
+                if await self._append(records, [*entries, moved]):
                     await self._learn(records)
                     log.info("Copied this machine's keys, teams and spending to %s.", self._valkey.name)
                 await self._catch_up()
@@ -110,14 +155,11 @@ class ValkeyKeys:
         await own.note(moved)
 
     async def note(self, entry: AuditEntry) -> None:
-        while not await self.commit(self._journal.roster.revision, Change(entry)):
-            pass
+        await self._audit.note(entry)
 
     async def audit(self, before: int | None, limit: int) -> list[tuple[int, AuditEntry]]:
         await self.roster()
-        entries = self._journal.entries
-        end = len(entries) if before is None else min(len(entries), before - 1)
-        return [(number, entries[number - 1]) for number in range(end, max(end - limit, 0), -1)]
+        return await self._audit.entries(before, limit)
 
     async def spend(self, amounts: Mapping[Account, float]) -> dict[Account, float]:
         return await self._spending.spend(amounts)
@@ -136,63 +178,137 @@ class ValkeyKeys:
 
     async def _catch_up(self) -> None:
         await self._spending.save()
-        self._journal.merge(await self._copy.new_records())
+        self._copied += await self._copy.new_records()
+        await self._merge(self._copied)
+        self._copied = []
         await self._read()
         if self._copy.damage and not self._journal.records:  # it may have held keys, so one must be asked for
             raise StoreError(f"{self._valkey.name} has no keys, and their copy {self._copy.damage}")
         with _unless_refused():
-            while (lacking := len(self._journal.records) - len(self._stored)) or self._is_hash_behind:
-                if not await self._append(self._journal.roster.keys):
-                    await self._read()
-                elif lacking:
-                    log.warning("Wrote %d changes to keys that %s lacked.", lacking, self._valkey.name)
+            await self._mend()
             await self._spending.write_back()
+            await self._audit.keep()
+
+    async def _mend(self) -> None:
+        """Gives the server the records that it lacks, and rewrites its list if much of it has no effect."""
+        while (
+            (replaces := is_wasteful(len(self._stored), len(self._journal.records)))
+            or self._lacking
+            or self._is_migration_due
+        ):
+            is_loss = bool(self._lacking) and not self._is_migration_due
+            lacking = len(self._lacking)
+            if not await self._append([], replaces=replaces):
+                await self._read()
+            elif is_loss:
+                self._seconds_intact = 0.0
+                log.warning("Wrote %d changes to keys that %s lacked.", lacking, self._valkey.name)
 
     @property
-    def _is_hash_behind(self) -> bool:
-        return self._hash_revision != self._list_revision
+    def _is_migration_due(self) -> bool:
+        return self._hash_revision not in (b"", self._migrated_revision)
 
     async def _read(self) -> None:
-        revision, items = await self._valkey.run(_READ, self._names, max(self._length - 1, 0))
-        if self._length and items[:1] != [self._list_revision]:
-            self._stored, self._length, self._list_revision = set(), 0, b""
-            await self._read()
-            return
-        items = items[bool(self._length) :]
-        records = [record for batch in items[::2] for record in self._valkey.decode(batch, list[Record])]
-        self._stored.update(record.stamp for record in records)
-        self._length, self._list_revision = (
-            self._length + len(items),
-            items[-1] if items else self._list_revision,
-        )
-        self._hash_revision = revision
+        """Its place moves only at the end, since the caller may be cancelled."""
+        length, last, is_from_start = self._length, self._list_revision, False
+        batches: list[bytes] = []
+        while True:
+            page = (max(length - 1, 0), length + _PAGE - 1)
+            age, hash_revision, migrated_revision, items = await self._valkey.run(_READ, self._names, *page)
+            if length and items[:1] != [last]:
+                length, last, is_from_start, batches = 0, b"", True, []
+                continue
+            items = items[bool(length) :]
+            batches += items[::2]
+            length, last = length + len(items), items[-1] if items else last
+            if len(items) < _PAGE:
+                break
+        records = await asyncio.to_thread(self._decode, batches) if batches else []
         await self._learn(records)
-        if self._is_hash_behind:
-            fields = await self._valkey.call("HGETALL", self._names[0])
-            await self._learn(self._journal.records_for(self._keys_in(fields)))
+        if is_from_start:
+            self._stored, self._lacking = set(), list(self._journal.records.values())
+        self._note_stored(records)
+        self._length, self._list_revision, self._seconds_intact = length, last, age / 1000
+        if hash_revision in (b"", migrated_revision, self._hash_revision) or await self._migrate(
+            hash_revision
+        ):
+            self._hash_revision, self._migrated_revision = hash_revision, migrated_revision
+        else:
+            await self._read()
 
-    async def _learn(self, records: Iterable[Record]) -> None:
-        self._unsaved += self._journal.merge(records)
-        if await self._copy.save_records(self._unsaved):
-            self._unsaved = []
-
-    async def _append(self, keys: list[StoredKey], *new: Record) -> bool:
-        """With all that the server lacks. False if it has changed since it was read."""
-        records = [*(it for stamp, it in self._journal.records.items() if stamp not in self._stored), *new]
-        revision = b"%d" % (secrets.randbits(62) + 1)
-        expected, batch = (self._hash_revision, self._length), (msgspec.msgpack.encode(records), revision)
-        fields = ("revision", revision, *_fields_of(keys))
-        if not await self._valkey.run(_APPEND, self._names, *expected, *batch, *fields):
+    async def _migrate(self, revision: bytes) -> bool:
+        """False if the hash has changed while it was read."""
+        _, audit, first, last, _ = self._names
+        fields, migrated = await self._fields_of(first), await self._fields_of(last)
+        changes = await self._valkey.call("LLEN", audit)
+        if await self._valkey.call("HGET", first, "revision") != revision:
             return False
-        self._stored.update(record.stamp for record in records)
-        self._length, self._list_revision, self._hash_revision = self._length + 2, revision, revision
+        if migrated:
+            changed = later_records(self._valkey, fields, migrated, self._journal)
+            await self._learn(await asyncio.to_thread(list, changed))
+        else:
+            await self._learn(await asyncio.to_thread(first_records, self._valkey, fields, changes))
+            roster = self._journal.roster  # what they have spent is copied as it is read
+            await read_spending(
+                self, (*(key.terms for key in roster.active.values()), *roster.teams.values())
+            )
         return True
 
-    def _keys_in(self, fields: dict[bytes, bytes]) -> Iterator[StoredKey]:
-        for number in range(1, int(fields.get(b"count", 0)) + 1):
-            key = self._valkey.decode(fields.get(b"key:%d" % number, b""), StoredKey)
-            revoked_at = fields.get(b"revoked:%d" % number)
-            yield msgspec.structs.replace(key, revoked_at=int(revoked_at)) if revoked_at else key
+    async def _fields_of(self, name: str) -> dict[bytes, bytes]:
+        fields: dict[bytes, bytes] = {}
+        cursor = None
+        while cursor != 0:
+            cursor, found = await self._valkey.call("HSCAN", name, cursor or 0, "COUNT", _PAGE)
+            fields |= found
+        return fields
+
+    async def _learn(self, records: list[Record]) -> None:
+        new = await self._merge(records)
+        self._unsaved += new
+        if await self._copy.save_records(tuple(self._unsaved), tuple(self._dropped)):
+            self._unsaved, self._dropped = [], []
+
+    async def _merge(self, records: list[Record]) -> list[Record]:
+        """Returns those that were new."""
+        known = self._journal.records
+        new = [record for record in records if record.stamp not in known]
+        if self._journal.can_extend(new):
+            self._journal.extend(new)
+        else:
+            self._journal, new, dropped = await asyncio.to_thread(_merged, self._journal, new)
+            self._dropped += dropped
+        self._lacking += [record for record in new if record.stamp not in self._stored]
+        return new
+
+    async def _append(
+        self,
+        new: list[Record],
+        entries: Sequence[AuditEntry] = (),
+        key: StoredKey | None = None,
+        *,
+        replaces: bool = False,
+    ) -> bool:
+        """With all that the server lacks. False if it has changed since it was read."""
+        records = [*(self._journal.records.values() if replaces else self._lacking), *new]
+        items = await asyncio.to_thread(_items_of, records)
+        expected = (self._hash_revision, self._list_revision)
+        revoked = (key.terms.name, key.revoked_at) if key and key.revoked_at else ("", "")
+        arguments = (*expected, int(replaces), *revoked, len(entries), *map(item_of, entries), *items)
+        if not await self._valkey.run(_APPEND, self._names, *arguments):
+            return False
+        if replaces:
+            self._stored, self._length, self._lacking = set(), 0, []
+        self._note_stored(records)
+        self._length, self._list_revision = self._length + len(items), items[-1]
+        self._migrated_revision = self._hash_revision
+        return True
+
+    def _note_stored(self, records: list[Record]) -> None:
+        self._stored.update(record.stamp for record in records)
+        self._lacking = [record for record in self._lacking if record.stamp not in self._stored]
+
+    def _decode(self, batches: list[bytes]) -> list[Record]:
+        return [record for batch in batches for record in self._valkey.decode(batch, list[Record])]
 
 
 async def has_moved(own: SqliteKeys) -> bool:
@@ -200,18 +316,19 @@ async def has_moved(own: SqliteKeys) -> bool:
     return any(entry.action == _MOVED for _, entry in await own.audit(None, sys.maxsize))
 
 
-def _keys_after(roster: Roster, changed: StoredKey | None) -> list[StoredKey]:
-    return list({key.identity: key for key in (*roster.keys, changed) if key}.values())
+def _merged(old: Journal, new: list[Record]) -> tuple[Journal, list[Record], list[Stamp]]:
+    """With the records that it has gained, and the stamps of those that it has dropped. Blocks."""
+    records = {record.stamp: record for record in itertools.chain(old.records.values(), new)}
+    journal = Journal(records.values())
+    gained = [record for stamp, record in journal.records.items() if stamp not in old.records]
+    return journal, gained, [stamp for stamp in records if stamp not in journal.records]
 
 
-def _fields_of(keys: list[StoredKey]) -> Iterator[object]:
-    yield from ("count", len(keys))
-    for number, key in enumerate(keys, 1):
-        yield from (f"key:{number}", msgspec.msgpack.encode(key))
-        if key.revoked_at:
-            yield from (f"revoked:{number}", key.revoked_at)
-        else:
-            yield from (f"name:{key.terms.name}", number)
+def _items_of(records: list[Record]) -> list[bytes]:
+    batches = (records[start : start + _BATCH] for start in range(0, len(records) or 1, _BATCH))
+    return [
+        it for batch in batches for it in (msgspec.msgpack.encode(batch), b"%d" % (secrets.randbits(62) + 1))
+    ]
 
 
 @contextlib.contextmanager

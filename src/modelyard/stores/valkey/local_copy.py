@@ -1,4 +1,4 @@
-"""This machine's copy of the journal and the spending in one Valkey server.
+"""This machine's copy of the journal, the audit log and the spending in one Valkey server.
 
 A gateway creates the file. A command uses it only if it is there, so one that is run through a tunnel cannot
 carry one server's keys to the next. A replica may have no writable folder, so a failure is only logged.
@@ -8,7 +8,7 @@ import asyncio
 import logging
 import os
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ import msgspec
 
 from modelyard.stores.access.keys import Account
 from modelyard.stores.database import Database, StoreError
-from modelyard.stores.valkey.journal import Record
+from modelyard.stores.valkey.journal import Record, Stamp
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,12 @@ Share = tuple[Account, str]  # the part of an account that one process spent
 
 _MIGRATIONS = [
     """
-    CREATE TABLE journal (number INTEGER PRIMARY KEY, stamp TEXT UNIQUE NOT NULL, record BLOB NOT NULL);
+    CREATE TABLE journal (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, stamp TEXT UNIQUE NOT NULL, record BLOB NOT NULL
+    );
+    CREATE TABLE audit (number INTEGER PRIMARY KEY, id BLOB UNIQUE NOT NULL, item BLOB NOT NULL);
+    CREATE TABLE audit_read (length INTEGER NOT NULL, last BLOB NOT NULL);
+    INSERT INTO audit_read VALUES (0, x'');
     CREATE TABLE shares (
         name TEXT, currency TEXT, period TEXT, process TEXT, amount REAL NOT NULL,
         PRIMARY KEY (name, currency, period, process)
@@ -57,11 +62,33 @@ class LocalCopy:
         self._read_up_to = rows[-1][0] if rows else self._read_up_to
         return [record for _, record in rows]
 
-    async def save_records(self, records: Collection[Record]) -> bool:
-        rows = ((str(record.stamp), msgspec.msgpack.encode(record)) for record in tuple(records))
-        return not records or await self._save(
-            "INSERT OR IGNORE INTO journal (stamp, record) VALUES (?, ?)", rows
-        )
+    async def save_records(self, records: Collection[Record], dropped: Collection[Stamp]) -> bool:
+        """False if it is worth trying again."""
+
+        def write(connection: sqlite3.Connection) -> bool:
+            rows = ((str(record.stamp), msgspec.msgpack.encode(record)) for record in records)
+            connection.executemany("INSERT OR IGNORE INTO journal (stamp, record) VALUES (?, ?)", rows)
+            connection.executemany("DELETE FROM journal WHERE stamp = ?", ((str(it),) for it in dropped))
+            return True
+
+        return not (records or dropped) or await self._save(write)
+
+    async def audit_progress(self) -> tuple[int, int, bytes] | None:
+        """How many items it has; how far the server's list has been copied; and the item at that place."""
+        query = "SELECT (SELECT ifnull(max(number), 0) FROM audit), length, last FROM audit_read"
+        return await self._use(lambda it: it.execute(query).fetchone(), writes=False)
+
+    async def audit_items(self, after: int, limit: int) -> list[tuple[int, bytes, bytes]]:
+        """Each with its number and its ID."""
+        query = "SELECT * FROM audit WHERE number > ? ORDER BY number LIMIT ?"
+        return await self._use(lambda it: it.execute(query, (after, limit)).fetchall(), writes=False) or []
+
+    async def save_audit(self, items: Mapping[bytes, bytes], length: int, last: bytes) -> None:
+        def write(connection: sqlite3.Connection) -> bool:
+            connection.executemany("INSERT OR IGNORE INTO audit (id, item) VALUES (?, ?)", items.items())
+            return bool(connection.execute("UPDATE audit_read SET length = ?, last = ?", (length, last)))
+
+        await self._save(write)
 
     async def shares(self, periods: Collection[str]) -> dict[Share, float]:
         """Forgets those of other periods."""
@@ -75,21 +102,21 @@ class LocalCopy:
         return await self._use(read, writes=True) or {}
 
     async def save_shares(self, shares: Mapping[Share, float]) -> bool:
-        return not shares or await self._save(
+        """False if it is worth trying again."""
+        statement = (
             "INSERT INTO shares VALUES (?, ?, ?, ?, ?)"
-            " ON CONFLICT DO UPDATE SET amount = max(amount, excluded.amount)",
-            [(*account, process, amount) for (account, process), amount in shares.items()],
+            " ON CONFLICT DO UPDATE SET amount = max(amount, excluded.amount)"
         )
+        rows = ((*account, process, amount) for (account, process), amount in shares.items())
+        return not shares or await self._save(lambda it: bool(it.executemany(statement, rows)))
 
     async def close(self) -> None:
         if database := self._database:
             self._database = None
             await database.close()
 
-    async def _save(self, statement: str, rows: Iterable[tuple[object, ...]]) -> bool:
-        """False if it is worth trying again."""
-        is_saved = await self._use(lambda it: bool(it.executemany(statement, rows)), writes=True)
-        return bool(is_saved) or not self._is_wanted
+    async def _save(self, write: Callable[[sqlite3.Connection], bool]) -> bool:
+        return bool(await self._use(write, writes=True)) or not self._is_wanted
 
     async def _use(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> T | None:
         if (database := self._database) is None:

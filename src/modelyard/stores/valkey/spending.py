@@ -48,7 +48,7 @@ class SharedSpending:
         self._process = secrets.token_hex(8)
         self._mark_name = valkey.key(f"mark:{self._process}")
         self._mark: bytes | None = None
-        self._has_read_copy = False
+        self._periods: set[str] = set()  # as of the last recall
         self._own: dict[Account, float] = {}  # as far as the server has confirmed
         self._known: defaultdict[Account, dict[str, float]] = defaultdict(dict)  # by process
         self._unmarked: dict[Share, float] = {}  # learned since the last mark
@@ -76,7 +76,7 @@ class SharedSpending:
     async def write_back(self) -> None:
         """Gives the server the totals that it has forgotten. Not to be run twice at once."""
         found = await self._valkey.call("GET", self._mark_name) if self._mark else None
-        if found != self._mark or not self._has_read_copy:
+        if found != self._mark or self._periods != current_periods():
             await self._recall()
             self._mark = found
         for _ in range(0, len(self._unmarked), _SHARES_AT_A_TIME):
@@ -87,21 +87,23 @@ class SharedSpending:
             if found != self._mark:
                 await self._recall()
             else:
-                self._unmarked = {
-                    it: total for it, total in self._unmarked.items() if shares.get(it) != total
-                }
+                for share in shares:
+                    if self._unmarked[share] == shares[share]:
+                        del self._unmarked[share]
             self._mark = mark
 
     async def _recall(self) -> None:
-        """Every total of the present periods is due to be written."""
+        """Every total of the present periods is due to be written. Those of past periods are forgotten."""
         periods = current_periods()
         for share, total in (await self._copy.shares(periods)).items():
             self._learn(share, total)
-        self._has_read_copy = True
+        self._periods = periods
+        for account in [account for account in self._known if account.period not in periods]:
+            del self._known[account]
+            self._own.pop(account, None)
         self._unmarked |= {
             (account, process): total
             for account, totals in self._known.items()
-            if account.period in periods
             for process, total in totals.items()
         }
 
