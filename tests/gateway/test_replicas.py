@@ -69,7 +69,7 @@ async def test_one_setting_shares_answers_and_responses(replica, valkey, backend
 @pytest.mark.parametrize("kind", ["redis", "valkey"])
 async def test_a_store_may_name_its_own_server(replica, valkey, backend, kind):
     connection = {"host": "127.0.0.1", "port": valkey.port, "database": 1, "password": PASSWORD}
-    cache = {"connection": connection, "index": {"name": "idx", "prefix": "doc:"}, "search": {"topk": 1}}
+    cache = {"connection": connection, "index": {"name": "idx", "prefix": "doc:"}}
     stored = {"address": f"127.0.0.1:{valkey.port}", "password": PASSWORD, "key_prefix": "r:", "pool_size": 9}
     sections = {
         "stores": {"response_cache": {"backend_type": kind, kind: cache}},
