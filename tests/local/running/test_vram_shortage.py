@@ -1,9 +1,10 @@
 import pytest
 
-from modelyard.local import process_specs
-from modelyard.local.machine.hardware import Gpu, Hardware
+from modelyard.local import process_specs, yard
+from modelyard.local.machine.hardware import Gpu, Hardware, MemoryUse
 from modelyard.local.machine.memory import Estimate
-from modelyard.local.running import engine_process
+from modelyard.local.running import engine_process, supervisor
+from tests.support.local import loaded
 
 GB = 2**30
 OUT_OF_MEMORY = "allocating 4155.99 MiB on device 0: cudaMalloc failed: out of memory"
@@ -15,8 +16,10 @@ def card(monkeypatch):
 
     def set_up(free, size, **estimate):
         hardware = Hardware(64 * GB, 64 * GB, (Gpu("nvidia", "card", 24 * GB, free * GB),))
-        for name in ("this_machine", "detect_hardware"):
-            monkeypatch.setattr(engine_process, name, lambda: hardware)
+        for module in (engine_process, supervisor):
+            monkeypatch.setattr(module, "detect_hardware", lambda: hardware)
+        for module in (engine_process, supervisor, yard):
+            monkeypatch.setattr(module, "this_machine", lambda: hardware)
         guess = Estimate(size * GB, **{"cache_per_token": 1, "can_spill": True, **estimate})
         monkeypatch.setattr(process_specs, "estimate_config", lambda *_: guess)
 
@@ -61,3 +64,26 @@ async def test_a_load_that_fails_on_a_full_card_blames_what_holds_it(machine, se
     machine.model("a", fail_load=OUT_OF_MEMORY)
     reply = await (await serve(machine.document())).chat("a")
     assert "8.0 GB of VRAM, and 3.0 GB was free. Close other programs" in reply.text
+
+
+async def test_a_model_that_once_spilled_gets_its_whole_room_at_the_next_load(
+    machine, serve, card, monkeypatch
+):
+    def measure(ram, vram):
+        monkeypatch.setattr(supervisor, "memory_use", lambda pid: MemoryUse(ram * GB, vram * GB))
+
+    machine.model("a")
+    machine.model("b")
+    card(free=4, size=14)
+    measure(ram=11, vram=3)
+    gateway = await serve(machine.document(models={"memory_budget": "auto"}))
+    await gateway.chat("a")
+    assert await problems(gateway)
+    await gateway.http.post("/router/v1/unload", json={})
+
+    card(free=24, size=14)
+    measure(ram=1, vram=14)
+    await gateway.chat("b")
+    card(free=10, size=14)
+    await gateway.chat("a")
+    assert await loaded(gateway) == ["a"]

@@ -354,6 +354,8 @@ class Supervisor:
                 self.scheduler.exited(runtime)
             else:
                 self.scheduler.failed(runtime, failure, is_out_of_memory=process.ran_out_of_memory)
+            if process.spill_warning:  # what it took on a crowded GPU is not what it needs
+                self._measured.pop(footprint.key, None)
             del self.processes[runtime], self._process_tasks[runtime]
             self._step()
 
