@@ -1,9 +1,11 @@
 import asyncio
+import gzip
 import json
 import subprocess
 import sys
 from datetime import UTC, datetime
 
+import msgspec
 import pytest
 from genai_prices import Usage as TheirUsage
 from genai_prices.data_snapshot import get_snapshot
@@ -12,11 +14,12 @@ from modelyard.base.problems import UserError
 from modelyard.config.catalog import models
 from modelyard.config.catalog.search import search
 from modelyard.config.load import load_config_text
+from modelyard.config.prices import supplementing
 from modelyard.config.prices.converting import convert
 from modelyard.config.prices.model_pricing import ModelPricing
 from modelyard.config.prices.refreshing import refresh_table
 from modelyard.config.prices.sellers import TABLE_NAMES
-from modelyard.config.prices.table import price_table, refreshed_file
+from modelyard.config.prices.table import PriceTable, TableFile, price_table, refreshed_file
 from modelyard.protocols.neutral.events import Billing, Usage
 from tests.support.backend import responds
 
@@ -100,3 +103,23 @@ async def test_data_that_could_not_price_a_request_is_refused(backend, fault):
     with pytest.raises(UserError, match="does not hold the data"):
         await asyncio.to_thread(refresh_table, f"http://{backend.endpoint}/data.json")
     assert not refreshed_file().exists()
+
+
+def test_the_supplement_prices_providers_that_genai_prices_lacks_even_after_a_refresh():
+    refreshed_file().parent.mkdir(parents=True, exist_ok=True)
+    refreshed_file().write_bytes(convert(get_snapshot()))
+    refs = [{"provider": "dashscope", "api_key": "k"}]
+    pricing = spec_of(provider_model_id="qwen3-max", backend_refs=refs).pricing
+    costs = [pricing.cost(Usage(given, 1000)) for given in (10_000, 100_000)]
+    assert costs == pytest.approx([0.012 + 0.006, 0.24 + 0.012])
+
+
+def test_the_supplement_leaves_out_a_model_whose_prices_it_cannot_state():
+    whole = {"mode": "chat", "input_cost_per_token": 1e-6, "output_cost_per_token": 2e-6}
+    entries = {
+        "nebius/whole": whole,
+        "nebius/half": whole | {"output_cost_per_token": 0},
+        "nebius/by-the-hour": whole | {"off_peak_pricing": {}},
+    }
+    table = PriceTable(msgspec.json.decode(gzip.decompress(supplementing.convert(entries)), type=TableFile))
+    assert [each.id for each in table.models("nebius")] == ["whole"]

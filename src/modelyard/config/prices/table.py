@@ -23,6 +23,7 @@ from modelyard.base.folders import state_folder
 log = logging.getLogger(__name__)
 
 BUNDLED_FILE = Path(__file__).with_name("table.json.gz")
+SUPPLEMENT_FILE = Path(__file__).with_name("supplement.json.gz")  # providers that genai-prices lacks
 
 # The prices for a request of more input tokens than each number, which ascend from 0.
 PriceSteps = list[tuple[int, dict[str, float]]]
@@ -134,4 +135,11 @@ def _latest(path: Path, changed_at: int) -> PriceTable:
 
 
 def _read(path: Path) -> PriceTable:
-    return PriceTable(msgspec.json.decode(gzip.decompress(path.read_bytes()), type=TableFile))
+    file = _decode(path)
+    for name, provider in _decode(SUPPLEMENT_FILE).providers.items():
+        file.providers.setdefault(name, provider)
+    return PriceTable(file)
+
+
+def _decode(path: Path) -> TableFile:
+    return msgspec.json.decode(gzip.decompress(path.read_bytes()), type=TableFile)
