@@ -27,7 +27,12 @@ async def test_a_provider_never_gets_the_prompt_of_a_node_that_is_away(cluster, 
 
 
 @pytest.mark.parametrize(
-    ("path", "name"), [("/api/generate", "llm:latest"), ("/api/v1/generate", "koboldcpp/llm")]
+    ("path", "name"),
+    [
+        ("/api/generate", "llm:latest"),
+        ("/v1/completions", "llm:latest"),
+        ("/api/v1/generate", "koboldcpp/llm"),
+    ],
 )
 async def test_a_pattern_does_not_take_a_nodes_model_as_a_client_spells_it(cluster, backend, path, name):
     cluster.a.model("llm")
@@ -38,6 +43,12 @@ async def test_a_pattern_does_not_take_a_nodes_model_as_a_client_spells_it(clust
     assert ((await master.http.post(path, json=body)).status_code, backend.requests) == (503, [])
     await master.http.post(path, json=body | {"model": name.replace("llm", "hosted")})
     assert len(backend.requests) == 1
+
+
+async def test_one_machine_takes_the_latest_tag_on_any_api(cluster, backend):
+    cluster.a.model("llm")
+    await cluster.a.start(providers={"models": [provider_model("*", backend, provider_model_id="*")]})
+    assert answer_of(await cluster.a.chat("llm:latest")) == "llm 1 2"
 
 
 async def test_a_node_that_was_away_and_did_not_change_keeps_its_name(cluster):

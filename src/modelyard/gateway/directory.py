@@ -20,6 +20,9 @@ class Directory:
     def find(self, name: str, task: Task) -> Model | None:
         if model := self.aliases.get(name) or self._own.find(name, task):
             return model
+        # Ollama's users bring this spelling to every API, and no provider's pattern may take it.
+        if name.endswith(":latest") and (model := self._own.find(name.removesuffix(":latest"), task)):
+            return self.aliases.get(name.removesuffix(":latest"), model)
         pattern = closest_pattern(name, self._patterns)
         return self.aliases[pattern] if pattern else None
 

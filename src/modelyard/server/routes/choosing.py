@@ -17,14 +17,14 @@ def drop_decoration(incoming: HttpRequest, call: Call, prefix: str = "", suffix:
     if not name or not bare or bare == name:
         return
 
-    def closeness(spelling: str) -> int:
-        """A pattern takes any spelling, so a provider's must not win over one's own model."""
-        if spelling in snapshot.router.routed_names():
-            return 2
-        model = snapshot.models.find(spelling, call.dialect.task)
-        return 0 if model is None else 1 if "*" in model.name else 2
-
-    if (as_written := closeness(name)) == 0 or closeness(bare) > as_written:
+    routed = snapshot.router.routed_names()
+    as_written, stripped = (snapshot.models.find(each, call.dialect.task) for each in (name, bare))
+    if as_written is not None and "*" in as_written.name:
+        # A pattern takes any spelling, so a provider's must not win over one's own model.
+        is_added = bare in routed or (stripped is not None and "*" not in stripped.name)
+    else:
+        is_added = as_written is None or (stripped is not None and stripped.name == as_written.name)
+    if is_added and name not in routed:
         call.model = bare
 
 
