@@ -1,4 +1,7 @@
 import asyncio
+import shutil
+import sqlite3
+from contextlib import closing
 
 from typer.testing import CliRunner
 
@@ -7,6 +10,7 @@ from modelyard.base.folders import state_folder
 from modelyard.cli.main import app
 from modelyard.config.schema.services.valkey import ValkeyServer
 from modelyard.stores.choice import copy_file
+from tests.stores.test_keys import RELEASED
 from tests.support.accounts import priced
 from tests.support.gateway import document
 
@@ -37,3 +41,17 @@ async def test_what_is_only_in_valkey_is_said_to_be_missing(tmp_path):
     restored = await modelyard("restore", tmp_path / "saved.zip")
     assert "in Valkey" in restored.stderr
     assert f"modelyard restore {state_folder() / 'replaced'}" in restored.stdout
+
+
+async def test_a_backup_from_before_an_upgrade_is_restored_in_the_older_format(tmp_path):
+    def keys_format():
+        with closing(sqlite3.connect(state_folder() / "keys.db")) as connection:
+            return connection.execute("PRAGMA user_version").fetchone()[0]
+
+    state_folder().mkdir(parents=True, exist_ok=True)
+    shutil.copy(RELEASED / "keys.db", state_folder())
+    await modelyard("backup", tmp_path / "before.zip")
+    await modelyard("keys", "list")
+    assert keys_format() > 1
+    assert (await modelyard("restore", tmp_path / "before.zip")).exit_code == 0
+    assert keys_format() == 1

@@ -64,6 +64,14 @@ class Database:
             self._checkpointing = asyncio.create_task(self._keep_checkpointing())
         return await asyncio.shield(asyncio.wrap_future(written))
 
+    def is_outdated(self) -> bool:
+        """Whether using the file would migrate it, after which an older release could not. This blocks."""
+        try:
+            with closing(sqlite3.connect(self.path)) as connection:
+                return self._version(connection) < len(self._migrations)
+        except sqlite3.Error as error:
+            raise StoreError(f"{self.path} cannot be used: {error}. {_remedy(error)}") from error
+
     async def scrub(self) -> None:
         """Truncates the WAL, where deleted rows linger. It does not wait if the file is in use."""
         await asyncio.wrap_future(self._writer.submit(self._run, "PRAGMA busy_timeout = 0", _empty_wal))

@@ -46,3 +46,11 @@ async def test_its_probes_need_no_key(serve, backend, converted):
     )
     for probe in ("liveliness", "liveness", "readiness"):
         assert (await gateway.http.get(f"/health/{probe}")).status_code == 200
+
+
+async def test_its_key_header_is_accepted_and_not_passed_on(serve, backend, converted):
+    gateway = await serve(
+        converted(deployment("chat", backend), general_settings={"master_key": "sk-master"})
+    )
+    response = await gateway.chat("chat", headers={"x-litellm-api-key": "Bearer sk-master"})
+    assert (response.status_code, "sk-master" in str(backend.requests[0].headers)) == (200, False)

@@ -67,7 +67,8 @@ def _note_restore(file: Path) -> None:
     async def note() -> None:
         store = SqliteKeys()
         try:
-            await store.note(entry_for(None, "state.restore", str(file), {}))
+            if not store.is_outdated():  # or the release that wrote it could not be gone back to
+                await store.note(entry_for(None, "state.restore", str(file), {}))
         except StoreError as error:
             remark(f"The restore is not in the audit log. {error}")
         finally:

@@ -25,7 +25,7 @@ from modelyard.stores.access.terms import readable_time
 T = TypeVar("T")
 
 _FORWARDING_HEADERS = frozenset({b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip", b"via"})
-_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
+_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key", b"x-litellm-api-key")
 _MOST_BEARERS = 10_000
 _CLUSTER = Caller(key_id="cluster", key_name="cluster")
 _PRIVATE_NETWORKS = tuple(

@@ -307,6 +307,9 @@ class SqliteKeys:
 
         return await self._database.read(read) if await self._exists() else Roster(0, [], {})
 
+    def is_outdated(self) -> bool:
+        return self._database.is_outdated()
+
     def remembered(self) -> None:
         return None
 

@@ -28,7 +28,7 @@ class KeyProvider(Section):
     def check(self, report: Report) -> None:
         for provider, header in self.headers.items():
             place = report.at("headers", provider)
-            if header in ("authorization", "x-api-key", "api-key", "x-goog-api-key"):
+            if header in ("authorization", "x-api-key", "api-key", "x-goog-api-key", "x-litellm-api-key"):
                 place.error(f"{header} carries this gateway's own keys", "Use one such as x-user-openai-key.")
             if provider not in catalog.providers():
                 place.strict(f'there is no provider "{provider}"', choices(provider, catalog.providers()))
