@@ -13,14 +13,17 @@ from modelyard.stores.access.key_report import describe_teams
 from modelyard.stores.access.keys import SqliteKeys, issue_key, revoke_key, rotate_key
 from modelyard.stores.access.teams import delete_team, edit_team
 from modelyard.stores.choice import copy_file
+from modelyard.stores.valkey.answers import ValkeyAnswers
 from modelyard.stores.valkey.keys import ValkeyKeys
 from modelyard.stores.valkey.local_copy import LocalCopy
+from modelyard.stores.valkey.responses import ValkeyResponses
 from tests.support.accounts import priced
 from tests.support.gateway import document
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Valkey has no Windows build")
 
-WRITTEN = json.loads((Path(__file__).parent / "released" / "teams-in-valkey.json").read_text())
+RELEASED = Path(__file__).parent / "released"
+WRITTEN = json.loads((RELEASED / "teams-in-valkey.json").read_text())
 
 
 async def write(valkey, moment):
@@ -63,6 +66,15 @@ async def test_keys_teams_spending_and_the_audit_log_open_whole(upgraded, connec
     assert await budgets(store) == {"ml": (5, 1.5), "ops": (None, None)}
     subjects = ["ml", "ops", "ana", "gone", "gone", "bob", "bob", "config.yaml", "config.yaml"]
     assert [(n, it.subject) for n, it in await store.audit(None, 99)] == [*enumerate(subjects, 1)][::-1]
+
+
+async def test_stored_responses_and_cached_answers_open_whole(connect):
+    valkey = connect()
+    for line in (RELEASED / "answers-in-valkey.jsonl").read_text().splitlines():
+        await valkey.call(*(word.encode("latin-1") for word in json.loads(line)))
+    stored = await ValkeyResponses(valkey).get("ann", "b")
+    assert (stored.response, stored.input) == (b"two", b'["first","second"]')
+    assert (await ValkeyAnswers(valkey, 9, 10**6, "fifo").get(b"question")).body == b"answer"
 
 
 async def test_a_replica_that_is_not_upgraded_yet_is_heard_and_told_of_revocations(upgraded, connect):
