@@ -5,7 +5,7 @@ from collections.abc import Callable
 Progress = Callable[[str, int, int | None], None]
 """Called with a step's name, the bytes done and the bytes in all (None if unknown), from any thread."""
 
-COMPILING = "Compiling llama.cpp for this machine"
+COMPILING = "Compiling the engine for this machine"
 """The one step that counts the parts of a build instead of bytes."""
 
 

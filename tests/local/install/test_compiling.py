@@ -14,6 +14,7 @@ from modelyard.local.install.binaries import find_binary
 from modelyard.local.install.installer import Installer
 from modelyard.local.install.machine import Machine
 from modelyard.local.install.store import BuildStore
+from modelyard.local.machine.hardware import Gpu
 from tests.local.install.test_finding_binaries import program
 from tests.support.real import CACHE
 from tests.support.releases import LLAMA, tar_of
@@ -31,7 +32,7 @@ elif sys.argv[1] == "--build":
     print("[1/2] Building", "[2/2] Linking", sep="\\n")
     if text == "broken":
         sys.exit("a.cpp:1: error: no such type")
-    (product := Path(sys.argv[2], "llama-server")).touch(0o755)
+    (product := Path(sys.argv[2], sys.argv[sys.argv.index("--target") + 1])).touch(0o755)
     product.write_text("#!/bin/sh\\necho " + text)
 """
 PLAIN = Machine("linux", "x64")
@@ -84,7 +85,7 @@ def test_a_folder_is_compiled_where_it_lies_and_a_failure_changes_nothing(llama,
     (folder / "CMakeLists.txt").write_text("mine")
     llama.install(source=str(folder))
     (folder / "CMakeLists.txt").write_text("broken")
-    with pytest.raises(UserError, match=r"(?s)compiling\.log.*no such type"):
+    with pytest.raises(UserError, match=r"(?s)compiling-llama\.cpp\.log.*no such type"):
         llama.install(source=str(folder))
     assert says(find_binary("llama.cpp", None)) == "mine"
     assert [each.name for each in folder.iterdir()] == ["CMakeLists.txt"]
@@ -126,6 +127,30 @@ def test_a_first_start_compiles_in_place_of_a_slow_build_if_it_can(
     mirror.publish_llama("b7", {})
     mirror.files[f"/repos/{LLAMA}/tarball/b7"] = source(text)
     assert says(llama.install_fastest()) == says(find_binary("llama.cpp", None)) == (answer or features)
+
+
+@pytest.mark.parametrize("gpus", [(), (Gpu("nvidia", "RTX", 0, 0),)])
+def test_whisper_is_compiled_in_place_of_its_slow_build_and_updated_that_way(
+    llama, mirror, home, monkeypatch, gpus
+):
+    def from_conda(*_):
+        path = program((prefix := home / "engines/whisper.cpp/builds/a") / "bin/whisper-server")
+        program(prefix / "lib/libggml-cpu.so")
+        (prefix / "conda-meta").mkdir()
+        BuildStore(home / "engines", "whisper.cpp").make_current(path, "conda-forge", "1")
+        return find_binary("whisper.cpp", None)
+
+    def publish(tag):
+        mirror.publish("ggml-org/whisper.cpp", tag, {})
+        mirror.files[f"/repos/ggml-org/whisper.cpp/tarball/{tag}"] = source(tag)
+
+    monkeypatch.setattr(installer.Installer, "_from_conda", from_conda)
+    monkeypatch.setattr("modelyard.local.engines.slow_builds.has_avx2", lambda: True)
+    whisper = Installer("whisper.cpp", machine=Machine("linux", "x64", gpus))
+    publish("v1.8.5")
+    assert says(whisper.install_fastest()) == "v1.8.5"
+    publish("v1.9.0")
+    assert says(whisper.install()) == "v1.9.0"
 
 
 @pytest.mark.manual

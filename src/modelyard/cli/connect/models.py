@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from modelyard.base.problems import UserError
+from modelyard.base.progress import COMPILING
 from modelyard.cli.connect.client import GatewayClient, Refusal
 from modelyard.cli.output import remark
 
@@ -94,18 +95,24 @@ def _pull(client: GatewayClient, reference: str, not_found: Refusal) -> str:
     from modelyard.cli.control_client import ControlClient
     from modelyard.cli.progress import showing_progress
 
-    control = ControlClient(client.address.url, None)
+    control, is_compiling = ControlClient(client.address.url, None), False
     try:
         job = control.post("pulls", {"reference": reference})
         with showing_progress() as progress:
             try:
                 while job["state"] == "running":
+                    if job["step"] == COMPILING and not is_compiling:
+                        is_compiling = True
+                        remark(
+                            "A faster engine is being compiled, which takes some minutes. Ctrl-C skips it."
+                        )
                     progress(job["step"], job["done"], job["total"] or 0)
                     time.sleep(_POLL_SECONDS)
                     job = _job(control.get("pulls")["data"], job["id"])
             except KeyboardInterrupt:
                 control.delete(f"pulls/{job['id']}")
-                raise
+                if not is_compiling:
+                    raise
         if job["error"]:
             raise UserError(job["error"])
     except UserError as error:

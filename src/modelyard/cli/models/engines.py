@@ -32,7 +32,7 @@ def install(
     build: Annotated[
         str | None,
         typer.Option(
-            help="cuda, rocm, vulkan, metal or cpu; or native, to compile llama.cpp for this machine.",
+            help="cuda, rocm, vulkan, metal or cpu; or native, to compile it for this machine.",
             show_default="what suits the GPU",
         ),
     ] = None,

@@ -169,7 +169,7 @@ def _install_engine(added: "Added", document: "Document") -> None:
 
     if engine := missing_engine(added, document):
         with showing_progress() as progress:
-            Installer(engine, progress, remark).install()
+            Installer(engine, progress, remark).install_fastest()
         print(f"Installed {engine}.", flush=True)
 
 

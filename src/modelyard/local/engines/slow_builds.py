@@ -8,7 +8,9 @@ from modelyard.local.install.binaries import Binary, binary_setting
 from modelyard.local.install.machine import has_avx2
 from modelyard.local.machine.hardware import Gpu, detect_gpus
 
-NATIVE_COMMAND = "modelyard engine install llama.cpp --build native"
+
+def native_command(engine: str) -> str:
+    return f"modelyard engine install {engine} --build native"
 
 
 def slow_build_warning(binary: Binary, gpus: Sequence[Gpu] | None = None) -> str | None:
@@ -25,8 +27,9 @@ def slow_build_warning(binary: Binary, gpus: Sequence[Gpu] | None = None) -> str
             )
         if not gpus and lacks_avx(binary):
             return (
-                "This build of llama.cpp uses no AVX instructions, so it is several times slower than it "
-                f"could be. For one that is compiled for this machine, run `{NATIVE_COMMAND}`."
+                f"This build of {binary.engine} uses no AVX instructions, so it is several times slower than "
+                "it could be. For one that is compiled for this machine, run "
+                f"`{native_command(binary.engine)}`."
             )
     return None
 
@@ -45,9 +48,13 @@ def _lacks_gpu_support(binary: Binary) -> bool:
 
 def lacks_avx(binary: Binary) -> bool:
     """Whether it leaves this CPU's vector instructions unused. May block for seconds."""
+    prefix = binary.path.parent.parent
+    is_from_conda = (prefix / "conda-meta").is_dir()
+    if binary.engine == "whisper.cpp":
+        # It names its features only while transcribing. A portable build with one CPU backend has none.
+        return is_from_conda and (prefix / "lib/libggml-cpu.so").exists() and has_avx2()
     # Asking takes a start, which someone's own wrapper may not expect.
-    is_known = binary.source == "installed" or (binary.path.parent.parent / "conda-meta").is_dir()
-    if binary.engine != "llama.cpp" or not is_known or not has_avx2():
+    if binary.engine != "llama.cpp" or not (is_from_conda or binary.source == "installed") or not has_avx2():
         return False
     features = cpu_features(binary)
     return "SSE3" in features and "AVX" not in features

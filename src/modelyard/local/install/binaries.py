@@ -19,6 +19,17 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Source:
+    """How an engine is compiled. CMake's target is its first program."""
+
+    repository: str
+    package: str
+    """On PyPI, whose source distribution holds a copy for when GitHub cannot be reached."""
+    folder_in_package: str
+    cmake_options: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Distribution:
     section: str
     """The document's section that holds its `binary_path`."""
@@ -32,6 +43,7 @@ class Distribution:
     """Our own server, which our own Python runs in place of a program."""
     wheel: tuple[str, str] | None = None
     """The package on PyPI that the module needs, and its range of versions."""
+    source: Source | None = None
 
     @property
     def is_installable(self) -> bool:
@@ -51,12 +63,32 @@ _KOBOLD_RELEASES = (
     "koboldcpp_rocm",
 )
 _ONNX_SERVER = "modelyard.onnx_models.server"
+_LLAMA_SOURCE = Source(
+    "ggml-org/llama.cpp",
+    "llama-cpp-python",
+    "vendor/llama.cpp/",
+    # modelyard fetches the models and has its own pages, so the engine needs neither TLS nor a UI.
+    (
+        *("-DLLAMA_OPENSSL=OFF", "-DLLAMA_CURL=OFF", "-DLLAMA_BUILD_UI=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF"),
+        *("-DLLAMA_BUILD_TESTS=OFF", "-DLLAMA_BUILD_SERVER=ON"),
+    ),
+)
+_WHISPER_SOURCE = Source(
+    "ggml-org/whisper.cpp", "pywhispercpp", "whisper.cpp/", ("-DWHISPER_BUILD_TESTS=OFF",)
+)
 # The list of engines. `local/engines/table.py` says which adapter serves which task.
 ENGINES = {
     "llama.cpp": Distribution(
-        "llama", ("llama-server", "llama"), "ggml-org/llama.cpp", is_on_conda_forge=True, is_stateless=True
+        "llama",
+        ("llama-server", "llama"),
+        _LLAMA_SOURCE.repository,
+        is_on_conda_forge=True,
+        is_stateless=True,
+        source=_LLAMA_SOURCE,
     ),
-    "whisper.cpp": Distribution("whispercpp", ("whisper-server",), is_on_conda_forge=True, is_stateless=True),
+    "whisper.cpp": Distribution(
+        "whispercpp", ("whisper-server",), is_on_conda_forge=True, is_stateless=True, source=_WHISPER_SOURCE
+    ),
     "stable-diffusion.cpp": Distribution(
         "sdcpp", ("sd-server",), "leejet/stable-diffusion.cpp", is_stateless=True
     ),

@@ -13,10 +13,11 @@ from modelyard.base.folders import cache_folder, engines_folder
 from modelyard.base.problems import UserError
 from modelyard.base.progress import Progress, silent
 from modelyard.local.engines.flags import SilentBinary, known_devices, run_binary
-from modelyard.local.engines.slow_builds import NATIVE_COMMAND, lacks_avx
+from modelyard.local.engines.slow_builds import lacks_avx, native_command
 from modelyard.local.install.binaries import (
     ENGINES,
     Binary,
+    Source,
     binary_in,
     binary_setting,
     installed_binary,
@@ -61,18 +62,23 @@ class Installer:
             raise UserError(f"There is no build {build!r}. Choose one of: {', '.join(BUILDS)}, native.")
         if source and (version or build not in (None, "native")):
             raise UserError("--source goes with --build native, and without --version.")
-        if (source or build == "native") and self.engine != "llama.cpp":
-            raise UserError(
-                f"Only llama.cpp can be compiled. Leave out --build and --source for {self.engine}."
-            )
+        distribution, current = ENGINES[self.engine], self._store.current()
+        # Where the makers publish no builds, only a new compilation can update a compiled engine.
+        recompiles = not (build or distribution.repository) and current and current.origin == "source"
+        if source or build == "native" or recompiles:
+            if distribution.source is None:
+                compilable = " and ".join(name for name, each in ENGINES.items() if each.source)
+                raise UserError(
+                    f"Only {compilable} can be compiled. Leave out --build and --source for {self.engine}."
+                )
+            with self._locked():
+                return self._compile(distribution.source, source or version)
         with self._locked():
-            if source or build == "native":
-                return self._compile(source or version)
             return self._install_prebuilt(build, version)
 
     def install_fastest(self) -> Binary:
         """Installs for a first start. Compiles from source if the only prebuilt binary is slow or missing."""
-        if self.engine != "llama.cpp":
+        if ENGINES[self.engine].source is None:
             return self.install()
         try:
             slow = self.install()
@@ -80,7 +86,8 @@ class Installer:
             self.note(f"{error}\nCompiling it instead.")
             return self.install("native")
         current = self._store.current()
-        if self.machine.gpus or (current and current.origin != "conda-forge") or not lacks_avx(slow):
+        uses_gpu = self.machine.gpus and self.engine == "llama.cpp"  # whisper.cpp has only CPU builds
+        if uses_gpu or (current and current.origin != "conda-forge") or not lacks_avx(slow):
             return slow
         self.note(
             "conda-forge's build uses no AVX instructions, so a faster one is being compiled. That takes "
@@ -91,7 +98,7 @@ class Installer:
         except (UserError, OSError) as error:
             self.note(str(error))
         except KeyboardInterrupt:
-            self.note(f"Going on with the slow build. `{NATIVE_COMMAND}` replaces it.")
+            self.note(f"Going on with the slow build. `{native_command(self.engine)}` replaces it.")
         return slow
 
     @property
@@ -117,7 +124,11 @@ class Installer:
                 return attempt()
             except Unavailable as error:
                 failures.append(str(error))
-        remedy = f"`{NATIVE_COMMAND}` compiles it." if self.engine == "llama.cpp" else self._manual_remedy
+        remedy = (
+            f"`{native_command(self.engine)}` compiles it."
+            if ENGINES[self.engine].source
+            else self._manual_remedy
+        )
         raise Unavailable(
             "\n".join(
                 [f"{self.engine} could not be installed, and nothing was changed.", *failures[-1:], remedy]
@@ -231,23 +242,25 @@ class Installer:
         downloaded.unlink()
         return module_binary(self.engine, build)
 
-    def _compile(self, source: str | None) -> Binary:
+    def _compile(self, upstream: Source, source: str | None) -> Binary:
         from modelyard.local.install.native import Compilation, gpu_options
         from modelyard.local.install.source import SourceFetcher
         from modelyard.local.install.toolchain import get_toolchain
 
         if gpu_options(self.machine) is None:
+            ready_made = f" `modelyard engine install {self.engine}` gets a ready-made build that does."
             self.note(
                 f"This build will not use the {self.machine.gpus[0].name}: that needs the CUDA toolkit, ROCm "
-                "or the Vulkan SDK. `modelyard engine install llama.cpp` gets a ready-made build that does."
+                f"or the Vulkan SDK.{ready_made if ENGINES[self.engine].repository else ''}"
             )
-        work = self.cache / "compiling"
+        work, log = self.cache / "compiling" / self.engine, self.cache / f"compiling-{self.engine}.log"
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir(parents=True)
         try:
-            tree, name = SourceFetcher(work, self.releases, self.progress, self.note).fetch(source)
+            fetcher = SourceFetcher(self.engine, upstream, work, self.releases, self.progress, self.note)
+            tree, name = fetcher.fetch(source)
             toolchain = get_toolchain(work / "tools", self.cache / "conda", self.progress)
-            compilation = Compilation(toolchain, work, self.cache / "compiling.log", self.progress)
+            compilation = Compilation(self.engine, upstream, toolchain, work, log, self.progress)
             with self._store.new_build() as build:
                 compilation.run(tree, self.machine, build)
                 return self._adopt([build], "source", f"{name}-native", needs_gpu=False)

@@ -1,4 +1,4 @@
-"""Compiles llama-server for this machine. Calls block."""
+"""Compiles an engine for this machine. Calls block."""
 
 import contextlib
 import os
@@ -13,17 +13,13 @@ import psutil
 
 from modelyard.base.problems import UserError
 from modelyard.base.progress import COMPILING, Progress
+from modelyard.local.install.binaries import ENGINES, Source
 from modelyard.local.install.machine import Machine
 from modelyard.local.install.toolchain import Toolchain
 from modelyard.local.machine.hardware import detect_hardware
 from modelyard.local.machine.processors import usable_processors
 
-# modelyard fetches the models and has its own pages, so the engine needs neither TLS nor a UI.
-_OPTIONS = (
-    *("-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON"),
-    *("-DLLAMA_OPENSSL=OFF", "-DLLAMA_CURL=OFF", "-DLLAMA_BUILD_UI=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF"),
-    *("-DLLAMA_BUILD_TESTS=OFF", "-DLLAMA_BUILD_SERVER=ON"),
-)
+_OPTIONS = ("-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON")
 _GPU_COMPILERS = {
     "cuda": ("nvcc", "/usr/local/cuda/bin/nvcc"),
     "rocm": ("hipconfig", "/opt/rocm/bin/hipconfig"),
@@ -32,7 +28,7 @@ _GPU_COMPILERS = {
 _GPU_OPTIONS = {"cuda": "-DGGML_CUDA=ON", "rocm": "-DGGML_HIP=ON", "vulkan": "-DGGML_VULKAN=ON"}
 _MEMORY_PER_JOB = 2 * 2**30
 _NINJA_OR_MAKE_PROGRESS = re.compile(r"\[ *(\d+)(?:/(\d+)|%)\]")
-_PRODUCT = re.compile(r"llama-server(\.exe)?|.*\.(so[.\d]*|dylib|dll|metallib)")
+_LIBRARY = re.compile(r".*\.(so[.\d]*|dylib|dll|metallib)")
 
 
 def gpu_options(machine: Machine) -> list[str] | None:
@@ -47,25 +43,38 @@ def gpu_options(machine: Machine) -> list[str] | None:
 
 
 class Compilation:
-    def __init__(self, toolchain: Toolchain, work: Path, log: Path, progress: Progress) -> None:
+    def __init__(
+        self, engine: str, source: Source, toolchain: Toolchain, work: Path, log: Path, progress: Progress
+    ) -> None:
+        self._engine, self._program, self._own_options = (
+            engine,
+            ENGINES[engine].programs[0],
+            source.cmake_options,
+        )
         self._toolchain, self._log, self._progress = toolchain, log, progress
         self._build = work / "build"
         # Otherwise the build would take its version from an enclosing git repository.
         self._environment = toolchain.environment | {"GIT_CEILING_DIRECTORIES": str(work)}
         self._environment.pop("NINJA_STATUS", None)
 
-    def run(self, source: Path, machine: Machine, target: Path) -> None:
+    def run(self, tree: Path, machine: Machine, target: Path) -> None:
         """Leaves the program and its libraries in `target`."""
         self._log.write_bytes(b"")
         self._progress(COMPILING, 0, None)
         beside_the_program = "@loader_path" if machine.system == "darwin" else "$ORIGIN"
-        options = [*self._toolchain.options, *_OPTIONS, f"-DCMAKE_INSTALL_RPATH={beside_the_program}"]
+        options = [
+            *self._toolchain.options,
+            *_OPTIONS,
+            *self._own_options,
+            f"-DCMAKE_INSTALL_RPATH={beside_the_program}",
+        ]
         options += [*(gpu_options(machine) or ()), *shlex.split(os.environ.get("CMAKE_ARGS", ""))]
-        self._cmake(["-S", str(source), "-B", str(self._build), *options])
-        build = ["--build", str(self._build), "--config", "Release", "--target", "llama-server"]
+        self._cmake(["-S", str(tree), "-B", str(self._build), *options])
+        build = ["--build", str(self._build), "--config", "Release", "--target", self._program]
         self._cmake([*build, "--parallel", os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(_job_count())])
         for file in self._build.rglob("*"):  # forks leave their libraries in several folders
-            if _PRODUCT.fullmatch(file.name) and file.is_file() and not os.path.lexists(target / file.name):
+            is_product = file.name.removesuffix(".exe") == self._program or _LIBRARY.fullmatch(file.name)
+            if is_product and file.is_file() and not os.path.lexists(target / file.name):
                 shutil.copy2(file, target, follow_symlinks=False)
         for library in self._toolchain.runtime_libraries:
             shutil.copy2(library, target)
@@ -96,7 +105,7 @@ class Compilation:
             first = next((n for n, line in enumerate(lines) if re.search(r"\b[Ee]rror[: ]", line)), -12)
             excerpt = "\n".join(line[:300] for line in lines[first:][:12])
             raise UserError(
-                f"llama.cpp did not compile, so nothing was changed. From {self._log}:\n{excerpt}"
+                f"{self._engine} did not compile, so nothing was changed. From {self._log}:\n{excerpt}"
             )
 
 
