@@ -71,7 +71,7 @@ async def attempt(
     transfer = Transfer(exchange, request)
     if call.stream:
         transfer.stream = Stream(client, model, exchange, is_last=is_last, is_local=backend.is_local)
-    elif timeouts.to_respond is not NEVER:
+    elif timeouts.to_respond is not NEVER or exchange.applies_stops:
         _ask_for_a_stream(transfer, client, model, backend, contract, timeouts)
 
     watchdog = Watchdog(transfer, backend, timeouts, began, model.first_checks)
@@ -120,15 +120,20 @@ def _ask_for_a_stream(
     contract: Contract,
     timeouts: Timeouts,
 ) -> None:
-    """Fallback's timeouts wait for a response to start, which a whole reply does only as it ends."""
-    if timeouts.of_fallback(backend).at == math.inf:
-        return
+    """Fallback's timeouts wait for a response to start, which a whole reply does only as it ends.
+
+    And only a stream can be hung up on at a stop sequence.
+    """
     exchange = transfer.exchange
+    is_timed = timeouts.to_respond is not NEVER and timeouts.of_fallback(backend).at != math.inf
+    if not (is_timed or exchange.applies_stops):
+        return
     if exchange.body is not None and exchange.check_reply is None and client.unstreamable is not model:
         transfer.folder = exchange.dialect.open_folder(exchange.body, contract.traits)
     if (folder := transfer.folder) is None:
         client.unstreamable = model
-        timeouts.expect_silence()
+        if is_timed:
+            timeouts.expect_silence()
     else:
         transfer.request.body = lambda: folder.request.encode()
 
@@ -150,7 +155,7 @@ async def _send_and_read(
         if transfer.stream is not None and not media_type.startswith(b"application/json"):
             return status, media_type, await transfer.stream.relay(reply)
         if transfer.folder is not None:
-            media_type, data = b"application/json", await fold(reply, transfer.folder)
+            media_type, data = b"application/json", await fold(reply, transfer.folder, exchange)
         else:
             data = reply.take() if reply.is_complete else await read_whole(reply)
         if len(data) > LARGEST_INLINE:

@@ -160,7 +160,8 @@ class Translation(Exchange):
         if stops := call.request.stop:
             taken = backend.stops_taken(call.request, target, is_relayed=relay is not None)
             if taken != stops:
-                self._stopper = Stopper(stops)
+                self._stopper, self.applies_stops = Stopper(stops), True
+                self._stopped_events: list[Event] = []
             if backend.stop_member and taken:
                 body[backend.stop_member] = taken
             elif backend.stop_member:
@@ -191,7 +192,13 @@ class Translation(Exchange):
         apply_rules(self, self.dialect.draft)
 
     def whole_reply(self, media_type: bytes, data: bytes) -> tuple[bytes, bytes]:
-        events = self._cut(_unless_failed(self._reader.read_whole(data)))
+        if self._stopper and self.abandoned_tokens:
+            events = self._stopped_events + self._early_end(self._stopper)
+        else:
+            if self._stopper:  # `watch_for_stop` may have read it already
+                self._reader = self.dialect.open_reader(self._call.request)
+                self._stopper = Stopper(self._call.request.stop)
+            events = self._cut(_unless_failed(self._reader.read_whole(data)))
         if self._call.stream:
             return self._client.stream_media_type, self._writer.write(events)
         return b"application/json", self._client.write_reply(self._call, fold(events))
@@ -204,17 +211,15 @@ class Translation(Exchange):
             events.pop()
         if (stopper := self._stopper) is None:
             return self._writer.write(events)
-        events = stopper.cut(events)
-        if stopper.is_overrun and not self.is_complete:
-            self.abandoned_tokens = stopper.withheld_tokens
-        return self._writer.write(events)
+        return self._writer.write(self._cut_while_arriving(stopper, events))
+
+    def watch_for_stop(self, data: bytes) -> None:
+        if self._stopper:
+            self._stopped_events += self._cut_while_arriving(self._stopper, self._reader.feed(data))
 
     def finish(self) -> bytes:
         if self._stopper and self.abandoned_tokens and not self.is_complete:
-            usage = replace(self.usage or Usage(), output_tokens=self._stopper.tokens_written)
-            with suppress(GatewayError):  # a backend may understand a history that we cannot read
-                usage.input_tokens = usage.input_tokens or self._whole_call.input_tokens
-            return self._writer.write(self._stopper.cut([Finished("end", usage)]))
+            return self._writer.write(self._early_end(self._stopper))
         events = self._reader.finish()
         if events and type(last := events[-1]) is Failed:
             self.error = last.error
@@ -230,6 +235,18 @@ class Translation(Exchange):
 
     def _cut(self, events: list[Event]) -> list[Event]:
         return self._stopper.cut(events) if self._stopper else events
+
+    def _cut_while_arriving(self, stopper: Stopper, events: list[Event]) -> list[Event]:
+        events = stopper.cut(events)
+        if stopper.is_overrun and not self.is_complete:
+            self.abandoned_tokens = stopper.withheld_tokens
+        return events
+
+    def _early_end(self, stopper: Stopper) -> list[Event]:
+        usage = replace(self.usage or Usage(), output_tokens=stopper.tokens_written)
+        with suppress(GatewayError):  # a backend may understand a history that we cannot read
+            usage.input_tokens = usage.input_tokens or self._whole_call.input_tokens
+        return stopper.cut([Finished("end", usage)])
 
 
 class ConversationRelay(Relay):

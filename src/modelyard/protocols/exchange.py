@@ -36,6 +36,7 @@ class Exchange(ABC):
     has_output: bool = False  # the stream has gone past its opening events
     # Set once the rest of the stream is not wanted: about how many tokens came that the client was not sent.
     abandoned_tokens: int = 0
+    applies_stops: bool = False  # for a backend that cannot, so its answer may run on unwanted
     error: GatewayError | None = None  # the stream reported a failure
 
     @property
@@ -53,6 +54,9 @@ class Exchange(ABC):
 
     def fit(self) -> None:  # noqa: B027 - only conversations have rules
         """Change what the backend is known to refuse. It comes after every edit."""
+
+    def watch_for_stop(self, data: bytes) -> None:  # noqa: B027 - only translations apply stops
+        """Sees a stream that is being folded into a whole reply, and may set `abandoned_tokens`."""
 
     def starts_flowing(self, headers: dict[bytes, bytes]) -> bool:
         """Whether a reply with these headers is streamed, although the call did not ask for that."""

@@ -108,14 +108,15 @@ async def test_the_rules_hold_for_ollama_and_gemini_clients(serve, backend, path
         ("anthropic", "claude-opus-5", "messages"),
     ],
 )
-async def test_a_stream_that_runs_on_after_a_stop_is_hung_up_on_and_counted(
-    serve, backend, client, member, provider, name, dialect
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_answer_that_runs_on_after_a_stop_is_hung_up_on_and_counted(
+    serve, backend, client, member, provider, name, dialect, stream
 ):
     _, events = native_reply(dialect, text="One\n\n" + "and more " * 900, calls=[], step=40)
     backend.script(streams(*events[:100], then="stall"))
     gateway = await serve(document(model(backend, provider, name, api_format=API_FORMATS[dialect])))
     async with asyncio.timeout(20):
-        turn = await sdks.ask(client, gateway.url, ASK, stream=True, tools=False, **{member: ["\n\n"]})
+        turn = await sdks.ask(client, gateway.url, ASK, stream=stream, tools=False, **{member: ["\n\n"]})
         await eventually(backend.requests[0].writer.is_closing)
     assert (turn.text, turn.usage[-1] > 256) == ("One", True)
     (record,) = await records(gateway, 1)

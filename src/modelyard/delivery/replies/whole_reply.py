@@ -8,6 +8,7 @@ from modelyard.delivery.preparing.large_bodies import LARGEST_INLINE
 from modelyard.protocols.body import starts_as_object
 from modelyard.protocols.compression import coding_of, decoded_error
 from modelyard.protocols.errors import GatewayError, read_backend_error, unreadable_reply
+from modelyard.protocols.exchange import Exchange
 from modelyard.protocols.streams.folding import Folder
 
 LARGEST_WHOLE_REPLY = 512 * 1024 * 1024
@@ -27,8 +28,8 @@ async def read_error(reply: BackendReply) -> GatewayError:
     return read_backend_error(reply.status, body)
 
 
-async def fold(reply: BackendReply, folder: Folder) -> bytes:
-    """The whole answer that a stream's events add up to."""
+async def fold(reply: BackendReply, folder: Folder, exchange: Exchange) -> bytes:
+    """The whole answer that a stream's events add up to. Empty if the exchange abandoned it at a stop."""
     is_first = True
     while True:
         if data := reply.take():
@@ -36,6 +37,9 @@ async def fold(reply: BackendReply, folder: Folder) -> bytes:
                 return data + await read_whole(reply)
             is_first = False
             folder.feed(data)
+            exchange.watch_for_stop(data)
+            if exchange.abandoned_tokens:
+                return b""
         if reply.is_complete:
             break
         _check_size(folder.size)
