@@ -68,10 +68,15 @@ class Pipeline:
             if hold is None and not caller.budgets:
                 return Plan([routed])
             return await self._complete(call, [routed], None, hold)
-        except BaseException:
+        except BaseException as error:
             if hold is not None:
                 await hold.refund()
-            raise
+            is_unknown = isinstance(error, GatewayError) and error.code == "model_not_found"
+            if not (is_unknown and call.model and call.model.endswith(":latest")):
+                raise
+        # Apps that used Ollama's OpenAI routes have saved its names. The plain name is admitted anew.
+        call.model = call.model.partition(":latest")[0]
+        return await self.plan(call)
 
     async def _complete(
         self, call: Call, candidates: list[Candidate], routing: RoutingOutcome | None, hold: Hold | None

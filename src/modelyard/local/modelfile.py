@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from modelyard.kcpps.config import SYSTEM_PROMPT_KEY
+from modelyard.kcpps.config import SYSTEM_PROMPT_KEY, Kcpps
 from modelyard.protocols.ollama.read_request import Options
 
 _KEY_OF = {"num_ctx": "contextsize", "num_gpu": "gpulayers", "num_thread": "threads"}
@@ -32,6 +32,12 @@ def modelfile_values(system: str | None, parameters: Mapping[str, Any]) -> dict[
     if (longest := defaults.pop("num_predict", 0)) > 0:
         defaults["max_length"] = longest
     return {**values, "gendefaults": defaults} if defaults else values
+
+
+def is_from_ollama(config: Kcpps) -> bool:
+    """Whether its weights are a blob in Ollama's folder."""
+    files = filter(None, map(config.model_for, config.tasks))
+    return any(file.path.parent.name == "blobs" and file.path.name.startswith("sha256-") for file in files)
 
 
 def ignored_parameters(parameters: Mapping[str, Any]) -> list[str]:

@@ -5,6 +5,7 @@ import base64
 import pytest
 
 from modelyard.cli.chat.images import attach_images
+from tests.support.accounts import records
 from tests.support.backend import chunk, fails, says, sse, streams
 from tests.support.commands import modelyard
 from tests.support.gateway import document, provider_model, routed
@@ -19,13 +20,20 @@ async def gateway(serve, backend, monkeypatch):
     return running
 
 
-@pytest.mark.parametrize("model", ["m", "auto"])
+@pytest.mark.parametrize("model", ["m", "auto", "m:latest"])
 async def test_the_answer_is_printed_alone(gateway, backend, model):
     pieces = [{"reasoning_content": "Hm."}, {"content": "\n\n**北"}, {"content": "京**"}]
     backend.script(streams(*map(chunk, pieces), chunk({}, "stop"), sse("[DONE]")))
     ended = await modelyard("run", model, "Which", "city?")
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "**北京**\n", "")
     assert backend.requests[0].json["messages"] == [{"role": "user", "content": "Which city?"}]
+
+
+async def test_looking_for_a_model_to_pull_records_no_failed_request(gateway, backend):
+    backend.script(says("Yes"))
+    assert "Pulling it failed" in (await modelyard("run", "no such/model!", "Hello")).stderr
+    await modelyard("run", "m", "Hello")
+    assert [record["status"] for record in await records(gateway, 1)] == [200]
 
 
 async def test_piped_text_comes_before_the_prompt_and_attaches_no_file(gateway, backend, tmp_path):

@@ -10,6 +10,7 @@ from modelyard.cli.chat.conversation import ChatSession
 from modelyard.cli.chat.images import attach_images
 from modelyard.cli.connect.address import read_address
 from modelyard.cli.connect.client import GatewayClient
+from modelyard.cli.connect.models import served_name
 from modelyard.cli.output import printable_lines, remark
 
 
@@ -29,8 +30,9 @@ def run(
         raise UserError(
             'The prompt is empty. Write one, as in `modelyard run MODEL "Hello"`, or pipe text in.'
         )
-    # Piped text may be anyone's, so it cannot attach this user's files.
-    _print_answer(conversation, text, attach_images(prompt))
+    image_urls = attach_images(prompt)  # piped text may be anyone's, so it cannot attach this user's files
+    conversation.model = served_name(conversation.client, model)
+    _print_answer(conversation, text, image_urls)
     if conversation.is_cut_short:
         remark("The answer was cut short by the model's context size or output limit.")
     if speed:

@@ -30,8 +30,23 @@ def with_model(client: GatewayClient, model: str, use: Callable[[str], T]) -> tu
         # A provider may not know a model that the gateway does.
         if refusal.code != "model_not_found" or _entry(client, model):
             raise
-        model = _pulled_before(client, model) or _just_added(client, model) or _pull(client, model, refusal)
+        known = _untagged(client, model) or _pulled_before(client, model) or _just_added(client, model)
+        model = known or _pull(client, model, refusal)
     return model, _with_engine(client, model, use)
+
+
+def served_name(client: GatewayClient, model: str) -> str:
+    """Pulls the model if it is missing. Finding that out by chatting would record a failed request."""
+
+    def look_up(name: str) -> None:
+        try:
+            if _entry(client, name) is None:
+                _preview(client, name)
+        except Refusal as refusal:
+            if refusal.code == "model_not_found":  # the chat itself reports anything else
+                raise
+
+    return with_model(client, model, look_up)[0]
 
 
 def prepare_model(client: GatewayClient, model: str) -> dict[str, Any]:
@@ -40,8 +55,8 @@ def prepare_model(client: GatewayClient, model: str) -> dict[str, Any]:
     def load(name: str) -> dict[str, Any]:
         entry = _entry(client, name)
         try:
-            if entry is None:  # a pattern or an unlisted model may still answer to the name
-                _as_operator(client, "route/preview", {"model": name, "text": "Hello"})
+            if entry is None:
+                _preview(client, name)
             elif entry.get("owned_by") == "local" and entry["status"]["value"] != "loaded":
                 remark(f"Loading {name}...")
                 _as_operator(client, "load", {"model": name})
@@ -51,6 +66,11 @@ def prepare_model(client: GatewayClient, model: str) -> dict[str, Any]:
         return entry or {"id": name}
 
     return with_model(client, model, load)[1]
+
+
+def _preview(client: GatewayClient, model: str) -> None:
+    """A pattern or an unlisted model may answer to a name that is not in the list."""
+    _as_operator(client, "route/preview", {"model": model, "text": "Hello"})
 
 
 def _as_operator(client: GatewayClient, route: str, body: object) -> None:
@@ -78,6 +98,11 @@ def _with_engine(client: GatewayClient, model: str, use: Callable[[str], T]) -> 
     with contextlib.redirect_stdout(sys.stderr):
         install_llama_cpp()
     return use(model)
+
+
+def _untagged(client: GatewayClient, model: str) -> str | None:
+    plain = model.removesuffix(":latest")
+    return plain if plain != model and _entry(client, plain) else None
 
 
 def _just_added(client: GatewayClient, model: str) -> str | None:

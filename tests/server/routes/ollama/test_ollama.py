@@ -8,6 +8,7 @@ from modelyard.delivery.replies import keep_alive
 from tests.support.backend import chunk, fails, streams
 from tests.support.dialects import CALLS, NAMES, TEXT, THOUGHT, answers, speaking
 from tests.support.gateway import HELLO, document, provider_model
+from tests.support.stand_ins import fake_model, write_kcpps
 
 JPEG = b"\xff\xd8\xff\xe0 a picture"
 
@@ -132,6 +133,16 @@ async def test_a_waiting_client_gets_lines_that_it_can_parse(machine, tmp_path, 
         assert json.loads(await anext(lines))["response"] == ""
         (tmp_path / "gate").touch()
         assert "".join([json.loads(line)["response"] async for line in lines]) == "a 1 2"
+
+
+async def test_a_model_from_ollama_keeps_the_name_that_apps_have_saved(machine, ollama_client):
+    write_kcpps(machine.folder / "kcpps", "a", model_param=fake_model(machine.folder / "blobs/sha256-0a"))
+    machine.add("b")
+    gateway = await machine.serve("llama_sdcpp")
+    assert [model.model for model in (await ollama_client(gateway).list()).models] == ["a:latest", "b"]
+    for name, status in [("a:latest", 200), ("c:latest", 404), ("a:newest", 404)]:
+        reply = await gateway.http.post("/v1/chat/completions", json={"model": name, "messages": HELLO})
+        assert reply.status_code == status
 
 
 async def test_lists_start_nothing_and_empty_requests_load_and_unload(machine, ollama_client):

@@ -11,7 +11,7 @@ from modelyard.delivery.replies.sink import Sink
 from modelyard.gateway.loading import first_on_a_node, is_loaded_on_a_node, local_names, unload
 from modelyard.local.catalog import Entry
 from modelyard.local.machine.memory import model_header
-from modelyard.local.modelfile import modelfile_parameters
+from modelyard.local.modelfile import is_from_ollama, modelfile_parameters
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call
 from modelyard.protocols.errors import GatewayError
@@ -70,6 +70,9 @@ def _describe(incoming: HttpRequest, name: str, model: Model | None) -> ModelDes
     if not seconds and (document := incoming.gateway.snapshot.config.file):
         with contextlib.suppress(OSError):
             seconds = document.stat().st_mtime
+    # Apps look in the list for the name that they saved from Ollama, which always has a tag.
+    if config and ":" not in name and is_from_ollama(config):
+        name += ":latest"
     described = ModelDescription(
         name,
         datetime.fromtimestamp(seconds or STARTED_AT, UTC),
