@@ -6,11 +6,13 @@ import re
 import httpx
 import pytest
 
+from modelyard.base.folders import store_folder
 from modelyard.stores.usage import UsageQuery, UsageStore
 from modelyard.telemetry import engine_logs
 from tests.support.gateway import HELLO, document, eventually, provider_model, write_config
 from tests.support.local import Machine
 from tests.support.process import serving
+from tests.support.stand_ins import write_kcpps
 
 UNRULY = "x\n12:00:00 200 POST forged \x1b[2J\u202e"
 
@@ -48,9 +50,11 @@ async def test_each_request_has_one_line_in_which_text_stays_text(served):
     )
     assert (lost.split()[1], refused.isprintable(), f"asked={UNRULY!r}" in refused) == ("404", True, True)
     assert "/health" not in server.output and "in-the-query" not in server.output
+    assert "Local models run on" not in server.output  # there are none
 
 
 async def test_in_json_every_entry_is_json(served):
+    write_kcpps(store_folder(), "local", model_param="local.gguf")  # so that start-up logs something
     async with served(format="json") as server:
         await server.chat(UNRULY, "last")
         await server.has_said("last")
@@ -60,6 +64,7 @@ async def test_in_json_every_entry_is_json(served):
 
 @pytest.mark.parametrize(("mode", "tells_of_the_start"), [("startup_only", True), ("quiet", False)])
 async def test_the_quieter_modes(served, mode, tells_of_the_start):
+    write_kcpps(store_folder(), "local", model_param="local.gguf")
     async with served(mode=mode) as server:
         await server.chat("m", "unlogged")
         server.process.terminate()

@@ -48,6 +48,7 @@ _TASKS_THAT_IGNORE_NAMES = ("transcription", "speech", "music")
 class Yard:
     _config: Config
     _family: Family
+    _family_reason: str
     _last_used: LastUsed
 
     def __init__(self, *, runs_engines: bool = True) -> None:
@@ -77,12 +78,11 @@ class Yard:
         if not self._runs_engines:
             return
         async with self._reading:
-            catalog, reason = await asyncio.to_thread(self._read_config, config)
+            catalog = await asyncio.to_thread(self._read_config, config)
             self.limits = config.document.limits
             self.prompt_cache.limit = config.document.models.prompt_cache_size
             self._adopt(catalog)
         if self._watcher is None:
-            log.info("Local models run on %s unless they name a backend_mode, %s.", self._family, reason)
             self._watcher = self._in_background(self._watch())
             first = (catalog.names.get(name) for name in config.document.models.startup_models)
             self._in_background(self._load_in_turn([*filter(None, first)]))
@@ -306,23 +306,28 @@ class Yard:
         """How many requests hold a lease, and how many wait for a load."""
         return sum(runtime.users for runtime in self.supervisor.processes), self.supervisor.scheduler.queued
 
-    def _read_config(self, config: Config) -> tuple[Catalog, str]:
+    def _read_config(self, config: Config) -> Catalog:
         models = config.document.models
         self._config = config
-        self._family, reason = default_family(config.document)
+        self._family, self._family_reason = default_family(config.document)
         self._budget = budget_for(models.memory_budget, this_machine()) if models.memory_budget else None
         if self._watcher is None or self._last_used.config_dir != models.config_dir:
             self._last_used = LastUsed(models.config_dir)
-        catalog = read_catalog(
+        return read_catalog(
             config, self._family, self.catalog, is_new_config=True, seconds=_SECONDS_FOR_HEADERS
         )
-        return catalog, reason
 
     def _adopt(self, catalog: Catalog) -> None:
         reported = set(self.catalog.problems)
         for problem in catalog.problems:
             if problem not in reported:
                 log.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
+        if catalog.entries and not self.catalog.entries:
+            log.info(
+                "Local models run on %s unless they name a backend_mode, %s.",
+                self._family,
+                self._family_reason,
+            )
         self.catalog = catalog
         self._models = {name: known for name, known in self._models.items() if name in catalog.names}
         self.supervisor.configure(self.limits, self._budget, catalog.footprints)
