@@ -5,7 +5,7 @@
 #
 #   ANTHROPIC_BASE_URL=http://127.0.0.1:8080 ANTHROPIC_AUTH_TOKEN=any claude
 #
-# Codex and Gemini CLI ask for the model `agent`; docs/clients/chat-apis.md has their settings.
+# Codex and Gemini CLI ask for the model `agent`; docs/clients/agents.md has their settings.
 models: {config_dir: ./kcpps, startup_model: coder}
 providers:
   models:

@@ -8,6 +8,9 @@ import pytest
 from tests.support.agents import run_agent
 from tests.support.commands import modelyard
 from tests.support.gateway import document, provider_model
+from tests.support.local import Machine
+from tests.support.model_files import write_model
+from tests.support.stand_ins import write_kcpps
 
 MODEL = "org/local:7b"
 ELSEWHERE = "http://127.0.0.1:1"
@@ -93,6 +96,14 @@ async def test_the_only_model_is_chosen_and_the_agent_gets_the_rest(claude, serv
     assert (ended.returncode, arguments) == (7, ["-p", "a b", "--help"])
     assert variables["ANTHROPIC_MODEL"] == variables["ANTHROPIC_DEFAULT_HAIKU_MODEL"] == "m"
     assert variables.keys().isdisjoint(theirs)
+
+
+@pytest.mark.parametrize(("trained", "advice"), [(8192, "Use a model that holds"), (40960, "--context 40k")])
+async def test_the_advice_on_a_short_context_can_be_followed(claude, serve, tmp_path, trained, advice):
+    weights = write_model(tmp_path / "short.gguf", {"llama.context_length": trained})
+    write_kcpps(tmp_path / "kcpps", "short", model_param=weights, contextsize=4096)
+    gateway = await serve(Machine(tmp_path).document())
+    assert advice in (await modelyard("launch", "claude", MODELYARD_URL=gateway.url)).stderr
 
 
 async def test_what_is_missing_is_named(claude, free_address, serve, backend, monkeypatch):
