@@ -1,6 +1,7 @@
 """`modelyard launch`, with the real agents. Their own settings name another provider."""
 
 import json
+import platform
 import sys
 
 import pytest
@@ -10,7 +11,8 @@ from tests.support.commands import modelyard
 from tests.support.gateway import document, provider_model
 from tests.support.local import Machine
 from tests.support.model_files import write_model
-from tests.support.stand_ins import write_kcpps
+from tests.support.releases import Mirror, tar_of
+from tests.support.stand_ins import fake_model, write_kcpps
 
 MODEL = "org/local:7b"
 ELSEWHERE = "http://127.0.0.1:1"
@@ -104,6 +106,22 @@ async def test_the_advice_on_a_short_context_can_be_followed(claude, serve, tmp_
     write_kcpps(tmp_path / "kcpps", "short", model_param=weights, contextsize=4096)
     gateway = await serve(Machine(tmp_path).document())
     assert advice in (await modelyard("launch", "claude", MODELYARD_URL=gateway.url)).stderr
+
+
+async def test_a_missing_engine_is_installed_before_a_fallback_can_hide_it(claude, serve, backend, tmp_path):
+    program = Machine(tmp_path).llama.path  # not on PATH
+    write_kcpps(tmp_path / "kcpps", "own", model_param=fake_model(tmp_path / "own.gguf"))
+    groups = {"mixed": {"models": ["own"], "fallbacks": ["paid"]}, "hosted": {"models": ["paid"]}}
+    gateway = await serve(document(provider_model("paid", backend), model_groups=groups))
+    cpu = "x64" if platform.machine() == "x86_64" else "arm64"
+    archive = tar_of({"llama-server": f'#!/bin/sh\nexec "{program}" "$@"'})
+    with Mirror() as mirror:
+        mirror.publish_llama("b1", {f"llama-b1-bin-ubuntu-{cpu}.tar.gz": archive})
+        places = {"MODELYARD_URL": gateway.url, "MODELYARD_ENGINE_MIRROR": mirror.url}
+        assert not (await modelyard("launch", "claude", "--model", "hosted", **places)).stderr
+        ended = await modelyard("launch", "claude", "--model", "mixed", **places)
+    assert ended.returncode == 7, ended.stderr
+    assert (await gateway.chat("mixed")).headers["x-vsr-selected-model"] == "own"
 
 
 async def test_what_is_missing_is_named(claude, free_address, serve, backend, monkeypatch):

@@ -60,6 +60,8 @@ def prepare_model(client: GatewayClient, model: str) -> dict[str, Any]:
             elif entry.get("owned_by") == "local" and entry["status"]["value"] != "loaded":
                 remark(f"Loading {name}...")
                 _as_operator(client, "load", {"model": name})
+            elif entry.get("owned_by") == "modelyard" and _routes_to_missing_engine(client, name):
+                _install_engine()
         except Refusal as refusal:
             if refusal.status not in (401, 403):  # those may still chat
                 raise
@@ -68,14 +70,26 @@ def prepare_model(client: GatewayClient, model: str) -> dict[str, Any]:
     return with_model(client, model, load)[1]
 
 
-def _preview(client: GatewayClient, model: str) -> None:
+def _routes_to_missing_engine(client: GatewayClient, model: str) -> bool:
+    """A routed name would not report it: its requests would just fall back to a paid model."""
+    if not client.address.is_local:
+        return False
+    with contextlib.suppress(Refusal):
+        missing = _as_operator(client, "engines/missing")["data"]
+        if any(each["name"] == "llama.cpp" and each["can_install"] for each in missing):
+            entries = (_entry(client, each["model"]) for each in _preview(client, model)["candidates"])
+            return any(entry and entry["owned_by"] == "local" for entry in entries)
+    return False
+
+
+def _preview(client: GatewayClient, model: str) -> Any:
     """A pattern or an unlisted model may answer to a name that is not in the list."""
-    _as_operator(client, "route/preview", {"model": model, "text": "Hello"})
+    return _as_operator(client, "route/preview", {"model": model, "text": "Hello"})
 
 
-def _as_operator(client: GatewayClient, route: str, body: object) -> None:
+def _as_operator(client: GatewayClient, route: str, body: object = None) -> Any:
     """Uses a second client, so that the owner's token never reaches an agent through `client.key`."""
-    GatewayClient(client.address).ask(f"/router/v1/{route}", body)
+    return GatewayClient(client.address).ask(f"/router/v1/{route}", body)
 
 
 def _entry(client: GatewayClient, model: str) -> dict[str, Any] | None:
@@ -93,11 +107,15 @@ def _with_engine(client: GatewayClient, model: str, use: Callable[[str], T]) -> 
     except Refusal as refusal:
         if not client.address.is_local or "`modelyard engine install llama.cpp`" not in str(refusal):
             raise
+    _install_engine()
+    return use(model)
+
+
+def _install_engine() -> None:
     from modelyard.cli.models.engines import install_llama_cpp
 
     with contextlib.redirect_stdout(sys.stderr):
         install_llama_cpp()
-    return use(model)
 
 
 def _untagged(client: GatewayClient, model: str) -> str | None:
