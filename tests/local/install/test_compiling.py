@@ -1,7 +1,8 @@
-"""Getting source, and when to compile. CMake is a stand-in, but for the manual tests."""
+"""Getting source, and when to compile. CMake is a stand-in in most tests."""
 
 import hashlib
 import json
+import shutil
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from modelyard.local.install.machine import Machine
 from modelyard.local.install.store import BuildStore
 from modelyard.local.machine.hardware import Gpu
 from tests.local.install.test_finding_binaries import program
+from tests.support.needs import unavailable
 from tests.support.real import CACHE
 from tests.support.releases import LLAMA, tar_of
 
@@ -89,6 +91,22 @@ def test_a_folder_is_compiled_where_it_lies_and_a_failure_changes_nothing(llama,
         llama.install(source=str(folder))
     assert says(find_binary("llama.cpp", None)) == "mine"
     assert [each.name for each in folder.iterdir()] == ["CMakeLists.txt"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it links an ELF library")
+def test_a_build_finds_a_toolkit_that_is_not_on_the_loaders_path(tmp_path):
+    if not all(map(shutil.which, ("cmake", "cc", "c++", "make"))):
+        unavailable("CMake or a compiler is missing.")
+    (folder := tmp_path / "source").mkdir()
+    library = tmp_path / "libtoolkit.so"
+    compile_it = ["cc", "-shared", "-fPIC", "-Wl,-soname,libtoolkit.so", "-xc", "-", "-o", library]
+    subprocess.run(compile_it, input=b'char *word(void) { return "linked"; }', check=True)
+    (folder / "main.c").write_text("#include <stdio.h>\nchar *word(void);\nint main() { puts(word()); }")
+    (folder / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.14)\nproject(engine C)\nadd_executable(llama-server main.c)\n"
+        f'target_link_libraries(llama-server "{library}")'
+    )
+    assert says(Installer("llama.cpp", machine=PLAIN).install(source=str(folder))) == "linked"
 
 
 def test_pypi_gives_the_source_when_upstream_does_not_unless_one_was_named(llama, mirror):

@@ -19,7 +19,10 @@ from modelyard.local.install.toolchain import Toolchain
 from modelyard.local.machine.hardware import detect_hardware
 from modelyard.local.machine.processors import usable_processors
 
-_OPTIONS = ("-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON")
+_OPTIONS = (
+    *("-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON"),
+    "-DCMAKE_INSTALL_RPATH_USE_LINK_PATH=ON",  # a GPU toolkit's libraries are often not on the loader's path
+)
 _GPU_COMPILERS = {
     "cuda": ("nvcc", "/usr/local/cuda/bin/nvcc"),
     "rocm": ("hipconfig", "/opt/rocm/bin/hipconfig"),
