@@ -87,7 +87,8 @@ async def test_a_port_in_use_is_refused(systemctl, serve, tmp_path):
 
 async def test_a_manager_that_refuses_leaves_nothing_behind(free_address, systemctl, tmp_path):
     systemctl.write_text("#!/bin/sh\necho Failed to connect to bus >&2; exit 1")
-    assert "Failed to connect to bus" in (await modelyard("service", "install")).stderr
+    said = (await modelyard("service", "install")).stderr
+    assert "Failed to connect to bus" in said and "not by su or sudo" in said
     assert not list(tmp_path.rglob("*service.json")) and not list(tmp_path.rglob("*.service"))
 
 

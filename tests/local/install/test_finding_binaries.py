@@ -86,6 +86,7 @@ def test_a_real_cpu_build_beside_a_gpu_is_pointed_out(whisper_server, monkeypatc
     monkeypatch.setenv("MODELYARD_HOME", str(CACHE))
     binary = find_binary("whisper.cpp", None)
     assert "cannot use the RTX 9000" in slow_build_warning(binary, CARD)
+    monkeypatch.setattr("modelyard.local.engines.slow_builds.has_avx2", lambda: False)
     assert slow_build_warning(binary, []) is None
 
 

@@ -122,7 +122,7 @@ def test_ollama_models_keep_their_names_projectors_and_parameters(run, tmp_path,
 
     (tmp_path / "o" / "blobs").mkdir(parents=True)
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "o"))
-    parameters = b'{"num_ctx": 3000, "temperature": 0.2, "num_thread": 1}'
+    parameters = b'{"num_ctx": 3000, "temperature": 0.2, "num_thread": 1, "use_mmap": false}'
     projector = write_projector(tmp_path / "p").read_bytes()
     store(
         "library/llava/7b",
@@ -133,7 +133,10 @@ def test_ollama_models_keep_their_names_projectors_and_parameters(run, tmp_path,
     store("library/pirate/latest", model=(tmp_path / "m").read_bytes(), system=b"Talk like a pirate.")
     store("me/embed/latest", model=write_embedding_model(tmp_path / "e").read_bytes())
     store("library/huge/cloud")
-    assert "huge:cloud has no GGUF" in run("--from", "ollama")
+    store("library/odd/latest", model=(tmp_path / "m").read_bytes(), params=b'{"top_k": "many"}')
+    said = run("--from", "ollama")
+    assert "huge:cloud has no GGUF" in said and "not carried over: use_mmap." in said
+    assert "odd:latest cannot be read" in said and "top_k" in said
     assert "wrote" not in run("--from", "ollama")
     found = configs(tmp_path)
     assert list(found) == ["llava:7b", "me/embed", "pirate"]

@@ -7,6 +7,7 @@ from pathlib import Path
 import platformdirs
 
 from modelyard.base.files import write_atomically
+from modelyard.base.problems import UserError
 from modelyard.cli.service.manager import call
 
 _NAME = "modelyard.service"
@@ -37,7 +38,13 @@ class Systemd:
     def install(self, command: Sequence[str]) -> None:
         words = " ".join(f'"{word.translate(_ESCAPES)}"' for word in command)
         write_atomically(_unit_file(), _UNIT.format(command=words).encode(errors="surrogateescape"))
-        call("systemctl", "--user", "daemon-reload")
+        try:
+            call("systemctl", "--user", "daemon-reload")
+        except UserError as error:
+            raise UserError(
+                f"{error}\nThis needs your user's own systemd, so log in directly, not by su or sudo. "
+                "Without systemd, have this system's own service manager run `modelyard serve`."
+            ) from None
         call("systemctl", "--user", "enable", _NAME)
         call("systemctl", "--user", "restart", _NAME)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from modelyard.base.folders import with_home
 from modelyard.base.problems import UserError
-from modelyard.local.modelfile import modelfile_values
+from modelyard.local.modelfile import ignored_parameters, modelfile_values
 from modelyard.local.weights.configs import ModelFiles
 from modelyard.local.weights.scan import Scan, scan_folder
 
@@ -47,10 +47,12 @@ def _scan_ollama(root: Path) -> list[Scan]:
         name = name.removeprefix("registry.ollama.ai/").removeprefix("library/")
         try:
             scan.models.append(_ollama_model(name, manifest, root / "blobs"))
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        except (FileNotFoundError, KeyError, TypeError):
             scan.skipped.append(
                 f"Ollama's {model}:{tag} has no GGUF here: it is a cloud model, or incomplete."
             )
+        except (OSError, ValueError, AttributeError) as error:
+            scan.skipped.append(f"Ollama's {model}:{tag} cannot be read: {error}.")
     return [scan]
 
 
@@ -62,9 +64,11 @@ def _ollama_model(name: str, manifest: Path, blobs: Path) -> ModelFiles:
     layers["model"].stat()
     parameters = json.loads(layers["params"].read_bytes()) if "params" in layers else {}
     system = layers["system"].read_text(encoding="utf-8") if "system" in layers else None
-    notes = ("Its MESSAGE examples stay in Ollama.",) if "messages" in layers else ()
+    notes = ["Its MESSAGE examples stay in Ollama."] if "messages" in layers else []
+    if ignored := ignored_parameters(parameters):
+        notes.append(f"These parameters are not carried over: {', '.join(ignored)}.")
     files = layers["model"], layers.get("projector"), layers.get("adapter")
-    return ModelFiles(name, *files, modelfile_values(system, parameters), notes, needs_own_config=True)
+    return ModelFiles(name, *files, modelfile_values(system, parameters), tuple(notes), needs_own_config=True)
 
 
 def _lmstudio_places() -> list[Path]:
