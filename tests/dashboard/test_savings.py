@@ -71,5 +71,13 @@ async def test_a_dial_turns_by_keys_and_mouse_and_writes_only_its_setting(page, 
     await press(page, "Apply")
     await shows(page, "Applied: Edit decision all")
     assert file.read_text() == before.replace("share: 0.5", "share: 0")
+
+    await decision.get_by_role("button", name="Quality").press("Enter")
+    await expect(decision.locator("tr", has_text="To big")).to_have_text("To big0%0%")
+    await slider.press("End")
+    await slider.press("Enter")
+    await press(page, "Apply")
+    await expect(decision.get_by_role("button", name="Review")).to_be_disabled()
+    assert file.read_text() == before.replace("share: 0.5", "keep_quality: 1")
     await page.set_viewport_size({"width": 360, "height": 740})
     assert await page.evaluate("document.documentElement.scrollWidth") <= 360

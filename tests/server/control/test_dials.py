@@ -44,6 +44,10 @@ async def test_a_position_tells_what_the_router_then_does(serve, config, aim, va
     for end in (dial["positions"][0], dial["positions"][-1]):
         await gateway.reload(config(**{aim: end["value"]}))
         assert (await dials(gateway))[0]["value"] == end["value"]
+    assert dial["other_aims"].keys() == {"keep_quality", "share", "cost"} - {aim}
+    for other, positions in dial["other_aims"].items():
+        await gateway.reload(config(**{other: positions[0]["value"]}))
+        assert (await dials(gateway))[0]["positions"] == positions
 
 
 async def test_a_default_group_has_one_dial_and_only_an_admin_sees_it(serve, config):

@@ -26,22 +26,27 @@ class Dial:
     aim: str  # the setting that it turns: keep_quality, share or cost
     value: float
     positions: list[DialPosition]  # by rising value; the present one is among them
+    other_aims: dict[str, list[DialPosition]]  # the positions that it would have with each other aim
     report: GainReport
 
 
 def dial_for(trials: Trials, models: list[str], settings: LearnedSettings) -> Dial:
     curve = trials.learned()
-    # Below `lowest` a value changes nothing more, or cannot be met.
-    if settings.share is not None:
-        aim, value, lowest = "share", settings.share, 0.0
-    elif settings.cost is not None:
-        aim, value, lowest = "cost", settings.cost, np.ceil(curve.costs.min() * _STEPS)
-    else:
-        aim, value = "keep_quality", settings.keep_quality
-        lowest = max(np.floor((curve.qualities - curve.margins)[0] * _STEPS), 0)
-    values = sorted({value, *(step / _STEPS for step in range(int(lowest), _STEPS + 1))})
-    positions = [_position(trials, models, settings.model_copy(update={aim: it}), it) for it in values]
-    return Dial(aim, value, positions, report_on(trials, models))
+    # Below these a value changes nothing more, or cannot be met.
+    lowest = {
+        "keep_quality": max(np.floor((curve.qualities - curve.margins)[0] * _STEPS), 0),
+        "share": 0,
+        "cost": np.ceil(curve.costs.min() * _STEPS),
+    }
+    aim = next(it for it in ("share", "cost", "keep_quality") if getattr(settings, it) is not None)
+    value, aimless = getattr(settings, aim), settings.model_copy(update={"share": None, "cost": None})
+
+    def positions(of: str, *more: float) -> list[DialPosition]:
+        values = sorted({*more, *(step / _STEPS for step in range(int(lowest[of]), _STEPS + 1))})
+        return [_position(trials, models, aimless.model_copy(update={of: it}), it) for it in values]
+
+    others = {each: found for each in lowest if each != aim and (found := positions(each))}
+    return Dial(aim, value, positions(aim, value), others, report_on(trials, models))
 
 
 def _position(trials: Trials, models: list[str], settings: LearnedSettings, value: float) -> DialPosition:

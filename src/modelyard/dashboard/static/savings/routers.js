@@ -5,15 +5,15 @@ import { review } from "../models/review.js";
 import { h } from "../ui/dom.js";
 import { count, money, percent } from "../ui/format.js";
 import { reporting } from "../ui/overlays.js";
-import { button, card, mono, muted, nothing, notice, snippet, table } from "../ui/widgets.js";
+import { button, card, mono, muted, nothing, notice, segments, snippet, table } from "../ui/widgets.js";
 import { curve } from "./curve.js";
 import { aimEdit } from "./setting.js";
 
 const TITLE = "Fitted routers";
 const AIMS = {
-  keep_quality: (share, best) => `Keep ${share} of the quality of ${best}`,
-  share: (share, best) => `Send ${share} of requests to ${best}`,
-  cost: (share, best) => `Spend ${share} of what ${best} would cost`,
+  keep_quality: { label: "Quality", meaning: (share, best) => `Keep ${share} of the quality of ${best}` },
+  cost: { label: "Cost", meaning: (share, best) => `Spend ${share} of what ${best} would cost` },
+  share: { label: "Share", meaning: (share, best) => `Send ${share} of requests to ${best}` },
 };
 const HOW_TO_FIT = `modelyard route collect prompts.txt --model small --model big --judge big
 modelyard route fit outcomes.jsonl --output router.safetensors`;
@@ -59,20 +59,26 @@ export function fittedRouters(redraw) {
   }
 
   function routerCard(dial) {
-    const { name, recipe, aim, positions, report } = dial;
-    const key = JSON.stringify([recipe, name, aim]);
-    const at = (value) => positions.find((it) => it.value === value);
-    const present = at(dial.value);
-    const turned = at(turnedTo.get(key)) ?? present;
+    const { name, recipe, report } = dial;
+    const key = JSON.stringify([recipe, name]);
+    const byAim = { [dial.aim]: dial.positions, ...dial.other_aims };
+    const present = dial.positions.find((it) => it.value === dial.value);
+    const wanted = turnedTo.get(key);
+    const found = wanted && byAim[wanted.aim]?.find((it) => it.value === wanted.value);
+    const [aim, turned] = found ? [wanted.aim, found] : [dial.aim, present];
+    const positions = byAim[aim];
     const title = recipe === null ? `group ${name}` : recipe === "default" ? name : `${name} in ${recipe}`;
-    const meaning = AIMS[aim](percent(turned.value, 2), report.best_model);
-    const turn = (position) => {
-      turnedTo.set(key, position.value);
-      redraw();
-    };
+    const meaning = AIMS[aim].meaning(percent(turned.value, 2), report.best_model);
+    const turn = ({ value }, to = aim) => redraw(turnedTo.set(key, { aim: to, value }));
+    const reset = () => turn(present, dial.aim);
+    // Another aim starts where it delivers most nearly the same.
+    const distance = (it) => Math.hypot(it.cost - turned.cost, it.quality - turned.quality);
+    const nearest = (some) => some.reduce((best, it) => (distance(it) < distance(best) ? it : best));
+    const aimAt = (to) => to === aim || (to === dial.aim ? reset() : turn(nearest(byAim[to]), to));
+    const aims = Object.entries(AIMS).flatMap(([it, { label }]) => (byAim[it] ? [[it, label]] : []));
     const onApplied = () => load().then(() => turnedTo.delete(key));
     const reviewIt = reporting(async () =>
-      review(null, () => aimEdit(dial, turned.value), await get("config"), onApplied, {
+      review(null, () => aimEdit(dial, aim, turned.value), await get("config"), onApplied, {
         askedOf: recipe === null ? name : recipe === "default" && "auto",
       }),
     );
@@ -87,11 +93,12 @@ export function fittedRouters(redraw) {
     });
     const controls = h(
       "div.stack",
+      h("div.row", muted("Aim at"), segments(`Aim of ${title}`, aims, aim, aimAt)),
       h("div", h("p", h("b", meaning)), h("small.mono", `${aim}: ${turned.value}`), slider),
       h(
         "div.row",
         button("Review", reviewIt, { kind: "primary", disabled: turned === present }),
-        button("Reset", () => turn(present), { disabled: turned === present }),
+        button("Reset", reset, { disabled: turned === present }),
       ),
       comparison(dial, present, turned),
     );
@@ -103,7 +110,7 @@ export function fittedRouters(redraw) {
       ),
     ];
     return card(`Fitted router of ${title}`, [
-      h("div.dial", curve(dial, present, turned, turn), controls),
+      h("div.dial", curve({ positions, report }, present, turned, turn), controls),
       h("footer.stack", remarks),
     ]);
   }

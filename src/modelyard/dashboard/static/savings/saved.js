@@ -23,7 +23,7 @@ const COLUMNS = [
   ["Decision", (it) => mono(it.decision)],
   ["Requests", (it) => count(it.requests), "number wide"],
   ["Cost", (it) => costs(it.cost), "number"],
-  ["On dearest model", (it) => costs(it.dearest_cost), "number"],
+  ["On dearest model", (it) => costs(it.dearest_cost), "number wide"],
   ["Saved", (it) => [costs(saved(it)), " ", muted(shareSaved(it))], "number"],
 ];
 
