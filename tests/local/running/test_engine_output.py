@@ -26,6 +26,7 @@ async def test_only_an_admin_reads_what_a_crashed_engine_printed(machine, serve,
     ("output", "advice"),
     [
         ("unknown model architecture: toaster", "Update the engine"),
+        ("gguf_init_from_file_ptr: invalid magic characters: 'toaster'", "is not a GGUF"),
         ("toaster: out of memory", "smaller quant"),
     ],
 )

@@ -45,6 +45,7 @@ _PORT_WAS_TAKEN = re.compile(
     r"address already in use|couldn't bind|only one usage of each socket|no socket could bind", re.I
 )
 _UNKNOWN_ARCHITECTURE = re.compile(r"unknown (model )?architecture", re.I)
+_NOT_A_GGUF = re.compile(r"gguf_init\w*: (invalid magic|failed to read magic)")
 # Once an engine is up, its output may hold prompts, so only the driver's own words count.
 _GPU_RAN_OUT = re.compile(r"(CUDA|ROCm) error: (out of memory|the resource allocation failed)$")
 _OUT_OF_MEMORY = re.compile(
@@ -198,6 +199,8 @@ class EngineProcess:
             advice += f" It ran out of memory. {self._shortage}" if self._shortage else usual
         elif not self._is_up and any(map(_UNKNOWN_ARCHITECTURE.search, lines)):
             advice += " It does not know this kind of model. Update the engine."
+        elif not self._is_up and any(map(_NOT_A_GGUF.search, lines)):
+            advice += " A file of this model is empty or is not a GGUF. Download it again."
         elif any(map(_GPU_RAN_OUT.search, lines)):
             advice += " The GPU ran out of memory. Close other programs on it, or lower its contextsize."
         elif self.child and self.child.was_killed:
