@@ -155,3 +155,13 @@ async def test_a_phone_shows_a_dead_backend_first_and_a_missing_key(page, serve,
     await expect(page.locator("tbody .mono")).to_have_text(["dead", "keyless", "live"])
     for words in ("2 failures in a row", "Last failure:", "no key"):
         await expect(page.get_by_text(words)).to_be_in_viewport(ratio=1)
+
+
+async def test_a_pull_cannot_take_a_name_that_leads_to_another_model(page, serve, hub, backend):
+    gateway = await serve(document(provider_model("m", backend)) | {"model_groups": {"g": {"models": ["m"]}}})
+    await visit(page, gateway, "local")
+    for name in ("m", "g"):
+        await pull(page, "ours/model", name)
+        await shows(page, f'Requests for "{name}" already go to another model')
+        await press(page, "Close")
+    assert hub.requests == []

@@ -5,7 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, ConfigDict, Field
 
+from modelyard.base.problems import UserError
 from modelyard.gateway.pulls import PullJob, Pulls
+from modelyard.gateway.gateway import Snapshot
+from modelyard.server.control.dependencies import RunningGateway
 from modelyard.local.weights.getting.pull import parse_reference
 
 router = APIRouter(prefix="/pulls", tags=["local models"])
@@ -27,10 +30,19 @@ async def _pulls(request: Request) -> Pulls:
 RunningPulls = Annotated[Pulls, Depends(_pulls)]
 
 
+def _leads_elsewhere(name: str, snapshot: Snapshot) -> bool:
+    """The document's names come before those of local models."""
+    if (model := snapshot.config.models.get(name)) and model.backends:
+        return all(each.origin for each in model.backends)
+    return name in snapshot.router.routed_names()
+
+
 @router.post("", status_code=202)
-async def start_pull(order: PullOrder, pulls: RunningPulls) -> PullJob:
+async def start_pull(order: PullOrder, pulls: RunningPulls, gateway: RunningGateway) -> PullJob:
     """Download a model and write its .kcpps. It goes on after this answer."""
     parse_reference(order.reference)
+    if order.name and _leads_elsewhere(order.name, gateway.snapshot):
+        raise UserError(f'Requests for "{order.name}" already go to another model. Choose another name.')
     return pulls.start(order.reference, order.name, install_engine=order.install_engine)
 
 
