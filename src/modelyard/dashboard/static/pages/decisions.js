@@ -14,6 +14,9 @@ const SELECTOR_FAILURES = {
   fallback: "it falls back",
 };
 
+const PRIVACY =
+  "Whatever its place here, a match takes the request from any decision above that has a model which is not private.";
+
 function rule(it) {
   if (it.type) {
     const onError = it.on_error && badge(`if unreadable, ${wording(it.on_error)}`, "warn");
@@ -28,28 +31,28 @@ function clause(word, ...content) {
   return h("div.clause", h("span", word), h("div", content));
 }
 
-function destination({ models, algorithm, falls_back }, defaultModel) {
-  const isInOrder = algorithm === "static";
-  const between = isInOrder && falls_back ? "if that fails" : "or";
+function destination({ models, weights, model_tiers: tiers, algorithm, falls_back }, defaultModel) {
+  const isWeighted = algorithm === "static" && weights.some((it) => it !== null);
+  const isInOrder = algorithm === "static" && !isWeighted;
+  const next = falls_back ? "if that fails" : "if that does not qualify";
   const names = (models.length ? models : [defaultModel ?? "no model"]).map((name, index) => [
-    index > 0 && muted(between),
-    h("code", name),
+    index > 0 && muted(isInOrder || tiers[index] > tiers[index - 1] ? next : "or"),
+    h("code", name, isWeighted && ` × ${weights[index] ?? 1}`),
   ]);
-  return h(
-    "div.chips",
-    names,
-    !isInOrder && muted(`by ${words(algorithm)}${falls_back ? ", falling back" : ""}`),
-  );
+  const method = `by ${isWeighted ? "weight" : words(algorithm)}${falls_back ? ", falling back" : ""}`;
+  return h("div.chips", names, !isInOrder && muted(method));
 }
 
-function decision(it, defaultModel, isUnreachable, tools) {
+function decision(it, recipe, defaultModel, isUnreachable, tools) {
+  const overrules = it.private_only && it.rules;
+  const reach = recipe === "default" && " It also holds for requests that name a model or a group.";
   return h(
     "li.decision",
     h(
       "div",
       h("h3.mono", it.name),
       h("small", it.tier > 0 && `Tier ${it.tier} · `, `Priority ${it.priority}`),
-      isUnreachable && h("p", badge("never wins: one above takes every request", "warn")),
+      isUnreachable && !overrules && h("p", badge("never wins: one above takes every request", "warn")),
       it.description && h("p.muted", it.description),
       tools && h("div.tools", tools),
     ),
@@ -70,6 +73,7 @@ function decision(it, defaultModel, isUnreachable, tools) {
             it.plugins.map((name) => badge(words(name))),
           ),
         ),
+      overrules && clause("", h("small", PRIVACY, reach)),
     ),
   );
 }
@@ -127,7 +131,7 @@ export const decisionsPage = ({ redraw, refresh }) => {
         target.askedOf,
       );
     const row = (each, index) =>
-      decision(each, default_model, catchAll >= 0 && index > catchAll, toolsOf(each));
+      decision(each, it.name, default_model, catchAll >= 0 && index > catchAll, toolsOf(each));
     return card(
       `Recipe ${it.name}`,
       [

@@ -78,7 +78,8 @@ def _decision(
 ) -> dict[str, Any]:
     layers = (decision.fallback, routing.fallback, document.global_.router.fallback)
     switches = (layer.enabled for layer in layers if layer and "enabled" in layer.model_fields_set)
-    models = [decision.action.destination] if decision.action else [it.model for it in decision.model_refs]
+    refs = [] if decision.action else sorted(decision.model_refs, key=lambda it: it.tier)
+    models = [decision.action.destination] if decision.action else [it.model for it in refs]
     rules = _condition(decision.rules, signals)
     return {
         "name": decision.name,
@@ -89,6 +90,8 @@ def _decision(
         "rules": None if decision.rules.is_catch_all else rules,
         "on_unknown": _on_unknown(decision),
         "models": models,
+        "weights": [it.weight for it in refs],
+        "model_tiers": [it.tier for it in refs],
         "on_error": decision.algorithm.on_error
         if "on_error" in decision.algorithm.model_fields_set
         else None,
@@ -163,6 +166,8 @@ def _text(value: Any) -> str:
         if value.keys() <= _BOUNDS.keys():
             return _bounds(value)
         return f"({', '.join(f'{key}: {_text(each)}' for key, each in value.items())})"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
