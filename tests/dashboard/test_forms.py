@@ -70,16 +70,16 @@ async def test_a_form_is_reviewed_afresh_and_keeps_what_changed_meanwhile(page, 
 
 
 async def test_a_missing_key_is_retyped_and_a_misplaced_one_is_not_shown(page, serve, backend):
-    ref = {"provider": "vllm", "endpoint": backend.endpoint, "api_key_stored": "vllm"}
-    gateway = await serve(document({"name": "m", "backend_refs": [ref]}))
+    ref = {"provider": "vllm", "endpoint": backend.endpoint, "api_key_stored": "lost"}
+    gateway = await serve(document(*({"name": name, "backend_refs": [dict(ref)]} for name in ("m", "other"))))
     await visit(page, gateway, "models")
     await press(page, "Edit m")
     await type_into(page, "API key", "retyped")
     await press(page, "Review")
-    await shows(page, 'The key is saved as "vllm"')
+    await shows(page, 'The key is saved as "lost"')
     await apply(page)
-    await gateway.chat("m")
-    assert read_keys()["vllm"].key == "retyped"
+    await gateway.chat("other")
+    assert read_keys()["lost"].key == "retyped"
     assert backend.requests[-1].headers["authorization"] == "Bearer retyped"
 
     await press(page, "Edit m")
@@ -151,3 +151,62 @@ async def test_days_are_utc_days_in_the_west_and_a_link_opens_its_dialog_once(pa
     await page.reload()
     await page.wait_for_selector("[data-key=local][data-ready]")
     assert await page.locator("dialog").count() == 0
+
+
+async def test_a_changed_form_outlasts_escape_and_the_back_button(page, serve, backend):
+    model = provider_model("m", backend)
+    model["backend_refs"].append({**model["backend_refs"][0], "name": "second"})
+    gateway = await serve(document(model))
+    await visit(page, gateway, "models")
+    await press(page, "Edit m")
+    await page.get_by_role("button", name="Remove backend").first.press("Enter")
+    await expect(page.get_by_role("button", name="Add backend")).to_be_focused()
+    await page.keyboard.press("Escape")
+    await shows(page, "What you typed is not saved")
+    await page.go_back()
+    await expect(page.locator("h1")).to_have_text("Overview")
+    assert not await page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+    await press(page, "Review")
+    await apply(page)
+    assert [it.name for it in gateway.service.config.models["m"].backends] == ["second"]
+
+
+async def test_changes_to_one_list_are_merged_and_a_removed_model_is_added_again(page, serve):
+    def written(*refs):
+        lines = [f"        - {{endpoint: '127.0.0.1:{port}', weight: {it}}}  # {port}\n" for port, it in refs]
+        return "providers:\n  models:\n    - name: m\n      backend_refs:\n" + "".join(lines)
+
+    gateway = await serve(written((1, 1), (2, 1), (3, 1)))
+    file = gateway.service.options.file
+    await visit(page, gateway, "models")
+    await press(page, "Edit m")
+    await page.locator("summary", has_text="More").last.press("Enter")
+    await type_into(page, "Weight", "7")
+    file.write_text(written((2, 9), (3, 1), (4, 1)))
+    await press(page, "Review")
+    await apply(page)
+    assert file.read_text() == written((2, 9), (3, 7), (4, 1))
+
+    await press(page, "Edit m")
+    await type_into(page, "Provider model ID", "typed")
+    file.write_text("version: v0.3\n")
+    await press(page, "Review")
+    await shows(page, "Review: Add m")
+    await apply(page)
+    assert gateway.service.config.document.providers.models[0].provider_model_id == "typed"
+
+
+async def test_weights_and_the_reach_of_privacy_are_told(page, serve, backend):
+    refs = [{"model": "last", "tier": 1}, {"model": "a", "weight": 3}, {"model": "b"}]
+    secret = {"rules": {"type": "keyword", "name": "k"}, "private_only": True, "modelRefs": [{"model": "b"}]}
+    decisions = [{"name": "all", "modelRefs": refs}, {"name": "secret", "tier": 1, **secret}]
+    routing = {"signals": {"keywords": [{"name": "k", "keywords": ["ssn"]}]}, "decisions": decisions}
+    models = [provider_model(name, backend) | {"private": name == "b"} for name in ("a", "b", "last")]
+    gateway = await serve(document(*models, routing=routing))
+    reply = await gateway.chat("auto", messages=[{"role": "user", "content": "ssn"}])
+    assert reply.headers["x-vsr-selected-decision"] == "secret"
+    await visit(page, gateway, "decisions")
+    await expect(page.locator(".decision")).to_contain_text(
+        ["a × 3orb × 1if that does not qualifylast × 1by weight", "Whatever its place here"]  # noqa: RUF001
+    )
+    assert await page.get_by_text("never wins").count() == 0

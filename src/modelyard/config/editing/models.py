@@ -130,7 +130,12 @@ class ModelEditor:
                 raise UserError("The key holds a space or a character that is not ASCII. Copy the key alone.")
             backend = resolve_backend({name: ref[name] for name in _ADDRESS_KEYS if name in ref})
             stored = ProviderKey(backend.key_address, key)
-            ref["api_key_stored"] = name = name_for(stored, backend.provider, read_keys() | self.new_keys)
+            keys, name = read_keys() | self.new_keys, ref.get("api_key_stored")
+            # A key that is missing keeps its name, which mends the other models that use it too.
+            is_missing = isinstance(name, str) and re.fullmatch(r"[\w.-]+", name) and name not in keys
+            name = ref["api_key_stored"] = (
+                str(name) if is_missing else name_for(stored, backend.provider, keys)
+            )
             ref.pop("api_key_env", None)
             self.new_keys[name] = stored
 

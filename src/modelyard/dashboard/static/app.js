@@ -19,7 +19,7 @@ import { usagePage } from "./pages/usage.js";
 import { forgetChat } from "./playground/chat.js";
 import { h, show } from "./ui/dom.js";
 import { icon } from "./ui/icons.js";
-import { openDialog } from "./ui/overlays.js";
+import { dismissDialogs, openDialog } from "./ui/overlays.js";
 import { button, empty, notice } from "./ui/widgets.js";
 
 // Each with its title and its place in the sidebar.
@@ -191,7 +191,7 @@ addEventListener(
   { capture: true },
 );
 addEventListener("hashchange", () => {
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  dismissDialogs();
   main.focus();
   scrollTo(0, 0);
   open();

@@ -109,12 +109,7 @@ export async function editText(config, onApplied, version, line) {
     );
   }
 
-  const warnOfLoss = (event) => area.value !== opened.text && event.preventDefault();
-  addEventListener("beforeunload", warnOfLoss);
-  const dialog = openDialog({
-    size: "large",
-    onclose: () => removeEventListener("beforeunload", warnOfLoss),
-  });
+  const dialog = openDialog({ size: "large" });
   area.value = opened.text;
   area.setSelectionRange(0, 0);
   drawGutter();

@@ -64,10 +64,11 @@ export async function editDecision({ config, onApplied }, { recipe, askedOf, rep
       rules: unlessEmpty(rules, "rules"),
       modelRefs: unlessEmpty(refs, "modelRefs"),
     };
-    const wanted = written ? merged(written, whole, named(current.decisions, replaces) ?? written) : whole;
+    const now = written && named(current.decisions, replaces); // if it was removed meanwhile, it is added again
+    const wanted = now ? merged(written, whole, now) : whole;
     const signals = [...changedRules(opened.signals, typed.signals, current.signals), ...tree.newRules()];
     return {
-      decisions: [{ recipe, decision: wanted, replaces }],
+      decisions: [{ recipe, decision: wanted, replaces: now && replaces }],
       signals: signals.map((it) => ({ ...it, recipe })),
       revision,
     };

@@ -32,8 +32,9 @@ export async function editGroup({ config, onApplied }, replaces) {
       models: asWritten(members),
       fallbacks: hasFallbacks ? asWritten(fallbacks) : undefined,
     };
-    const wanted = written ? merged(written, typed, groups[replaces] ?? written) : typed;
-    return { groups: [{ name: own.name, group: wanted, replaces }], revision };
+    const now = written && groups[replaces]; // if it was removed meanwhile, it is added again
+    const wanted = now ? merged(written, typed, now) : typed;
+    return { groups: [{ name: own.name, group: wanted, replaces: now && replaces }], revision };
   }
 
   const dialog = openDialog();

@@ -18,7 +18,7 @@ const byLink = () => [
 ];
 
 function showOnce({ key, name, admin }, note) {
-  const dialog = openDialog({ interrupts: true });
+  const dialog = openDialog({ interrupts: true, loss: "The secret cannot be shown again." });
   dialog.show({
     title: `Secret for ${name}`,
     body: [

@@ -80,11 +80,13 @@ export function manualSetup(dialog, context, written) {
   const choice = { isDefault: written?.is_default };
   const field = fieldsOf(model);
   const backends = h("div.stack");
+  const addButton = button("Add backend", addReplica, { icon: "plus" });
 
   function addBackend(ref) {
     const node = backendFields(ref, context, () => {
       model.backend_refs.splice(model.backend_refs.indexOf(ref), 1);
       node.remove();
+      addButton.focus();
     });
     backends.append(node);
   }
@@ -97,13 +99,15 @@ export function manualSetup(dialog, context, written) {
   model.backend_refs?.forEach(addBackend);
 
   async function edit() {
-    const current = written && (await get("config/model", { name: replaces }));
-    const wanted = written ? merged(opened.model, model, current.model) : model;
-    const wantedCard = written ? merged(opened.card ?? {}, card, current.card ?? {}) : card;
+    // A model that was removed meanwhile is added again.
+    const unlessGone = (error) => (error.status === 400 ? null : Promise.reject(error));
+    const current = written && (await get("config/model", { name: replaces }).catch(unlessGone));
+    const wanted = current ? merged(opened.model, model, current.model) : model;
+    const wantedCard = current ? merged(opened.card ?? {}, card, current.card ?? {}) : card;
     const hasCard = current?.card || Object.keys(wantedCard).length > 0;
     const becomesDefault = choice.isDefault && !written?.is_default;
     return {
-      put: [{ model: wanted, card: hasCard ? wantedCard : null, replaces }],
+      put: [{ model: wanted, card: hasCard ? wantedCard : null, replaces: current && replaces }],
       revision: current?.revision,
       default: becomesDefault ? wanted.name : null,
     };
@@ -129,7 +133,7 @@ export function manualSetup(dialog, context, written) {
         field("API format", "api_format", { choices: catalog.choices.model.api_format }),
         !choice.isDefault && fieldsOf(choice)("Make it the default model", "isDefault", { kind: "switch" }),
       ),
-      titled("Backends", backends, button("Add backend", addReplica, { icon: "plus" })),
+      titled("Backends", backends, addButton),
       fold("Reasoning", model.reasoning, reasoningFields(model, catalog)),
       fold("Routing metadata", hadCard, cardFields(card)),
       fold("Pricing", model.pricing, pricingFields(model)),

@@ -2,11 +2,14 @@
 
 import { post } from "../api.js";
 import { samples } from "../decisions/samples.js";
+import { withCommands } from "../local/cause.js";
 import { h } from "../ui/dom.js";
 import { openDialog, toast } from "../ui/overlays.js";
 import { notice, nothing } from "../ui/widgets.js";
 
 const CHANGES = { "+": "added", "-": "removed", "@": "hunk" };
+const NOT_SAVED =
+  "Nothing was saved: the file has changed since your review, or the gateway has restarted. Check it again.";
 
 function diff(text) {
   let number = 0;
@@ -23,7 +26,7 @@ function diff(text) {
 
 export function problemText({ key, line, message, remedy }) {
   const place = [line && `Line ${line}`, key].filter(Boolean).join(", ");
-  return [place && h("b", `${place}: `), `${message}. ${remedy}`];
+  return [place && h("b", `${place}: `), withCommands(`${message}. ${remedy}`)];
 }
 
 const problem = (it) => notice(it.severity === "error" ? "bad" : "warn", problemText(it));
@@ -50,8 +53,7 @@ export async function review(dialog, wanted, config, onApplied, { askedOf, isAga
     title: `Review: ${preview.summary}`,
     replacesStep: isAgain,
     body: [
-      isAgain &&
-        notice("warn", "The file has changed since your review, so nothing was saved. Check it again."),
+      isAgain && notice("warn", NOT_SAVED),
       errors.map(problem),
       effects.map(problem),
       preview.diff && diff(preview.diff),

@@ -19,17 +19,33 @@ export const reporting = (work) => async (event) => {
   }
 };
 
+/** All that a form's controls hold, in order, so that a moved or a removed row is a change too. */
+function entered(form) {
+  const controls = [...form.querySelectorAll("input:not([type=search]), select, textarea")];
+  const valueOf = (it) => (it.type === "checkbox" ? it.checked && it.parentNode.textContent : it.value);
+  return JSON.stringify(controls.map(valueOf).filter(Boolean));
+}
+
+/** Closes each dialog but those that have something to lose. */
+export function dismissDialogs() {
+  for (const dialog of document.querySelectorAll("dialog"))
+    if (dialog.dispatchEvent(new Event("cancel", { cancelable: true }))) dialog.close();
+}
+
 /**
  * A modal dialog that shows one step at a time. Going back to a step finds it as it was left.
  * While another is open it is never shown, unless it `interrupts`.
+ * It asks before what was typed is lost. With `loss`, a sentence, it always asks.
  */
-export function openDialog({ size, onclose, interrupts } = {}) {
+export function openDialog({ size, interrupts, loss } = {}) {
   const steps = [];
-  let isFilled = false;
+  const atFirst = new WeakMap();
+  const hasUnsaved = () => node.open && (loss || steps.some((form) => entered(form) !== atFirst.get(form)));
+  const askBeforeLeaving = (event) => hasUnsaved() && event.preventDefault();
+  addEventListener("beforeunload", askBeforeLeaving);
   const node = h("dialog", {
     class: size,
-    onclose: () => (node.remove(), onclose?.()),
-    oninput: ({ target }) => (isFilled ||= target.type !== "search"),
+    onclose: () => (node.remove(), removeEventListener("beforeunload", askBeforeLeaving)),
     // Browsers let a page refuse only the first of two cancel events, so the key is caught too.
     onkeydown: (event) => event.key === "Escape" && askBeforeDiscarding(event),
     oncancel: askBeforeDiscarding,
@@ -37,10 +53,11 @@ export function openDialog({ size, onclose, interrupts } = {}) {
   if (interrupts || !document.querySelector("dialog[open]")) document.body.append(node);
 
   function askBeforeDiscarding(event) {
-    if (!isFilled) return;
+    if (!hasUnsaved()) return;
     event.preventDefault();
     const discard = button("Discard", () => node.close());
-    node.querySelector(".failure").replaceChildren(notice("warn", "What you typed is not saved. ", discard));
+    const warning = notice("warn", loss ?? "What you typed is not saved.", " ", discard);
+    node.querySelector(".failure").replaceChildren(warning);
     discard.focus();
   }
 
@@ -74,6 +91,7 @@ export function openDialog({ size, onclose, interrupts } = {}) {
     const footer = (back || confirm) && h("footer", back, confirm);
     const content = h("div.body", { tabindex: -1 }, body);
     steps.push(h("form", { onsubmit }, h("header", h("h2", title), close), content, failure, footer));
+    atFirst.set(steps.at(-1), entered(steps.at(-1)));
     display();
   }
 
