@@ -1,6 +1,7 @@
 // The control API's OpenAPI description, made readable.
 
 import { download, gatewayUrl, get, send } from "../api.js";
+import { withCommands } from "../local/cause.js";
 import { h } from "../ui/dom.js";
 import { reporting } from "../ui/overlays.js";
 import { badge, button, card, mono, muted, snippet, table, twoLines } from "../ui/widgets.js";
@@ -86,11 +87,7 @@ function reference(description) {
       ),
       h(
         "div.stack.padded",
-        text &&
-          h(
-            "p",
-            text.split("`").map((part, index) => (index % 2 ? h("code", part) : part)),
-          ),
+        text && h("p", withCommands(text)),
         fields("Parameter", parameters, true),
         fields("Body", members(json(requestBody)), true),
         fields("Answer", members(json(Object.values(responses)[0]))),
@@ -116,5 +113,5 @@ export const apiPage = () => ({
       reporting(() => download("openapi.json", send("GET", "router/v1/openapi.json"))),
       { icon: "download" },
     ),
-  render: (description) => [h("p.muted", description.info.description), reference(description)],
+  render: (description) => [h("p.muted", withCommands(description.info.description)), reference(description)],
 });

@@ -1,5 +1,5 @@
 import { get, getIfAllowed, post } from "../api.js";
-import { cause } from "../local/cause.js";
+import { cause, withCommands } from "../local/cause.js";
 import { engineOffers, progressCard, tuningCard } from "../local/jobs.js";
 import { openLog } from "../local/log.js";
 import { openModel } from "../local/manage.js";
@@ -161,7 +161,7 @@ export const localPage = ({ query, redraw, refresh }) => {
           "Files and settings that need attention",
           h(
             "ul.problems",
-            status.problems.map((it) => h("li", it)),
+            status.problems.map((it) => h("li", withCommands(it))),
           ),
         ),
     ],

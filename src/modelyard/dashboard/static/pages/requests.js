@@ -62,7 +62,8 @@ function searchedText(it) {
   ]);
   const own = [it.path, it.requested_model, it.decision, it.key, it.team, it.end_user, it.tags];
   const ending = [it.status, statusText(it.status), it.error, it.message, it.is_cache_hit && "cached"];
-  return [own, ending, tries, detour(it).word].flat(3).filter(Boolean).join(" ");
+  const hasFailure = it.failed_attempts.length > 0 || (it.status >= 400 && it.status !== HUNG_UP);
+  return [day(it.at), own, ending, hasFailure && "failed", tries, detour(it).word].flat(3).filter(Boolean).join(" ");
 }
 
 async function replayOf(request) {

@@ -20,7 +20,9 @@ function speedOf({ output_tokens: tokens, first_token_ms: first, duration_ms: al
 function reasonFor(record, tries) {
   const own = record.candidates.find((it) => it.model === record.model);
   if (record.is_cache_hit) return "the answer was in the cache";
-  if (tries.some((it) => it.model !== record.model)) return "the request fell back to it";
+  const earlier = tries.filter((it) => it.model !== record.model);
+  if (earlier.some((it) => it.status)) return "the request fell back to it";
+  if (earlier.length) return own?.reason || "it came next, after what was skipped";
   if (!own) return record.model === record.requested_model ? "it was named in the request" : "";
   if (own.reason) return own.reason;
   if (own.score != null) return `it scored ${own.score.toFixed(2)}`;

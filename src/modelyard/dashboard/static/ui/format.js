@@ -44,7 +44,9 @@ export const duration = known((seconds) => {
 
 export const money = known((amount, currency = "USD") => {
   if (amount > 0 && amount < 0.0001) return `< ${money(0.0001, currency)}`;
-  const digits = amount && amount < 0.1 ? { maximumSignificantDigits: 2 } : {};
+  let digits = {};
+  if (amount && amount < 0.1) digits = { maximumSignificantDigits: amount < 0.01 ? 2 : 3 };
+  else if (amount && amount < 1) digits = { maximumFractionDigits: 3 };
   return asNumber(amount, { style: "currency", currency, ...digits });
 });
 

@@ -101,7 +101,7 @@ export function filteredTable(noun, textOf, redraw, filter = "") {
   let limit = ROWS_AT_ONCE;
   const oninput = (event) => redraw((filter = event.target.value), (limit = ROWS_AT_ONCE));
   return (columns, all, ...tools) => {
-    const wanted = filter.toLowerCase().split(/\s+/);
+    const wanted = filter.toLowerCase().split(/\s+/).filter(Boolean);
     const rows = all.filter((row) => wanted.every((word) => textOf(row, word).toLowerCase().includes(word)));
     const label = `Filter ${noun}`;
     return h(
