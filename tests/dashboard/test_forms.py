@@ -207,6 +207,19 @@ async def test_weights_and_the_reach_of_privacy_are_told(page, serve, backend):
     assert reply.headers["x-vsr-selected-decision"] == "secret"
     await visit(page, gateway, "decisions")
     await expect(page.locator(".decision")).to_contain_text(
-        ["a × 3orb × 1if that does not qualifylast × 1by weight", "Whatever its place here"]  # noqa: RUF001
+        ["a × 3orb × 1if that does not qualifylast × 1by weight", "Whatever its place here"]
     )
     assert await page.get_by_text("never wins").count() == 0
+
+
+async def test_a_deleted_file_is_named_as_such_and_can_be_restored(page, serve, backend):
+    gateway = await serve(document(provider_model("m", backend)))
+    file = gateway.service.options.file
+    text = file.read_text()
+    file.unlink()
+    await gateway.service.reload()
+    await visit(page, gateway, "models")
+    await shows(page, "has been deleted or moved")
+    await press(page, "Restore the last good text")
+    await apply(page)
+    assert file.read_text() == text

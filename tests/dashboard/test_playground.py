@@ -181,3 +181,12 @@ async def test_two_models_side_by_side_each_keep_their_own_history(page, serve, 
     assert sent(right) == [("user", "One"), ("assistant", "From right"), ("user", "Two")]
     await page.locator(".reply > button").last.press("Enter")
     await expect(page.locator(".facts")).to_contain_text("Answered byright")
+
+
+async def test_a_model_that_was_left_out_is_no_failure_and_a_cost_keeps_its_digits(page, serve, backend):
+    own = provider_model("own", backend, private=True, pricing={"prompt_per_1m": 25_000})
+    gateway = await serve(routed([provider_model("hosted", backend), own], private_only=True))
+    await visit(page, gateway, "playground")
+    await say(page, "Hello")
+    await shows(page, "it came next, after what was skipped")
+    await shows(page, "$0.125")

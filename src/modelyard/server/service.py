@@ -206,6 +206,8 @@ class Service:
 
     def _load_again(self, overlay: Overlay | None) -> Config:
         file = self.config.file
+        if file is not None and not file.exists():
+            raise UserError(f"{file} has been deleted or moved. Put it back.")
         if file is not None and not file.read_bytes().strip():
             raise UserError(
                 f"{file} is empty, perhaps because it is being written. Restart to serve an empty one."
