@@ -6,10 +6,10 @@ from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from modelyard.base.problems import UserError
-from modelyard.gateway.pulls import PullJob, Pulls
 from modelyard.gateway.gateway import Snapshot
-from modelyard.server.control.dependencies import RunningGateway
+from modelyard.gateway.pulls import PullJob, Pulls
 from modelyard.local.weights.getting.pull import parse_reference
+from modelyard.server.control.dependencies import RunningGateway
 
 router = APIRouter(prefix="/pulls", tags=["local models"])
 
