@@ -76,10 +76,10 @@ class Prose:
         return " ".join(made[:-1] or made)
 
 
-async def reading_ms(folder, kinds, conversations):
+async def reading_ms(folder, kinds, conversations, **catalog):
     """Median processor time, of all threads, to read every one of these signals."""
     file = folder / "config.yaml"
-    file.write_text(json.dumps(document(kinds)))
+    file.write_text(json.dumps(document(kinds) | {"global": {"model_catalog": catalog}}))
     config, yard = load_config(file), Yard()
     router = await build_router(config, Directory(Providers(yard).build(config.models), yard), None)
     times = []
@@ -109,6 +109,7 @@ async def costs(folder, prose):
     one_pass = one_pass_ms(prose, [text for [text] in medium])
     together = await reading_ms(folder, (*RANKING, "jailbreak"), medium)
     ranking = [await reading_ms(folder, RANKING, texts) for texts in (short, medium, long)]
+    multilingual = [await reading_ms(folder, RANKING, it[:6], multilingual=True) for it in (medium, long)]
     history = [text for [text] in long[:4]]
     named = [[text.replace(".", " for Maria Lopez.")] for [text] in long[:3]]
     growing = [history + [text for [text] in short[:count]] for count in range(21)]
@@ -122,6 +123,8 @@ async def costs(folder, prose):
         ("Ranking signals, 20 tokens", ranking[0], ""),
         ("Ranking signals, 512 tokens", ranking[1], ""),
         ("Ranking signals, 8,000 tokens", ranking[2], f"{ranking[2] / ranking[1]:.2f}× (1.5×)"),
+        ("Multilingual ranking signals, 512 tokens", multilingual[0], ""),
+        ("Multilingual ranking signals, 8,000 tokens", multilingual[1], ""),
         ("Jailbreak, 8,000 tokens", await reading_ms(folder, ["jailbreak"], long[:4]), ""),
         ("PII, 8,000 tokens", await reading_ms(folder, ["pii"], long[:4]), ""),
         ("PII, 8,000 tokens and a name in every sentence", await reading_ms(folder, ["pii"], named), ""),
@@ -180,7 +183,7 @@ def streams(folder, prose):
     with mock_backend() as backend:
         file.write_text(json.dumps(document(RULES, backend.port)))
         command = [sys.executable, "-m", "modelyard", "serve", "--config", file, "--port", port]
-        with running(command, port, ready_path="/ready"):
+        with running(command, port, env={"MODELYARD_HOME": str(folder)}, ready_path="/ready"):
             (idle, _), (busy, answered) = run(stream_gaps(port, [])), run(stream_gaps(port, requests))
     rows = [
         ("Idle", f"{idle:.1f}", ""),

@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import peers
-from benchmarks.harness.api_cases import CASES, JSON, as_json, prompt, turns
+from benchmarks.harness.api_cases import CASES, CODER, JSON, as_json, prompt, turns
 from benchmarks.harness.load import KEY, http_request, measure
 from benchmarks.harness.mock import mock_backend
 from benchmarks.harness.processes import Running, print_table
@@ -30,7 +30,7 @@ from tests.support.sounds import encoded, silence
 SIZES = {"Small": 1, "Usual": 100, "Ten times": 1000}
 EVENTS = 200
 LISTS = (
-    *("/v1/models", "/api/tags", "/api/ps", "/sdapi/v1/sd-models", "/api/extra/version"),
+    *("/v1/models", "/api/tags", "/api/ps", "/sdapi/v1/sd-models", "/api/extra/version", "/v1beta/models"),
     *(f"/router/v1/{name}" for name in ("models", "backends", "runtimes", "config", "decisions")),
 )
 # Goes into a stand-in engine, which then has the canned backend answer all but its probe.
@@ -92,6 +92,7 @@ def document(backend_port, folder):
     stand_ins.write_kcpps(folder, "pooler", backend_mode="vllm", vllm=pooling)
     hosted = {"provider": "openai", "base_url": f"http://127.0.0.1:{backend_port}/v1", "api_key": "upstream"}
     models = [peers.provider_model(backend_port), peers.provider_model(name="hosted", backend_refs=[hosted])]
+    models.append(peers.provider_model(backend_port, name=CODER, provider_model_id=CODER))
     rules = {"type": "keyword", "name": "urgent"}
     return {
         "models": {"config_dir": str(folder)},

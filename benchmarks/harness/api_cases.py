@@ -8,10 +8,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from benchmarks.harness import peers
+from benchmarks.harness.gemini import gemini_request
 from benchmarks.harness.mock import MODEL
 from tests.support.sounds import form_with, silence
 
 JSON = "application/json"
+CODER = "qwen2.5-coder"  # the name shows which tokens mark the gap to fill
+_GEMINI = f"/v1beta/models/{peers.ALIAS}"
 _PAGE = 'She said, "The harbour lights were out again." Ça ne va pas — 港の灯。\n' * 12  # 1 KB
 _USAGE = {"prompt_tokens": 14, "completion_tokens": 8, "total_tokens": 22}
 
@@ -114,6 +117,10 @@ def conversation(size):
     return {"messages": turns(size), "max_tokens": 9, "stream": False}
 
 
+def contents(size):
+    return as_json(**gemini_request({"messages": turns(size)}))
+
+
 _TEXT_CASES = [
     Case("Chat Completions", "/v1/chat/completions", conversation),
     Case("Completions", "/v1/completions", prompt, text_reply),
@@ -138,6 +145,28 @@ CASES = [
         "/api/chat",
         lambda n: {"messages": [{"role": "user", "content": "?", "images": [picture(n)]}], "stream": False},
     ),
+    Case("Gemini generate", f"{_GEMINI}:generateContent", contents),
+    Case("Gemini count tokens", f"{_GEMINI}:countTokens", contents),
+    Case(
+        "Gemini embed",
+        f"{_GEMINI}:batchEmbedContents",
+        lambda n: as_json(requests=[{"content": {"parts": [{"text": _PAGE}]}}] * n),
+        vectors,
+    ),
+    Case(
+        "Fill in the middle",
+        "/v1/fim/completions",
+        lambda n: prompt(n) | {"suffix": _PAGE},
+        text_reply,
+        CODER,
+    ),
+    Case(
+        "llama.cpp infill",
+        "/infill",
+        lambda n: {"input_prefix": _PAGE * n, "input_suffix": _PAGE},
+        text_reply,
+        CODER,
+    ),
     Case("llama.cpp tokenize", "/tokenize", lambda n: {"content": _PAGE[:250] * n}, model="local"),
     Case("llama.cpp detokenize", "/detokenize", lambda n: {"tokens": [104] * 250 * n}, model="local"),
     Case("Kobold token count", "/api/extra/tokencount", lambda n: {"prompt": _PAGE[:250] * n}, model="local"),
@@ -158,6 +187,7 @@ CASES = [
         "ComfyUI upload", "/upload/image", lambda n: upload("image", noise(n), "kobold-weights"), transcript
     ),
     Case("ComfyUI view", "/view?model=kobold-weights", lambda n: (JSON, b""), sound, method="GET"),
+    Case("An engine's own page", "/upstream/kobold/page", lambda n: (JSON, b""), sound, method="GET"),
     Case("Music", "/api/extra/music/generate", lambda n: {"caption": _PAGE}, sound, "kobold"),
     Case("Speech", "/v1/audio/speech", lambda n: {"input": _PAGE, "voice": "alloy"}, sound),
     Case("Transcription", "/v1/audio/transcriptions", lambda n: upload("file", recording(n)), transcript),

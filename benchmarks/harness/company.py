@@ -12,6 +12,7 @@ from modelyard.stores.access.teams import add_team
 from modelyard.stores.access.terms import KeyTerms, read_terms
 from modelyard.stores.usage import DAY, Sums, UsageStore
 from modelyard.telemetry.record import Totals
+from tests.support.model_files import write_model
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,15 @@ def company_document(size, backend_port):
             "routing": {"signals": {"keywords": keywords}, "decisions": decisions},
         }
     )
+
+
+def write_local_models(home, count):
+    """Each .kcpps names a file of its own."""
+    weights = write_model(home / "weights.gguf")
+    (home / "kcpps").mkdir()
+    for number in range(count):
+        (own := home / f"{number}.gguf").hardlink_to(weights)
+        (home / "kcpps" / f"local-{number}.kcpps").write_text(json.dumps({"model_param": str(own)}))
 
 
 async def fill_keys(size):
@@ -101,6 +111,11 @@ def write_files_to_import(folder, size):
         for n in range(size.models)
     }
     (folder / "llama-swap.yaml").write_text(to_yaml({"models": swapped}))
+
+
+def write_prompts(file, size):
+    prompts = ({"prompt": f"Name capital {n}.", "expected": "Paris"} for n in range(size.prompts))
+    file.write_text("\n".join(map(json.dumps, prompts)))
 
 
 def write_outcomes(file, size):
