@@ -95,6 +95,7 @@ def document(backend_port, folder):
     models.append(peers.provider_model(backend_port, name=CODER, provider_model_id=CODER))
     rules = {"type": "keyword", "name": "urgent"}
     return {
+        "auth": {"admin_keys": [KEY]},  # an engine's own page needs one
         "models": {"config_dir": str(folder)},
         "backend": {"mode": "llama_sdcpp"},
         "llama": {"binary_path": str(stand_ins.install("llama-server", folder / "bin").path)},

@@ -9,6 +9,7 @@ import resource
 import statistics
 import threading
 from collections import Counter
+from functools import partial
 
 from benchmarks.harness import counted, peers, workloads
 from benchmarks.harness.load import Client, http_request, measure, run
@@ -171,26 +172,28 @@ def stalled_reader(seconds=10):
     print_table(header, [["Resident MB", *(f"{size:.1f}" for size in sizes)]])
 
 
-def cost_of_readiness(rounds=7):
-    """The same decision over the same replicas, with and without retries, ejection and fallback."""
+def cost_of_readiness(rounds=5):
+    """The same decision over the same replicas. With fallback, an answer is collected from a stream."""
 
-    def config(ports, is_ready):
-        settings = {"reliability": RETRIES} if is_ready else {}
+    def config(ports, retries, falls_back):
+        settings = {"reliability": RETRIES} if retries else {}
         models = [peers.provider_model(*ports, name=name, **settings) for name in ("first", "second")]
         decision = {"name": "all", "modelRefs": [{"model": "first"}, {"model": "second"}]}
-        return document(*models, routing={"decisions": [{**decision, "fallback": {"enabled": is_ready}}]})
+        return document(*models, routing={"decisions": [{**decision, "fallback": {"enabled": falls_back}}]})
 
-    request = http_request(CHAT, workloads.small("auto"))
+    set_ups = {"None": (False, False), "Retries and ejection": (True, False), "And fallback": (True, True)}
+    requests = [http_request(CHAT, body) for body in (workloads.small("auto"), workloads.streamed("auto", 8))]
+    cost = partial(measure, clients=16, seconds=0.3, expect=b"choices")
     with contextlib.ExitStack() as stack:
-        ports = [stack.enter_context(mock_backend()).port for _ in range(2)]
-        servers = [stack.enter_context(peers.modelyard(config(ports, each))) for each in (False, True)]
-        figures = [
-            [measure(each, request, clients=16, seconds=0.5).cpu_us for each in servers]
-            for _ in range(rounds)
-        ]
-    off, on = map(statistics.median, zip(*figures, strict=True))
-    header = ["Retries, ejection and fallback", "Off", "On", "Added"]
-    print_table(header, [["CPU µs per request", f"{off:.1f}", f"{on:.1f}", f"{on / off - 1:.1%}"]])
+        ports = [stack.enter_context(mock_backend(tick=0.001)).port for _ in range(2)]
+        servers = [stack.enter_context(peers.modelyard(config(ports, *each))) for each in set_ups.values()]
+        columns = []
+        for request in requests:
+            taken = [[cost(server, request).cpu_us for server in servers] for _ in range(rounds)]
+            medians = [*map(statistics.median, zip(*taken, strict=True))]
+            columns.append([f"{each:.1f} ({each / medians[0] - 1:+.0%})" for each in medians])
+    header = ["CPU µs (added)", "A whole answer", "A stream of 8 events"]
+    print_table(header, zip(set_ups, *columns, strict=True))
 
 
 def main():
