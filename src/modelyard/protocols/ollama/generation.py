@@ -5,21 +5,32 @@ from abc import abstractmethod
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, Struct, field
 
-from modelyard.protocols.body import encode_json
+from modelyard.protocols.body import Body, encode_json
 from modelyard.protocols.caching.rules import CacheRules
 from modelyard.protocols.call import Call
 from modelyard.protocols.engine_apis.samplers import EngineConversation
+from modelyard.protocols.errors import ContextOverflow
 from modelyard.protocols.json_fields import as_json_object
 from modelyard.protocols.model_field import member, read_as
 from modelyard.protocols.neutral.answer import Answer
 from modelyard.protocols.neutral.events import Citation, Finished, StopReason, ToolCallStarted, Usage
 from modelyard.protocols.neutral.request import Request, ToolCall
-from modelyard.protocols.ollama.context import write_context
+from modelyard.protocols.ollama.context import Turn, write_context
 from modelyard.protocols.ollama.dialect import OllamaCall, OllamaDialect, asked_name
+from modelyard.protocols.ollama.forgetting import positions_kept
 from modelyard.protocols.ollama.read_request import ChatRequest, GenerateRequest
 from modelyard.protocols.streams.writer import HELD_DELTAS_PER_KEEP_ALIVE, StreamWriter
+
+
+class _Window(Struct):
+    num_ctx: float | None = None
+
+
+class _Room(Struct):
+    truncate: bool | None = None
+    options: _Window = field(default_factory=_Window)
 
 
 class OllamaGeneration(OllamaDialect, EngineConversation):
@@ -45,6 +56,19 @@ class OllamaGeneration(OllamaDialect, EngineConversation):
         """The members that a client sends back to go on from this answer."""
         return {}
 
+    def without_oldest_turns(self, call: Call, refusal: ContextOverflow) -> Call | None:
+        """None if none can go, or the client asked to keep them: outright, or by asking for more room."""
+        asked = read_as(_Room, call)
+        wants_more = refusal.limit is not None and (asked.options.num_ctx or 0) > refusal.limit
+        if call.body is None or asked.truncate is False or wants_more:
+            return None
+        body = call.body.copy()
+        return call.changed(body=body, raw=body.encode()) if self._forget(call, body, refusal) else None
+
+    @abstractmethod
+    def _forget(self, call: Call, body: Body, refusal: ContextOverflow) -> bool:
+        """Shortens the history in `body`, and returns whether it could."""
+
     @abstractmethod
     def said(self, text: str, thinking: str, calls: list[ToolCall]) -> dict[str, Any]:
         """The members that hold an answer, or a piece of one."""
@@ -55,6 +79,14 @@ class OllamaChat(OllamaGeneration):
 
     def read_request(self, call: Call) -> Request:
         return read_as(ChatRequest, call).neutral()
+
+    def _forget(self, call: Call, body: Body, refusal: ContextOverflow) -> bool:
+        roles = [message.role.lower() for message in read_as(ChatRequest, call).messages]
+        messages = body.get("messages")
+        sizes = [len(encode_json(message | {"images": None})) for message in messages]
+        kept = positions_kept(roles, sizes, refusal)
+        body["messages"] = [messages[at] for at in kept]
+        return len(kept) < len(messages)
 
     def said(self, text: str, thinking: str, calls: list[ToolCall]) -> dict[str, Any]:
         message: dict[str, Any] = {"role": "assistant", "content": text}
@@ -70,6 +102,13 @@ class OllamaGenerate(OllamaGeneration):
 
     def read_request(self, call: Call) -> Request:
         return read_as(GenerateRequest, call).neutral()
+
+    def _forget(self, call: Call, body: Body, refusal: ContextOverflow) -> bool:
+        asked = read_as(GenerateRequest, call)
+        turns: list[Turn] = [*asked.earlier_turns(), ("user", asked.prompt)]
+        kept = positions_kept([role for role, _ in turns], [len(text) + 1 for _, text in turns], refusal)
+        body["context"] = write_context([turns[at] for at in kept[:-1]])
+        return len(kept) < len(turns)
 
     def carried_over(self, call: Call, text: str) -> dict[str, Any]:
         asked = read_as(GenerateRequest, call)

@@ -178,3 +178,12 @@ async def test_an_inference_key_cannot_set_keep_alive(machine, ollama_client):
     client = ollama_client(gateway, headers={"x-api-key": "key"})
     await client.chat("a", HELLO, keep_alive=0)
     assert [model.model for model in (await client.ps()).models] == ["a"]
+
+
+async def test_a_copy_that_shares_a_process_unloads_when_that_does(machine, ollama_client):
+    machine.add("a")
+    client = ollama_client(await machine.serve("llama_sdcpp"))
+    await client.copy("a", "b")
+    await client.chat("a", HELLO, keep_alive="10m")
+    soon = datetime.now(UTC) + timedelta(minutes=11)
+    assert {it.model: it.expires_at < soon for it in (await client.ps()).models} == {"a": True, "b": True}

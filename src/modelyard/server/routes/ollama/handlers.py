@@ -14,10 +14,10 @@ from modelyard.local.machine.memory import model_header
 from modelyard.local.modelfile import is_from_ollama, modelfile_parameters
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.call import Call
-from modelyard.protocols.errors import GatewayError
-from modelyard.protocols.ollama.dialect import OLLAMA, OllamaDialect
+from modelyard.protocols.errors import ContextOverflow, GatewayError
+from modelyard.protocols.ollama.dialect import OLLAMA
 from modelyard.protocols.ollama.embeddings import OLLAMA_EMBED, OLLAMA_EMBEDDINGS, OllamaEmbeddings
-from modelyard.protocols.ollama.generation import OLLAMA_CHAT, OLLAMA_GENERATE
+from modelyard.protocols.ollama.generation import OLLAMA_CHAT, OLLAMA_GENERATE, OllamaGeneration
 from modelyard.protocols.ollama.keep_alive import keep_alive_seconds
 from modelyard.protocols.ollama.models import VERSION_REPLY, ModelDescription, model_list
 from modelyard.server.route import HttpRequest, Need, Route, always, send_json
@@ -27,7 +27,7 @@ from modelyard.server.routes.models import STARTED_AT, in_batches, json_list, te
 from modelyard.server.routes.ollama.calls import read_call
 
 
-def _inference(path: str, dialect: OllamaDialect) -> Route:
+def _inference(path: str, dialect: OllamaGeneration | OllamaEmbeddings) -> Route:
     async def answer(incoming: HttpRequest, sink: Sink) -> None:
         call = read_call(incoming)
         if (seconds := keep_alive_seconds(call)) is not None:
@@ -41,9 +41,26 @@ def _inference(path: str, dialect: OllamaDialect) -> Route:
         elif isinstance(dialect, OllamaEmbeddings):
             await embed(incoming.gateway, dialect, call, sink)
         else:
-            await incoming.gateway.pipeline.handle(call, sink)
+            await _generate(incoming, dialect, call, sink)
 
     return Route("POST", path, dialect, answer)
+
+
+async def _generate(incoming: HttpRequest, dialect: OllamaGeneration, call: Call, sink: Sink) -> None:
+    while True:
+        try:
+            return await incoming.gateway.pipeline.handle(call, sink)
+        except ContextOverflow as refusal:
+            if shorter := dialect.without_oldest_turns(call, refusal):
+                call = shorter
+                continue
+            model = incoming.gateway.snapshot.models.find(call.trace.model or call.model or "", "text")
+            if (entry := _entry_of(incoming, model)) and entry.config:
+                remedy = (
+                    f'For more room, raise contextsize in the .kcpps of "{entry.id}": num_ctx is ignored.'
+                )
+                refusal.message = f"{refusal.message.rstrip('.')}. {remedy}"
+            raise
 
 
 async def _load_or_unload(incoming: HttpRequest, call: Call, *, unloads: bool) -> str:
@@ -102,10 +119,12 @@ async def _running(incoming: HttpRequest, sink: Sink) -> None:
     async for batch in in_batches(iter(sorted(models))):
         for name in batch:
             entry = _entry_of(incoming, model := models[name])
-            is_loaded = entry and any(yard.state_of(spec) == "loaded" for spec in entry.processes)
-            if is_loaded or is_loaded_on_a_node(model):
+            loaded = [spec for spec in entry.processes if yard.state_of(spec) == "loaded"] if entry else []
+            # Copies of a model share one process, which has the name of whichever started it.
+            shared = yard.supervisor.runtime_of(loaded[0]) if loaded else None
+            if loaded or is_loaded_on_a_node(model):
                 described = await asyncio.to_thread(_describe, incoming, name, model)
-                if entry and (it := runtimes.get(entry.id)):
+                if shared and (it := runtimes.get(shared.footprint.config_id)):
                     running.append(described.running(it.ram + it.vram, it.vram, it.unloads_in_seconds))
                 else:
                     running.append(described.running())
