@@ -30,7 +30,7 @@ def test_init_writes_documents_that_agree_and_overwrites_none(tmp_path):
     assert not (tmp_path / "node-other.test.yaml").exists()
 
 
-@pytest.mark.parametrize("slave", ["desk.test:8080", "a b", "box.test:99999", "https://box.test"])
+@pytest.mark.parametrize("slave", ["desk.test:8080", "a b", "box.test:99999", "https://box.test/v1"])
 def test_init_refuses_a_bad_address(tmp_path, slave):
     with pytest.raises(UserError):
         run("init", "desk.test", slave, "-o", tmp_path / "out")

@@ -87,6 +87,7 @@ async def test_workers_keep_to_a_command_that_the_server_forgot_at_once(valkey, 
     await keys("revoke", "ana")
     valkey.stop()
     await becomes({401}, lambda: seen_with(ana), set)
+    await asyncio.sleep(2)  # one process may have answered them all, and each has a second to notice
     await valkey.start()
     await server.has_said("Wrote 1 changes")
     assert [await seen_with(ana), await seen_with(bob)] == [{401}, {200}]

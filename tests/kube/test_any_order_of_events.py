@@ -66,6 +66,7 @@ class Cluster(MemoryApi):
         self.history, self.operator, self.mishap, self.breaches = [], None, None, []
         self.keys, self.ended_keys, self.had_state = None, set(), False
         self.mounted_secrets, self.had_volume = set(), False
+        self.evicted = []  # since Valkey was set: the keys that such a pod copied stay copied
         self.put(ROUTER, ROUTER.object("r", spec={}))
         self.declare(FIRST)
         self.restart_operator()
@@ -89,7 +90,8 @@ class Cluster(MemoryApi):
 
     def evict(self, index):
         if pods := self.nodes.pods:
-            self.nodes.end(pods[index % len(pods)])
+            self.evicted.append(pods[index % len(pods)])
+            self.nodes.end(self.evicted[-1])
 
     def cut_off(self):
         self.nodes.is_cut_off = not self.nodes.is_cut_off
@@ -133,8 +135,10 @@ class Cluster(MemoryApi):
             self.mounted_secrets |= set(re.findall(r"r-(?:keys|secrets-\w+)", pod))
             had_volume, self.had_volume = self.had_volume, "persistentVolumeClaim" in pod
             if had_volume and not self.had_volume and choices["has_volume"]:
-                running = [json.dumps(each.template) for each in self.nodes.pods if each.served]
-                assert any("persistentVolumeClaim" in it and "_SECRET_" in it for it in running)
+                started = [json.dumps(it.template) for it in self.nodes.pods + self.evicted if it.served]
+                assert any("persistentVolumeClaim" in it and "_SECRET_" in it for it in started)
+            if "_SECRET_" not in pod:
+                self.evicted.clear()
         if kind == ROUTER and body["status"]["conditions"][0]["status"] == "True":
             self._check_is_in_force(choices)
 

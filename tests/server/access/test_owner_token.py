@@ -29,6 +29,7 @@ http {
 OPEN = {
     *(f"get {name}" for name in ("backends", "catalog", "models", "nodes", "pulls", "runtimes", "summary")),
     *(f"get {name}" for name in ("library", "requests", "requests/1", "usage", "usage/series")),
+    "get engines/missing",
     *(f"post {name}" for name in ("load", "unload", "route/preview")),
 }
 
