@@ -1,6 +1,7 @@
 """The `SYSTEM` and `PARAMETER` lines of an Ollama Modelfile, as `.kcpps` values. None names a file."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -37,7 +38,11 @@ def modelfile_values(system: str | None, parameters: Mapping[str, Any]) -> dict[
 def is_from_ollama(config: Kcpps) -> bool:
     """Whether its weights are a blob in Ollama's folder."""
     files = filter(None, map(config.model_for, config.tasks))
-    return any(file.path.parent.name == "blobs" and file.path.name.startswith("sha256-") for file in files)
+    return any(is_ollama_blob(file.path) for file in files)
+
+
+def is_ollama_blob(path: Path) -> bool:
+    return path.parent.name == "blobs" and path.name.startswith("sha256-")
 
 
 def ignored_parameters(parameters: Mapping[str, Any]) -> list[str]:

@@ -109,7 +109,10 @@ def test_what_may_disappoint_is_said(tmp_path):
     assert [note[:18] for note in added.notes] == ["It needs more than", "It has no chat tem"]
 
 
-def test_ollama_models_keep_their_names_projectors_and_parameters(run, tmp_path, monkeypatch):
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    """Puts a model in Ollama's folder."""
+
     def store(tag, **layers):
         listed = []
         for kind, content in layers.items():
@@ -122,6 +125,10 @@ def test_ollama_models_keep_their_names_projectors_and_parameters(run, tmp_path,
 
     (tmp_path / "o" / "blobs").mkdir(parents=True)
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "o"))
+    return store
+
+
+def test_ollama_models_keep_their_names_projectors_and_parameters(run, store, tmp_path):
     parameters = b'{"num_ctx": 3000, "temperature": 0.2, "num_thread": 1, "use_mmap": false}'
     projector = write_projector(tmp_path / "p").read_bytes()
     store(
@@ -143,6 +150,39 @@ def test_ollama_models_keep_their_names_projectors_and_parameters(run, tmp_path,
     assert [each.system_prompt for each in found.values()] == ["", "", "Talk like a pirate."]
     assert (found["llava:7b"].context_size, found["llava:7b"].gendefaults) == (3000, {"temperature": 0.2})
     assert found["llava:7b"].asset("mmproj").path.read_bytes() == projector
+
+
+def test_a_name_follows_its_model_once_ollama_has_replaced_the_weights(run, store, tmp_path):
+    old, new = (write_model(tmp_path / each, {"general.name": each}).read_bytes() for each in ("old", "new"))
+    store("library/m/8b", model=old)
+    run("--from", "ollama")
+    first = configs(tmp_path)["m:8b"]
+    saved = first.file.read_text()
+    store("library/m/8b", model=new)
+    first.model_for("text").path.unlink()
+    assert "set aside" in run("--from", "ollama")
+    found = {name: each.model_for("text").path.read_bytes() for name, each in configs(tmp_path).items()}
+    assert found == {"m:8b": new}
+    assert first.file.with_suffix(".kcpps.removed").read_text() == saved
+
+
+def test_a_prompt_that_changed_in_ollama_is_reported_and_not_taken(run, store, tmp_path):
+    weights = write_model(tmp_path / "m").read_bytes()
+    store("library/m/8b", model=weights, system=b"Old", params=b'{"stop": ["x"], "temperature": 1}')
+    assert "keeps its own" not in run("--from", "ollama") + run("--from", "ollama")
+    store("library/m/8b", model=weights, system=b"New")
+    assert "It keeps its own router_system_prompt." in run("--from", "ollama")
+    assert configs(tmp_path)["m:8b"].system_prompt == "Old"
+
+
+def test_ollamas_folder_can_be_named_at_either_level(run, store, tmp_path):
+    store("library/m/8b", model=write_model(tmp_path / "m").read_bytes())
+    (home := tmp_path / "mes données").mkdir()
+    (tmp_path / "o").rename(home / "models")
+    with pytest.raises(UserError, match="add `--from ollama`"):
+        run(home)
+    assert "m:8b (chat" in run("--from", "ollama", home)
+    assert "already in" in run("--from", "ollama", home / "models")
 
 
 def test_lm_studio_is_found_where_its_settings_say(run, tmp_path):

@@ -118,7 +118,8 @@ def add(
         except UserError as error:
             skipped.append(str(error))
     if not usable:
-        raise UserError("\n".join(skipped) or "No GGUF, whisper.cpp or Piper model was found there.")
+        hint = "" if library else " For a folder of Ollama's, add `--from ollama`."
+        raise UserError("\n".join(skipped) or f"No GGUF, whisper.cpp or Piper model was found there.{hint}")
     remark(*(f"Skipped: {reason}" for reason in skipped))
 
 

@@ -1,4 +1,4 @@
-"""Writes a `.kcpps` for a model's files. A file that is already in the folder is never changed."""
+"""Writes a `.kcpps` for a model's files. A file that is already in the folder is never edited."""
 
 import itertools
 import json
@@ -16,12 +16,14 @@ from modelyard.base.folders import state_folder
 from modelyard.base.problems import UserError
 from modelyard.base.sizes import readable_size
 from modelyard.config.schema.document import Document
-from modelyard.kcpps.config import MODEL_KEYS
+from modelyard.kcpps.config import MODEL_KEYS, Kcpps
 from modelyard.kcpps.discovery import list_ids, read_folder
 from modelyard.kcpps.names import file_name_for, id_of, is_tagged_name
 from modelyard.kcpps.unload_policy import Family
 from modelyard.local.assets.sources import note_config_folder
 from modelyard.local.machine.hardware import Hardware, detect_hardware
+from modelyard.local.modelfile import is_from_ollama, is_ollama_blob
+from modelyard.local.variants import remove_config
 from modelyard.local.weights.footprint import AGENT_CONTEXT, choose_context, fits_at_all
 from modelyard.local.weights.header import GgufHeader, read_header
 
@@ -104,11 +106,14 @@ class ConfigFolder:
             _check_context(context, files.model, header)
             files = replace(files, settings={**files.settings, "contextsize": context})
         note_config_folder(state_folder(), self._folder)  # so that `rm` and `prune` spare its files
+        stale = self._outdated_by_ollama(files)
         siblings = self._known.setdefault(identity, {})
         known = [each for each in siblings if not files.needs_own_config or self._is_named(each, files.name)]
-        if file := next((each for each in known if not context or siblings[each] == context), None):
-            return Added(id_of(file), file, kind, is_new=False, notes=files.notes)
-        if context and known and files.name.casefold() in self._taken:
+        file = next((each for each in known if not context or siblings[each] == context), None)
+        if file and not stale:
+            notes_of_known = (*files.notes, *self._differences(file, files))
+            return Added(id_of(file), file, kind, is_new=False, notes=notes_of_known)
+        if context and known and not stale and files.name.casefold() in self._taken:
             files = replace(
                 files, name=f"{files.name}-{f'{context // 1024}k' if context % 1024 == 0 else context}"
             )
@@ -128,19 +133,42 @@ class ConfigFolder:
         # vLLM takes no GGUF. KoboldCpp neither reranks nor runs Piper's voices.
         if self._family == "vllm" or kind in ("reranking", "speech"):
             values["backend_mode"] = "llama_sdcpp"
+        if stale:
+            remove_config(self._configs.pop(stale.id))
+            self._taken.discard(files.name.casefold())
+            notes.append("Ollama has replaced its weights, so its earlier config was set aside.")
         file = self._write(_free_names(files.name, header), values)
         siblings[file] = context
         return Added(id_of(file), file, kind, True, context, tuple(notes))
+
+    def _outdated_by_ollama(self, files: ModelFiles) -> Kcpps | None:
+        """Ollama deletes a model's old weights on an update. The name that apps use must follow."""
+        config = self._configs.get(files.name)
+        if config is None or not (is_ollama_blob(files.model) and is_from_ollama(config)):
+            return None
+        weights = filter(None, map(config.model_for, config.tasks))
+        return None if all(each.path.exists() for each in weights) else config
+
+    def _differences(self, file: Path, files: ModelFiles) -> Iterator[str]:
+        config = self._configs.get(id_of(file))
+        if config is None or "text" not in config.tasks:
+            return
+        if keys := [key for key, value in files.settings.items() if config.raw.get(key) != value]:
+            yield f"It keeps its own {', '.join(keys)}. To take the new, remove it and add it again."
 
     def _is_named(self, file: Path, name: str) -> bool:
         """Also if `name` was taken, and the config got a longer one."""
         return id_of(file) == name or (name.casefold() in self._taken and id_of(file).startswith(f"{name}-"))
 
     @cached_property
+    def _configs(self) -> dict[str, Kcpps]:
+        return dict(read_folder(self._folder).configs)
+
+    @cached_property
     def _known(self) -> dict[tuple[str, ...], dict[Path, int | None]]:
         """Configs with their contexts, by their model's files."""
         known: dict[tuple[str, ...], dict[Path, int | None]] = {}
-        for config in read_folder(self._folder).configs.values():
+        for config in self._configs.values():
             adapter = config.asset("lora")
             for task in MODEL_KEYS:
                 if model := config.model_for(task):

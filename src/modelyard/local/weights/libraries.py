@@ -41,6 +41,8 @@ def _ollama_places() -> list[Path]:
 
 def _scan_ollama(root: Path) -> list[Scan]:
     scan = Scan()
+    if (root / "models" / "manifests").is_dir():  # `.ollama` itself was named
+        root /= "models"
     for manifest in sorted(root.glob("manifests/*/*/*/[!.]*")):
         host, owner, model, tag = manifest.parts[-4:]
         name = f"{host}/{owner}/{model}:{tag}".removesuffix(":latest")
