@@ -65,6 +65,7 @@ async def test_the_service_serves_with_this_shells_keys(
     for secret in ("first-secret", "second-secret"):
         ended = await modelyard(*line, MY_SECRET=secret, UNRELATED="left-behind")
         assert f"serving at {free_address.url}" in ended.stdout, ended.stderr
+        assert "MODELYARD_URL" not in ended.stdout
         assert (await modelyard("run", "hosted", "Hi")).stderr == ""
         assert backend.requests[-1].headers["authorization"] == f"Bearer {secret}"
     unit, stored = tmp_path / "settings/systemd/user/modelyard.service", Path(AWKWARD, "state/background")
@@ -77,6 +78,12 @@ async def test_the_service_serves_with_this_shells_keys(
     assert ended.returncode == 1 and "nothing answers" in ended.stderr
     assert "removed" in (await modelyard("service", "uninstall")).stdout
     assert not unit.exists() and not (stored / "service.json").exists()
+
+
+async def test_a_service_on_another_port_says_how_commands_find_it(free_address, systemctl):
+    ended = await modelyard("service", "install", "--port", free_address.port, MODELYARD_URL="")
+    await modelyard("service", "uninstall")
+    assert f"set MODELYARD_URL to {free_address.url}" in ended.stdout, ended.stderr
 
 
 async def test_a_port_in_use_is_refused(systemctl, serve, tmp_path):

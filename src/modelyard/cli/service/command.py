@@ -70,6 +70,8 @@ def install(
     while not _is_listening(url) and time.monotonic() < deadline:
         time.sleep(0.1)
     status()
+    if first.port != read_address().port:
+        print(f"For modelyard's own commands to use it, set MODELYARD_URL to {url} in your shell's profile.")
     if lan:
         print(f"The keys for other machines are at the top of {log}")
     if advice := manager.advice():
