@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from modelyard.base.problems import InvalidFile, UserError
+from modelyard.base.shell import shell_words
 from modelyard.cli.options import (
     USUAL_FILE,
     ConfigFile,
@@ -131,7 +132,8 @@ def import_(
         raise UserError("\n".join(["Put these right before serving the new document:", *map(str, errors)]))
     if output is not None:
         print(f"Wrote {output}. To serve it where {converted.source.name}'s clients look:")
-        print(f"  modelyard serve --config {output} --host 0.0.0.0 --port {converted.source.port}")
+        port = converted.source.port
+        print(f"  modelyard serve --config {shell_words(output)} --host 0.0.0.0 --port {port}")
 
 
 def _refuse_to_replace(output: Path, *, force: bool) -> None:
@@ -163,7 +165,8 @@ def init(
             file.write(starter)
     except FileExistsError:
         raise UserError(f"{output} exists. Name another file with --output.") from None
-    print(f"Wrote {output}. Put your model's address in it, then run: modelyard serve --config {output}")
+    command = f"modelyard serve --config {shell_words(output)}"
+    print(f"Wrote {output}. Put your model's address in it, then run: {command}")
 
 
 @app.command()

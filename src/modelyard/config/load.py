@@ -9,6 +9,7 @@ from typing import Any
 
 from modelyard.base.folders import saved_document
 from modelyard.base.problems import InvalidFile, Problem
+from modelyard.base.shell import shell_words
 from modelyard.config.checking import check_sections
 from modelyard.config.compat.older_shape import modernize
 from modelyard.config.compat.wrappers import find_document
@@ -64,7 +65,9 @@ def load_config_text(
     problems: list[Problem] = []
     tree, is_wrapped = find_document(text, file, problems)
     if source := format_of(tree):
-        remedy = f"Convert it with: modelyard config import {file or 'FILE'} --output modelyard.yaml"
+        remedy = (
+            f"Convert it with: modelyard config import {shell_words(file or 'FILE')} --output modelyard.yaml"
+        )
         raise InvalidFile([Problem("error", f"this is a {source.name} file", remedy, file)])
     findings = Findings(file, partial(describe, tree), gateway, problems=problems, new_keys=new_keys or {})
     report = Report(findings)

@@ -1,8 +1,11 @@
+import shlex
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from modelyard.base.problems import InvalidFile
+from modelyard.cli.main import app
 from modelyard.config.importing.conversion import check_result, convert_file
 from modelyard.config.load import load_config, load_config_text
 from tests.support.gateway import eventually
@@ -127,3 +130,15 @@ def test_litellm_request_fields_become_defaults(tmp_path):
     defaults = load_config_text(converted.text, None).models["m"].parameters.defaults
     assert defaults == {"reasoning_effort": "low", "route": {"ids": []}}
     assert not any("model_list" in each.key for each in converted.losses)
+
+
+def test_a_key_that_holds_anchors_is_not_reported_as_lost(imported):
+    declared, losses = imported("x-all: &all {ttl: 5}\nmodels:\n  a: {<<: *all, cmd: 'run --port ${PORT}'}\n")
+    assert (declared["a"].idle_unload, losses) == (5, [])
+
+
+def test_the_command_that_is_suggested_can_be_pasted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("old.yaml").write_text(FOUR)
+    said = CliRunner().invoke(app, ["config", "import", "old.yaml", "--output", "my models.yaml"]).stdout
+    assert shlex.split(said.splitlines()[-1])[:4] == ["modelyard", "serve", "--config", "my models.yaml"]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from modelyard.base.problems import UserError
+from modelyard.base.shell import shell_words
 from modelyard.base.sizes import readable_size
 from modelyard.cli.doctor import Finding
 from modelyard.config.specs import Config
@@ -83,7 +84,7 @@ def _dry_run(spec: ProcessSpec) -> list[Finding]:
     if isinstance(spec, KcppsSpec):
         assets = (asset for group in spec.config.assets.values() for asset in group)
         if absent := [it for it in assets if (it.is_url or it.digest) and not find_file(spec.config, it)]:
-            remedy = f"Run `modelyard resolve {spec.config.file}`."
+            remedy = f"Run `modelyard resolve {shell_words(spec.config.file)}`."
             return [("warning", f'"{name}" needs {absent[0].name}, which is not here yet. {remedy}')]
         try:
             spec.binary()

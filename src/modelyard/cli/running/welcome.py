@@ -2,11 +2,9 @@
 
 import ipaddress
 import json
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
+from modelyard.base.shell import shell_words
 from modelyard.protocols.openai.chat.questions import capped, write_question
 from modelyard.server.access.guard import OPEN_UP
 from modelyard.server.access.lan import lan_addresses, lan_keys, lan_keys_file
@@ -63,4 +61,4 @@ def _curl_line(url: str, body: object, key: str | None) -> str:
     if key:
         words += ["-H", f"Authorization: Bearer {key}"]
     words += ["-d", json.dumps(body)]
-    return "  " + (subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words))
+    return "  " + shell_words(*words)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modelyard.base.problems import InvalidFile, Problem, UserError
+from modelyard.base.shell import shell_words
 from modelyard.config.compat.wrappers import find_document
 from modelyard.config.importing.formats import FORMATS, SourceFormat, format_of
 from modelyard.config.importing.rendering import render
@@ -35,7 +36,8 @@ def convert_file(file: Path) -> Converted:
         known = ", ".join(each.name for each in FORMATS)
         raise UserError(
             f"{file} is not a file that can be imported ({known}). "
-            f"If it is modelyard's own, check it with `modelyard config validate --config {file}`."
+            "If it is modelyard's own, check it with "
+            f"`modelyard config validate --config {shell_words(file)}`."
         )
     document = source.convert(Settings(tree, file, shared))
     for settings in shared.opened:

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from modelyard.base.files import replacing
+from modelyard.base.shell import shell_words
 from modelyard.kcpps.assets import Asset, local_path, shards
 from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.portable import HubOrigin
@@ -86,7 +87,8 @@ def in_hub_cache(origin: HubOrigin | None) -> list[Path]:
 def _explain_absence(config: Kcpps, asset: Asset) -> str:
     key, file = asset.key, config.file.name
     if asset.digest:
-        return f'{file} is a portable file, whose "{key}" is not here yet. Run `modelyard resolve {file}`.'
+        command = f"modelyard resolve {shell_words(file)}"
+        return f'{file} is a portable file, whose "{key}" is not here yet. Run `{command}`.'
     if asset.is_url:
         return f'"{key}" is {asset}. modelyard downloads from Hugging Face only. Save it as {asset.path}.'
     if not asset.written.isprintable():

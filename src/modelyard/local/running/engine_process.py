@@ -8,7 +8,6 @@ import contextlib
 import itertools
 import logging
 import re
-import shlex
 import shutil
 import time
 from collections import deque
@@ -16,6 +15,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
 from typing import Any
 
+from modelyard.base.shell import shell_words
 from modelyard.delivery.failure import AttemptFailed
 from modelyard.delivery.http.pool import ConnectionPool
 from modelyard.local.machine.hardware import detect_hardware, this_machine
@@ -286,7 +286,7 @@ class EngineProcess:
 
 
 def pointer_to_log(model: str) -> str:
-    return f" `modelyard logs {shlex.quote(model)}` shows an admin its output."
+    return f" `modelyard logs {shell_words(model)}` shows an admin its output."
 
 
 def says_out_of_memory(last_lines: Iterable[str]) -> bool:

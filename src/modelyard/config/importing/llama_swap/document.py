@@ -36,7 +36,7 @@ def convert(root: Settings) -> dict[str, Any]:
     ):
         swapping = {}  # they swap with each other by default
     ttl, load_seconds = (macros.number(root, key) or 0 for key in ("globalTTL", "healthCheckTimeout"))
-    root.not_needed(*_NOT_NEEDED)
+    root.not_needed(*_NOT_NEEDED, *(key for key in root if key.startswith("x-")))  # those hold anchors
     if root.take("profiles"):
         root.lose("profiles", "names cannot be switched while it runs", "Write the pins you use as aliases.")
     cards = [{"name": escaped(name), **each.card} for name, each in models.items() if any(each.card.values())]
