@@ -3,11 +3,14 @@ import json
 import shutil
 from hashlib import sha256
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from modelyard.base.problems import UserError
 from modelyard.stores.access.audit import report_audit
+from modelyard.stores.access.importing import import_roster
+from modelyard.stores.access.key_report import describe_keys
 from modelyard.stores.access.keys import (
     Account,
     NotStored,
@@ -129,3 +132,34 @@ async def test_keys_that_the_first_release_stored_open_whole(stores, shared, hom
     await edit_key(store, "ana", {"team": "ml"})
     _, rotated = await rotate_key(store, "ana", "1h")
     assert (await stores[1].roster()).keys == [gone, rotated]
+
+
+def to_import(count):
+    terms = ({"name": f"k{number}", "team": "ml", "budget": 9} for number in range(count))
+    keys = [{"sha256": f"{number:064x}", "terms": each, "spent": 2} for number, each in enumerate(terms)]
+    return {"teams": [{"terms": {"name": "ml"}}], "keys": keys}
+
+
+async def test_an_import_of_many_keys_is_one_commit(stores):
+    one, other = stores
+    with patch.object(one, "commit", wraps=one.commit) as commit:
+        added = await import_roster(one, to_import(700))
+    assert (commit.call_count, added["teams"]) == (1, ["ml"])
+    assert {it["name"]: it["spent"] for it in await describe_keys(other)} == dict.fromkeys(added["keys"], 2)
+    assert (len(added["keys"]), len(await other.audit(None, 1000))) == (700, 701)
+
+
+async def test_a_key_that_is_made_during_an_import_keeps_its_name(stores):
+    one, other = stores
+    commit = one.commit
+
+    async def commit_second(*arguments):
+        if "k1" not in (await other.roster()).active:
+            await issue_key(other, {"name": "k1", "requests_per_minute": 5})
+        return await commit(*arguments)
+
+    with patch.object(one, "commit", commit_second):
+        added = await import_roster(one, to_import(2))
+    assert added["keys"] == ["k0", "k1-000000000000"]
+    assert (await other.roster()).key("k1").terms.requests_per_minute == 5
+    assert [it["spent"] for it in await describe_keys(other) if it["name"] == "k0"] == [2]

@@ -40,7 +40,7 @@ def test_dropping_records_changes_no_roster(steps):
             change = Change(entry, replace(key, revoked_at=now))
         else:
             change = Change(entry, replace(key, terms=replace(key.terms, **{action: number})))
-        whole.extend([whole.record_of(change)])
+        whole.extend(whole.records_of([change]))
     assert Journal(whole.records.values()).roster[1:] == whole.roster[1:]
 
 

@@ -1,8 +1,9 @@
 """Adds teams, and keys that another gateway issued, which are known only by their digests.
 
-Nothing that is already stored is changed, so an import can be repeated after it was interrupted.
+Nothing that is already stored is changed, so an import can be repeated.
 """
 
+import asyncio
 import time
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
@@ -13,7 +14,8 @@ from msgspec.structs import replace
 
 from modelyard.base.problems import UserError
 from modelyard.stores.access.audit import Actor, differences, entry_for
-from modelyard.stores.access.keys import Change, KeyStore, Roster, StoredKey, account_of, check_currencies
+from modelyard.stores.access.key_report import read_spending, spend_in_batches
+from modelyard.stores.access.keys import Change, KeyStore, Roster, StoredKey, check_currencies
 from modelyard.stores.access.terms import KeyTerms, TeamTerms, Terms, read_terms
 
 
@@ -39,21 +41,18 @@ class _Step(NamedTuple):
 
 
 async def import_roster(store: KeyStore, written: object, actor: Actor | None = None) -> dict[str, list[str]]:
-    """Returns the names of the `teams` and `keys` that were added. Checks all before it stores any."""
+    """Returns the names of the `teams` and `keys` that were added. Adds all of them, or none."""
     try:
         wanted = msgspec.convert(written, RosterImport)
     except msgspec.ValidationError as error:
         raise UserError(f"These are not keys and teams to import: {error}.") from None
-    added: dict[str, list[str]] = {"teams": [], "keys": []}
     while True:  # again if someone else commits in between
         roster = await store.roster()
-        for revision, step in enumerate(list(_steps(roster, wanted, actor)), roster.revision):
-            await _carry_spending(store, step)  # first, so that no key ever has its whole budget again
-            if not await store.commit(revision, step.change):
-                break
-            added[f"{step.terms.kind}s"].append(step.terms.name)
-        else:
-            return added
+        steps = await asyncio.to_thread(list, _steps(roster, wanted, actor))
+        await _carry_spending(store, steps)  # first, so that no key ever has its whole budget again
+        if not steps or await store.commit(roster.revision, *(each.change for each in steps)):
+            added = [each.terms for each in steps]
+            return {f"{kind}s": [it.name for it in added if it.kind == kind] for kind in ("team", "key")}
 
 
 def _steps(roster: Roster, wanted: RosterImport, actor: Actor | None) -> Iterator[_Step]:
@@ -93,9 +92,10 @@ def _key_terms(key: ImportedKey, names: set[str], teams: dict[str, TeamTerms]) -
     return terms
 
 
-async def _carry_spending(store: KeyStore, step: _Step) -> None:
-    """Tops the account up, so that a second try does not count the spending twice."""
-    if step.spent and (budget := step.terms.allowance):
-        account = account_of(budget.account or step.terms.name, budget)
-        counted = (await store.spend({account: 0.0}))[account]
-        await store.spend({account: max(step.spent - counted, 0.0)})
+async def _carry_spending(store: KeyStore, steps: list[_Step]) -> None:
+    """Tops the accounts up, so that a second try does not count the spending twice."""
+    spent = {each.terms: each.spent for each in steps if each.spent}
+    counted = await read_spending(store, spent)
+    await spend_in_batches(
+        store, {it.account: max(spent[terms] - it.spent, 0.0) for terms, it in counted.items()}
+    )

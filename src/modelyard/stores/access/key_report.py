@@ -29,10 +29,17 @@ async def read_spending(store: KeyStore, holders: Iterable[Terms]) -> dict[Terms
         for it in holders
         if (budget := it.allowance)
     ]
-    spent: dict[Account, float] = {}
-    for start in range(0, len(budgets), _ACCOUNTS_AT_A_TIME):
-        spent |= await store.spend({each: 0.0 for _, each, _ in budgets[start : start + _ACCOUNTS_AT_A_TIME]})
+    spent = await spend_in_batches(store, {account: 0.0 for _, account, _ in budgets})
     return {terms: Spending(account, limit, spent[account]) for terms, account, limit in budgets}
+
+
+async def spend_in_batches(store: KeyStore, amounts: dict[Account, float]) -> dict[Account, float]:
+    """As `KeyStore.spend`, for any number of accounts, and not atomic."""
+    pairs = [*amounts.items()]
+    totals: dict[Account, float] = {}
+    for start in range(0, len(pairs), _ACCOUNTS_AT_A_TIME):
+        totals |= await store.spend(dict(pairs[start : start + _ACCOUNTS_AT_A_TIME]))
+    return totals
 
 
 async def describe_terms(store: KeyStore, holders: Sequence[Terms]) -> list[dict[str, Any]]:

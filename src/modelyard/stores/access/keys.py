@@ -137,8 +137,11 @@ class KeyStore(AuditLog, Protocol):
     def seconds_intact(self) -> float:
         """For how long the store is known to have lost nothing, as of the last reading."""
 
-    async def commit(self, revision: int, change: Change) -> bool:
-        """Atomic. Returns False, and stores nothing, if the roster is no longer at `revision`."""
+    async def commit(self, revision: int, *changes: Change) -> bool:
+        """Atomic. Returns False, and stores nothing, if the roster is no longer at `revision`.
+
+        Several changes at once may only add keys and teams.
+        """
 
     async def note(self, entry: AuditEntry) -> None:
         """Adds an audit entry for a change that was made elsewhere."""
@@ -316,17 +319,18 @@ class SqliteKeys:
     def seconds_intact(self) -> float:
         return math.inf
 
-    async def commit(self, revision: int, change: Change) -> bool:
+    async def commit(self, revision: int, *changes: Change) -> bool:
         def write(connection: sqlite3.Connection) -> bool:
             if _revision(connection) != revision:
                 return False
-            if key := change.key:
-                _put_key(connection, key)
-            if team := change.team:
-                connection.execute("INSERT OR REPLACE INTO teams VALUES (?, ?)", (team.name, _json(team)))
-            connection.execute("DELETE FROM teams WHERE name = ?", (change.deleted_team,))
+            for entry, key, team, deleted_team in changes:
+                if key:
+                    _put_key(connection, key)
+                if team:
+                    connection.execute("INSERT OR REPLACE INTO teams VALUES (?, ?)", (team.name, _json(team)))
+                connection.execute("DELETE FROM teams WHERE name = ?", (deleted_team,))
+                _add_entry(connection, entry)
             connection.execute("UPDATE revision SET number = number + 1")
-            _add_entry(connection, change.entry)
             return True
 
         return await self._database.write(write)

@@ -96,9 +96,12 @@ class Journal:
             self._apply(record)
             self._revision, self._roster = (self._revision + hash(record.stamp)) % 2**62, None
 
-    def record_of(self, change: Change) -> Record:
-        """For a change that was worked out from the present roster."""
-        (entry, key, team, deleted_team), stamp = change, next(self.new_stamps())
+    def records_of(self, changes: Iterable[Change]) -> list[Record]:
+        """For changes that were worked out from the present roster."""
+        return list(map(self._record_of, changes, self.new_stamps()))
+
+    def _record_of(self, change: Change, stamp: Stamp) -> Record:
+        entry, key, team, deleted_team = change
         if key:
             return key_record(stamp, self._keys.get(key.identity), key, entry.at)
         if team:

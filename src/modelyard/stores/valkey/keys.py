@@ -119,15 +119,15 @@ class ValkeyKeys:
     def seconds_intact(self) -> float:
         return self._seconds_intact
 
-    async def commit(self, revision: int, change: Change) -> bool:
+    async def commit(self, revision: int, *changes: Change) -> bool:
         async with self._turn:
             await self._catch_up()
             if self._journal.roster.revision != revision:
                 return False
-            record = self._journal.record_of(change)
-            if not await self._append([record], [change.entry], change.key):
+            records = await asyncio.to_thread(self._journal.records_of, changes)
+            if not await self._append(records, [each.entry for each in changes], changes[0].key):
                 return False
-            await self._learn([record])
+            await self._learn(records)
             with contextlib.suppress(StoreError):  # the change is made
                 await self._catch_up()
             return True
@@ -291,9 +291,10 @@ class ValkeyKeys:
         """With all that the server lacks. False if it has changed since it was read."""
         records = [*(self._journal.records.values() if replaces else self._lacking), *new]
         items = await asyncio.to_thread(_items_of, records)
+        entry_items = await asyncio.to_thread(list, map(item_of, entries))
         expected = (self._hash_revision, self._list_revision)
         revoked = (key.terms.name, key.revoked_at) if key and key.revoked_at else ("", "")
-        arguments = (*expected, int(replaces), *revoked, len(entries), *map(item_of, entries), *items)
+        arguments = (*expected, int(replaces), *revoked, len(entries), *entry_items, *items)
         if not await self._valkey.run(_APPEND, self._names, *arguments):
             return False
         if replaces:
