@@ -59,6 +59,12 @@ class Pulls(Jobs[PullJob]):
         pull = PullJob(next(self._numbers), engine, None, step=f"Installing {engine}", engine=engine)
         return self._begin(pull, self._run(pull, install_engine=True))
 
+    async def forget(self, model: str) -> None:
+        """Drop the finished pulls of a model that is gone, which would still offer it."""
+        await asyncio.gather(
+            *(self.end(it.id) for it in self.recent if it.model == model and it.state == "done")
+        )
+
     async def _run(self, pull: PullJob, install_engine: bool) -> None:
         config = self._gateway.snapshot.config
         job = {

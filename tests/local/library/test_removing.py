@@ -35,7 +35,7 @@ def pull(reference=NAME, folder=None):
 
 def remove(name, config=None):
     config = config or load_config(None)
-    return plan_removal(config.document, find_model(config, name), needed_elsewhere).carry_out()
+    return plan_removal(config, find_model(config, name), needed_elsewhere).carry_out()
 
 
 def blobs(tmp_path):

@@ -110,7 +110,7 @@ def rm(
             remove_hosted(model.id, config)
             _report_removal(model.id, 0)
             continue
-        removal = plan_removal(loaded.document, model, needed_elsewhere)
+        removal = plan_removal(loaded, model, needed_elsewhere)
         if not yes:
             remark(
                 removal.config_file, *(f"{file} ({readable_size(n)})" for file, n in removal.sizes.items())

@@ -15,6 +15,7 @@ from modelyard.local.machine.hardware import detect_hardware
 from modelyard.protocols.body import encode_json
 from modelyard.protocols.errors import GatewayError
 from modelyard.server.control.dependencies import Admin, RunningGateway
+from modelyard.server.control.models.pulls import RunningPulls
 from modelyard.stores.access.audit import entry_for
 
 router = APIRouter(tags=["local models"])
@@ -37,7 +38,12 @@ def show_model(gateway: RunningGateway, name: str) -> dict[str, Any]:
 
 @router.delete("/library/{name:path}")
 async def remove_model(
-    gateway: RunningGateway, admin: Admin, name: str, keep_weights: bool = False, dry_run: bool = False
+    gateway: RunningGateway,
+    pulls: RunningPulls,
+    admin: Admin,
+    name: str,
+    keep_weights: bool = False,
+    dry_run: bool = False,
 ) -> dict[str, Any]:
     """Unload a local model, and delete its .kcpps and the downloads that only it used."""
     from modelyard.cluster.files.lacking import needed_elsewhere
@@ -45,15 +51,16 @@ async def remove_model(
     config = gateway.snapshot.config
     with _as_not_found():
         model = await asyncio.to_thread(find_model, config, name)
-    if model.file and model.id in gateway.yard.catalog.entries and not dry_run:
-        await gateway.yard.unload(name=model.id)
     removal = await asyncio.to_thread(
-        plan_removal, config.document, model, needed_elsewhere, keeps_weights=keep_weights
+        plan_removal, config, model, needed_elsewhere, keeps_weights=keep_weights
     )
     freed = sum(removal.sizes.values())
     if not dry_run:
+        if model.id in gateway.yard.catalog.entries:
+            await gateway.yard.unload(name=model.id)
         freed = await asyncio.to_thread(removal.carry_out)
         await gateway.yard.refresh()
+        await pulls.forget(model.id)
         await gateway.keyring.store.note(entry_for(admin, "model.remove", model.id, {"freed": freed}))
     files = list(map(str, [removal.config_file, *removal.sizes]))
     return {"id": model.id, "files": files, "freed": freed, "note": removal.note}

@@ -11,6 +11,7 @@ from modelyard.base.problems import UserError
 from modelyard.delivery.replies.sink import Sink
 from modelyard.kcpps.config import Kcpps
 from modelyard.kcpps.names import is_tagged_name
+from modelyard.local.library.removal import check_not_needed
 from modelyard.local.modelfile import ignored_parameters, modelfile_values
 from modelyard.local.variants import derive_config, remove_config
 from modelyard.protocols.body import encode_json
@@ -62,7 +63,13 @@ async def _copy(incoming: HttpRequest, sink: Sink) -> None:
 
 
 async def _delete(incoming: HttpRequest, sink: Sink) -> None:
-    await _change(incoming, partial(remove_config, _config_of(incoming, read_call(incoming))))
+    kcpps = _config_of(incoming, read_call(incoming))
+
+    def remove() -> None:
+        check_not_needed(incoming.gateway.snapshot.config, kcpps.id)
+        remove_config(kcpps)
+
+    await _change(incoming, remove)
     await sink.send(200, [], b"")
 
 
