@@ -109,7 +109,11 @@ async def test_the_forms_edits_get_the_same_review(gateway):
 async def test_a_name_that_a_local_model_has_is_reported(serve, text, backend, tmp_path):
     (tmp_path / "kcpps").mkdir(exist_ok=True)
     (tmp_path / "kcpps" / "small.kcpps").write_text('{"model_param": "small.gguf"}')
-    assert 'local model "small"' in await problems(await serve(text), new_model(backend, "small"), "warning")
+    gateway = await serve(text)
+    assert 'local model "small"' in await problems(gateway, new_model(backend, "small"), "warning")
+    for member, is_reported in (("big", True), ("small", False)):
+        edit = {"groups": [{"name": "small", "group": {"models": [member]}}]}
+        assert ('local model "small"' in await problems(gateway, edit, "warning")) == is_reported
 
 
 async def test_an_edit_that_fails_after_all_leaves_nothing(gateway, backend, file, text, monkeypatch):

@@ -32,6 +32,17 @@ def consequences(old: Config, new: Config, local_names: Collection[str]) -> Iter
             f"Requests for the local model {_listed(covered)} will go to the provider model of that name",
             "Give it another name.",
         )
+    groups = new.document.model_groups
+    if covered := {
+        name
+        for name in groups.keys() - old.document.model_groups.keys()
+        if name in local_names and all(each.model != name for each in groups[name].models)
+    }:
+        yield Problem(
+            "warning",
+            f"Requests for the local model {_listed(covered)} will go to the group of that name",
+            "Give the group another name, or list the model in it.",
+        )
     if moved := {name for name in old.models.keys() & new.models.keys() if _is_other_model(name, old, new)}:
         yield Problem("warning", f"The provider will be asked for another model ID for {_listed(moved)}")
     if opened := _no_longer_private(old, new):

@@ -34,7 +34,7 @@ def _leads_elsewhere(name: str, snapshot: Snapshot) -> bool:
     """The document's names come before those of local models."""
     if (model := snapshot.config.models.get(name)) and model.backends:
         return all(each.origin for each in model.backends)
-    return name in snapshot.router.routed_names()
+    return name in (*snapshot.config.document.global_.router.auto_names, *snapshot.router.routed_names())
 
 
 @router.post("", status_code=202)
