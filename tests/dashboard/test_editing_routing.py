@@ -33,7 +33,7 @@ model_groups:
       - own  # cheap
 routing:
   signals:
-    keywords: [{{name: code, keywords: ["a, b", python]}}]
+    keywords: [{{name: code, keywords: ["a, b", "def ", python]}}]
   decisions:
     - name: coding
       rules: {{type: keyword, name: code, on_unknown: fail_request}}
@@ -68,7 +68,7 @@ async def test_a_private_decision_is_made_with_a_new_rule_and_tried_on_samples(p
     await type_into(page, "Name", "pay")
     await press(page, "Add condition")
     await type_into(page, "Rule name", "money")
-    await type_into(page, "Keywords", "salary\nbonus")
+    await type_into(page, "Keywords", "salary\n bonus ")
     await type_into(page, "Model 1", "own")
     await page.get_by_label("Private: these").press("Space")
     await press(page, "Review")
@@ -129,6 +129,16 @@ async def test_forms_change_only_what_was_touched_and_comments_follow(page, gate
     await press(page, "Review")
     await apply(page)
     assert "backend_refs:\n        # the desk\n        - endpoint: 127.0.0.1:3  # quiet\n" in file.read_text()
+
+
+async def test_a_keyword_keeps_the_space_that_the_file_gave_it(page, gateway, file):
+    await visit(page, gateway, "decisions")
+    await press(page, "Edit coding")
+    await page.get_by_label("Keywords", exact=True).press("ControlOrMeta+End")
+    await page.keyboard.type("\nrust ")
+    await press(page, "Review")
+    await apply(page)
+    assert '"def ", python, rust]' in file.read_text()
 
 
 async def test_the_editor_checks_while_typing_and_merges_a_changed_file(page, gateway, file, text):

@@ -94,7 +94,20 @@ async def test_a_model_is_found_pulled_under_two_names_and_removed(page, serve, 
         await press(page, "Remove")
         await shows(page, f"Removed {name}")
     await shows(page, "No local models yet")
+    await expect(page.get_by_text("Chat with it")).to_have_count(0)
     assert machine.llama.running == list((tmp_path / "hub-cache").rglob("*.gguf")) == []
+
+
+async def test_a_dialog_says_why_a_model_cannot_be_removed_or_tuned(page, serve, machine):
+    machine.model("main")
+    await visit(page, await serve(machine.document(providers={"defaults": {"model": "main"}})), "local")
+    await press(page, "Manage main")
+    await shows(page, "Export")
+    await press(page, "Remove")
+    await expect(page.locator("dialog [role=alert]").last).to_contain_text('The config names "main"')
+    await press(page, "Tune")
+    await page.keyboard.type("3m\n")
+    await expect(page.locator("dialog input:invalid")).to_have_value("3m")
 
 
 async def test_a_cancelled_install_is_offered_again(page, serve, hub, machine, tmp_path, monkeypatch):
@@ -160,7 +173,7 @@ async def test_a_phone_shows_a_dead_backend_first_and_a_missing_key(page, serve,
 async def test_a_pull_cannot_take_a_name_that_leads_to_another_model(page, serve, hub, backend):
     gateway = await serve(document(provider_model("m", backend)) | {"model_groups": {"g": {"models": ["m"]}}})
     await visit(page, gateway, "local")
-    for name in ("m", "g"):
+    for name in ("m", "g", "auto"):
         await pull(page, "ours/model", name)
         await shows(page, f'Requests for "{name}" already go to another model')
         await press(page, "Close")

@@ -190,3 +190,11 @@ async def test_a_model_that_was_left_out_is_no_failure_and_a_cost_keeps_its_digi
     await say(page, "Hello")
     await shows(page, "it came next, after what was skipped")
     await shows(page, "$0.125")
+
+
+async def test_a_deep_quote_stays_in_its_own_reply(page, serve, backend):
+    backend.script(says("> " * 90 + "deep"))
+    await visit(page, await serve(document(provider_model("m", backend))), "playground")
+    await say(page, "hi")
+    await expect(page.locator("blockquote")).to_have_count(90)
+    assert await page.locator(".turns").evaluate("it => it.scrollWidth <= it.clientWidth")

@@ -24,15 +24,18 @@ export function choice(label, choices, chosen, choose) {
 
 /** A list with one entry on each line, since a phrase or a pattern may hold commas. */
 export function lines(label, object, key, more) {
+  const written = [object[key] ?? []].flat();
   function oninput({ target }) {
-    const entries = target.value.split("\n").filter((it) => it.trim());
+    // A stray space cannot be seen, and would keep a keyword from matching. One that the file has is meant.
+    const typed = target.value.split("\n").filter((it) => it.trim());
+    const entries = typed.map((it) => (written.includes(it) ? it : it.trim()));
     object[key] = entries.length ? entries : undefined;
   }
   const properties = { rows: 3, "aria-label": label, placeholder: "One on each line", oninput, ...more };
   return h(
     "label.field.full",
     h("span", label),
-    h("textarea", properties, [object[key] ?? []].flat().join("\n")),
+    h("textarea", properties, written.join("\n")),
   );
 }
 

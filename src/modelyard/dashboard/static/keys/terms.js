@@ -2,17 +2,11 @@
 
 import { get, patch, post } from "../api.js";
 import { h } from "../ui/dom.js";
-import { fieldsOf, grid } from "../ui/fields.js";
+import { COUNT, fieldsOf, grid } from "../ui/fields.js";
 import { compact, costs, count, date, exactMoney, money, plural } from "../ui/format.js";
 import { openDialog, reporting } from "../ui/overlays.js";
 import { badge, button, meter, muted, notice } from "../ui/widgets.js";
 
-const COUNT = {
-  kind: "number",
-  inputmode: "numeric",
-  pattern: " *\\d+ *",
-  title: "Digits only, such as 60000",
-};
 const AMOUNT = {
   kind: "number",
   inputmode: "decimal",

@@ -2,7 +2,7 @@
 
 import { download, get, post, remove, send } from "../api.js";
 import { h } from "../ui/dom.js";
-import { fieldsOf } from "../ui/fields.js";
+import { COUNT, fieldsOf } from "../ui/fields.js";
 import { bytes, compact, tokens } from "../ui/format.js";
 import { openDialog, reporting, toast } from "../ui/overlays.js";
 import { button, facts, mono, notice } from "../ui/widgets.js";
@@ -28,9 +28,8 @@ function tuneStep(dialog, name, onChanged) {
           "Other work on this machine blurs the result.",
       ),
       fieldsOf(order)("Time limit, in seconds", "seconds", {
-        kind: "number",
+        ...COUNT,
         placeholder: "180",
-        inputmode: "numeric",
         autofocus: true,
       }),
     ],

@@ -161,7 +161,7 @@ export const localPage = ({ query, redraw, refresh }) => {
           "Files and settings that need attention",
           h(
             "ul.problems",
-            status.problems.map((it) => h("li", withCommands(it))),
+            status.problems.map((it) => h("li", h("span", withCommands(it)))),
           ),
         ),
     ],

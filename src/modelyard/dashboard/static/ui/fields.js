@@ -3,6 +3,12 @@
 import { h } from "./dom.js";
 
 export const HIDDEN = "${HIDDEN}";
+export const COUNT = {
+  kind: "number",
+  inputmode: "numeric",
+  pattern: " *\\d+ *",
+  title: "Digits only, such as 600",
+};
 
 // What is not a number stays text: it may be ${A_VARIABLE}, and otherwise the gateway says what is wrong.
 const numberOrText = (text) => (/^-?(\d+\.?\d*|\.\d+)$/.test(text) ? Number(text) : text);

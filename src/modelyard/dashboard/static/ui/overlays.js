@@ -10,12 +10,14 @@ export function toast(text, tone = "good") {
   setTimeout(() => node.remove(), tone === "good" ? 5000 : 20_000);
 }
 
-/** A handler that reports its failure in a toast. */
+/** A handler that reports its failure in a toast, or in its dialog, which would cover one. */
 export const reporting = (work) => async (event) => {
   try {
     await work(event);
   } catch (error) {
-    toast(error.message, "bad");
+    const place = event?.target.closest("dialog[open]")?.querySelector(".failure");
+    if (place) place.replaceChildren(notice("bad", error.message));
+    else toast(error.message, "bad");
   }
 };
 
