@@ -1,14 +1,17 @@
 """`modelyard run` with a prompt or piped input."""
 
 import base64
+import contextlib
+import subprocess
 
 import pytest
 
 from modelyard.cli.chat.images import attach_images
+from modelyard.cli.connect.client import GatewayClient, NoGateway
 from tests.support.accounts import records
 from tests.support.backend import chunk, fails, says, sse, streams
 from tests.support.commands import modelyard
-from tests.support.gateway import document, provider_model, routed
+from tests.support.gateway import document, eventually, provider_model, routed
 
 PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -114,3 +117,22 @@ async def test_auto_without_routing_says_what_to_do(serve, backend):
     ended = await modelyard("run", "auto", "Hi", MODELYARD_URL=running.url)
     assert (ended.returncode, ended.stdout, backend.requests) == (1, "", [])
     assert "Name a model that `modelyard list` shows" in ended.stderr
+
+
+async def test_a_llama_server_at_the_address_does_not_answer_in_the_models_place(
+    free_address, llama_server, chat_gguf
+):
+    line = [llama_server, "--model", chat_gguf, "--ctx-size", "256", "--port", str(free_address.port)]
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            await eventually(lambda: is_healthy(free_address))
+            ended = await modelyard("run", "maker/Another", "Hello")
+        finally:
+            server.kill()
+    assert (ended.returncode, ended.stdout) == (1, "")
+    assert "is not a modelyard gateway" in ended.stderr
+
+
+def is_healthy(address):
+    with contextlib.suppress(NoGateway), GatewayClient(address).send("/health") as response:
+        return response.status == 200

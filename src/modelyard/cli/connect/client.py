@@ -38,7 +38,7 @@ class GatewayClient:
             try:
                 return json.load(response)
             except (ValueError, HTTPException):
-                raise self._not_a_gateway(response.status) from None
+                raise self.not_a_gateway(response.status) from None
 
     def open(self, path: str, body: object = None) -> HTTPResponse:
         """A successful response, unread. Starts a gateway if this machine has none at the address."""
@@ -93,12 +93,12 @@ class GatewayClient:
             error = json.load(response)["error"]
             message, code = str(error["message"]), error.get("code")
         except (ValueError, LookupError, TypeError, HTTPException):
-            return self._not_a_gateway(response.status)
+            return self.not_a_gateway(response.status)
         if code == "invalid_api_key":
             message += f"\nThis command takes a key in {API_KEY_VARIABLE}."
         return Refusal(message, response.status, code)
 
-    def _not_a_gateway(self, status: int) -> UserError:
+    def not_a_gateway(self, status: int) -> UserError:
         return UserError(
             f"{self.address.url} answered {status}, and is not a modelyard gateway. "
             "Name another address in MODELYARD_URL, such as http://127.0.0.1:8090."

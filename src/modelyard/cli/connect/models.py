@@ -98,6 +98,9 @@ def _entry(client: GatewayClient, model: str) -> dict[str, Any] | None:
     except Refusal as refusal:
         if refusal.status != 404:
             raise
+        # llama-server has the same usual port, and would answer to any name with its own model.
+        if not isinstance(refusal.code, str):
+            raise client.not_a_gateway(refusal.status) from None
         return None
 
 
