@@ -109,6 +109,39 @@ def test_a_budget_keeps_its_rate(saved, fields, expected):
     assert (converted["terms"]["budget"], converted["terms"]["budget_period"], converted["spent"]) == expected
 
 
+def deployed(name, model, its_id, **info):
+    return {"model_name": name, "litellm_params": {"model": model}, "model_info": {"id": its_id, **info}}
+
+
+@pytest.mark.parametrize(
+    ("written", "allowed"),
+    [
+        ("gpt-4o", ["gpt-4o", "its-alias"]),
+        ("general", ["gpt-4o", "its-alias"]),
+        ("openai/*", ["openai/*", "gpt-4o", "its-alias"]),
+        ("same-model", ["same-model"]),
+        ("groq/one", ["groq/one"]),
+        ("groq/*", ["groq/*"]),
+    ],
+)
+def test_a_key_may_use_the_names_that_it_could_before(saved, written, allowed):
+    models = [
+        deployed("gpt-4o", "openai/gpt-4o", "a", access_groups=["general"]),
+        deployed("its-alias", "openai/gpt-4o", "a"),
+        deployed("same-model", "openai/gpt-4o", "b"),
+        deployed("groq/one", "groq/one", "of-a-pattern"),
+        deployed("groq/two", "groq/two", "of-a-pattern"),
+    ]
+    [converted] = RosterConversion(read_export([saved({"data": models}, page(key(models=[written])))])).keys
+    assert converted["terms"]["models"] == allowed
+
+
+def test_a_teams_own_aliases_are_reported(saved):
+    team = {"team_id": "ml", "litellm_model_table": {"model_aliases": {"fast": "gpt-4o"}}}
+    [(message, names)] = RosterConversion(read_export([saved([team])])).notes.items()
+    assert ("model aliases" in message, names) == (True, ["ml"])
+
+
 def test_limits_that_are_not_enforced_are_named(saved):
     ana = key(key_alias="ana", max_parallel_requests=2, user={"max_budget": 5})
     notes = RosterConversion(read_export([saved(page(ana))])).notes

@@ -47,8 +47,13 @@ class Membership(Struct):
     litellm_budget_table: Limits | None = None
 
 
+class _Aliases(Struct):
+    model_aliases: Any = None
+
+
 class Team(Holder, kw_only=True):
     team_id: str
+    litellm_model_table: _Aliases | None = None
     team_alias: str | None = None
     team_memberships: list[Membership] | None = None
 
@@ -69,11 +74,20 @@ class Key(Holder, kw_only=True):
 
 
 class _ModelInfo(Struct):
+    id: str | int | None = None
     access_groups: list[str] | None = None
 
 
-class _Deployment(Struct):
+class _Params(Struct):
+    model: str = ""
+    custom_llm_provider: str | None = None
+
+
+class ListedDeployment(Struct):
+    """An alias is listed too, as a copy of its target's deployments."""
+
     model_name: str
+    litellm_params: _Params = msgspec.field(default_factory=_Params)
     model_info: _ModelInfo | None = None
 
 
@@ -81,7 +95,7 @@ class _Deployment(Struct):
 class Export:
     teams: dict[str, Team] = field(default_factory=dict)  # by ID
     keys: dict[str, Key] = field(default_factory=dict)  # by digest
-    access_groups: dict[str, list[str]] = field(default_factory=dict)
+    deployments: list[ListedDeployment] = field(default_factory=list)
     key_count: int = 0  # as LiteLLM stated it
 
 
@@ -134,9 +148,7 @@ def _add(export: Export, reply: Any, file: Path) -> None:
                 return _add(export, {"keys": teams}, file)  # taken out of their pages, as with jq
             export.teams |= {each.team_id: each for each in listed(teams, list[Team], "teams")}
         case {"data": models}:
-            for each in listed(models, list[_Deployment], "models"):
-                for group in (each.model_info and each.model_info.access_groups) or ():
-                    export.access_groups.setdefault(group, []).append(each.model_name)
+            export.deployments += listed(models, list[ListedDeployment], "models")
         case {"error": _} | {"detail": _}:
             raise UserError(
                 f"{file} holds an error from LiteLLM. Read it, and ask again with the master key."

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
+from modelyard.config.importing.litellm.allowed_models import AllowedModels
 from modelyard.config.importing.litellm.key_export import Export, Holder, Key, Limits, Team
 
 _SESSIONS_TEAM = "litellm-dashboard"
@@ -24,7 +25,7 @@ class RosterConversion:
     """`teams` and `keys` are as the control API imports them. `notes` lists names by what befell them."""
 
     def __init__(self, export: Export) -> None:
-        self._export, self._now = export, datetime.now(UTC)
+        self._allowed, self._now = AllowedModels(export.deployments), datetime.now(UTC)
         self.notes: dict[str, list[str]] = {}
         self._team_names = _team_names(export)
         self._teams = {
@@ -46,6 +47,8 @@ class RosterConversion:
             return None
         if any(_has_limits(each.litellm_budget_table) for each in team.team_memberships or ()):
             self._note("NOT ENFORCED: the limits of each member. Give their keys a budget", name)
+        if team.litellm_model_table and team.litellm_model_table.model_aliases not in (None, {}, "{}"):
+            self._note("Not carried over: the team's own model aliases. Add them to model_groups", name)
         return self._with_terms(name, team, Limits())
 
     def _key(self, key: Key) -> dict[str, Any] | None:
@@ -96,8 +99,7 @@ class RosterConversion:
     def _models(self, holder: Holder) -> list[str] | None:
         if not holder.models or not _ANY_MODEL.isdisjoint(holder.models):
             return None
-        groups = self._export.access_groups
-        return [*dict.fromkeys(name for each in holder.models for name in groups.get(each, [each]))]
+        return self._allowed.of(holder.models)
 
     def _budget(self, name: str, holder: Holder, named: Limits) -> tuple[dict[str, Any], float]:
         """The budget's terms, and what has been spent in its present period."""
