@@ -254,3 +254,34 @@ def test_models_behind_a_proxy_and_azure_deployments_keep_their_prices(imported)
     priced = [name for name, it in models.items() if it.pricing and it.pricing.is_known("", "text")]
     assert (priced, models["east"].backends[0].model) == (["gpt", "claude", "east"], "prod")
     assert ("have no prices" in losses, "base_model" in losses) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("address", "version", "added"),
+    [
+        ("https://firm.azure-api.net/ai", "2024-10-21", "/openai/deployments/prod"),
+        ("https://firm.azure-api.net/ai", "v1", "/openai/v1"),
+        ("https://firm.azure-api.net/ai/openai/deployments/other", "2024-10-21", ""),
+        ("https://gateway.ai.cloudflare.com/v1/firm/ai/azure-openai/east", "2024-10-21", "/prod"),
+    ],
+)
+def test_azure_behind_a_gateway_is_called_at_the_same_path(imported, address, version, added):
+    document, *_ = imported(deployment("m", "azure/prod", api_base=f"{address}/", api_version=version))
+    assert document["providers"]["models"][0]["backend_refs"][0]["base_url"] == address + added
+
+
+def test_numbers_may_be_quoted_or_in_the_files_own_variables(imported):
+    numbers = {"rpm": 60, "timeout": 9, "temperature": 0.2, "max_tokens": 99, "presence_penalty": -0.5}
+    quoted = {key: str(value) for key, value in numbers.items()}
+    references = {key: f"os.environ/{key}" for key in numbers}
+    expected = imported(deployment("m", **numbers))
+    assert imported(deployment("m", **quoted)) == expected
+    assert imported(deployment("m", **references), environment_variables=quoted) == expected
+
+
+def test_a_number_that_cannot_be_read_is_reported_and_takes_no_model_out_of_its_group(imported):
+    unknown = {"rpm": "os.environ/RPM", "temperature": "os.environ/HEAT"}
+    document, losses, text = imported(deployment("m", rpm=60), deployment("m", **unknown))
+    assert document["model_groups"]["m"]["models"] == ["m-1", "m-2"]
+    assert ("rpm: a number in a variable" in losses, "temperature" in losses) == (True, True)
+    assert "temperature" not in text

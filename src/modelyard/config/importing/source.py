@@ -62,7 +62,10 @@ class Settings:
         ]
 
     def number(self, key: str) -> float | None:
-        if (text := self.text(key)) is None:
+        return self.as_number(key, self.text(key))
+
+    def as_number(self, key: str, text: str | None) -> float | None:
+        if text is None:
             return None
         try:
             number = float(text)

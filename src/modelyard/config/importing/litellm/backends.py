@@ -41,7 +41,7 @@ class Params:
         return self.variables.value(self.holder(key), key)
 
     def number(self, key: str) -> float | None:
-        return self.holder(key).number(key)
+        return self.variables.number(self.holder(key), key)
 
     def lose(self, key: str, message: str, remedy: str = "") -> None:
         self.holder(key).lose(key, message, remedy)
@@ -162,8 +162,17 @@ def _azure(backend: dict[str, Any], model: str, params: Params) -> None:
     backend["base_url"] = re.sub(r"(/openai)?/?$|/(chat/completions|embeddings)$", "", address)
     version = params.value("api_version") or next(iter(re.findall(r"api-version=([\w-]+)", query)), None)
     backend["api_version"] = None if version in ("v1", "latest") else version
+    path = _path(backend["base_url"])
+    if path and "/openai/" not in path:  # a gateway before Azure; here a path is taken as whole
+        backend["base_url"] += _azure_path(address, model, backend["api_version"])
     if ".azure." not in address:
         _sign_at_any_address(backend)
+
+
+def _azure_path(address: str, model: str, version: str | None) -> str:
+    if "gateway.ai.cloudflare.com" in address:
+        return f"/{model}"
+    return f"/openai/deployments/{model}" if version and "*" not in model else "/openai/v1"
 
 
 def _foundry(backend: dict[str, Any], model: str, params: Params) -> None:

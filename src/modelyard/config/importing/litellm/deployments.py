@@ -19,9 +19,12 @@ _PRICES = {
     "cache_creation_input_token_cost": "cache_write_per_1m",
 }
 _LIMITS = {"rpm": "requests_per_minute", "tpm": "tokens_per_minute", "max_parallel_requests": "concurrency"}
+_REQUEST_NUMBERS = (
+    *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "seed", "dimensions"),
+    *("frequency_penalty", "presence_penalty"),
+)
 _REQUEST_FIELDS = (
-    *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "seed", "stop", "dimensions"),
-    *("frequency_penalty", "presence_penalty", "reasoning_effort", "thinking"),
+    *(*_REQUEST_NUMBERS, "stop", "reasoning_effort", "thinking"),
     *("response_format", "parallel_tool_calls", "service_tier", "verbosity", "chat_template_kwargs"),
 )
 
@@ -47,7 +50,8 @@ class LiteLLMDeployment:
     limits: dict[str, int]
     card: dict[str, Any]
     request_defaults: Verbatim
-    shares: dict[str, float]  # its weight, rpm and tpm, of which LiteLLM spreads by the first that is set
+    # Its weight, rpm and tpm, of which LiteLLM spreads by the first that is set. Lacks unreadable ones.
+    shares: dict[str, float]
     order: float | None
     cooldown: float | None
     retries: float | None
@@ -100,7 +104,11 @@ def read_deployment(entry: Settings, defaults: Defaults) -> LiteLLMDeployment | 
         {ours: max(int(limit), 1) for key, ours in _LIMITS.items() if (limit := numbers[key])},
         _card(info),
         _request_defaults(Params([own, defaults.params], defaults.variables)),
-        {key: numbers[key] or 0 for key in ("weight", "rpm", "tpm")},
+        {
+            key: numbers[key] or 0
+            for key in ("weight", "rpm", "tpm")
+            if numbers[key] is not None or params.holder(key).take(key) in (None, "")
+        },
         params.number("order"),
         params.number("cooldown_time"),
         next((each for each in retries if each is not None), None),
@@ -130,7 +138,15 @@ def _request_defaults(params: Params) -> Verbatim:
     values |= {key: extra.take(key) for key in extra if key not in RESERVED_PARAMETERS}
     if "num_ctx" in params:
         params.lose("num_ctx", "Ollama is called through its OpenAI API", "Set num_ctx in the Modelfile.")
-    return Verbatim({key: params.variables.inside(each) for key, each in values.items() if each is not None})
+    values = {key: params.variables.inside(each) for key, each in values.items() if each is not None}
+    for key in _REQUEST_NUMBERS:
+        if isinstance(text := values.get(key), str):  # quoted, which providers refuse
+            if re.fullmatch(r"-?([0-9]+|[0-9]*\.[0-9]+)", text.strip()):
+                values[key] = float(text) if "." in text else int(text)
+            else:
+                del values[key]
+                params.lose(key, "this is not a plain number", "Write one, and import again.")
+    return Verbatim(values)
 
 
 def _without_route(prefix: str, model: str) -> str:

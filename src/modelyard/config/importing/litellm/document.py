@@ -71,15 +71,15 @@ def _defaults(files: list[Settings], variables: Variables, router: Settings, mod
     for entry in (entry for file in files for entry in file.sections("credential_list")):
         entry.take("credential_info")
         credentials[entry.text("credential_name") or ""] = entry.section("credential_values")
-    retries = [router.number("num_retries"), module.number("num_retries")]
-    timeouts = [router.number("timeout"), module.number("request_timeout")]
+    retries = [variables.number(each, "num_retries") for each in (router, module)]
+    timeouts = [variables.number(router, "timeout"), variables.number(module, "request_timeout")]
     return Defaults(
         variables,
         credentials,
         router.section("default_litellm_params"),
         next((each for each in retries if each is not None), None),
         timeouts[0] or timeouts[1],
-        router.number("stream_timeout"),
+        variables.number(router, "stream_timeout"),
     )
 
 

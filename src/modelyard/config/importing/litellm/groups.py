@@ -209,8 +209,8 @@ def _tiers(members: list[LiteLLMDeployment]) -> list[list[LiteLLMDeployment]]:
 def _weights(members: list[LiteLLMDeployment]) -> list[float]:
     """A deployment that lacks what the others are weighed by gets no share, as in LiteLLM."""
     for measure in ("weight", "rpm", "tpm"):
-        shares = [each.shares[measure] for each in members]
-        if any(shares) and len(shares) > 1:
+        shares = [each.shares[measure] for each in members if measure in each.shares]
+        if any(shares) and len(shares) == len(members) > 1:
             divisor = math.gcd(*map(int, shares)) if all(each == int(each) for each in shares) else 1
             return [each / divisor for each in shares]
     return [1] * len(members)

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from modelyard.config.importing.rendering import variable_in
 from modelyard.config.importing.source import Settings
 
 _REFERENCE = re.compile(r"os\.environ/(\w+)|\$\{(\w+)\}", re.ASCII)
@@ -16,6 +17,13 @@ class Variables:
     def value(self, settings: Settings, key: str) -> str | None:
         text = settings.text(key)
         return text and self._text(text)
+
+    def number(self, settings: Settings, key: str) -> float | None:
+        if variable_in(text := self.value(settings, key)):
+            remedy = "Write the number in its place, and import again."
+            settings.lose(key, "a number in a variable is not carried over", remedy)
+            return None
+        return settings.as_number(key, text)
 
     def inside(self, value: Any) -> Any:
         """The same for every text in a value of any shape."""
