@@ -60,7 +60,7 @@ async def first_visits(playwright, title, url, server):
         page, before = await browser.new_page(), server.cpu_seconds()
         await page.add_init_script(NOTE_FIRST_PAINT)
         await page.goto(url, wait_until="commit")
-        times.append(await page.evaluate("firstPaint"))
+        times.append(await asyncio.wait_for(page.evaluate("firstPaint"), 60))
         costs.append(1000 * (server.cpu_seconds() - before))
         await page.close()
     await browser.close()
@@ -143,9 +143,8 @@ async def print_first_visits(playwright, server):
         argv = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "--directory", folder, port]
         with running(argv, port, ready_path="/") as blank:
             rows = await first_visits(playwright, "Blank page", f"http://127.0.0.1:{port}/", blank)
-    rows += await first_visits(
-        playwright, "First visit", f"http://127.0.0.1:{server.port}/dashboard/", server
-    )
+    link = sign_in_link(f"http://127.0.0.1:{server.port}", read_token())
+    rows += await first_visits(playwright, "First visit", link, server)
     print_table(["With an empty cache", "Opens in, ms", "Server CPU, ms"], rows)
 
 
