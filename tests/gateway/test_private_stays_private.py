@@ -254,3 +254,14 @@ async def test_the_example_does_what_it_says(serve, outside, tmp_path):
     chosen = [(await ask(gateway, text=text)).headers["x-vsr-selected-model"] for text in texts]
     assert chosen == ["local", "hosted", "local"]
     assert (await ask(gateway, text=TEXT, model="hosted")).status_code == 403
+
+
+async def test_an_ollama_chat_stays_inside_when_the_turn_with_the_secret_is_left_out(serve, backend, outside):
+    gateway = await serve(guarded("decision", backend, outside))
+    overflow = {"type": "exceed_context_size_error", "message": "Over", "n_prompt_tokens": 900, "n_ctx": 800}
+    backend.script(responds({"error": overflow}, 400), says("Hello."))
+    chat = {"model": "auto", "messages": PLACES["first turn"], "stream": False}
+    reply = await gateway.http.post("/api/chat", json=chat)
+    assert reply.json()["message"]["content"] == "Hello."
+    assert [SECRET.encode() in each.raw for each in backend.requests] == [True, False]
+    assert not outside.requests
