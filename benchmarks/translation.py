@@ -97,7 +97,7 @@ def beside_litellm(pairs, rounds, seconds):
 REPAIRS = {
     "DeepSeek: past reasoning filled in": ("chat", "deepseek", "deepseek-v4-pro", {}),
     "Mistral: call IDs respelt": ("chat", "mistral", "mistral-large-latest", {}),
-    "GPT-5: cap renamed, stop applied": ("chat", "openai", "gpt-5", {"stop": ["END"]}),
+    "GPT-5: cap renamed, stop applied": ("chat", "openai", "gpt-5", {"stop": ["END"], "max_tokens": 8}),
     "Claude: forced tool asked for in words": (
         "messages",
         "anthropic",
@@ -122,11 +122,16 @@ def repairs_beside_litellm(rounds, seconds):
             rows = []
             for label, (client, _, name, fields) in REPAIRS.items():
                 body = in_dialect(client, workloads.coding_agent(client)) | fields
-                turns = [(ours, body | {"model": name}), (litellm, body | {"model": name}), (ours, body)]
-                requests = [(server, http_request(PATHS[client], each)) for server, each in turns]
+                repaired, relayed = (http_request(PATHS[client], it) for it in (body | {"model": name}, body))
+                # To apply a stop sequence modelyard asks for a stream, whose text the mock makes of " word".
+                answer = b" word" if "stop" in fields else b"Paris"
+                turns = [
+                    partial(measure, ours, repaired, expect=answer),
+                    partial(measure, litellm, repaired),
+                    partial(measure, ours, relayed),
+                ]
                 figures = [
-                    [measure(*each, clients=CLIENTS, seconds=seconds).cpu_us for each in requests]
-                    for _ in range(rounds)
+                    [turn(clients=CLIENTS, seconds=seconds).cpu_us for turn in turns] for _ in range(rounds)
                 ]
                 own, peer, plain = map(statistics.median, zip(*figures, strict=True))
                 rows.append(
