@@ -2,8 +2,10 @@ import asyncio
 import errno
 import json
 
+import pytest
+
 from tests.support.cluster import TOKEN, until
-from tests.support.gateway import HELLO, events_of
+from tests.support.gateway import HELLO, events_of, eventually
 from tests.support.local import answer_of
 from tests.support.model_files import write_model
 from tests.support.sounds import silence
@@ -221,17 +223,39 @@ async def test_a_recipe_sends_each_lane_to_its_own_node(cluster):
     assert answer_of(await master.chat("studio")) == "llm 1"
 
 
-async def test_a_client_that_hangs_up_frees_the_nodes_engine(cluster, tmp_path):
-    cluster.a.model("llm", answer_gate=tmp_path / "never")
+async def requests_on(cluster, node_id):
+    """As the master reports them, after a heartbeat."""
+    for node in cluster.master.gateway.service.gateway.cluster.nodes:
+        await node.check()
+    return (await cluster.nodes())[node_id]["requests"]
+
+
+@pytest.mark.parametrize("gate", ["load_gate", "answer_gate"])
+async def test_a_request_counts_once_on_its_node_until_its_client_hangs_up(cluster, tmp_path, gate):
+    cluster.a.model("llm", **{gate: tmp_path / "never"})
     master = await cluster.start()
-
-    async def has_requests(count):
-        return (await cluster.nodes())["a"]["requests"] == count
-
     asking = asyncio.create_task(master.chat("llm", stream=True))
-    await until(lambda: has_requests(1))
+    await eventually(lambda: cluster.a.llama.requests if gate == "answer_gate" else cluster.a.started)
+    assert await requests_on(cluster, "a") == 1
+
+    async def is_idle():
+        return await requests_on(cluster, "a") == 0
+
     asking.cancel()
-    await until(lambda: has_requests(0))
+    await until(is_idle)
+
+
+async def test_the_request_that_loaded_a_model_adds_no_load_to_the_wait_for_another(cluster, tmp_path):
+    cluster.a.model("llm", answer_gate=tmp_path / "never")
+    cluster.a.model("other")
+    master = await cluster.start()
+    asking = asyncio.create_task(master.chat("llm", stream=True))
+    await eventually(lambda: cluster.a.llama.requests)
+    (backend,) = master.gateway.service.gateway.cluster.registry.backends("other")
+    await backend.host.check()
+    home = cluster.a.gateway.service.gateway.cluster.home
+    assert backend.expected_wait() == dict(zip(home.records, home.activity().waits, strict=True))["other"]
+    asking.cancel()
 
 
 async def test_a_config_added_to_a_node_appears_and_one_removed_goes(cluster):

@@ -70,7 +70,7 @@ class Node(ClusterHost):
         self._revision: str | None = None
         self._positions: dict[str, int] = {}
         self._backends: dict[str, tuple[ModelOffer, HostedBackend]] = {}
-        # Loads that we caused and that it may not have reported yet, each with the time its request ended.
+        # Loads that we caused and that it has not reported yet, each with the time its request ended.
         self._expected: dict[tuple[str, Task], float] = {}
         self._is_due = asyncio.Event()
         self._checking = asyncio.Lock()
@@ -222,7 +222,11 @@ class Node(ClusterHost):
             self._membership.admit(self, self.id)
         before = self._routing_state()
         self._activity = activity
-        self._expected = {load: ended for load, ended in self._expected.items() if ended > asked_at}
+        # Once it reports a load, its own counts and waits include it.
+        reported = {(name, task) for name, it in activity.residents.items() for task in it.states}
+        self._expected = {
+            load: ended for load, ended in self._expected.items() if ended > asked_at and load not in reported
+        }
         if not self.is_available:
             log.info('Node "%s" at %s is up, with %d models.', self.id, self.url, len(self.records))
         self.is_available, self.problem = True, None
