@@ -1,7 +1,9 @@
 import asyncio
+import time
 
 import pytest
 
+from modelyard.local.records import identity_of
 from tests.support.cluster import until
 from tests.support.gateway import provider_model, routed
 from tests.support.local import answer_of
@@ -23,6 +25,22 @@ async def test_two_models_on_two_machines_settle_to_one_each(cluster, pair, clie
 
     await asyncio.gather(*map(alternate, range(clients)))
     assert sorted(machine.started for machine in machines) == [["x"], ["y"]]
+
+
+@pytest.mark.parametrize("names", ["xy", "xxyy", "xyxyxy"])
+async def test_a_load_counts_while_the_master_still_checks_the_models_files(cluster, monkeypatch, names):
+    for machine in (cluster.master, cluster.b):
+        machine.model("x")
+        machine.model("y")
+    master = await cluster.start()
+
+    def on_a_slow_disk(*arguments):
+        time.sleep(0.2)
+        return identity_of(*arguments)
+
+    monkeypatch.setattr("modelyard.cluster.home.identity_of", on_a_slow_disk)
+    assert all(reply.is_success for reply in await asyncio.gather(*map(master.chat, names)))
+    assert sorted([master.started, cluster.b.started]) == [["x"], ["y"]]
 
 
 async def test_a_model_that_was_used_once_gives_way_to_two_that_alternate(cluster):

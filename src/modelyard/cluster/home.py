@@ -12,7 +12,7 @@ from typing import cast
 import msgspec
 
 from modelyard.base.task import Task
-from modelyard.cluster.host import ClusterHost, HostedBackend
+from modelyard.cluster.host import ClusterHost, HostedBackend, compete
 from modelyard.cluster.messages import (
     CHANGED_HEADER,
     LONGEST_PROBLEM,
@@ -52,8 +52,22 @@ class HomeBackend(LocalBackend, HostedBackend):
         super().__init__(name, home.yard)
         self.host, self.local_name, self.expected = home, name, expected
         self._confirmed: tuple[Entry | None, object] = None, None  # with the connections to its engine
+        self.waiting: list[Task] = []  # for each request that has no lease yet
+
+    @property
+    def state(self) -> LoadState:
+        state = super().state
+        return "loading" if state == "unloaded" and self.task in self.waiting else state
 
     async def lease(self, call: Call) -> Lease:
+        """Its load counts from now on, since other requests choose a machine while the hashes are checked."""
+        self.waiting.append(task := call.dialect.task)
+        try:
+            return await self._confirmed_lease(call)
+        finally:
+            self.waiting.remove(task)
+
+    async def _confirmed_lease(self, call: Call) -> Lease:
         if (entry := self._entry()) is not self._confirmed[0]:
             await self._confirm(entry)  # or another model might be unloaded for nothing
         entry, lease = self._entry(), await super().lease(call)
@@ -167,6 +181,10 @@ class Home(ClusterHost):
 
     def work(self) -> int:
         return sum(self.yard.request_counts())
+
+    def crowding(self, task: Task) -> float:
+        waiting = (other for backend in self._backends.values() for other in backend.waiting)
+        return 2 if any(compete(task, other) for other in waiting) else super().crowding(task)
 
     async def status(self) -> YardStatus:
         return await self.yard.status()
