@@ -1,9 +1,8 @@
 """Libraries that would report to their makers stay silent, in each process that can load them."""
 
-import subprocess
-import sys
-
 import pytest
+
+from tests.support.interpreter import run_python
 
 ENTRY_POINTS = ["modelyard.classifiers.inference.encoder", "modelyard.onnx_models.server"]
 
@@ -17,9 +16,7 @@ def run_at_home(code, home):
         "http_proxy": closed_port,
         "https_proxy": closed_port,
     }
-    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return run_python(code, environment)
 
 
 @pytest.mark.parametrize("module", ENTRY_POINTS)

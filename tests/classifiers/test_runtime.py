@@ -1,18 +1,11 @@
 import asyncio
-import subprocess
-import sys
 
 import numpy as np
 
 from modelyard.classifiers.runtime import ClassifierRuntime
 from modelyard.config.schema.services.model_catalog import ModelCatalog
 from modelyard.protocols.call import ANONYMOUS
-
-
-def run_python(code):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
+from tests.support.interpreter import run_python
 
 
 async def test_a_reload_takes_over_the_loaded_model():

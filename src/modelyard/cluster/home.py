@@ -6,13 +6,13 @@ import hashlib
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import cast
 
 import msgspec
 
 from modelyard.base.task import Task
-from modelyard.cluster.host import ClusterHost, HostedBackend, compete
+from modelyard.cluster.host import ClusterHost, HostedBackend
 from modelyard.cluster.messages import (
     CHANGED_HEADER,
     LONGEST_PROBLEM,
@@ -182,9 +182,8 @@ class Home(ClusterHost):
     def work(self) -> int:
         return sum(self.yard.request_counts())
 
-    def crowding(self, task: Task) -> float:
-        waiting = (other for backend in self._backends.values() for other in backend.waiting)
-        return 2 if any(compete(task, other) for other in waiting) else super().crowding(task)
+    def expected_loads(self) -> Iterable[Task]:
+        return (task for backend in self._backends.values() for task in backend.waiting)
 
     async def status(self) -> YardStatus:
         return await self.yard.status()

@@ -1,7 +1,7 @@
 """A machine as the registry sees it, and how to choose among machines."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import cast
 
 from modelyard.base.task import Task
@@ -40,6 +40,10 @@ class ClusterHost(ABC):
         """Requests that are running or queued."""
 
     @abstractmethod
+    def expected_loads(self) -> Iterable[Task]:
+        """The tasks of loads that were chosen for it, and that its residents may not show yet."""
+
+    @abstractmethod
     async def check(self) -> None:
         """Bring its records up to date now."""
 
@@ -57,6 +61,8 @@ class ClusterHost(ABC):
 
     def crowding(self, task: Task) -> float:
         """What a load for the task might push out: 0 for nothing, 1 an idle model, up to 2 one in use."""
+        if any(compete(task, other) for other in self.expected_loads()):
+            return 2
         return max(
             (
                 2 - min(resident.idle_seconds / IN_USE_SECONDS, 1)

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
 from modelyard.base.task import Task
@@ -111,8 +111,8 @@ class Node(ClusterHost):
                 wait += _USUAL_LOAD_SECONDS
         return wait
 
-    def crowding(self, task: Task) -> float:
-        return 2 if any(compete(task, other) for _, other in self._expected) else super().crowding(task)
+    def expected_loads(self) -> Iterable[Task]:
+        return (task for _, task in self._expected)
 
     def expect_load(self, local_id: str, task: Task) -> None:
         is_new = (local_id, task) not in self._expected
